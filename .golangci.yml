@@ -1,0 +1,90 @@
+version: "2"
+
+run:
+  tests: true
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - depguard
+    - errorlint
+    - misspell
+    - nolintlint
+    - rowserrcheck
+    - unconvert
+    - usestdlibvars
+  settings:
+    depguard:
+      rules:
+        # A service is one flat package, so the only import under services/ that it needs is
+        # its own, from its external tests.
+        order:
+          list-mode: lax
+          files: ["**/services/order/**"]
+          allow: [example.com/payonce/services/order]
+          deny: &services
+            - pkg: example.com/payonce/services
+              desc: services meet through topics and HTTP, and are wired together in cmd/payonce
+        payment:
+          list-mode: lax
+          files: ["**/services/payment/**"]
+          allow: [example.com/payonce/services/payment]
+          deny: *services
+        retry:
+          list-mode: lax
+          files: ["**/services/retry/**"]
+          allow: [example.com/payonce/services/retry]
+          deny: *services
+        mockprovider:
+          list-mode: lax
+          files: ["**/services/mockprovider/**"]
+          allow: [example.com/payonce/services/mockprovider]
+          deny: *services
+        audit:
+          list-mode: lax
+          files: ["**/services/audit/**"]
+          allow: [example.com/payonce/services/audit]
+          deny: *services
+        console:
+          list-mode: lax
+          files: ["**/services/console/**"]
+          allow: [example.com/payonce/services/console]
+          deny: *services
+        gateway:
+          list-mode: lax
+          files: ["**/services/gateway/**"]
+          allow: [example.com/payonce/services/gateway]
+          deny: *services
+        foundations:
+          list-mode: lax
+          files: ["**/schemas/**", "**/internal/**", "!$test"]
+          deny:
+            - pkg: example.com/payonce/services
+              desc: shared packages know no service
+        avro:
+          list-mode: lax
+          files: ["$all", "!**/schemas/**"]
+          deny:
+            - pkg: github.com/hamba/avro
+              desc: decode through the schemas package, which checks the bytes first
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    generated: lax
+    presets:
+      # Errors of Close, Flush and printing.
+      - std-error-handling
+
+formatters:
+  enable:
+    - gofmt
+    - goimports
+  settings:
+    goimports:
+      local-prefixes: [example.com/payonce]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,59 @@
+package backoff_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/internal/backoff"
+)
+
+func TestDelayGrowsToItsCeiling(t *testing.T) {
+	require.Less(t, backoff.Delay(0), backoff.Delay(3))
+	require.InDelta(t, 1.5, backoff.Delay(math.MaxInt).Seconds(), 0.5)
+}
+
+func TestRetryEndsWithSuccessOrTheContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log := slog.New(slog.DiscardHandler)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+
+		calls := 0
+		require.NoError(t, backoff.Retry(ctx, log, "count", func() error {
+			if calls++; calls < 100 {
+				return errors.New("away")
+			}
+			return nil
+		}))
+		require.Equal(t, 100, calls)
+
+		err := backoff.Retry(ctx, log, "fail", func() error { return errors.New("away") })
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+	})
+}
+
+func TestAPacerSpacesSlowBatchesApartButForgivesOne(t *testing.T) {
+	const ms = time.Millisecond
+	pacer := backoff.Pacer{Least: 20 * ms, Most: 100 * ms}
+	settle := func(took time.Duration) (rest time.Duration) {
+		for range 30 {
+			rest = pacer.Rest(took)
+		}
+		return rest
+	}
+	require.Equal(t, 18*ms, settle(2*ms), "quick batches start Least apart")
+	require.Zero(t, pacer.Rest(30*ms), "one slow batch has used its pace up")
+	require.Equal(t, 60*ms, settle(30*ms), "slow batches take a third of the time")
+	require.Equal(t, 50*ms, settle(50*ms), "and start at most Most apart")
+	require.Equal(t, 18*ms, pacer.Rest(2*ms), "one quick batch ends the slow pace")
+
+	pacer = backoff.Pacer{Least: 200 * ms, Most: 100 * ms}
+	require.Equal(t, 199*ms, pacer.Rest(ms), "Least wins over Most")
+}

@@ -1,0 +1,57 @@
+package httpserve
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+)
+
+// Config says where a Server listens and who may call it.
+type Config struct {
+	Listen       string   `name:"listen" placeholder:"HOST:PORT" help:"Address to serve HTTP on. Each command has its own loopback default."`
+	APIKey       string   `name:"api-key" placeholder:"KEY" help:"Bearer key for the order routes. Required to serve them beyond loopback."`
+	AdminKey     string   `name:"admin-key" placeholder:"KEY" help:"Bearer key for the operator routes, which also opens the order routes. Required to serve operator routes beyond loopback."`
+	AllowedHosts []string `name:"allowed-hosts" placeholder:"NAME" help:"Host names, besides localhost and IP addresses, that may reach routes without a key."`
+}
+
+// Validate reports the first setting that cannot work. It never repeats a key.
+func (c Config) Validate() error {
+	if c.Listen != "" {
+		_, port, err := net.SplitHostPort(c.Listen)
+		if err == nil {
+			_, err = strconv.ParseUint(port, 10, 16)
+		}
+		if err != nil {
+			return fmt.Errorf("--listen %q is not an address: use HOST:PORT, such as 127.0.0.1:8080", c.Listen)
+		}
+	}
+	for _, access := range []Access{Client, Operator} {
+		key, flag := c.keyFor(access)
+		if strings.ContainsFunc(strings.TrimSpace(key), func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return fmt.Errorf("%s must be printable ASCII without spaces, to fit in an Authorization header", flag)
+		}
+		// A blank key is a mistake in someone's script, not a wish to run without one.
+		if key != "" && strings.TrimSpace(key) == "" {
+			return fmt.Errorf("%s is blank: give a key or leave it out", flag)
+		}
+	}
+	for _, host := range c.AllowedHosts {
+		if strings.ContainsAny(host, "/*@") {
+			return fmt.Errorf("--allowed-hosts %q is not a host name: give a bare name, such as pay.example.com", host)
+		}
+	}
+	return nil
+}
+
+// keyFor returns the key that guards an access level, and the flag that sets it.
+func (c Config) keyFor(access Access) (key, flag string) {
+	switch access {
+	case Client:
+		return c.APIKey, "--api-key"
+	case Operator:
+		return c.AdminKey, "--admin-key"
+	default:
+		return "", ""
+	}
+}

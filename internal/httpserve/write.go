@@ -1,0 +1,54 @@
+package httpserve
+
+import (
+	"encoding/json"
+	"net/http"
+	"strconv"
+)
+
+// Problem is a refusal, sent as application/problem+json (RFC 9457).
+type Problem struct {
+	Status int `json:"status"`
+	// Detail says in one line what is wrong and what to do about it.
+	Detail string `json:"detail"`
+	// Field names the body field, query parameter or header at fault, if one is.
+	Field string `json:"field,omitempty"`
+}
+
+// WriteProblem answers with p. A 429 or 503 says Retry-After: 1 unless the
+// caller has set that header.
+func WriteProblem(w http.ResponseWriter, p Problem) {
+	switch p.Status {
+	case http.StatusUnauthorized:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		if w.Header().Get("Retry-After") == "" {
+			w.Header().Set("Retry-After", "1")
+		}
+	}
+	write(w, p.Status, "application/problem+json", struct {
+		Type  string `json:"type"`
+		Title string `json:"title"`
+		Problem
+	}{"about:blank", http.StatusText(p.Status), p})
+}
+
+// WriteJSON answers with v. It panics if encoding/json cannot encode v, which
+// is a bug in the caller and reaches the client as a 500.
+func WriteJSON(w http.ResponseWriter, status int, v any) {
+	write(w, status, "application/json", v)
+}
+
+func write(w http.ResponseWriter, status int, contentType string, v any) {
+	body, err := json.Marshal(v)
+	if err != nil {
+		panic(err)
+	}
+	body = append(body, '\n')
+	h := w.Header()
+	h.Set("Content-Type", contentType)
+	h.Set("Content-Length", strconv.Itoa(len(body)))
+	h.Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // fails only when the client has gone
+}
