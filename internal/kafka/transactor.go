@@ -1,0 +1,240 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+)
+
+// ErrAborted marks a commit that did not happen and never will. The caller may
+// send the same records again.
+var ErrAborted = errors.New("not committed")
+
+// ErrInDoubt marks a transaction that Kafka was asked to commit, and did not confirm.
+var ErrInDoubt = errors.New("the commit was not confirmed")
+
+// A RecordError is the failure of one record, which fails its transaction.
+type RecordError struct {
+	Index int // among the transaction's records
+	Err   error
+}
+
+func (e *RecordError) Error() string { return e.Err.Error() }
+func (e *RecordError) Unwrap() error { return e.Err }
+
+// flushBytes keeps batches under Kafka's default limit, although the client
+// is allowed larger ones for the sake of single large records.
+const flushBytes = 900_000
+
+// Transactor writes records and a group's positions all or nothing. It serves
+// one goroutine at a time.
+type Transactor struct {
+	client  *kgo.Client
+	life    context.Context    // of the client
+	abandon context.CancelFunc // fails whatever the client is doing, for good
+	id      string
+	timeout time.Duration
+	v2      bool
+
+	coordinator *kgo.Broker // of the group in the last commit without records
+}
+
+// NewTransactor takes over the transactional id. When it returns, earlier
+// holders are fenced and their last transaction has been committed or aborted.
+func NewTransactor(ctx context.Context, c Config, id string, opts ...kgo.Opt) (*Transactor, error) {
+	t := &Transactor{id: c.Name(id), timeout: c.commitTimeout()}
+	if c.BootID != "" {
+		t.id += "-" + c.BootID
+	}
+	ctx, cancel := context.WithTimeout(ctx, t.timeout)
+	defer cancel()
+
+	var err error
+	if t.v2, err = c.hasTransactionsV2(ctx); err != nil {
+		return nil, err
+	}
+	t.life, t.abandon = context.WithCancel(context.Background())
+	t.client, err = c.NewClient(append([]kgo.Opt{
+		kgo.WithContext(t.life),
+		kgo.TransactionalID(t.id),
+		kgo.TransactionTimeout(c.transactionTimeout()),
+		kgo.MaxVersions(t.versions()),
+		kgo.ProducerBatchMaxBytes(maxBatchBytes),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.ManualFlushing(), // one request per broker for the whole transaction
+		kgo.MaxBufferedRecords(flushBytes),
+		kgo.ConcurrentTransactionsBackoff(2 * time.Millisecond),
+	}, opts...)...)
+	if err != nil {
+		t.abandon()
+		return nil, err
+	}
+	if _, _, err := t.client.ProducerID(ctx); err != nil {
+		t.Close()
+		return nil, fmt.Errorf("take over transactional id %s: %w", t.id, err)
+	}
+	return t, nil
+}
+
+// versions caps the requests that we build ourselves at the last versions that
+// name topics. Capping TxnOffsetCommit at 4 also keeps the client on the first
+// transaction protocol, so that it and we agree on who registers the group.
+func (t *Transactor) versions() *kversion.Versions {
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(int16(kmsg.OffsetCommit), 9)
+	versions.SetMaxKeyVersion(int16(kmsg.OffsetFetch), 9)
+	versions.SetMaxKeyVersion(int16(kmsg.TxnOffsetCommit), 4)
+	if t.v2 {
+		versions.SetMaxKeyVersion(int16(kmsg.TxnOffsetCommit), 5)
+	}
+	return versions
+}
+
+// Commit makes the records and the positions visible together. It leaves the
+// records unchanged.
+//
+// After an error that is ErrAborted, the Transactor can be used again. After
+// any other, the commit may have happened or may still happen: close this
+// Transactor, make a new one with the same id, and read what the broker has.
+func (t *Transactor) Commit(ctx context.Context, records []*kgo.Record, offsets Offsets) error {
+	copies := make([]*kgo.Record, len(records))
+	for i, r := range records {
+		copies[i] = new(*r) // the client writes to what it is given
+	}
+	return t.commit(ctx, copies, offsets)
+}
+
+// Append is Commit for records alone, and sets their partitions and offsets.
+// After any error but ErrInDoubt, no reader will ever see them.
+func (t *Transactor) Append(ctx context.Context, records []*kgo.Record) error {
+	return t.commit(ctx, records, Offsets{})
+}
+
+func (t *Transactor) commit(ctx context.Context, records []*kgo.Record, offsets Offsets) error {
+	if t.life.Err() != nil { // the last commit's context ended just as it succeeded
+		return fmt.Errorf("producer %s: %w", t.id, kgo.ErrClientClosed)
+	}
+	ctx, cancel := context.WithTimeout(ctx, t.timeout)
+	defer cancel()
+	// An idempotent producer ignores contexts while a batch is in doubt.
+	defer context.AfterFunc(ctx, t.abandon)()
+
+	if len(records) == 0 {
+		// The client would not end a transaction that holds only offsets.
+		return t.commitPositions(ctx, offsets)
+	}
+	if err := t.client.BeginTransaction(); err != nil {
+		return fmt.Errorf("begin a transaction: %w", err)
+	}
+	if err := t.fill(ctx, records, offsets); err != nil {
+		if abortErr := t.abort(ctx); abortErr != nil {
+			return fmt.Errorf("%w; then the abort failed: %w", err, abortErr)
+		}
+		if errors.Is(err, kerr.UnknownTopicID) {
+			return err // only a new client can write to a topic that was deleted and made again
+		}
+		return fmt.Errorf("%w: %w", ErrAborted, err)
+	}
+	if err := t.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
+		return fmt.Errorf("%w: %w", ErrInDoubt, err)
+	}
+	return nil
+}
+
+func (t *Transactor) fill(ctx context.Context, records []*kgo.Record, offsets Offsets) error {
+	before, err := t.producer(ctx)
+	if err != nil {
+		return err
+	}
+	if err := t.produce(ctx, records); err != nil {
+		return err
+	}
+	if err := t.addPositions(ctx, before, offsets); err != nil {
+		return err
+	}
+	// A client that recovers by taking a new epoch has aborted what it wrote so far.
+	after, err := t.producer(ctx)
+	if err == nil && after != before {
+		return errors.New("the producer's epoch changed within the transaction")
+	}
+	return err
+}
+
+// produce checks every record's result, because the client would commit a
+// transaction in which some failed.
+func (t *Transactor) produce(ctx context.Context, records []*kgo.Record) error {
+	var failure atomic.Pointer[RecordError]
+	var checks sync.WaitGroup
+	check := func(r *kgo.Record, err error) {
+		defer checks.Done()
+		if err != nil && failure.Load() == nil {
+			failure.Store(&RecordError{slices.Index(records, r), fmt.Errorf("write to %s: %w", r.Topic, err)})
+		}
+	}
+	for rest := records; len(rest) > 0; {
+		for size := 0; len(rest) > 0; rest = rest[1:] {
+			next := RecordSize(rest[0])
+			if size > 0 && size+next > flushBytes {
+				break
+			}
+			size += next
+			checks.Add(1)
+			t.client.Produce(ctx, rest[0], check)
+		}
+		if err := t.client.Flush(ctx); err != nil {
+			return fmt.Errorf("write records: %w", err)
+		}
+		checks.Wait() // Flush does not wait for a record that the client refused on sight
+		if err := failure.Load(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Transactor) abort(ctx context.Context) error {
+	if err := t.client.AbortBufferedRecords(ctx); err != nil {
+		return err
+	}
+	if err := t.client.EndTransaction(ctx, kgo.TryAbort); err != nil {
+		return err
+	}
+	_, err := t.producer(ctx)
+	return err
+}
+
+type producer struct {
+	id    int64
+	epoch int16
+}
+
+func (t *Transactor) producer(ctx context.Context) (p producer, err error) {
+	if p.id, p.epoch, err = t.client.ProducerID(ctx); err != nil {
+		return p, fmt.Errorf("producer %s: %w", t.id, err)
+	}
+	return p, nil
+}
+
+// Close leaves an open transaction to the next holder of the id, or to its timeout.
+func (t *Transactor) Close() {
+	t.abandon()
+	t.client.Close()
+}
+
+// RecordSize is an upper bound on a record's size within a batch.
+func RecordSize(r *kgo.Record) int {
+	size := 32 + len(r.Key) + len(r.Value)
+	for _, header := range r.Headers {
+		size += 10 + len(header.Key) + len(header.Value)
+	}
+	return size
+}

@@ -1,0 +1,141 @@
+package kafka_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/testenv"
+)
+
+func newTransactor(t *testing.T, cfg kafka.Config) *kafka.Transactor {
+	t.Helper()
+	transactor, err := kafka.NewTransactor(t.Context(), cfg, "writer")
+	require.NoError(t, err)
+	t.Cleanup(transactor.Close)
+	return transactor
+}
+
+func mark(topic, metadata string) kafka.Offsets {
+	return kafka.Offsets{Group: topic + "-group", Positions: []kafka.Position{{Topic: topic, Metadata: metadata}}}
+}
+
+func requireState(t *testing.T, cfg kafka.Config, transactor *kafka.Transactor, topic string, records int, metadata string) {
+	t.Helper()
+	committed, err := transactor.Committed(t.Context(), topic+"-group", topic, 0)
+	require.NoError(t, err)
+	require.Equal(t, metadata, committed)
+	require.Len(t, testenv.ReadAll(t, cfg, topic), records)
+}
+
+func TestRecordsAndPositionsCommitTogetherOrNotAtAll(t *testing.T) {
+	for name, cluster := range map[string]func(*testing.T) kafka.Config{
+		"current": func(t *testing.T) kafka.Config { return testenv.Kafka(t) },
+		"Kafka 3, with the first transaction protocol": func(t *testing.T) kafka.Config {
+			old, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.MaxVersions(kversion.V3_6_0()))
+			require.NoError(t, err)
+			t.Cleanup(old.Close)
+			return kafka.Config{Brokers: old.ListenAddrs()}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cfg := cluster(t)
+			testenv.Topics(t, cfg, 1, "t")
+			topic := cfg.Name("t")
+			transactor := newTransactor(t, cfg)
+			small := &kgo.Record{Topic: topic, Value: []byte("v")}
+			requireState(t, cfg, transactor, topic, 0, "")
+
+			require.NoError(t, transactor.Commit(t.Context(), []*kgo.Record{small, small}, mark(topic, "first")))
+			requireState(t, cfg, transactor, topic, 2, "first")
+
+			tooLarge := &kgo.Record{Topic: topic, Value: make([]byte, 2<<20)}
+			err := transactor.Commit(t.Context(), []*kgo.Record{small, tooLarge}, mark(topic, "second"))
+			require.ErrorIs(t, err, kafka.ErrAborted)
+			require.ErrorContains(t, err, topic)
+			requireState(t, cfg, transactor, topic, 2, "first")
+
+			require.NoError(t, transactor.Commit(t.Context(), []*kgo.Record{small}, mark(topic, "third")))
+			require.NoError(t, transactor.Commit(t.Context(), nil, mark(topic, "fourth")))
+			requireState(t, cfg, transactor, topic, 3, "fourth")
+		})
+	}
+}
+
+func TestLargeRecordsShareATransactionButNotABatch(t *testing.T) {
+	t.Parallel()
+	cfg := testenv.Kafka(t)
+	testenv.Topics(t, cfg, 1, kafka.OrdersTopic, kafka.DeadLetterTopic)
+	half := &kgo.Record{Topic: cfg.Name(kafka.OrdersTopic), Value: bytes.Repeat([]byte("x"), 600_000)}
+	largest := &kgo.Record{Topic: cfg.Name(kafka.DeadLetterTopic)}
+	largest.Value = make([]byte, kafka.MaxRecordBytes-kafka.RecordSize(largest))
+
+	transactor := newTransactor(t, cfg)
+	require.NoError(t, transactor.Commit(t.Context(), []*kgo.Record{half, half, half, largest, largest}, kafka.Offsets{}))
+	requireState(t, cfg, transactor, half.Topic, 3, "")
+	requireState(t, cfg, transactor, largest.Topic, 2, "")
+}
+
+func TestARecordThatTheClientRefusesOnSightFailsTheCommit(t *testing.T) {
+	t.Parallel()
+	transactor := newTransactor(t, testenv.Kafka(t))
+	for range 20 {
+		err := transactor.Append(t.Context(), []*kgo.Record{{Topic: strings.Repeat("t", 250)}})
+		require.ErrorIs(t, err, kafka.ErrAborted)
+	}
+}
+
+// A caller that is told ErrAborted goes on with the same Transactor for ever.
+func TestATransactorThatGaveUpItsClientDoesNotInviteAnotherTry(t *testing.T) {
+	t.Parallel()
+	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.MaxVersions(kversion.V3_6_0()))
+	require.NoError(t, err)
+	t.Cleanup(cluster.Close)
+	cfg := kafka.Config{Brokers: cluster.ListenAddrs()}
+	testenv.Topics(t, cfg, 1, "t")
+
+	// The context ends just as a commit succeeds.
+	transactor := newTransactor(t, cfg)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.NoError(t, transactor.Commit(ended, nil, kafka.Offsets{}))
+
+	testenv.Eventually(t, "an error that calls for a new Transactor", func() bool {
+		err := transactor.Commit(t.Context(), []*kgo.Record{{Topic: "t"}}, kafka.Offsets{})
+		return err != nil && !errors.Is(err, kafka.ErrAborted)
+	})
+}
+
+func TestANewHolderFencesTheOldForGood(t *testing.T) {
+	if !testenv.RealKafka() {
+		t.Skip("the embedded broker lets a fenced producer back in; set PAYONCE_TEST_BROKERS")
+	}
+	t.Parallel()
+	cfg := testenv.Kafka(t)
+	testenv.Topics(t, cfg, 1, "t")
+	topic := cfg.Name("t")
+	records := []*kgo.Record{{Topic: topic}}
+
+	old := newTransactor(t, cfg)
+	require.NoError(t, old.Commit(t.Context(), records, mark(topic, "old")))
+	current := newTransactor(t, cfg)
+	for range 3 {
+		err := old.Commit(t.Context(), records, mark(topic, "zombie"))
+		require.Error(t, err)
+		if !errors.Is(err, kafka.ErrAborted) {
+			break
+		}
+	}
+	requireState(t, cfg, current, topic, 1, "old")
+	require.NoError(t, current.Commit(t.Context(), records, mark(topic, "current")))
+	requireState(t, cfg, current, topic, 2, "current")
+}

@@ -1,0 +1,118 @@
+package schemas
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// ErrUndecodable marks a record that no retry can decode: it belongs in the
+// dead-letter queue. After any other error from Decode, wait and try again.
+var ErrUndecodable = errors.New("undecodable record")
+
+func undecodable(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrUndecodable, fmt.Errorf(format, args...))
+}
+
+// Codec writes E with our schema, and reads it from any compatible one. It is
+// safe for concurrent use.
+type Codec[E Event] struct {
+	id      uint32
+	own     *writer
+	writers *writers
+}
+
+// NewCodec looks up the id of E's schema for a topic, given by its full name.
+// It registers nothing: that is for [Register].
+func NewCodec[E Event](ctx context.Context, r *Registry, topic string) (*Codec[E], error) {
+	schema, err := Parse(Text[E]())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", reflect.TypeFor[E]().Name(), err)
+	}
+	own, err := newWriter(schema, schema)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", reflect.TypeFor[E]().Name(), err)
+	}
+	found, err := r.lookUp(ctx, topic, Text[E]())
+	if err != nil {
+		return nil, err
+	}
+	return &Codec[E]{
+		id:      found.ID,
+		own:     own,
+		writers: newWriters(r, schema, found.GUID != ""),
+	}, nil
+}
+
+// ID returns the registry's id for the schema that Encode writes with.
+func (c *Codec[E]) ID() int { return int(c.id) }
+
+// Encode returns e in the Confluent wire format, with times cut to
+// milliseconds. It refuses what Decode would refuse, and uses no network.
+func (c *Codec[E]) Encode(e E) ([]byte, error) {
+	if err := checkFields(&e); err != nil {
+		return nil, fmt.Errorf("encode %T: %w", e, err)
+	}
+	body, err := c.own.avro.Marshal(c.own.record, &e)
+	if err != nil {
+		return nil, fmt.Errorf("encode %T: %w", e, err)
+	}
+	return frame(c.id, body), nil
+}
+
+// Decode reads a record's value. schemaIDHeader is the value of the record's
+// [SchemaIDHeader], or nil. Only a schema not seen before costs a request.
+func (c *Codec[E]) Decode(ctx context.Context, value, schemaIDHeader []byte) (E, error) {
+	var event, none E
+	ref, body, err := unframe(value, schemaIDHeader)
+	if err != nil {
+		return none, err
+	}
+	w := c.own
+	if ref != (schemaRef{id: c.id}) {
+		if w, err = c.writers.get(ctx, ref); err != nil {
+			return none, err
+		}
+	}
+	if err = w.read(body, &event); err == nil {
+		err = checkFields(&event)
+	}
+	if err != nil {
+		return none, undecodable("%s: %w", ref, err)
+	}
+	return event, nil
+}
+
+// checkFields refuses values that Avro can carry but SQL or JSON cannot. It
+// reflects so that a field added to an event is covered without a thought.
+func checkFields(event any) error {
+	fields := reflect.ValueOf(event).Elem()
+	for i := range fields.NumField() {
+		if problem := problemWith(fields.Field(i)); problem != "" {
+			return fmt.Errorf("field %s %s", fields.Type().Field(i).Tag.Get("avro"), problem)
+		}
+	}
+	return nil
+}
+
+func problemWith(field reflect.Value) string {
+	field = reflect.Indirect(field) // an optional field is a pointer
+	switch field.Kind() {
+	case reflect.String:
+		if !utf8.ValidString(field.String()) {
+			return "is not valid UTF-8"
+		}
+		if strings.IndexByte(field.String(), 0) >= 0 {
+			return "contains NUL"
+		}
+	case reflect.Struct:
+		if at, ok := reflect.TypeAssert[time.Time](field); ok && (at.Year() < 1 || at.Year() > 9999) {
+			return "is outside the years 1 to 9999"
+		}
+	}
+	return ""
+}

@@ -1,0 +1,44 @@
+package schemas
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+)
+
+var (
+	errHugeSchema = errors.New("the schema is larger than 1 MiB")
+	errHugeAnswer = errors.New("the answer is larger than 1 MiB")
+)
+
+// boundedTransport cuts answers off at maxAnswerBytes; the registry client
+// would read any amount into memory.
+type boundedTransport struct{}
+
+func (boundedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := http.DefaultTransport.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	body := &boundedBody{ReadCloser: resp.Body, tooLong: errHugeAnswer}
+	if resp.StatusCode == http.StatusOK && strings.Contains(resp.Header.Get("Content-Type"), "json") {
+		body.tooLong = errHugeSchema
+	}
+	resp.Body = body
+	return resp, nil
+}
+
+type boundedBody struct {
+	io.ReadCloser
+	read    int
+	tooLong error
+}
+
+func (b *boundedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if b.read += n; b.read > maxAnswerBytes {
+		return n, b.tooLong
+	}
+	return n, err
+}
