@@ -1,0 +1,81 @@
+package txkafka
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"example.com/payonce/internal/backoff"
+)
+
+// logInterval spaces out log lines about a trouble that goes on.
+const logInterval = 5 * time.Second
+
+// steadyAfter is how long a session must last for earlier failures to be forgotten.
+const steadyAfter = 10 * time.Second
+
+var errNotJoined = errors.New("not yet a member of the group")
+
+// subscription outlives its sessions. When one can no longer be sure what the
+// broker has, the next starts from the broker's state with new clients.
+type subscription struct {
+	cfg     Config
+	metrics *metrics
+	log     *slog.Logger
+	topic   string
+	out     chan *message.Message
+
+	// Sessions share the id, so each one settles the last one's transaction at
+	// once instead of waiting for it to time out.
+	transactionalID string
+
+	current atomic.Pointer[session]
+}
+
+func newSubscription(cfg Config, metrics *metrics, topic string) *subscription {
+	return &subscription{
+		cfg:             cfg,
+		metrics:         metrics,
+		log:             cfg.Logger.With("topic", topic),
+		topic:           topic,
+		out:             make(chan *message.Message),
+		transactionalID: newTransactionalID(cfg),
+	}
+}
+
+func (s *subscription) run(ctx context.Context) {
+	defer close(s.out)
+	for failures := 0; ctx.Err() == nil; {
+		var next *session
+		if backoff.Retry(ctx, s.log, "connect to Kafka", func() (err error) {
+			next, err = newSession(ctx, s)
+			return err
+		}) != nil && next == nil {
+			return
+		}
+
+		started := time.Now()
+		s.current.Store(next)
+		err := next.run(ctx)
+		s.current.Store(nil)
+		if time.Since(started) > steadyAfter {
+			failures = 0
+		}
+		if err != nil {
+			failures++
+			s.log.Warn("giving up this membership; the next owner starts from the last commit", "error", err)
+			_ = backoff.Sleep(ctx, backoff.Delay(failures))
+		}
+	}
+}
+
+func (s *subscription) ready() error {
+	if current := s.current.Load(); current != nil {
+		return current.ready()
+	}
+	return errNotJoined
+}

@@ -1,0 +1,137 @@
+package txkafka
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/backoff"
+)
+
+const (
+	watchInterval = 2 * time.Second
+	watchTimeout  = 5 * time.Second
+	// refusalLifetime is longer than the client waits to fetch again.
+	refusalLifetime = 3 * time.Second
+)
+
+// health is what keeps a session from making progress, by source.
+type health struct {
+	mu                           sync.Mutex
+	membership, brokers, commits error
+
+	// An empty topic never shows that fetches work again, so a refusal expires.
+	refusal   error
+	refusedAt time.Time
+}
+
+func (h *health) fetchRefused(err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.refusal, h.refusedAt = err, time.Now()
+}
+
+func (h *health) set(source *error, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	*source = err
+}
+
+func (s *session) ready() error {
+	s.health.mu.Lock()
+	defer s.health.mu.Unlock()
+	if time.Since(s.health.refusedAt) > refusalLifetime {
+		s.health.refusal = nil
+	}
+	return cmp.Or(s.health.brokers, s.health.membership, s.health.commits, s.health.refusal)
+}
+
+// watchLoop asks where the partitions end. Fetches tell that too, but not for a
+// paused partition, which is the one that lags.
+func (s *session) watchLoop() {
+	var reported int64
+	defer func() { s.metrics.lag.Sub(float64(reported)) }()
+
+	for backoff.Sleep(s.ctx, watchInterval) == nil {
+		lag, err := s.measureLag()
+		s.health.set(&s.health.brokers, err)
+		if err == nil {
+			s.metrics.lag.Add(float64(lag - reported))
+			reported = lag
+			s.reportUnplaced()
+		}
+	}
+}
+
+func (s *session) measureLag() (int64, error) {
+	ends, err := s.list((*kadm.Client).ListCommittedOffsets)
+	if err != nil || s.flow.lag(nil, ends) == 0 {
+		return 0, err
+	}
+	// A group that has never committed stands at 0, wherever the log starts.
+	starts, err := s.list((*kadm.Client).ListStartOffsets)
+	return s.flow.lag(starts, ends), err
+}
+
+// reportUnplaced speaks up for a group that starts after records were deleted. Kafka forgets
+// the positions of a group that stays away, which then cannot be told from a new one.
+func (s *session) reportUnplaced() {
+	var starts map[int32]kadm.ListedOffset
+	for partition := range s.unplaced.Range {
+		if starts == nil {
+			if starts, _ = s.list((*kadm.Client).ListStartOffsets); starts == nil {
+				return // until the next round
+			}
+		}
+		s.unplaced.Delete(partition)
+		if start := starts[partition.(int32)].Offset; start > 0 {
+			s.log.Warn("this group has no position, and the partition's oldest records are gone; "+
+				"unless the group is new, raise the brokers' offsets.retention.minutes and run `payonce audit`",
+				"partition", partition, "starting_at", start)
+		}
+	}
+}
+
+// restartPartition goes on from the oldest record that the partition still has.
+// Stopping would bring nothing back, and would let retention take more.
+func (s *session) restartPartition(partition int32) error {
+	starts, err := s.list((*kadm.Client).ListStartOffsets)
+	if err != nil {
+		return err
+	}
+	start, listed := starts[partition]
+	if !listed {
+		return fmt.Errorf("topic %s has no such partition", s.topic)
+	}
+	s.jump(partition, start.Offset)
+	return nil
+}
+
+// jump is the only way that a position moves without its records being handled.
+func (s *session) jump(partition int32, offset int64) {
+	position, resumeAt := s.flow.moveTo(partition, offset)
+	s.consumer.SetOffsets(map[string]map[int32]kgo.EpochOffset{s.topic: {partition: {Epoch: -1, Offset: resumeAt}}})
+	s.metrics.offsetsLost.Inc()
+	s.log.Error("RECORDS MAY BE LOST: the partition no longer holds this group's position; check the topic's retention, then run `payonce audit`",
+		"partition", partition, "position", position, "resuming_at", resumeAt)
+}
+
+type offsetLister func(*kadm.Client, context.Context, ...string) (kadm.ListedOffsets, error)
+
+func (s *session) list(lister offsetLister) (map[int32]kadm.ListedOffset, error) {
+	ctx, cancel := context.WithTimeout(s.ctx, watchTimeout)
+	defer cancel()
+	listed, err := lister(kadm.NewClient(s.consumer), ctx, s.topic)
+	if err == nil {
+		err = listed.Error()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list the offsets of %s: %w", s.topic, err)
+	}
+	return listed[s.topic], nil
+}
