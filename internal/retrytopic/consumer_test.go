@@ -1,0 +1,88 @@
+package retrytopic_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/testenv"
+	"example.com/payonce/internal/txkafka"
+)
+
+func TestEachKindOfFailureTakesItsWayThroughTheChain(t *testing.T) {
+	cfg := testenv.Kafka(t)
+	delays := []time.Duration{100 * time.Millisecond, 300 * time.Millisecond}
+	chain := retrytopic.PaymentChain(delays)
+	testenv.Topics(t, cfg, 1, chain.Topics()...)
+
+	var mu sync.Mutex
+	topics, times := map[string][]string{}, map[string][]time.Time{}
+	handler := func(msg *message.Message) error {
+		record := txkafka.RecordOf(msg)
+		key := string(record.Key)
+		mu.Lock()
+		defer mu.Unlock()
+		topics[key], times[key] = append(topics[key], record.Topic), append(times[key], time.Now())
+		switch tries := len(topics[key]); {
+		case key == "panics":
+			panic("boom")
+		case key == "poison":
+			return retrytopic.DeadLetter("undecodable", errors.New("bad bytes"))
+		case key == "waits" && tries < 3:
+			return retrytopic.Wait(errors.New("database away"))
+		case key == "broken", key == "flaky" && tries < 2:
+			return retrytopic.Retry("timeout", errors.New("no answer"))
+		}
+		return nil
+	}
+
+	ctx, stop := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	for _, topic := range chain.Topics()[:3] {
+		consumer, err := retrytopic.NewConsumer(retrytopic.ConsumerConfig{Kafka: cfg, Chain: chain, Topic: topic, Group: topic, Logger: testenv.Logger(t)}, handler)
+		require.NoError(t, err)
+		running.Go(func() { assert.NoError(t, consumer.Run(ctx)) })
+	}
+
+	value := bytes.Repeat([]byte{0, 0xff}, 1000)
+	for _, key := range []string{"fine", "flaky", "waits", "broken", "panics", "poison"} {
+		testenv.Produce(t, cfg, &kgo.Record{Topic: cfg.Name(chain.Source), Key: []byte(key), Value: value})
+	}
+	var letters []*kgo.Record
+	testenv.Eventually(t, "every record to come to rest", func() bool {
+		letters = testenv.ReadAll(t, cfg, cfg.Name(chain.DeadLetters))
+		mu.Lock()
+		defer mu.Unlock()
+		return len(letters) == 3 && len(topics["waits"]) == 3 && len(topics["flaky"]) == 2
+	})
+	stop()
+	running.Wait()
+
+	source, retry0, retry1 := cfg.Name("orders"), cfg.Name("payment-retry-0"), cfg.Name("payment-retry-1")
+	require.Equal(t, map[string][]string{
+		"fine": {source}, "poison": {source}, "flaky": {source, retry0}, "waits": {source, source, source},
+		"broken": {source, retry0, retry1}, "panics": {source, retry0, retry1},
+	}, topics)
+	for i, delay := range delays {
+		require.GreaterOrEqual(t, times["broken"][i+1].Sub(times["broken"][i]), delay)
+	}
+	causes := map[string]string{}
+	for _, letter := range letters {
+		trail := retrytopic.TrailOf(letter.Headers)
+		causes[string(letter.Key)] = trail.Cause + ": " + trail.Error
+		require.Equal(t, value, letter.Value)
+		require.Len(t, trail.History, len(topics[string(letter.Key)]))
+	}
+	require.Equal(t, map[string]string{"broken": "timeout: no answer", "panics": "panic: panic: boom", "poison": "undecodable: bad bytes"}, causes)
+}

@@ -1,0 +1,26 @@
+package retrytopic
+
+import "time"
+
+// Outcome is what became of the work that a dead letter stands for.
+type Outcome string
+
+// The outcomes of cancelling or looking up a dead letter's work.
+const (
+	Succeeded Outcome = "succeeded"
+	Failed    Outcome = "failed"
+	Unsettled Outcome = "unsettled"
+	// Unrelated is a record that is undecodable, invalid or conflicting, and so
+	// stands for no work.
+	Unrelated Outcome = "unrelated"
+)
+
+// Summary is what an operator needs to know about a dead letter's work.
+type Summary struct {
+	ID        string
+	Amount    int64
+	Currency  string
+	CreatedAt time.Time
+	Content   any  // the decoded record, for JSON; nil if it cannot be decoded
+	InDoubt   bool // money may have moved
+}
