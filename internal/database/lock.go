@@ -1,0 +1,163 @@
+package database
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"hash/fnv"
+	"sync"
+	"time"
+
+	"github.com/libtnb/sqlite"
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/backoff"
+)
+
+const (
+	heartbeatEvery   = 2 * time.Second
+	heartbeatTimeout = 5 * time.Second
+	lockPollEvery    = time.Second
+)
+
+// dedicatedSettings make the server end a connection, and so free its lock,
+// after three missed heartbeats.
+var dedicatedSettings = map[string]string{"idle_session_timeout": "6s"}
+
+// A Session is the holding of a lock. On PostgreSQL its statements run on the
+// connection that holds the lock, so none can succeed once the lock has passed
+// on, however long this process was paused.
+type Session struct {
+	db *DB
+
+	mu   sync.Mutex // one statement at a time on conn
+	conn *gorm.DB   // nil on SQLite
+}
+
+// Do runs fn while the lock is held. Each statement commits by itself unless fn
+// starts a transaction. A ctx that ends during a statement costs the lock.
+func (s *Session) Do(ctx context.Context, fn func(conn *gorm.DB) error) error {
+	if s.conn == nil {
+		return s.db.write(ctx, s.db.DB, fn)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return fn(s.conn.WithContext(ctx))
+}
+
+// Exclusively waits for the lock called name, runs work, and frees the lock.
+// If the lock is lost, work's context ends and the loss is returned.
+//
+// A holder that dies frees the lock at once. On PostgreSQL, one that is paused
+// or cut off loses it within about seven seconds and may learn of that late:
+// what must not happen without the lock goes through the [Session]. On SQLite a
+// paused holder keeps it, as it would keep the file's write lock.
+func (db *DB) Exclusively(ctx context.Context, name string, work func(ctx context.Context, s *Session) error) error {
+	pool, err := db.lockPool(name)
+	if err != nil {
+		return fmt.Errorf("open lock %s: %w", name, err)
+	}
+	defer func() { _ = pool.Close() }() // frees the lock
+	conn, err := db.acquire(ctx, pool, name)
+	if err != nil {
+		return fmt.Errorf("take lock %s in %s: %w", name, db.where, oneLine{err})
+	}
+	defer func() { _ = conn.Close() }()
+
+	session := &Session{db: db}
+	if !db.Postgres() {
+		return work(ctx, session)
+	}
+	if session.conn, err = db.gormOn(conn); err != nil {
+		return fmt.Errorf("use lock %s: %w", name, err)
+	}
+
+	held, lose := context.WithCancel(ctx)
+	defer lose()
+	finished, lost := make(chan struct{}), make(chan error, 1)
+	go func() {
+		lost <- session.keepAlive(context.WithoutCancel(ctx), finished)
+		lose()
+	}()
+	err = func() error {
+		defer close(finished)
+		return work(held, session)
+	}()
+	if cause := <-lost; cause != nil && ctx.Err() == nil {
+		return fmt.Errorf("lost lock %s in %s: %w", name, db.where, cause)
+	}
+	return err
+}
+
+// lockPool opens what the lock lives in. On SQLite that is an empty database
+// beside ours, whose file lock the operating system frees with the process.
+func (db *DB) lockPool(name string) (*sql.DB, error) {
+	if db.Postgres() {
+		return db.postgresPool(dedicatedSettings), nil
+	}
+	return sql.Open(sqlite.DriverName, sqliteURI(db.sidecar(name, ".lock"), ""))
+}
+
+// acquire polls, because a statement that waited for the lock would hold a
+// snapshot, and that keeps PostgreSQL from clearing dead rows.
+func (db *DB) acquire(ctx context.Context, pool *sql.DB, name string) (*sql.Conn, error) {
+	conn, err := pool.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, lockPollEvery) {
+		locked, err := db.tryLock(ctx, conn, name)
+		if locked {
+			return conn, nil
+		}
+		if err == nil {
+			err = backoff.Sleep(ctx, pause)
+		}
+		if err != nil {
+			_ = conn.Close()
+			return nil, err
+		}
+	}
+}
+
+func (db *DB) tryLock(ctx context.Context, conn *sql.Conn, name string) (locked bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if db.Postgres() {
+		err = conn.QueryRowContext(ctx, "SELECT pg_try_advisory_lock($1)", db.key(name)).Scan(&locked)
+		return locked, err
+	}
+	if _, err = conn.ExecContext(ctx, "PRAGMA journal_mode=OFF; BEGIN IMMEDIATE"); sqliteBusy(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// key numbers a lock or a signal. Those are shared by a whole PostgreSQL
+// database, so the schema is part of it.
+func (db *DB) key(name string) int64 {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(db.schema + "\x00" + name))
+	return int64(hash.Sum64() >> 1)
+}
+
+// keepAlive sends heartbeats until finished closes or one fails.
+func (s *Session) keepAlive(ctx context.Context, finished <-chan struct{}) error {
+	for {
+		select {
+		case <-finished:
+			return nil
+		case <-time.After(heartbeatEvery):
+		}
+		err := s.Do(ctx, func(conn *gorm.DB) error {
+			ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
+			defer cancel()
+			return conn.WithContext(ctx).Exec("SELECT 1").Error
+		})
+		if err != nil {
+			return oneLine{err}
+		}
+	}
+}

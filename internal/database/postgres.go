@@ -1,0 +1,178 @@
+package database
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/stdlib"
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+)
+
+const (
+	connectTimeout = 5 * time.Second
+	// idlePingTimeout is short because a call may draw two dead connections
+	// from the pool before it opens a new one.
+	idlePingTimeout = 2 * time.Second
+	planLifetime    = time.Second
+)
+
+// postgresSettings apply to every connection, unless the URL sets them.
+var postgresSettings = map[string]string{
+	// A plan cached while a table was small keeps scanning it when it is large.
+	"plan_cache_mode": "force_custom_plan",
+	// Compiling takes longer than any of our statements.
+	"jit":               "off",
+	"statement_timeout": "8s",
+	// These two free the locks of a client that is paused or cut off: between
+	// statements, and in the middle of an answer.
+	"idle_in_transaction_session_timeout": "6s",
+	"tcp_user_timeout":                    "6s",
+	// Whatever the server's default, an acknowledged commit is on disk.
+	"synchronous_commit": "on",
+	// Guarded updates rely on seeing the row as its last writer left it.
+	"default_transaction_isolation": "read committed",
+}
+
+func postgresDialect(conn gorm.ConnPool) gorm.Dialector {
+	return postgres.New(postgres.Config{Conn: conn})
+}
+
+func openPostgres(ctx context.Context, url string) (*DB, error) {
+	cfg, err := pgx.ParseConfig(url)
+	// The parser's error quotes the URL, so it is not passed on.
+	if err != nil || strayAtSign(url) {
+		return nil, errors.New("--database is not a valid PostgreSQL URL: write postgres://user:password@host:port/name, " +
+			"percent-encode @ / ? # and % in its parts, and check the options and the files they name")
+	}
+	if cfg.ConnectTimeout == 0 {
+		cfg.ConnectTimeout = connectTimeout
+	}
+	if cfg.ValidateConnect == nil {
+		// After a failover the old primary may answer as a standby, and the pool would keep it for good.
+		cfg.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
+	cfg.RuntimeParams["application_name"] = cmp.Or(cfg.RuntimeParams["application_name"], "payonce")
+
+	db := &DB{postgres: cfg, where: "PostgreSQL at " + net.JoinHostPort(cfg.Host, strconv.Itoa(int(cfg.Port)))}
+	db.pool, db.groupPool = db.postgresPool(nil), db.postgresGroupPool()
+	var schema sql.NullString
+	if err := db.pool.QueryRowContext(ctx, "SELECT current_schema()").Scan(&schema); err != nil {
+		_ = db.Close()
+		return nil, db.connectError(err)
+	}
+	if !schema.Valid {
+		_ = db.Close()
+		return nil, fmt.Errorf("%s has no schema of the search_path that this user may use: create it, or correct --database", db.where)
+	}
+	db.schema = schema.String
+	return db, nil
+}
+
+// strayAtSign finds a password with an unescaped @, /, ? or # in it. A part of
+// it would be taken for the host, port or database, which errors name.
+func strayAtSign(url string) bool {
+	address := strings.TrimPrefix(url, "postgres://")
+	at := strings.LastIndexByte(address, '@')
+	return at >= 0 && strings.ContainsAny(address[:at], "@/?#")
+}
+
+func (db *DB) connectError(err error) error {
+	if errors.Is(err, pgconn.ErrReadOnlyConnection) {
+		return errors.New("the only PostgreSQL servers that answer are read-only: start the primary, or name it in --database")
+	}
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return fmt.Errorf("cannot reach %s: start it, or correct --database (%w)", db.where, oneLine{err})
+	}
+	advice := "check the server and --database"
+	switch {
+	case strings.HasPrefix(refusal.Code, "28"):
+		advice = "correct the user and password in --database"
+	case refusal.Code == "3D000":
+		advice = "create the database, or correct its name in --database"
+	}
+	return fmt.Errorf("%s refused the connection: %s (%w)", db.where, advice, oneLine{refusal})
+}
+
+// postgresConfig is the configuration of a connection with further settings.
+func (db *DB) postgresConfig(further map[string]string) *pgx.ConnConfig {
+	cfg := db.postgres.Copy()
+	settings := maps.Clone(postgresSettings)
+	for name := range cfg.RuntimeParams {
+		delete(settings, name)
+	}
+	maps.Copy(settings, further)
+	// A pooler such as PgBouncer refuses them as parameters of the connection.
+	cfg.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
+		encoded, err := json.Marshal(settings)
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(ctx, cfg.ConnectTimeout)
+		defer cancel()
+		return conn.ExecParams(ctx, `SELECT set_config(key, value, false) FROM json_each_text($1)`, [][]byte{encoded}, nil, nil, nil).Read().Err
+	}
+	return cfg
+}
+
+func (db *DB) postgresPool(settings map[string]string, opts ...stdlib.OptionOpenDB) *sql.DB {
+	return stdlib.OpenDB(*db.postgresConfig(settings),
+		append(opts, stdlib.OptionAfterConnect(scanTimesAsUTC), stdlib.OptionShouldPing(foundDead))...)
+}
+
+// postgresGroupPool is for groups, each of which uses one connection at a time.
+// Planning their statements anew would take longer than running them.
+func (db *DB) postgresGroupPool() *sql.DB {
+	pool := db.postgresPool(map[string]string{"plan_cache_mode": "force_generic_plan"}, stdlib.OptionResetSession(discardOldPlans))
+	pool.SetMaxIdleConns(math.MaxInt)
+	return pool
+}
+
+// discardOldPlans keeps a plan from outliving the size of table that it was made for.
+func discardOldPlans(ctx context.Context, conn *pgx.Conn) error {
+	const key = "plans discarded"
+	data := conn.PgConn().CustomData()
+	if at, _ := data[key].(time.Time); time.Since(at) < planLifetime {
+		return nil
+	}
+	data[key] = time.Now()
+	ctx, cancel := context.WithTimeout(ctx, idlePingTimeout)
+	defer cancel()
+	if _, err := conn.Exec(ctx, "DISCARD PLANS"); err != nil {
+		return driver.ErrBadConn
+	}
+	return nil
+}
+
+func scanTimesAsUTC(_ context.Context, conn *pgx.Conn) error {
+	conn.TypeMap().RegisterType(&pgtype.Type{
+		Name: "timestamptz", OID: pgtype.TimestamptzOID, Codec: &pgtype.TimestamptzCodec{ScanLocation: time.UTC},
+	})
+	return nil
+}
+
+// foundDead tests a connection that has been idle. The driver's own test has
+// no deadline; it runs only when this one has closed the connection.
+func foundDead(ctx context.Context, idle stdlib.ShouldPingParams) bool {
+	if idle.IdleDuration < time.Second {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, idlePingTimeout)
+	defer cancel()
+	return idle.Conn.Ping(ctx) != nil
+}

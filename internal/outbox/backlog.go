@@ -1,0 +1,71 @@
+package outbox
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/backoff"
+)
+
+// countUpTo bounds the cost of a measurement. A longer backlog is estimated
+// from the span of its ids.
+const countUpTo = 10_000
+
+type backlog struct {
+	waiting, refused int64
+	oldest           time.Time // zero when nothing waits
+}
+
+// watchBacklog measures apart from the relay, so that the figures stay true
+// while that is stuck or on standby. When the database is away the last ones
+// stand, and the relay reports the outage.
+func (o *Outbox) watchBacklog(ctx context.Context) {
+	for {
+		if measured, err := o.measure(ctx); err == nil {
+			o.backlog.Store(&measured)
+		}
+		if backoff.Sleep(ctx, pollEvery) != nil {
+			return
+		}
+	}
+}
+
+// measure keeps PostgreSQL to the indexes. Without statistics, as on a young
+// table, it would read every row twice.
+func (o *Outbox) measure(ctx context.Context) (b backlog, err error) {
+	if !o.db.Postgres() {
+		return o.count(o.db.WithContext(ctx))
+	}
+	err = o.db.Write(ctx, func(tx *gorm.DB) error {
+		if err := tx.Exec(`SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off`).Error; err != nil {
+			return err
+		}
+		b, err = o.count(tx)
+		return err
+	})
+	return b, err
+}
+
+func (o *Outbox) count(conn *gorm.DB) (backlog, error) {
+	var b backlog
+	var span int64
+	err := conn.Raw(fmt.Sprintf(`
+		SELECT created_at,
+			(SELECT count(*) FROM (SELECT 1 FROM %[1]s WHERE refusal IS NULL AND id >= head.id ORDER BY id LIMIT ?) AS counted),
+			(SELECT max(id) FROM %[1]s) - id + 1
+		FROM (SELECT id, created_at FROM %[1]s WHERE refusal IS NULL ORDER BY id LIMIT 1) AS head`, o.table), countUpTo).
+		Row().Scan(&b.oldest, &b.waiting, &span)
+	if err != nil && !errors.Is(err, sql.ErrNoRows) {
+		return b, err
+	}
+	if b.waiting == countUpTo {
+		b.waiting = span
+	}
+	err = conn.Table(o.table).Where("refusal IS NOT NULL").Count(&b.refused).Error
+	return b, err
+}

@@ -1,0 +1,149 @@
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/database"
+)
+
+// A batch ends with the row that reaches either bound.
+const (
+	maxBatchRows  = 2000
+	maxBatchBytes = 4 << 20
+)
+
+const (
+	deleteSQL = `DELETE FROM %[1]s WHERE id BETWEEN ? AND ? AND token = ?`
+
+	// oldestSQL picks the next batch from all rows, never from those after some
+	// id: a row can commit after one with a higher id. It leaves out the rows
+	// being deleted, which the rest of a PostgreSQL statement still sees.
+	oldestSQL = `
+		SELECT id FROM (
+			SELECT id, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM (
+				SELECT id, coalesce(length(key), 0) + coalesce(length(value), 0) + coalesce(length(headers), 0) AS size
+				FROM %[1]s WHERE refusal IS NULL AND (token IS NULL OR token <> ?)
+				ORDER BY id LIMIT ?
+			) AS oldest
+		) AS sized WHERE bytes_before < ?`
+
+	returningSQL     = ` RETURNING id, topic, key, value, headers`
+	sqliteStampSQL   = `UPDATE %[1]s SET token = ? WHERE id IN (` + oldestSQL + `)` + returningSQL
+	postgresStampSQL = `WITH sent AS (` + deleteSQL + `)
+		UPDATE %[1]s SET token = ? WHERE id = ANY (ARRAY(` + oldestSQL + `))` + returningSQL
+
+	// The table's statistics are always wrong, as it swings between empty and
+	// full. A plain index scan is right at any size, and alone marks dead index
+	// entries for the next scan to skip. With that settled, plans can be cached.
+	plannerSQL = `SET enable_seqscan = off; SET enable_bitmapscan = off; SET plan_cache_mode = force_generic_plan`
+)
+
+type row struct {
+	id                  int64
+	topic               string
+	key, value, headers database.Blob
+}
+
+type batch struct {
+	token token
+	rows  []row
+	full  bool // more rows may be waiting
+}
+
+// lockedTable is the table as the active relay sees it. Every statement goes
+// through the lock's session, so a relay that lost the lock changes nothing.
+type lockedTable struct {
+	session  *database.Session
+	name     string
+	postgres bool
+}
+
+func (t lockedTable) sql(format string) string { return fmt.Sprintf(format, t.name) }
+
+func (t lockedTable) exec(ctx context.Context, what, sql string, args ...any) error {
+	err := t.session.Do(ctx, func(conn *gorm.DB) error { return conn.Exec(sql, args...).Error })
+	if err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return nil
+}
+
+// prepare sets the session up, and gives refused rows another chance.
+func (t lockedTable) prepare(ctx context.Context) error {
+	if t.postgres {
+		if err := t.exec(ctx, "set up the planner", plannerSQL); err != nil {
+			return err
+		}
+	}
+	return t.exec(ctx, "take back refused rows", t.sql(`UPDATE %s SET refusal = NULL WHERE refusal IS NOT NULL`))
+}
+
+func (t lockedTable) delete(ctx context.Context, sent token) error {
+	return t.exec(ctx, "delete sent rows", t.sql(deleteSQL), sent.first, sent.last, sent.stamp)
+}
+
+func (t lockedTable) setAside(ctx context.Context, id int64, refusal string) error {
+	return t.exec(ctx, "set a row aside", t.sql(`UPDATE %s SET refusal = ?, token = NULL WHERE id = ?`), refusal, id)
+}
+
+// headIsStamped reports whether an earlier relay left a batch behind.
+func (t lockedTable) headIsStamped(ctx context.Context) (bool, error) {
+	var stamped int
+	err := t.session.Do(ctx, func(conn *gorm.DB) error {
+		return conn.Raw(t.sql(`SELECT count(token) FROM (SELECT token FROM %s ORDER BY id LIMIT ?) AS head`), maxBatchRows).
+			Scan(&stamped).Error
+	})
+	if err != nil {
+		return false, fmt.Errorf("look for stamped rows: %w", err)
+	}
+	return stamped > 0, nil
+}
+
+// advance deletes the batch that was sent and stamps the next one, of at most
+// limit rows. Both happen in one commit: Kafka keeps only the latest token, so
+// the rows of the one before must be gone for good by then.
+func (t lockedTable) advance(ctx context.Context, sent token, limit int) (batch, error) {
+	next := batch{token: newToken()}
+	deleteArgs := []any{sent.first, sent.last, sent.stamp}
+	stampArgs := []any{next.token.stamp, sent.stamp, limit, maxBatchBytes}
+
+	err := t.session.Do(ctx, func(conn *gorm.DB) (err error) {
+		if t.postgres {
+			next.rows, err = readRows(conn.Raw(t.sql(postgresStampSQL), slices.Concat(deleteArgs, stampArgs)...))
+			return err
+		}
+		return conn.Transaction(func(tx *gorm.DB) error {
+			if err := tx.Exec(t.sql(deleteSQL), deleteArgs...).Error; err != nil {
+				return err
+			}
+			next.rows, err = readRows(tx.Raw(t.sql(sqliteStampSQL), stampArgs...))
+			return err
+		})
+	})
+	if err != nil {
+		return batch{}, fmt.Errorf("stamp rows: %w", err)
+	}
+	if len(next.rows) == 0 {
+		return batch{}, nil
+	}
+
+	slices.SortFunc(next.rows, func(a, b row) int { return cmp.Compare(a.id, b.id) })
+	next.token.first, next.token.last = next.rows[0].id, next.rows[len(next.rows)-1].id
+	bytes := 0
+	for _, r := range next.rows {
+		bytes += len(r.key) + len(r.value) + len(r.headers)
+	}
+	next.full = len(next.rows) == limit || bytes >= maxBatchBytes
+	return next, nil
+}
+
+func readRows(query *gorm.DB) (rows []row, err error) {
+	var r row
+	err = database.Each(query, func() { rows = append(rows, r) }, &r.id, &r.topic, &r.key, &r.value, &r.headers)
+	return rows, err
+}
