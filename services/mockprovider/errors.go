@@ -1,0 +1,52 @@
+package mockprovider
+
+import (
+	"fmt"
+	"net/http"
+)
+
+// An apiError is an error in Stripe's shape.
+type apiError struct {
+	status                     int
+	kind, code, param, message string
+	declineCode                string
+}
+
+const invalidRequest = "invalid_request_error"
+
+var (
+	errBadAPIKey = &apiError{status: http.StatusUnauthorized, kind: invalidRequest,
+		message: "Send any key that begins with sk_test_, as a bearer token."}
+	errRateLimited = &apiError{status: http.StatusTooManyRequests, kind: invalidRequest, code: "rate_limit",
+		message: "Too many requests: the rate_limit switch is set."}
+	errOutage = &apiError{status: http.StatusServiceUnavailable, kind: "api_error",
+		message: "The provider is down: an outage switch is set."}
+	errInternal = &apiError{status: http.StatusInternalServerError, kind: "api_error",
+		message: "Something went wrong. The request may or may not have taken effect."}
+	errKeyInUse = &apiError{status: http.StatusConflict, kind: invalidRequest, code: "idempotency_key_in_use",
+		message: "A request with this idempotency key is still running. Try again later."}
+	errKeyReused = &apiError{status: http.StatusBadRequest, kind: "idempotency_error",
+		message: "This idempotency key was first used with other parameters. Use a new key."}
+)
+
+func badRequest(code, param, message string) *apiError {
+	return &apiError{status: http.StatusBadRequest, kind: invalidRequest, code: code, param: param, message: message}
+}
+
+func noSuch(status int, param, object, id string) *apiError {
+	return &apiError{status: status, kind: invalidRequest, code: "resource_missing", param: param,
+		message: fmt.Sprintf("No such %s: '%.100s'", object, id)}
+}
+
+func declineError(m method) *apiError {
+	d := fates[m].decline
+	return &apiError{status: http.StatusPaymentRequired, kind: "card_error", code: d.code, declineCode: d.declineCode, message: d.message}
+}
+
+func stateError(s state) *apiError {
+	message := "This PaymentIntent cannot be changed, because its status is " + statusNames[s.Status] + "."
+	if s.open() {
+		message = "This PaymentIntent has no payment method. Confirm it with one."
+	}
+	return badRequest("payment_intent_unexpected_state", "", message)
+}

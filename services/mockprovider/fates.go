@@ -1,0 +1,63 @@
+package mockprovider
+
+// A decline is a card issuer's refusal, in Stripe's terms.
+type decline struct {
+	code, declineCode, message string
+}
+
+// A fate is what confirming with a payment method does. The zero fate charges.
+type fate struct {
+	name        string
+	decline     decline
+	declines    uint8 // when set, only so many confirms of an intent are declined
+	untilHealed bool
+	loseReply   bool
+	slow        bool
+}
+
+var processingError = decline{"processing_error", "processing_error", "The card could not be processed. Try again."}
+
+func declined(declineCode, message string) decline {
+	return decline{"card_declined", declineCode, message}
+}
+
+// A method is a position in fates. The journal stores it, so add only at the end.
+type method uint8
+
+const noMethod method = 0
+
+var fates = []fate{
+	noMethod: {},
+	{name: "pm_card_visa"},
+	{name: "pm_card_visa_chargeDeclined", decline: declined("generic_decline", "The card was declined.")},
+	{name: "pm_card_visa_chargeDeclinedInsufficientFunds", decline: declined("insufficient_funds", "The card has insufficient funds.")},
+	{name: "pm_card_authenticationRequired", decline: decline{"authentication_required", "authentication_required", "The cardholder must authenticate."}},
+	{name: "pm_mock_flaky_1", decline: processingError, declines: 1},
+	{name: "pm_mock_flaky_2", decline: processingError, declines: 2},
+	{name: "pm_mock_broken", decline: processingError, untilHealed: true},
+	{name: "pm_mock_lost_reply", loseReply: true},
+	{name: "pm_mock_slow", slow: true},
+	{name: "pm_mock_issuer_not_available", decline: declined("issuer_not_available", "The issuer could not be reached."), declines: 1},
+	{name: "pm_mock_reenter_transaction", decline: declined("reenter_transaction", "The issuer asks for another try."), declines: 1},
+	{name: "pm_mock_approve_with_id", decline: declined("approve_with_id", "The payment could not be authorized."), declines: 1},
+}
+
+func methodNamed(name string) (method, bool) {
+	for m := range method(len(fates)) {
+		if fates[m].name == name {
+			return m, true
+		}
+	}
+	return noMethod, false
+}
+
+// refuses reports whether a confirm is declined, after so many earlier declines.
+func (f *fate) refuses(earlier uint8, healed bool) bool {
+	switch {
+	case f.untilHealed:
+		return !healed
+	case f.declines > 0:
+		return earlier < f.declines
+	}
+	return f.decline.code != ""
+}

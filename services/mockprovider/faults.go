@@ -1,0 +1,102 @@
+package mockprovider
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"example.com/payonce/internal/httpserve"
+)
+
+const (
+	maxDelay     = 10 * time.Minute
+	maxKeyTTL    = 365 * 24 * time.Hour
+	maxRateLimit = 1_000_000
+)
+
+// faults is one setting of the switches. It never changes once in use, so a
+// call sees the same switches from start to end.
+type faults struct {
+	LatencyMS     float64 `json:"latency_ms"`
+	ErrorRate     float64 `json:"error_rate"`
+	LostReplyRate float64 `json:"lost_reply_rate"`
+	RateLimit     float64 `json:"rate_limit"`
+	KeyTTLSeconds float64 `json:"key_ttl_s"`
+	Outage        bool    `json:"outage"`
+	ConfirmOutage bool    `json:"confirm_outage"`
+	Healed        bool    `json:"healed"`
+	SlowMS        float64 `json:"slow_ms"`
+
+	limiter *rate.Limiter // nil without a rate limit
+}
+
+func defaultFaults(latency time.Duration) faults {
+	return faults{
+		LatencyMS:     float64(latency) / float64(time.Millisecond),
+		KeyTTLSeconds: (24 * time.Hour).Seconds(),
+		SlowMS:        6000, // past the payment service's default timeout of 5 s
+	}
+}
+
+func (f *faults) latency() time.Duration { return duration(f.LatencyMS, time.Millisecond) }
+func (f *faults) slow() time.Duration    { return duration(f.SlowMS, time.Millisecond) }
+func (f *faults) keyTTL() time.Duration  { return duration(f.KeyTTLSeconds, time.Second) }
+
+func duration(n float64, unit time.Duration) time.Duration {
+	return time.Duration(n * float64(unit))
+}
+
+func chance(p float64) bool {
+	return p > 0 && rand.Float64() < p
+}
+
+func (f *faults) problem() *httpserve.Problem {
+	for _, limit := range []struct {
+		field       string
+		value, most float64
+	}{
+		{"latency_ms", f.LatencyMS, float64(maxDelay.Milliseconds())},
+		{"error_rate", f.ErrorRate, 1},
+		{"lost_reply_rate", f.LostReplyRate, 1},
+		{"rate_limit", f.RateLimit, maxRateLimit},
+		{"key_ttl_s", f.KeyTTLSeconds, maxKeyTTL.Seconds()},
+		{"slow_ms", f.SlowMS, float64(maxDelay.Milliseconds())},
+	} {
+		if limit.value < 0 || limit.value > limit.most {
+			return &httpserve.Problem{
+				Status: http.StatusUnprocessableEntity,
+				Field:  limit.field,
+				Detail: fmt.Sprintf("%s must be from 0 to %.0f", limit.field, limit.most),
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Service) getFaults(w http.ResponseWriter, _ *http.Request) {
+	httpserve.WriteJSON(w, http.StatusOK, s.faults.Load())
+}
+
+func (s *Service) putFaults(w http.ResponseWriter, r *http.Request) {
+	f := s.defaults
+	problem := httpserve.DecodeJSON(w, r, &f)
+	if problem == nil {
+		problem = f.problem()
+	}
+	if problem != nil {
+		httpserve.WriteProblem(w, *problem)
+		return
+	}
+	if f.RateLimit > 0 {
+		f.limiter = rate.NewLimiter(rate.Limit(f.RateLimit), int(math.Ceil(f.RateLimit)))
+	}
+	// A key that has expired stays expired when the lifetime grows again.
+	s.store.expireKeys(s.faults.Swap(&f).keyTTL())
+	s.log.InfoContext(r.Context(), "mock provider's switches replaced", "outage", f.Outage, "confirm_outage", f.ConfirmOutage, "healed", f.Healed,
+		"latency", f.latency(), "error_rate", f.ErrorRate, "lost_reply_rate", f.LostReplyRate, "rate_limit", f.RateLimit)
+	httpserve.WriteJSON(w, http.StatusOK, &f)
+}

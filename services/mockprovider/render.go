@@ -1,0 +1,112 @@
+package mockprovider
+
+import (
+	"encoding/json"
+	"net/http"
+	"strconv"
+)
+
+// Replies are appended by hand, because the mock shares its CPU with the
+// pipeline that it helps to measure.
+
+// A reply is an HTTP answer in the making.
+type reply struct {
+	status   int
+	body     []byte
+	replayed bool
+	lost     bool
+}
+
+// fail makes the reply an error, which holds the intent when there is one.
+func (re *reply) fail(e *apiError, in *intent, s state) {
+	b := appendErrorMembers(append(re.body[:0], `{"error":{`...), e)
+	if in != nil {
+		b = appendIntent(append(b, `,"payment_intent":`...), in, s)
+	}
+	re.status, re.body = e.status, append(b, "}}"...)
+}
+
+func (re *reply) answer(a answer, intents []*intent) {
+	switch a.Verdict {
+	case accepted:
+		re.status, re.body = http.StatusOK, appendIntent(re.body, intents[a.Index], a.State)
+	case refusedByIssuer:
+		re.fail(declineError(a.State.DeclinedBy), intents[a.Index], a.State)
+	case unexpectedState:
+		re.fail(stateError(a.State), intents[a.Index], a.State)
+	case serverError:
+		re.fail(errInternal, nil, state{})
+	case replyLost:
+		re.lost = true
+	}
+}
+
+func appendErrorMembers(b []byte, e *apiError) []byte {
+	b = appendString(append(b, `"type":`...), e.kind)
+	b = appendMember(b, "code", e.code)
+	b = appendMember(b, "decline_code", e.declineCode)
+	b = appendMember(b, "param", e.param)
+	return appendMember(b, "message", e.message)
+}
+
+func appendIntent(b []byte, in *intent, s state) []byte {
+	received := uint64(0)
+	if s.Status == succeeded {
+		received = uint64(in.Amount)
+	}
+	b = in.appendID(b, `{"id":"pi_`)
+	b = strconv.AppendUint(append(b, `","object":"payment_intent","amount":`...), uint64(in.Amount), 10)
+	b = strconv.AppendUint(append(b, `,"amount_received":`...), received, 10)
+	b = append(in.appendID(b, `,"client_secret":"pi_`), `_secret_mock"`...)
+	b = strconv.AppendInt(append(b, `,"created":`...), in.Created, 10)
+	b = appendMember(b, "currency", in.Currency)
+
+	b = append(b, `,"last_payment_error":`...)
+	if s.DeclinedBy == noMethod {
+		b = append(b, "null"...)
+	} else {
+		b = append(appendErrorMembers(append(b, '{'), declineError(s.DeclinedBy)), '}')
+	}
+
+	b = append(b, `,"latest_charge":`...)
+	if s.Status == succeeded {
+		b = append(in.appendID(b, `"ch_`), '"')
+	} else {
+		b = append(b, "null"...)
+	}
+
+	b = append(append(b, `,"livemode":false,"metadata":{`...), in.Metadata...)
+	if in.OrderID != "" {
+		if in.Metadata != "" {
+			b = append(b, ',')
+		}
+		b = appendString(append(b, `"order_id":`...), in.OrderID)
+	}
+
+	b = append(b, `},"payment_method":`...)
+	if s.Method == noMethod {
+		b = append(b, "null"...)
+	} else {
+		b = appendString(b, fates[s.Method].name)
+	}
+	return append(appendMember(b, "status", statusNames[s.Status]), '}')
+}
+
+// appendMember appends a comma and a member, unless the value is empty.
+func appendMember(b []byte, name, value string) []byte {
+	if value == "" {
+		return b
+	}
+	b = append(append(append(b, `,"`...), name...), `":`...)
+	return appendString(b, value)
+}
+
+func appendString(b []byte, s string) []byte {
+	for i := range len(s) {
+		if c := s[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
+			quoted, _ := json.Marshal(s) // a string always marshals
+			return append(b, quoted...)
+		}
+	}
+	return append(append(append(b, '"'), s...), '"')
+}

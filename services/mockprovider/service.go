@@ -1,0 +1,135 @@
+// Package mockprovider is a stateful payment provider that speaks Stripe's
+// PaymentIntents API and fails on request.
+//
+// It promises what Stripe does and no more: one intent is charged at most once,
+// and never after it was cancelled. Two intents for one order make two charges,
+// and idempotency keys expire. With a data folder, every intent, charge and key
+// that a caller has seen survives kill -9.
+package mockprovider
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"example.com/payonce/internal/httpserve"
+)
+
+// sweepInterval is how often an idle provider frees expired keys. A busy one
+// frees them as it goes.
+const sweepInterval = 10 * time.Second
+
+// Config holds the mock provider's settings.
+type Config struct {
+	Data    string        `name:"provider-data" placeholder:"DIR" help:"Folder in which the mock provider keeps its intents and charges. Without one they last until it stops."`
+	Latency time.Duration `name:"provider-latency" default:"0s" help:"Time that each call to the mock provider takes, unless the latency_ms switch says otherwise."`
+}
+
+// Validate reports a setting that cannot work.
+func (c Config) Validate() error {
+	if c.Latency < 0 || c.Latency > maxDelay {
+		return fmt.Errorf("--provider-latency is %s: use a duration from 0s to %s", c.Latency, maxDelay)
+	}
+	return nil
+}
+
+// Deps holds what the provider borrows. Both fields may be nil.
+type Deps struct {
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Service is the mock provider.
+type Service struct {
+	log      *slog.Logger
+	store    *store
+	defaults faults
+	faults   atomic.Pointer[faults]
+	stopping chan struct{}
+}
+
+// New returns a provider holding whatever cfg.Data has recorded.
+func New(_ context.Context, cfg Config, deps Deps) (*Service, error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	st, err := openStore(cfg.Data)
+	if err != nil {
+		return nil, fmt.Errorf("open --provider-data: %w", err)
+	}
+	s := &Service{
+		log:      cmp.Or(deps.Logger, slog.New(slog.DiscardHandler)),
+		store:    st,
+		defaults: defaultFaults(cfg.Latency),
+		stopping: make(chan struct{}),
+	}
+	s.faults.Store(&s.defaults)
+	if deps.Metrics != nil {
+		charges := prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Name: "payonce_mock_charges_total",
+			Help: "Charges that the mock provider has made.",
+		}, func() float64 { return float64(len(st.charged())) })
+		if err := deps.Metrics.Register(charges); err != nil {
+			_ = s.Close()
+			return nil, fmt.Errorf("register the mock provider's metrics: %w", err)
+		}
+	}
+	return s, nil
+}
+
+// Mount adds Stripe's routes and the /mock routes to srv.
+func (s *Service) Mount(srv *httpserve.Server) {
+	for pattern, h := range map[string]stripeHandler{
+		"POST /v1/payment_intents":              s.write(parseCreate),
+		"POST /v1/payment_intents/{id}/confirm": s.write(parseConfirm),
+		"POST /v1/payment_intents/{id}/cancel":  s.write(parseCancel),
+		"GET /v1/payment_intents/{id}":          s.read(s.retrieve),
+		"GET /v1/payment_intents":               s.read(s.list),
+	} {
+		srv.Handle(httpserve.Public, pattern, s.serveStripe(h))
+	}
+	srv.Handle(httpserve.Public, "GET /mock/charges", http.HandlerFunc(s.getCharges))
+	srv.Handle(httpserve.Public, "GET /mock/faults", http.HandlerFunc(s.getFaults))
+	srv.Handle(httpserve.Operator, "PUT /mock/faults", http.HandlerFunc(s.putFaults))
+	srv.AddReadyCheck("mock provider", func(context.Context) error { return s.store.journal.flush() })
+}
+
+// Run frees expired keys until ctx ends. From then on calls are still answered,
+// without their delays, so that callers can finish what they have in flight.
+func (s *Service) Run(ctx context.Context) error {
+	defer close(s.stopping)
+	tick := time.NewTicker(sweepInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick.C:
+			s.store.expireKeys(s.faults.Load().keyTTL())
+		}
+	}
+}
+
+// Close releases the data folder. Call it once the HTTP server has stopped; a
+// process that exits without it loses nothing.
+func (s *Service) Close() error {
+	return s.store.journal.close()
+}
+
+// pause ignores the caller's context on purpose: a real provider carries on
+// with a request whose sender has given up.
+func (s *Service) pause(d time.Duration) {
+	if d <= 0 {
+		return
+	}
+	select {
+	case <-time.After(d):
+	case <-s.stopping:
+	}
+}

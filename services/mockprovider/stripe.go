@@ -1,0 +1,160 @@
+package mockprovider
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// A stripeHandler fills in the reply, or returns an error that no key remembers.
+type stripeHandler func(re *reply, r *http.Request, f *faults) *apiError
+
+var replies = sync.Pool{New: func() any { return new(reply) }}
+
+// serveStripe does what all of Stripe's routes have in common.
+func (s *Service) serveStripe(h stripeHandler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		re := replies.Get().(*reply)
+		defer replies.Put(re)
+		*re = reply{body: re.body[:0]}
+
+		f := s.faults.Load()
+		e := admit(r, f)
+		if e == nil {
+			e = h(re, r, f)
+			re.lost = re.lost || chance(f.LostReplyRate)
+		}
+		// Reads wait for the journal too: nobody may see what a crash could undo.
+		if err := s.store.journal.flush(); err != nil {
+			e = &apiError{status: http.StatusServiceUnavailable, kind: "api_error", message: err.Error()}
+		}
+		if e != nil {
+			re.fail(e, nil, state{})
+		}
+		re.send(w)
+	})
+}
+
+func admit(r *http.Request, f *faults) *apiError {
+	key, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	if !ok {
+		key, _, _ = r.BasicAuth()
+	}
+	switch {
+	case f.Outage:
+		return errOutage
+	case !strings.HasPrefix(key, "sk_test_"):
+		return errBadAPIKey
+	case f.limiter != nil && !f.limiter.Allow():
+		return errRateLimited
+	}
+	return nil
+}
+
+func (re *reply) send(w http.ResponseWriter) {
+	if re.lost {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			panic(http.ErrAbortHandler) // net/http's other way to hang up
+		}
+		_ = conn.Close()
+		return
+	}
+	h := w.Header()
+	h.Set("Content-Type", "application/json")
+	h.Set("Content-Length", strconv.Itoa(len(re.body)))
+	if re.replayed {
+		h.Set("Idempotent-Replayed", "true")
+	}
+	w.WriteHeader(re.status)
+	_, _ = w.Write(re.body) // the caller may have gone
+}
+
+// write serves a POST. As at Stripe, a key remembers a call only once its
+// parameters have passed and its work has begun.
+func (s *Service) write(parse parser) stripeHandler {
+	return func(re *reply, r *http.Request, f *faults) *apiError {
+		op, key, e := s.parseRequest(r, parse)
+		if e != nil {
+			return e
+		}
+		if op.confirm && f.ConfirmOutage {
+			return errOutage
+		}
+		var a *answer
+		if key != nil {
+			if a, e = s.store.claim(key, f.keyTTL()); e != nil {
+				return e
+			}
+		}
+		s.pause(f.latency())
+		if re.replayed = a != nil; !re.replayed {
+			a = new(s.perform(op, key, f))
+		}
+		re.answer(*a, s.store.all())
+		return nil
+	}
+}
+
+func (s *Service) parseRequest(r *http.Request, parse parser) (operation, *usedKey, *apiError) {
+	form, e := readForm(r)
+	if e != nil {
+		return operation{}, nil, e
+	}
+	var target *intent
+	if r.PathValue("id") != "" {
+		if target, e = s.target(r); e != nil {
+			return operation{}, nil, e
+		}
+	}
+	op, e := parse(form, target)
+	if e != nil {
+		return operation{}, nil, e
+	}
+	key, e := keyOf(r, form)
+	return op, key, e
+}
+
+func (s *Service) target(r *http.Request) (*intent, *apiError) {
+	id := r.PathValue("id")
+	if in := s.store.find(id); in != nil {
+		return in, nil
+	}
+	return nil, noSuch(http.StatusNotFound, "intent", "payment_intent", id)
+}
+
+func (s *Service) perform(op operation, key *usedKey, f *faults) answer {
+	// Half the server errors come before the work and half after; they look alike.
+	fail := chance(f.ErrorRate)
+	if fail && chance(0.5) {
+		return s.store.abandon(key)
+	}
+	a, slow := s.store.execute(op, key, f.Healed, fail)
+	if slow {
+		_ = s.store.journal.flush() // a failure is kept, and reported with the reply
+		s.pause(f.slow())
+		a = s.store.land(op.intent, key, fail)
+	}
+	return a
+}
+
+// read serves a GET.
+func (s *Service) read(get func(re *reply, r *http.Request) *apiError) stripeHandler {
+	return func(re *reply, r *http.Request, f *faults) *apiError {
+		s.pause(f.latency())
+		if chance(f.ErrorRate) {
+			return errInternal
+		}
+		re.status = http.StatusOK
+		return get(re, r)
+	}
+}
+
+func (s *Service) retrieve(re *reply, r *http.Request) *apiError {
+	in, e := s.target(r)
+	if e == nil {
+		re.body = appendIntent(re.body, in, s.store.stateOf(in))
+	}
+	return e
+}
