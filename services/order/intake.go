@@ -1,0 +1,139 @@
+package order
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/outbox"
+	"example.com/payonce/internal/telemetry"
+	"example.com/payonce/schemas"
+)
+
+// intake stores orders with their events. Concurrent requests share a transaction.
+type intake struct {
+	outbox *outbox.Outbox
+	codec  *schemas.Codec[schemas.OrderCreated]
+	topic  string
+	writes *database.Group[submission, receipt]
+}
+
+type submission struct {
+	key         string
+	content     content
+	traceParent string
+}
+
+// A receipt holds the order that has a submission's key. That is an earlier
+// one, perhaps with other content, unless created is set.
+type receipt struct {
+	order   order
+	created bool
+}
+
+func newIntake(db *database.DB, events *outbox.Outbox, codec *schemas.Codec[schemas.OrderCreated], topic string) *intake {
+	in := &intake{outbox: events, codec: codec, topic: topic}
+	in.writes = database.NewGroup(db, in.write, database.GroupOptions[submission]{AfterCommit: events.Wake})
+	return in
+}
+
+// submit returns once write has stored the order, among others, and that has committed.
+func (in *intake) submit(ctx context.Context, key string, c content) (receipt, error) {
+	return in.writes.Do(ctx, submission{key: key, content: c, traceParent: telemetry.TraceParent(ctx)})
+}
+
+// write gives out ids inside the transaction. So one instance commits orders in
+// the order of their ids, and none appears behind a reader who is paging.
+func (in *intake) write(tx *gorm.DB, submissions []submission) ([]receipt, error) {
+	proposed := make([]order, len(submissions))
+	for i, s := range submissions {
+		proposed[i] = newOrder(s.key, s.content)
+	}
+	stored, err := insertOrFind(tx, proposed)
+	if err != nil {
+		return nil, err
+	}
+
+	receipts := make([]receipt, len(stored))
+	events := make([]outbox.Event, 0, len(stored))
+	for i, o := range stored {
+		receipts[i] = receipt{order: o, created: o.ID == proposed[i].ID}
+		if receipts[i].created {
+			event, err := in.event(o, submissions[i].traceParent)
+			if err != nil {
+				return nil, err
+			}
+			events = append(events, event)
+		}
+	}
+	return receipts, in.outbox.Add(tx, events...)
+}
+
+// insertOrFind returns, for each proposed order, the one that holds its key.
+// The unique index settles races; inserting by key keeps instances from deadlocking.
+func insertOrFind(tx *gorm.DB, proposed []order) ([]order, error) {
+	keys := database.Text("idempotency_key", func(o order) string { return o.key })
+	insert := tx.Exec(`
+		INSERT INTO orders (id, idempotency_key, customer_id, amount, currency, payment_method, created_at)
+		SELECT * FROM ? AS proposed WHERE true ORDER BY idempotency_key
+		ON CONFLICT (idempotency_key) DO NOTHING`,
+		database.Rows(proposed,
+			database.Text("id", func(o order) string { return o.ID }),
+			keys,
+			database.Text("customer_id", func(o order) string { return o.CustomerID }),
+			database.Int64("amount", func(o order) int64 { return o.Amount }),
+			database.Text("currency", func(o order) string { return o.Currency }),
+			database.Text("payment_method", func(o order) string { return o.PaymentMethod }),
+			database.Time("created_at", func(o order) time.Time { return time.Time(o.CreatedAt) }),
+		))
+	if insert.Error != nil {
+		return nil, fmt.Errorf("insert orders: %w", insert.Error)
+	}
+	if insert.RowsAffected == int64(len(proposed)) {
+		return proposed, nil
+	}
+
+	holders, err := selectOrders(tx, `WHERE idempotency_key IN (SELECT idempotency_key FROM ? AS proposed)`,
+		database.Rows(proposed, keys))
+	if err != nil {
+		return nil, err
+	}
+	if err := database.AwaitStandby(tx); err != nil {
+		return nil, err
+	}
+	byKey := make(map[string]order, len(holders))
+	for _, o := range holders {
+		byKey[o.key] = o
+	}
+	stored := make([]order, len(proposed))
+	for i, o := range proposed {
+		var found bool
+		if stored[i], found = byKey[o.key]; !found {
+			return nil, fmt.Errorf("order %s was deleted while its key was being reused", o.ID)
+		}
+	}
+	return stored, nil
+}
+
+func (in *intake) event(o order, traceParent string) (outbox.Event, error) {
+	value, err := in.codec.Encode(schemas.OrderCreated{
+		OrderID:       o.ID,
+		CustomerID:    o.CustomerID,
+		Amount:        o.Amount,
+		Currency:      o.Currency,
+		PaymentMethod: o.PaymentMethod,
+		CreatedAt:     time.Time(o.CreatedAt),
+	})
+	if err != nil {
+		return outbox.Event{}, fmt.Errorf("%w: %w", database.ErrBadRow, err)
+	}
+	event := outbox.Event{Topic: in.topic, Key: []byte(o.ID), Value: value}
+	if traceParent != "" {
+		event.Headers = []kgo.RecordHeader{{Key: telemetry.TraceHeader, Value: []byte(traceParent)}}
+	}
+	return event, nil
+}

@@ -1,0 +1,99 @@
+package order
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/internal/httpserve"
+)
+
+// all follows next to the last page.
+func (in *instance) all(query string) []answer {
+	in.t.Helper()
+	var orders []answer
+	for after := ""; ; {
+		got := decode[struct {
+			Items []answer
+			Next  *string
+		}](in.t, in.fetch("/v1/orders?"+query+"&after="+after), http.StatusOK)
+		orders = append(orders, got.Items...)
+		if got.Next == nil {
+			return orders
+		}
+		after = *got.Next
+	}
+}
+
+func TestListingFiltersAndPagesOldestFirst(t *testing.T) {
+	t.Parallel()
+	in := newParts(t).instance()
+	assert.JSONEq(t, `{"items":[],"next":null}`, in.fetch("/v1/orders").Body.String())
+
+	customers := []string{"2026-01-02 03:04:05", `'; DROP TABLE orders; -- ? @name <b>é`}
+	var orders []answer
+	for i := range 12 {
+		placed := in.place(fmt.Sprint(i), with(`"c1"`, strconv.Quote(customers[i%2])))
+		if final := []status{pending, paid, failed}[i%3]; final != pending {
+			_, err := in.results.writes.Do(t.Context(), verdict{orderID: placed.ID, status: final})
+			require.NoError(t, err)
+		}
+		orders = append(orders, in.order(placed.ID))
+		require.Equal(t, customers[i%2], orders[i].CustomerID)
+	}
+	from := orders[5].CreatedAt
+	eastward := from.In(time.FixedZone("", 2*60*60)).Format(time.RFC3339Nano)
+
+	for query, wanted := range map[string]func(answer) bool{
+		"status=":                           func(answer) bool { return true },
+		"limit=1":                           func(answer) bool { return true },
+		"limit=1000":                        func(answer) bool { return true },
+		"limit=2&status=PENDING":            func(o answer) bool { return o.Status == pending },
+		"limit=3&status=paid":               func(o answer) bool { return o.Status == paid },
+		"status=failed":                     func(o answer) bool { return o.Status == failed },
+		"limit=2&created_from=" + eastward:  func(o answer) bool { return !o.CreatedAt.Before(from) },
+		"created_from=1900-01-01T00:00:00Z": func(answer) bool { return true },
+		"created_from=9999-01-01T00:00:00Z": func(answer) bool { return false },
+		"created_from=" + from.Add(time.Microsecond).Format(time.RFC3339Nano): func(o answer) bool {
+			return o.CreatedAt.After(from)
+		},
+		"status=pending&customer_id=" + url.QueryEscape(customers[0]): func(o answer) bool {
+			return o.Status == pending && o.CustomerID == customers[0]
+		},
+		"limit=1&status=paid&customer_id=" + url.QueryEscape(customers[1]): func(o answer) bool {
+			return o.Status == paid && o.CustomerID == customers[1]
+		},
+	} {
+		var want []answer
+		for _, o := range orders {
+			if wanted(o) {
+				want = append(want, o)
+			}
+		}
+		assert.Equal(t, want, in.all(query), query)
+	}
+	assert.Equal(t, orders[0], in.order(strings.ToUpper(orders[0].ID)))
+}
+
+func TestBadQueriesAreRefusedNamingTheParameter(t *testing.T) {
+	t.Parallel()
+	in := newParts(t).instance()
+	for _, query := range []string{
+		"status=done", "status=paid&status=failed", "limit=0", "limit=1001", "limit=ten", "after=1",
+		"customer_id=%00", "customer_id=%ff", "created_from=01/02/2026", "customer=c1",
+	} {
+		name, _, _ := strings.Cut(query, "=")
+		assert.Equal(t, name, decode[httpserve.Problem](t, in.fetch("/v1/orders?"+query), http.StatusBadRequest).Field)
+	}
+	assert.Equal(t, http.StatusBadRequest, in.fetch("/v1/orders?status=%zz").Code)
+	for _, id := range []string{"01900000-0000-7000-8000-000000000000", "1", "%00", "%ff"} {
+		assert.Equal(t, http.StatusNotFound, in.fetch("/v1/orders/"+id).Code)
+	}
+}

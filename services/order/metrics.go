@@ -1,0 +1,74 @@
+package order
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"example.com/payonce/internal/httpserve"
+)
+
+type metrics struct {
+	accepted, repeated                 prometheus.Counter
+	ignoredResults, undecodableResults prometheus.Counter
+	refusals, completions              *prometheus.CounterVec
+	latency                            *prometheus.HistogramVec
+}
+
+func newMetrics(registerer prometheus.Registerer) *metrics {
+	factory := promauto.With(registerer)
+	counter := func(name, help string) prometheus.Counter {
+		return factory.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
+	// Each series starts at zero, or rate() would miss its first increase.
+	counters := func(name, help, label string, values ...string) *prometheus.CounterVec {
+		vec := factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
+		for _, value := range values {
+			vec.WithLabelValues(value)
+		}
+		return vec
+	}
+	skipped := counters("payonce_order_results_skipped_total", "Payment results that changed no order.", "reason")
+	m := &metrics{
+		accepted: counter("payonce_orders_accepted_total", "New orders stored."),
+		repeated: counter("payonce_orders_repeated_total", "Requests answered with the order that their key already had."),
+		refusals: counters("payonce_orders_refused_total", "Requests to create an order that were turned down.",
+			"reason", "invalid", "key_reused", "busy", "backlog", "unavailable", "error"),
+		completions: counters("payonce_orders_completed_total", "Orders that reached a final status.",
+			"status", string(paid), string(failed)),
+		ignoredResults:     skipped.WithLabelValues("not_pending"),
+		undecodableResults: skipped.WithLabelValues("undecodable"),
+		latency: factory.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "payonce_order_completion_seconds",
+			Help:    "Time from accepting an order to recording its final status.",
+			Buckets: []float64{.01, .025, .05, .1, .15, .2, .25, .35, .5, 1, 2.5, 5, 10, 30, 60, 120, 600, 3600},
+		}, []string{"status"}),
+	}
+	m.latency.WithLabelValues(string(paid))
+	m.latency.WithLabelValues(string(failed))
+	return m
+}
+
+func (m *metrics) refused(p *httpserve.Problem) {
+	reason := "invalid"
+	switch {
+	case p == busy:
+		reason = "busy"
+	case p == backlogged:
+		reason = "backlog"
+	case p == unavailable:
+		reason = "unavailable"
+	case p == broken:
+		reason = "error"
+	case p.Field == keyHeader && p.Status == http.StatusUnprocessableEntity:
+		reason = "key_reused"
+	}
+	m.refusals.WithLabelValues(reason).Inc()
+}
+
+func (m *metrics) completed(final status, took time.Duration) {
+	m.completions.WithLabelValues(string(final)).Inc()
+	m.latency.WithLabelValues(string(final)).Observe(took.Seconds())
+}
