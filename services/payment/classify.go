@@ -1,0 +1,77 @@
+package payment
+
+import (
+	"context"
+	"errors"
+
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/schemas"
+)
+
+// route is where a record goes after a failed attempt.
+type route string
+
+const (
+	routeWait       route = "wait" // nowhere: it is tried again in place, and no attempt is spent
+	routeRetry      route = "retry"
+	routeDeadLetter route = "dead_letter"
+)
+
+// Causes appear in headers, dead letters, stories and metrics. Keep their names.
+const (
+	causeDeclined      = "retryable_decline"
+	causeProcessing    = "still_processing"
+	causeBusy          = "provider_busy"
+	causeRejected      = "provider_rejected"
+	causeProviderError = "provider_error"
+	causeTimeout       = "provider_timeout"
+
+	causeRateLimited = "rate_limited"
+	causeKeyRefused  = "key_refused"
+	causeDatabase    = "database"
+	causeRegistry    = "registry"
+	causeInterrupted = "interrupted"
+)
+
+// classify says where each failure goes.
+func classify(err error) (route, string) {
+	_, declined := errors.AsType[*Decline](err)
+	_, unanswered := errors.AsType[*unansweredError](err)
+	switch {
+	case errors.Is(err, schemas.ErrUndecodable):
+		return routeDeadLetter, retrytopic.CauseUndecodable
+	case errors.Is(err, errInvalidOrder):
+		return routeDeadLetter, retrytopic.CauseInvalid
+	case errors.Is(err, errKeyMismatch):
+		return routeDeadLetter, retrytopic.CauseKeyMismatch
+	case errors.Is(err, errConflict):
+		return routeDeadLetter, retrytopic.CauseConflict
+
+	case declined:
+		return routeRetry, causeDeclined
+	case errors.Is(err, errProcessing):
+		return routeRetry, causeProcessing
+	case errors.Is(err, ErrBusy):
+		return routeRetry, causeBusy
+	case errors.Is(err, ErrRejected):
+		return routeRetry, causeRejected
+
+	case errors.Is(err, ErrRateLimited):
+		return routeWait, causeRateLimited
+	case errors.Is(err, ErrKeyRefused):
+		return routeWait, causeKeyRefused
+	case errors.Is(err, errLedger):
+		return routeWait, causeDatabase
+	case errors.Is(err, errRegistry):
+		return routeWait, causeRegistry
+
+	// These two become a retry when the fault looks like the payment's own.
+	case unanswered && errors.Is(err, context.DeadlineExceeded):
+		return routeWait, causeTimeout
+	case unanswered:
+		return routeWait, causeProviderError
+
+	default: // a pause, a shutdown, or the partition has moved
+		return routeWait, causeInterrupted
+	}
+}

@@ -1,0 +1,41 @@
+package payment
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// Config says which provider to call, and how hard.
+type Config struct {
+	ProviderURL     string        `name:"provider-url" default:"http://127.0.0.1:8090" help:"Base URL of the payment provider, which speaks Stripe's API."`
+	ProviderKey     string        `name:"provider-key" default:"sk_test_payonce" help:"Secret key for the provider."`
+	ProviderTimeout time.Duration `name:"provider-timeout" default:"5s" help:"How long to wait for one call to the provider."`
+	ProviderRate    float64       `name:"provider-rate" default:"0" help:"Most calls a second that this process makes to the provider; a payment takes two. 0 sets no limit. A 429 lowers the rate either way."`
+	ReplayShare     float64       `name:"provider-replay-share" default:"0.25" help:"Share of the rate limit that dead letters may use, from 0.001 to 1."`
+}
+
+// Validate reports the first setting that cannot work. It repeats neither the key nor the URL.
+func (c Config) Validate() error {
+	u, err := url.Parse(c.baseURL())
+	switch {
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.RawQuery != "" || u.Fragment != "":
+		return errors.New("--provider-url must look like http://127.0.0.1:8090")
+	case u.User != nil:
+		return errors.New("--provider-url must hold no user or password: set --provider-key")
+	case c.key() == "" || strings.ContainsFunc(c.key(), func(r rune) bool { return r <= ' ' || r > '~' }):
+		return errors.New("--provider-key must be set, and be printable ASCII without spaces")
+	case c.ProviderTimeout <= 0:
+		return fmt.Errorf("--provider-timeout is %s: use a positive duration, such as 5s", c.ProviderTimeout)
+	case c.ProviderRate != 0 && !(c.ProviderRate >= 0.01):
+		return fmt.Errorf("--provider-rate is %v: use 0 for no limit, or at least 0.01 calls a second", c.ProviderRate)
+	case !(c.ReplayShare >= 0.001 && c.ReplayShare <= 1):
+		return fmt.Errorf("--provider-replay-share is %v: use 0.001 to 1", c.ReplayShare)
+	}
+	return nil
+}
+
+func (c Config) baseURL() string { return strings.TrimRight(strings.TrimSpace(c.ProviderURL), "/") }
+func (c Config) key() string     { return strings.TrimSpace(c.ProviderKey) }

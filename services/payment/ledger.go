@@ -1,0 +1,212 @@
+package payment
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/outbox"
+	"example.com/payonce/internal/telemetry"
+	"example.com/payonce/schemas"
+)
+
+// Every statement carries its own guard, because the payment that a caller holds
+// may be days out of date.
+const (
+	openSQL = `
+		INSERT INTO payments (order_id, customer_id, amount, currency, payment_method, received_at)
+		SELECT order_id, customer_id, amount, currency, payment_method, received_at FROM ? AS new WHERE true
+		ON CONFLICT DO NOTHING`
+
+	// A payment gets one intent, and none once it is settled.
+	storeIntentGuard = `payments.intent_id = '' AND payments.status = 'pending'`
+	storeIntentSQL   = `
+		UPDATE payments SET intent_id = new.intent_id
+		FROM ? AS new WHERE payments.order_id = new.order_id AND ` + storeIntentGuard
+
+	// A payment is settled once, and only by a caller that knows its intent.
+	settleGuard = `payments.status = 'pending' AND payments.intent_id = new.intent_id`
+	settleSQL   = `
+		UPDATE payments SET status = new.status, settled_at = new.settled_at, settled_topic = new.settled_topic,
+			failure_code = CASE
+				WHEN new.status = 'paid' THEN ''
+				WHEN payments.failure_code = '' THEN '` + codeCanceled + `'
+				ELSE payments.failure_code END
+		FROM ? AS new WHERE payments.order_id = new.order_id AND ` + settleGuard
+
+	noteFailureSQL = `
+		UPDATE payments SET failure_code = new.failure_code
+		FROM ? AS new WHERE payments.order_id = new.order_id AND payments.status = 'pending'`
+
+	noteSetbacksSQL = `
+		UPDATE payments SET setbacks = new.setbacks
+		FROM ? AS new WHERE payments.order_id = new.order_id`
+)
+
+var (
+	errConflict = errors.New("the ledger has this order id with other content")
+	errLedger   = errors.New("payment ledger")
+)
+
+// ledger is the one record of what has happened to each order's money. A write
+// returns the payment as it is afterwards, whether or not its guard let it through.
+// Concurrent writes share statements.
+type ledger struct {
+	db      *database.DB
+	outbox  *outbox.Outbox
+	results *schemas.Codec[schemas.PaymentCompleted]
+	topic   string // the full name of the results topic
+	metrics *metrics
+
+	opens, intents, settles, failures, setbacks *database.Group[payment, payment]
+}
+
+func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted], topic string, m *metrics) *ledger {
+	l := &ledger{db: db, outbox: outbox.New(db, "payment_outbox"), results: results, topic: topic, metrics: m}
+	key := func(p payment) string { return p.OrderID }
+	group := func(statement string, columns ...database.Column[payment]) *database.Group[payment, payment] {
+		return database.NewGroup(db, func(tx *gorm.DB, wanted []payment) ([]payment, error) {
+			return apply(tx, statement, wanted, columns...)
+		}, database.GroupOptions[payment]{Key: key, OneStatement: true})
+	}
+	l.opens = group(openSQL, orderIDColumn, customerColumn, amountColumn, currencyColumn, methodColumn, receivedColumn)
+	l.intents = group(storeIntentSQL, orderIDColumn, intentColumn)
+	l.failures = group(noteFailureSQL, orderIDColumn, failureColumn)
+	l.setbacks = group(noteSetbacksSQL, orderIDColumn, setbacksColumn)
+	l.settles = database.NewGroup(db, l.settleAndPublish, database.GroupOptions[payment]{Key: key, AfterCommit: l.outbox.Wake})
+	return l
+}
+
+// open inserts the order's payment, or returns the one that is there.
+func (l *ledger) open(ctx context.Context, order Order) (payment, error) {
+	p, err := write(ctx, l.opens, payment{}, newPayment(order))
+	if err == nil && p.order() != order {
+		return payment{}, errConflict
+	}
+	return p, err
+}
+
+// storeIntent makes intentID the payment's intent, unless it has one or is settled.
+func (l *ledger) storeIntent(ctx context.Context, p payment, intentID string) (payment, error) {
+	wanted := p
+	wanted.IntentID = intentID
+	return write(ctx, l.intents, p, wanted)
+}
+
+// noteFailure keeps the code that the result will carry if the payment fails.
+func (l *ledger) noteFailure(ctx context.Context, p payment, code string) (payment, error) {
+	wanted := p
+	wanted.FailureCode = code
+	return write(ctx, l.failures, p, wanted)
+}
+
+// settle gives the payment its final status and publishes the result, unless it
+// is settled already or has an intent that p does not know of.
+func (l *ledger) settle(ctx context.Context, p payment, status status, topic string) (payment, error) {
+	wanted := p
+	wanted.Status, wanted.SettledAt, wanted.SettledTopic = status, new(time.Now()), topic
+	wanted.traceParent = telemetry.TraceParent(ctx)
+	p, err := write(ctx, l.settles, p, wanted)
+	if err == nil && p.written {
+		l.metrics.settled[status].Inc()
+	}
+	return p, err
+}
+
+// settleAndPublish adds a result for exactly the rows that the guard let through,
+// in the same transaction.
+func (l *ledger) settleAndPublish(tx *gorm.DB, wanted []payment) ([]payment, error) {
+	payments, err := apply(tx, settleSQL, wanted, orderIDColumn, intentColumn, statusColumn, settledAtColumn, settledTopicColumn)
+	if err != nil {
+		return nil, err
+	}
+	events := make([]outbox.Event, 0, len(payments))
+	for _, p := range payments {
+		if !p.written {
+			continue
+		}
+		event := outbox.Event{Topic: l.topic, Key: []byte(p.OrderID)}
+		if event.Value, err = l.results.Encode(p.result()); err != nil {
+			return nil, fmt.Errorf("%w: %w", database.ErrBadRow, err)
+		}
+		if p.traceParent != "" {
+			event.Headers = []kgo.RecordHeader{{Key: telemetry.TraceHeader, Value: []byte(p.traceParent)}}
+		}
+		events = append(events, event)
+	}
+	return payments, l.outbox.Add(tx, events...)
+}
+
+// find reads a payment.
+func (l *ledger) find(ctx context.Context, orderID string) (p payment, found bool, err error) {
+	payments, err := read(l.db.WithContext(ctx), []string{orderID})
+	if err != nil {
+		return payment{}, false, fmt.Errorf("%w: %w", errLedger, err)
+	}
+	p, found = payments[orderID]
+	return p, found, nil
+}
+
+func write(ctx context.Context, group *database.Group[payment, payment], before, wanted payment) (payment, error) {
+	after, err := group.Do(ctx, wanted)
+	if err != nil {
+		return before, fmt.Errorf("%w: %w", errLedger, err)
+	}
+	return after, nil
+}
+
+// apply runs a guarded statement for many payments. Those that it wrote come back
+// as wanted; only the others are read, which a clean payment never needs.
+func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.Column[payment]) ([]payment, error) {
+	codes := make(map[string]string, len(wanted)) // of the payments written
+	var id, code string
+	query := tx.Raw(statement+` RETURNING payments.order_id, payments.failure_code`, database.Rows(wanted, columns...))
+	if err := database.Each(query, func() { codes[id] = code }, &id, &code); err != nil {
+		return nil, err
+	}
+
+	payments := slices.Clone(wanted)
+	var refused []string
+	for i := range payments {
+		p := &payments[i]
+		if p.FailureCode, p.written = codes[p.OrderID]; !p.written {
+			refused = append(refused, p.OrderID)
+		}
+	}
+	if len(refused) == 0 {
+		return payments, nil
+	}
+
+	current, err := read(tx, refused)
+	if err != nil {
+		return nil, err
+	}
+	if len(current) != len(refused) {
+		return nil, fmt.Errorf("%w: a payment has vanished from the ledger", database.ErrBadRow)
+	}
+	for i, p := range payments {
+		if !p.written {
+			payments[i] = current[p.OrderID]
+		}
+	}
+	return payments, database.AwaitStandby(tx)
+}
+
+func read(tx *gorm.DB, orderIDs []string) (map[string]payment, error) {
+	var rows []payment
+	err := tx.Raw(`
+		SELECT order_id, customer_id, amount, currency, payment_method, received_at,
+			status, intent_id, failure_code, settled_at, settled_topic, setbacks
+		FROM payments WHERE order_id IN ?`, orderIDs).Scan(&rows).Error
+	payments := make(map[string]payment, len(rows))
+	for _, p := range rows {
+		payments[p.OrderID] = p
+	}
+	return payments, err
+}

@@ -1,0 +1,86 @@
+package payment
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// A payment that waits in place keeps its place in flight. If such payments hold
+// every place, no healthy one can arrive to show that the provider works.
+func TestPaymentsThatAlwaysFailGiveUpTheirPlaces(t *testing.T) {
+	t.Parallel()
+	for _, n := range []int{1, 50} {
+		for _, err := range []error{errNoAnswer, context.DeadlineExceeded, ErrKeyRefused} {
+			t.Run(fmt.Sprint(n, " ", err), func(t *testing.T) {
+				simulate(t, 0, func(t *testing.T, w *world) {
+					w.setFault(failing(err, opConfirm))
+					w.send("o", n, cardGood)
+					spent, _ := w.after(9 * time.Minute)
+					require.Empty(t, spent)
+					spent, _ = w.after(3 * time.Minute)
+					require.Len(t, spent, n)
+					require.Equal(t, 1, spent["o0"], "the wait starts again at the next topic")
+				})
+			})
+		}
+	}
+}
+
+func TestAWholeOutageSpendsNoAttemptHoweverLong(t *testing.T) {
+	t.Parallel()
+	simulate(t, 0, func(t *testing.T, w *world) {
+		w.setFault(failing(errNoAnswer))
+		w.send("o", 10, cardGood)
+		spent, _ := w.after(time.Hour)
+		require.Empty(t, spent)
+	})
+}
+
+// A rejection does not close the breaker, so every later try is a trial too.
+func TestRejectedPaymentsMoveOnWhileTheBreakerIsOpen(t *testing.T) {
+	t.Parallel()
+	simulate(t, 0, func(t *testing.T, w *world) {
+		w.setFault(failing(errNoAnswer))
+		w.send("o", 10, cardGood)
+		time.Sleep(10 * time.Second)
+		require.Equal(t, breakerOpen, w.service.gate.status().breaker)
+		w.setFault(failing(ErrRejected))
+		spent, _ := w.after(time.Minute)
+		require.Len(t, spent, 10)
+	})
+}
+
+func TestHungAndDeclinedPaymentsDoNotDelayHealthyOnes(t *testing.T) {
+	t.Parallel()
+	for _, gap := range []time.Duration{10 * time.Millisecond, 200 * time.Millisecond, time.Second} {
+		simulate(t, 0, func(t *testing.T, w *world) {
+			w.setFault(func(op operation, id string) error {
+				if op == opConfirm && strings.HasPrefix(id, "hung") {
+					return context.DeadlineExceeded
+				}
+				return nil
+			})
+			due := map[string]time.Duration{}
+			for i := range 1000 {
+				order := Order{ID: fmt.Sprint("healthy", i), PaymentMethod: cardGood}
+				switch {
+				case i%100 == 0:
+					order.ID = fmt.Sprint("hung", i)
+				case i%10 == 1:
+					order.PaymentMethod = cardBroken
+				default:
+					due[order.ID] = time.Since(w.began) + 100*time.Millisecond // two calls
+				}
+				go w.pay(order)
+				time.Sleep(gap)
+			}
+			_, paid := w.after(time.Second)
+			require.Equal(t, due, paid)
+		})
+	}
+}

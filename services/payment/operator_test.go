@@ -1,0 +1,217 @@
+package payment
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/testenv"
+)
+
+func requireOutcome(
+	t *testing.T, want retrytopic.Outcome, operate func(context.Context, *kgo.Record) (retrytopic.Outcome, error), record *kgo.Record,
+) {
+	t.Helper()
+	outcome, err := operate(t.Context(), record)
+	require.NoError(t, err)
+	require.Equal(t, want, outcome)
+}
+
+func TestDeadLettersAreSettledDuringAPauseWithTheBreakerOpen(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	unseen, broken := r.record(t, event("unseen", cardGood)), r.record(t, event("broken", cardBroken))
+	slow, lost := r.record(t, event("slow", cardSlow)), r.record(t, event("lost", cardGood))
+	require.Equal(t, "retry retryable_decline", r.try(t.Context(), broken))
+	require.Equal(t, "retry still_processing", r.try(t.Context(), slow))
+	r.fake.loseReplies(opConfirm)
+	require.Equal(t, "wait provider_error", r.try(t.Context(), lost))
+	inDoubt := func(record *kgo.Record) bool {
+		summary, err := r.Describe(t.Context(), record)
+		require.NoError(t, err)
+		return summary.InDoubt
+	}
+	require.Equal(t, []bool{false, false, true, true}, []bool{inDoubt(unseen), inDoubt(broken), inDoubt(slow), inDoubt(lost)})
+
+	r.gate.update(func(now time.Time) {
+		r.gate.paused = true
+		for _, id := range []string{"a", "b", "c", "d", "e"} {
+			r.gate.breaker.failed(now, id, opConfirm, evidence{})
+		}
+		r.gate.breaker.failingSince = now.Add(-time.Minute)
+	})
+	require.Equal(t, breakerOpen, r.gate.status().breaker)
+	r.fake.takeCalls()
+
+	requireOutcome(t, retrytopic.Unsettled, r.LookUp, unseen)
+	requireOutcome(t, retrytopic.Failed, r.Cancel, unseen)
+	requireOutcome(t, retrytopic.Unsettled, r.LookUp, broken)
+	requireOutcome(t, retrytopic.Failed, r.Cancel, broken)
+	requireOutcome(t, retrytopic.Unsettled, r.Cancel, slow)
+	r.fake.land()
+	requireOutcome(t, retrytopic.Succeeded, r.Cancel, slow)
+	requireOutcome(t, retrytopic.Succeeded, r.LookUp, lost)
+
+	require.Equal(t, []operation{opRetrieve, opCancel, opCancel, opCancel, opRetrieve}, r.fake.takeCalls())
+	for id, code := range map[string]string{"unseen": codeDiscarded, "broken": codeDiscarded, "slow": "", "lost": ""} {
+		r.requireResult(t, id, code)
+	}
+	require.False(t, inDoubt(lost))
+}
+
+func TestAChargeThatLeftNoTraceStaysInDoubtWhileItsIntentCannotBeRead(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		declinedBefore bool
+		failure        error
+		want           string
+	}{
+		"in an outage":   {false, errNoAnswer, "wait provider_error"},
+		"as it moves on": {true, ErrRejected, "retry provider_rejected"},
+	} {
+		r := newRig(t)
+		record := r.record(t, event("o1", cardGood))
+		interceptWith := func(intercepted operation, instead func(do func() (Intent, error)) error) {
+			r.fake.around = func(_ context.Context, op operation, _ string, do func() (Intent, error)) (Intent, error) {
+				if op == intercepted {
+					return Intent{}, instead(do)
+				}
+				return do()
+			}
+		}
+		if c.declinedBefore {
+			interceptWith(opConfirm, func(func() (Intent, error)) error { return &Decline{Code: "processing_error", Retryable: true} })
+			require.Equal(t, "retry retryable_decline", r.try(t.Context(), record))
+		}
+		alive, die := context.WithCancel(t.Context())
+		interceptWith(opConfirm, func(do func() (Intent, error)) error {
+			_, _ = do()
+			die()
+			return errNoAnswer
+		})
+		require.Equal(t, "wait interrupted", r.try(alive, record))
+		require.Equal(t, 1, r.fake.charges("o1"))
+
+		interceptWith(opRetrieve, func(func() (Intent, error)) error { return c.failure })
+		require.Equal(t, c.want, r.try(t.Context(), record))
+		summary, err := r.Describe(t.Context(), record)
+		require.NoError(t, err)
+		require.True(t, summary.InDoubt, name)
+	}
+}
+
+func TestADiscardWaitsForItsShareOfTheRateLimit(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	record := r.record(t, event("o1", cardBroken))
+	require.Equal(t, "retry retryable_decline", r.try(t.Context(), record))
+	r.gate.update(func(now time.Time) {
+		r.gate.throttle.replays.next = now.Add(r.gate.throttle.horizon(now) + time.Second/2)
+	})
+	requireOutcome(t, retrytopic.Failed, r.Cancel, record)
+}
+
+func TestAPauseHoldsEveryInstanceUntilItIsLifted(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	running := start(t, r.deps)
+	var state charging
+	require.Equal(t, http.StatusOK, r.request(t, "GET", "/v1/charging", "", &state))
+	require.Equal(t, charging{Breaker: breakerClosed}, state)
+
+	require.Equal(t, http.StatusOK, r.request(t, "PUT", "/v1/charging", `{"paused":true,"by":"on-call","reason":"wrong prices"}`, &state))
+	require.NotNil(t, state.Since)
+	require.Equal(t, charging{Paused: true, By: "on-call", Reason: "wrong prices", Since: state.Since, Breaker: breakerClosed}, state)
+	require.NoError(t, running.syncControl(t.Context()))
+
+	instances := map[string]*rig{"same": r, "running": running, "started later": start(t, r.deps)}
+	done := make(chan string, len(instances))
+	for id, instance := range instances {
+		record := r.record(t, event(id, cardGood))
+		go func() { done <- instance.try(t.Context(), record) }()
+		testenv.Eventually(t, "the payment waits", func() bool { return instance.gate.status().waiting == 1 })
+	}
+	require.Empty(t, r.fake.takeCalls())
+
+	require.Equal(t, http.StatusOK, r.request(t, "PUT", "/v1/charging", `{"paused":false}`, nil))
+	for _, instance := range instances {
+		require.NoError(t, instance.syncControl(t.Context()))
+		require.Equal(t, "settled", <-done)
+	}
+}
+
+func TestABadPauseRequestNamesItsField(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	for field, body := range map[string]string{
+		"paused": `{"by":"on-call"}`,
+		"by":     `{"paused":true,"by":"` + strings.Repeat("x", 256) + `"}`,
+		"reason": `{"paused":true,"reason":"` + strings.Repeat("x", 1001) + `"}`,
+	} {
+		var problem httpserve.Problem
+		require.Equal(t, http.StatusUnprocessableEntity, r.request(t, "PUT", "/v1/charging", body, &problem))
+		require.Equal(t, field, problem.Field)
+	}
+	require.False(t, r.gate.status().paused)
+}
+
+func TestInstancesShareTheirEvidence(t *testing.T) {
+	t.Parallel()
+	busy := newRig(t)
+	idle := start(t, busy.deps)
+	require.Equal(t, "settled", busy.try(t.Context(), busy.record(t, event("o1", cardGood))))
+	require.NoError(t, busy.syncControl(t.Context()))
+	require.NoError(t, idle.syncControl(t.Context()))
+	require.Positive(t, idle.gate.status().evidence.Confirm)
+	require.Equal(t, busy.gate.status().evidence, idle.gate.status().evidence)
+}
+
+func TestAStoryTellsEachAttemptAndStaysBounded(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	tell := func(id string) (s story, lines []string) {
+		require.Equal(t, http.StatusOK, r.request(t, "GET", "/v1/payments/"+id, "", &s))
+		for _, attempt := range s.Attempts {
+			require.False(t, attempt.At.IsZero())
+			lines = append(lines, attempt.Topic+": "+attempt.Answer)
+		}
+		return s, lines
+	}
+
+	r.try(t.Context(), r.record(t, event("clean", cardGood)))
+	s, lines := tell("clean")
+	require.Equal(t, []string{"orders: succeeded"}, lines)
+	require.Equal(t, statusPaid, s.Status)
+	require.Equal(t, r.results(t, "clean")[0].ProviderRef, s.IntentID)
+
+	broken := r.record(t, event("broken", cardBroken))
+	for range maxSetbacks + 5 {
+		r.try(t.Context(), broken)
+		broken.Topic = "payment-retry-0"
+	}
+	requireOutcome(t, retrytopic.Failed, r.Cancel, broken)
+	s, lines = tell("broken")
+	require.Len(t, lines, maxSetbacks+1)
+	require.Equal(t, 5, s.Omitted)
+	require.Equal(t, "orders: confirm: declined: processing_error", lines[0])
+	require.Equal(t, "payment-retry-0: confirm: declined: processing_error", lines[1])
+	require.Equal(t, "payment-dlq: discarded", lines[maxSetbacks])
+
+	r.fake.loseReplies(opCreate)
+	for range 3 {
+		r.try(t.Context(), r.record(t, event("outage", cardGood)))
+	}
+	_, lines = tell("outage")
+	require.Equal(t, []string{"orders: create: no answer"}, lines)
+
+	for _, id := range []string{"nobody", "%00", "%ff"} {
+		require.Equal(t, http.StatusNotFound, r.request(t, "GET", "/v1/payments/"+id, "", nil))
+	}
+}

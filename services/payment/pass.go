@@ -1,0 +1,202 @@
+package payment
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.opentelemetry.io/otel/codes"
+
+	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/telemetry"
+)
+
+// operation names a call to the provider, in metrics and errors.
+type operation string
+
+const (
+	opCreate   operation = "create"
+	opConfirm  operation = "confirm"
+	opRetrieve operation = "retrieve"
+	opCancel   operation = "cancel"
+	opProbe    operation = "probe"
+)
+
+var errPaused = errors.New("charging is paused")
+
+// unansweredError is a call that may or may not have taken effect.
+type unansweredError struct {
+	op  operation
+	err error
+}
+
+func (e *unansweredError) Error() string { return e.err.Error() }
+func (e *unansweredError) Unwrap() error { return e.err }
+
+// pass is the Provider as one attempt sees it: behind the gate, with a timeout,
+// a span and a metric on each call. One goroutine uses it.
+type pass struct {
+	service  *Service
+	orderID  string
+	replay   bool
+	operator bool // starts no charge, so neither a pause nor the breaker holds it
+	stopping <-chan struct{}
+
+	entered bool
+	admission
+	unread bool // the stored intent could not be read
+}
+
+func (p *pass) Create(ctx context.Context, order Order) (Intent, error) {
+	return p.call(ctx, opCreate, func(ctx context.Context) (Intent, error) {
+		return p.service.provider.Create(ctx, order)
+	})
+}
+
+func (p *pass) Confirm(ctx context.Context, intentID string, order Order) (Intent, error) {
+	return p.call(ctx, opConfirm, func(ctx context.Context) (Intent, error) {
+		return p.service.provider.Confirm(ctx, intentID, order)
+	})
+}
+
+func (p *pass) Retrieve(ctx context.Context, intentID string) (Intent, error) {
+	intent, err := p.call(ctx, opRetrieve, func(ctx context.Context) (Intent, error) {
+		return p.service.provider.Retrieve(ctx, intentID)
+	})
+	p.unread = err != nil
+	return intent, err
+}
+
+func (p *pass) Cancel(ctx context.Context, intentID string) (Intent, error) {
+	return p.call(ctx, opCancel, func(ctx context.Context) (Intent, error) {
+		return p.service.provider.Cancel(ctx, intentID)
+	})
+}
+
+func (p *pass) Probe(ctx context.Context) error {
+	_, err := p.call(ctx, opProbe, func(ctx context.Context) (Intent, error) {
+		return Intent{}, p.service.provider.Probe(ctx)
+	})
+	return err
+}
+
+func (p *pass) call(ctx context.Context, op operation, do func(context.Context) (Intent, error)) (Intent, error) {
+	if err := p.waitForTurn(ctx, op); err != nil {
+		return Intent{}, err
+	}
+
+	callCtx, span := telemetry.StartSpan(ctx, "provider "+string(op))
+	defer span.End()
+	callCtx, cancel := context.WithTimeout(callCtx, p.service.cfg.ProviderTimeout)
+	defer cancel()
+
+	began := p.service.gate.now()
+	intent, err := do(callCtx)
+	if errors.Is(err, ErrUnsendableAmount) {
+		return Intent{}, err // the provider was not asked
+	}
+	if err != nil && ctx.Err() != nil {
+		return Intent{}, ctx.Err() // we gave up, which says nothing about the provider
+	}
+
+	_, declined := errors.AsType[*Decline](err)
+	p.service.gate.update(func(now time.Time) {
+		p.service.metrics.latency[op].Observe(now.Sub(began).Seconds())
+		gate := p.service.gate
+		switch {
+		case err == nil && op == opRetrieve && intent.State != IntentOpen && gate.breaker.suspect(p.orderID):
+			gate.breaker.reset(now) // its confirm did arrive: only the reply was lost
+		case err == nil, declined:
+			gate.breaker.answered(now, op, began)
+		case errors.Is(err, ErrRateLimited):
+			gate.throttle.limited(now, began)
+		case !errors.Is(err, ErrBusy) && !errors.Is(err, ErrRejected):
+			err = &unansweredError{op: op, err: err}
+		}
+	})
+	if err != nil {
+		span.SetStatus(codes.Error, err.Error())
+		return Intent{}, fmt.Errorf("%s: %w", op, err)
+	}
+	return intent, nil
+}
+
+// waitForTurn queues at the gate for an attempt's first call. Later calls wait
+// only for the rate limit, ahead of the queue.
+func (p *pass) waitForTurn(ctx context.Context, op operation) (err error) {
+	gate := p.service.gate
+	if !p.entered && !p.operator {
+		p.admission, err = gate.enter(ctx, p.stopping, p.orderID, p.replay)
+		p.entered = err == nil
+		return err
+	}
+
+	var wait time.Duration
+	gate.update(func(now time.Time) {
+		wait = gate.throttle.calls.wait(now)
+		if p.operator {
+			// Work on dead letters keeps to the replays' share too.
+			wait = max(wait, gate.throttle.replays.wait(now))
+		}
+		switch {
+		case wait > gate.throttle.horizon(now):
+			err = fmt.Errorf("%w: try again shortly", ErrRateLimited)
+		case gate.paused && op == opConfirm:
+			err = errPaused
+		default:
+			gate.throttle.take(now, p.replay || p.operator)
+		}
+	})
+	if p.operator && errors.Is(err, ErrRateLimited) && backoff.Sleep(ctx, wait/2) == nil {
+		return p.waitForTurn(ctx, op) // no redelivery brings an operator's call back
+	}
+	if err != nil || wait == 0 {
+		return err
+	}
+	if err = backoff.Sleep(ctx, wait); err == nil && op == opConfirm && gate.status().paused {
+		return errPaused // since it began to wait
+	}
+	return err
+}
+
+// judge says where the record goes after this attempt has failed with err.
+func (p *pass) judge(ctx context.Context, err error) (route, string) {
+	route, cause := classify(err)
+	if failure, ok := errors.AsType[*unansweredError](err); ok && p.ownFault(ctx, failure) {
+		route = routeRetry
+	}
+	if route != routeWait {
+		p.leave()
+	}
+	return route, cause
+}
+
+// ownFault reports whether an unanswered call is this payment's trouble, as
+// against an outage. Only then does it cost the payment an attempt.
+func (p *pass) ownFault(ctx context.Context, failure *unansweredError) bool {
+	gate := p.service.gate
+	var own, overdue bool
+	gate.update(func(now time.Time) {
+		own = gate.breaker.failed(now, p.orderID, failure.op, p.seen)
+		overdue = gate.breaker.overdue(now, p.orderID)
+	})
+	own = own && !p.trial && !errors.Is(failure, ErrKeyRefused)
+	return (own || overdue) && p.Probe(ctx) == nil
+}
+
+// leavesDoubt reports whether money may have moved unseen, now that this attempt has failed.
+func (p *pass) leavesDoubt(before payment, route route, cause string, err error) bool {
+	// An attempt that died after its confirm left no trace, which only reading the intent makes up for.
+	if p.unread && (before.inDoubt() || route != routeWait) {
+		return true
+	}
+	unanswered, _ := errors.AsType[*unansweredError](err)
+	return cause == causeProcessing || cause == causeBusy || unanswered != nil && unanswered.op == opConfirm
+}
+
+// leave is for an attempt that settled its payment or sent it on.
+func (p *pass) leave() {
+	gate := p.service.gate
+	gate.update(func(time.Time) { gate.breaker.forget(p.orderID) })
+}

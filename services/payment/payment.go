@@ -1,0 +1,83 @@
+package payment
+
+import (
+	"time"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/schemas"
+)
+
+type status string
+
+const (
+	statusPending status = "pending"
+	statusPaid    status = "paid"
+	statusFailed  status = "failed"
+)
+
+// The failure codes that are ours. All others are the provider's.
+const (
+	codeUnsendableAmount = "amount_not_supported"
+	codeDiscarded        = "discarded"
+	codeCanceled         = "canceled" // at the provider, by someone else
+)
+
+// payment is a row of the ledger.
+type payment struct {
+	OrderID       string
+	CustomerID    string
+	Amount        int64
+	Currency      string
+	PaymentMethod string
+	ReceivedAt    time.Time
+
+	Status       status
+	IntentID     string
+	FailureCode  string
+	SettledAt    *time.Time
+	SettledTopic string
+	Setbacks     string // its setbacks as JSON, or "" for a payment that has had none
+
+	traceParent string // for the result's header
+	written     bool   // whether the last write passed its guard
+}
+
+var (
+	orderIDColumn      = database.Text("order_id", func(p payment) string { return p.OrderID })
+	customerColumn     = database.Text("customer_id", func(p payment) string { return p.CustomerID })
+	amountColumn       = database.Int64("amount", func(p payment) int64 { return p.Amount })
+	currencyColumn     = database.Text("currency", func(p payment) string { return p.Currency })
+	methodColumn       = database.Text("payment_method", func(p payment) string { return p.PaymentMethod })
+	receivedColumn     = database.Time("received_at", func(p payment) time.Time { return p.ReceivedAt })
+	statusColumn       = database.Text("status", func(p payment) string { return string(p.Status) })
+	intentColumn       = database.Text("intent_id", func(p payment) string { return p.IntentID })
+	failureColumn      = database.Text("failure_code", func(p payment) string { return p.FailureCode })
+	settledAtColumn    = database.Time("settled_at", func(p payment) time.Time { return *p.SettledAt })
+	settledTopicColumn = database.Text("settled_topic", func(p payment) string { return p.SettledTopic })
+	setbacksColumn     = database.Text("setbacks", func(p payment) string { return p.Setbacks })
+)
+
+func newPayment(order Order) payment {
+	return payment{
+		OrderID: order.ID, CustomerID: order.CustomerID, Amount: order.Amount, Currency: order.Currency,
+		PaymentMethod: order.PaymentMethod, ReceivedAt: time.Now(), Status: statusPending,
+	}
+}
+
+func (p payment) settled() bool { return p.Status == statusPaid || p.Status == statusFailed }
+
+func (p payment) order() Order {
+	return Order{ID: p.OrderID, CustomerID: p.CustomerID, Amount: p.Amount, Currency: p.Currency, PaymentMethod: p.PaymentMethod}
+}
+
+// result is the event for a settled payment.
+func (p payment) result() schemas.PaymentCompleted {
+	result := schemas.PaymentCompleted{
+		OrderID: p.OrderID, Status: schemas.StatusFailed, Amount: p.Amount, Currency: p.Currency,
+		ProviderRef: p.IntentID, FailureCode: p.FailureCode, CompletedAt: *p.SettledAt,
+	}
+	if p.Status == statusPaid {
+		result.Status = schemas.StatusPaid
+	}
+	return result
+}

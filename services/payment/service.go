@@ -1,0 +1,161 @@
+// Package payment charges each order at most once and publishes one result for
+// it: after a crash, a lost reply, a duplicate record, or a replay days later.
+// A payment that is paid was charged once; one that failed is never charged.
+//
+// Start reading at charge.go. It stands on ledger.go, whose guarded statements
+// settle every race, and on the Provider in provider.go. classify.go says where
+// each failure goes, and gate.go holds payments back during an outage.
+package payment
+
+import (
+	"cmp"
+	"context"
+	"embed"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/outbox"
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/schemas"
+)
+
+// name is the service's consumer group, and the owner of its migrations.
+const name = "payment"
+
+//go:embed migrations
+var migrations embed.FS
+
+// Migrate creates or updates the service's tables.
+func Migrate(ctx context.Context, db *database.DB) error { return db.Migrate(ctx, name, migrations) }
+
+// Deps are the parts that the service works with.
+type Deps struct {
+	DB       *database.DB
+	Kafka    kafka.Config
+	Registry *schemas.Registry
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+
+	// Provider, when set, takes the place of the Stripe adapter.
+	Provider Provider
+
+	Chain  retrytopic.Chain
+	Tuning txkafka.Tuning
+	// ConsumeOrders makes Run consume the chain's source topic. A process that
+	// only serves the retry topics leaves it off.
+	ConsumeOrders bool
+}
+
+// Service charges orders. It is safe for concurrent use.
+type Service struct {
+	cfg      Config
+	deps     Deps
+	log      *slog.Logger
+	metrics  *metrics
+	orders   *schemas.Codec[schemas.OrderCreated]
+	ledger   *ledger
+	provider Provider
+	gate     *gate
+	consumer *retrytopic.Consumer // nil without ConsumeOrders
+
+	outageLog rate.Sometimes // an outage of the database fails every payment in flight
+}
+
+// New checks the settings, the tables and the schemas. It does not call the
+// provider, whose outage is no reason not to start.
+func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	if err := deps.DB.CheckMigrated(ctx, name, migrations); err != nil {
+		return nil, err
+	}
+	s := &Service{
+		cfg: cfg, deps: deps, log: cmp.Or(deps.Logger, slog.Default()), provider: deps.Provider,
+		gate: newGate(cfg.ProviderRate, cfg.ReplayShare, time.Now), outageLog: rate.Sometimes{Interval: 10 * time.Second},
+	}
+	if s.provider == nil {
+		s.provider = NewStripe(cfg)
+	}
+
+	resultsTopic := deps.Kafka.Name(kafka.PaymentsTopic)
+	results, err := schemas.NewCodec[schemas.PaymentCompleted](ctx, deps.Registry, resultsTopic)
+	if err != nil {
+		return nil, err
+	}
+	if s.orders, err = schemas.NewCodec[schemas.OrderCreated](ctx, deps.Registry, deps.Kafka.Name(kafka.OrdersTopic)); err != nil {
+		return nil, err
+	}
+	// A process that starts during a pause must not charge even once.
+	if _, err := s.readControl(ctx); err != nil {
+		return nil, err
+	}
+	if s.metrics, err = newMetrics(deps.Metrics, s.gate); err != nil {
+		return nil, fmt.Errorf("register the payment metrics: %w", err)
+	}
+	s.ledger = newLedger(deps.DB, results, resultsTopic, s.metrics)
+
+	if deps.ConsumeOrders {
+		s.consumer, err = retrytopic.NewConsumer(retrytopic.ConsumerConfig{
+			Kafka: deps.Kafka, Chain: deps.Chain, Topic: deps.Chain.Source, Group: name,
+			Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
+		}, s.Handle)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+// Mount adds the operator routes and the ready checks.
+func (s *Service) Mount(srv *httpserve.Server) {
+	srv.Handle(httpserve.Operator, "GET /v1/payments/{order_id}", http.HandlerFunc(s.getStory))
+	srv.Handle(httpserve.Operator, "GET /v1/charging", http.HandlerFunc(s.getCharging))
+	srv.Handle(httpserve.Operator, "PUT /v1/charging", http.HandlerFunc(s.putCharging))
+	srv.AddReadyCheck("payment database", s.deps.DB.Ping)
+	srv.AddReadyCheck("payment registry", s.deps.Registry.Ping)
+	if s.consumer != nil {
+		srv.AddReadyCheck("payment consumer", s.consumer.Ready)
+	}
+}
+
+// Run publishes results, follows pauses and, with ConsumeOrders, charges orders,
+// until ctx ends. It finishes the payments in flight before it returns.
+func (s *Service) Run(ctx context.Context) error {
+	if stripe, ok := s.provider.(*stripeProvider); ok {
+		defer stripe.http.CloseIdleConnections()
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	// The relay outlives the consumer, to publish what that finishes.
+	relayCtx, stopRelay := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopRelay()
+
+	group.Go(func() error {
+		return s.ledger.outbox.Relay(relayCtx, outbox.RelayConfig{
+			Kafka: s.deps.Kafka, Topic: s.ledger.topic, Logger: s.log, Metrics: s.deps.Metrics,
+		})
+	})
+	group.Go(func() error {
+		s.watchControl(ctx)
+		return nil
+	})
+	group.Go(func() error {
+		defer stopRelay()
+		if s.consumer == nil {
+			<-ctx.Done()
+			return nil
+		}
+		return s.consumer.Run(ctx)
+	})
+	return group.Wait()
+}

@@ -1,0 +1,286 @@
+package payment
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/stripe/stripe-go/v85"
+)
+
+const (
+	testKey    = "sk_test_SECRET"
+	openIntent = `{"id":"pi_1","status":"requires_confirmation","client_secret":"pi_1_SECRET","last_payment_error":null}`
+	emptyList  = `{"object":"list","data":[]}`
+)
+
+func stripeAt(t testing.TB, handler http.HandlerFunc) *stripeProvider {
+	server := httptest.NewServer(http.StripPrefix("/provider", handler))
+	t.Cleanup(server.Close)
+	provider := newStripe(server.URL+"/provider", testKey)
+	t.Cleanup(provider.http.CloseIdleConnections)
+	return provider
+}
+
+func answering(status int, body string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	}
+}
+
+func stripeError(fields, intentStatus string) string {
+	return fmt.Sprintf(`{"error":{%s,"message":"about %s","payment_intent":{"id":"pi_1","status":%q,"client_secret":"pi_1_SECRET"}}}`,
+		fields, testKey, intentStatus)
+}
+
+func TestStripeErrorsAreClassifiedAndHoldNoSecret(t *testing.T) {
+	t.Parallel()
+	const unknown = "unknown outcome"
+	failure := func(fields string) string { return stripeError(fields, "requires_payment_method") }
+	card := func(code, declineCode string) string {
+		return failure(fmt.Sprintf(`"type":"card_error","code":%q,"decline_code":%q`, code, declineCode))
+	}
+	invalid := func(code, param string) string {
+		return failure(fmt.Sprintf(`"type":"invalid_request_error","code":%q,"param":%q`, code, param))
+	}
+	for _, c := range []struct {
+		status int
+		body   string
+		want   any
+	}{
+		{402, card("card_declined", "insufficient_funds"), Decline{Code: "insufficient_funds"}},
+		{402, card("authentication_required", ""), Decline{Code: "authentication_required"}},
+		{402, card("", "pi_1_SECRET\n"), Decline{Code: "card_declined"}},
+		{402, card("processing_error", ""), Decline{Code: "processing_error", Retryable: true}},
+		{402, card("card_declined", "issuer_not_available"), Decline{Code: "issuer_not_available", Retryable: true}},
+		{402, card("card_declined", "reenter_transaction"), Decline{Code: "reenter_transaction", Retryable: true}},
+		{402, card("card_declined", "approve_with_id"), Decline{Code: "approve_with_id", Retryable: true}},
+		{400, invalid("amount_too_small", "amount"), Decline{Code: "amount_too_small"}},
+		{400, invalid("resource_missing", "payment_method"), Decline{Code: "resource_missing"}},
+		{400, invalid("", "currency"), Decline{Code: "invalid_currency"}},
+		{400, invalid("payment_intent_unexpected_state", ""), ErrRejected},
+		{400, failure(`"type":"idempotency_error"`), ErrRejected},
+		{404, invalid("resource_missing", "intent"), ErrRejected},
+		{400, invalid("testmode_charges_only", ""), ErrKeyRefused},
+		{401, invalid("", ""), ErrKeyRefused},
+		{403, "forbidden SECRET", ErrKeyRefused},
+		{409, invalid("idempotency_key_in_use", ""), ErrBusy},
+		{429, invalid("lock_timeout", ""), ErrBusy},
+		{429, invalid("rate_limit", ""), ErrRateLimited},
+		{429, "<html>SECRET</html>", ErrRateLimited},
+		{500, failure(`"type":"api_error"`), unknown},
+		{502, "<html>SECRET</html>", unknown},
+		{404, "404 page not found", unknown},
+		{402, `{"error":{"code":5,"message":"SECRET"}}`, unknown},
+		{200, openIntent[:70], unknown},
+		{200, `{"client_secret":"SECRET"}`, unknown},
+		{200, strings.Repeat(" ", maxAnswerBytes) + openIntent, unknown},
+	} {
+		_, err := stripeAt(t, answering(c.status, c.body)).Confirm(t.Context(), "pi_1", Order{})
+		about := fmt.Sprintf("%d %.120s", c.status, c.body)
+		require.Error(t, err, about)
+		for inner := err; inner != nil; inner = errors.Unwrap(inner) {
+			assert.NotContains(t, inner.Error(), "SECRET", about)
+		}
+
+		var got any = unknown
+		if decline, ok := errors.AsType[*Decline](err); ok {
+			got = *decline
+		}
+		for _, known := range []error{ErrRejected, ErrKeyRefused, ErrBusy, ErrRateLimited} {
+			if errors.Is(err, known) {
+				got = known
+			}
+		}
+		assert.Equal(t, c.want, got, about)
+	}
+}
+
+func TestStripeIntentStates(t *testing.T) {
+	t.Parallel()
+	tooLate := func(status string) http.HandlerFunc {
+		return answering(400, stripeError(`"type":"invalid_request_error","code":"payment_intent_unexpected_state"`, status))
+	}
+	intent := func(status, lastError string) http.HandlerFunc {
+		return answering(200, fmt.Sprintf(`{"id":"pi_1","status":%q,"last_payment_error":%s}`, status, lastError))
+	}
+	for _, c := range []struct {
+		handler http.HandlerFunc
+		state   IntentState
+		code    string
+	}{
+		{intent("succeeded", "null"), IntentSucceeded, ""},
+		{intent("processing", "null"), IntentProcessing, ""},
+		{intent("not_invented_yet", "null"), IntentProcessing, ""},
+		{intent("requires_action", "null"), IntentOpen, "authentication_required"},
+		{intent("requires_payment_method", `{"type":"card_error","code":"card_declined","decline_code":"lost_card"}`), IntentOpen, "lost_card"},
+		{intent("requires_payment_method", `{"type":"card_error","code":"processing_error"}`), IntentOpen, ""},
+		{intent("requires_payment_method", `{"type":"api_error","code":"anything"}`), IntentOpen, ""},
+		{tooLate("succeeded"), IntentSucceeded, ""},
+		{tooLate("canceled"), IntentCanceled, ""},
+		{tooLate("processing"), IntentProcessing, ""},
+	} {
+		got, err := stripeAt(t, c.handler).Cancel(t.Context(), "pi_1")
+		require.NoError(t, err)
+		assert.Equal(t, Intent{ID: "pi_1", State: c.state, DeclineCode: c.code}, got)
+	}
+}
+
+func TestStripeCreatesUnconfirmedIntentsInItsOwnUnits(t *testing.T) {
+	t.Parallel()
+	requests := make(chan *http.Request, 1)
+	provider := stripeAt(t, func(w http.ResponseWriter, r *http.Request) {
+		assert.NoError(t, r.ParseForm())
+		requests <- r
+		answering(200, openIntent)(w, r)
+	})
+	keys := map[string]bool{}
+	for _, c := range []struct {
+		currency, sent string
+		amount         int64
+	}{{"USD", "1999", 1999}, {"JPY", "80", 80}, {"UGX", "500000", 5000}} {
+		_, err := provider.Create(t.Context(), Order{ID: "a&confirm=true", Amount: c.amount, Currency: c.currency, PaymentMethod: "pm&x"})
+		require.NoError(t, err)
+		r := <-requests
+		assert.Equal(t, "POST /v1/payment_intents", r.Method+" "+r.URL.Path)
+		assert.Equal(t, "Bearer "+testKey, r.Header.Get("Authorization"))
+		assert.Equal(t, url.Values{
+			"amount": {c.sent}, "currency": {strings.ToLower(c.currency)}, "payment_method": {"pm&x"},
+			"payment_method_types[0]": {"card"}, "metadata[order_id]": {"a&confirm=true"},
+		}, r.PostForm)
+		keys[r.Header.Get("Idempotency-Key")] = true
+	}
+	assert.Len(t, keys, 3, "each try has its own key")
+}
+
+func TestAProbeIsNotPassedByAProxysOwnAnswer(t *testing.T) {
+	t.Parallel()
+	require.NoError(t, stripeAt(t, answering(200, emptyList)).Probe(t.Context()))
+	for status, body := range map[int]string{200: "<html>Back soon</html>", 202: "{}", 302: ""} {
+		assert.ErrorContains(t, stripeAt(t, answering(status, body)).Probe(t.Context()), "--provider-url", status)
+	}
+}
+
+func TestStripeKeepsConnectionsWarmAndNeverResends(t *testing.T) {
+	t.Parallel()
+	const callers = 50
+	var confirms atomic.Int32
+	var connections sync.Map
+	var together sync.WaitGroup
+	provider := stripeAt(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			confirms.Add(1)
+			panic(http.ErrAbortHandler)
+		}
+		connections.Store(r.RemoteAddr, true)
+		together.Done()
+		together.Wait()
+		answering(200, emptyList)(w, r)
+	})
+	for range 2 {
+		together.Add(callers)
+		var wg sync.WaitGroup
+		for range callers {
+			wg.Go(func() { assert.NoError(t, provider.Probe(t.Context())) })
+		}
+		wg.Wait()
+	}
+	opened := 0
+	for range connections.Range {
+		opened++
+	}
+	// net/http gives up on a connection whose write is reported late, as under load.
+	require.Less(t, opened, 2*callers-10)
+
+	_, err := provider.Confirm(t.Context(), "pi_1", Order{PaymentMethod: "pm"})
+	require.Error(t, err)
+	require.EqualValues(t, 1, confirms.Load())
+}
+
+func TestStripeLeavesAConnectionThatTimedOut(t *testing.T) {
+	t.Parallel()
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	connections := make(chan string, 2)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		connections <- r.RemoteAddr
+		if ctx.Err() == nil {
+			giveUp()
+			<-r.Context().Done()
+			panic(http.ErrAbortHandler) // an answer could still reach the client, and keep the connection alive
+		}
+		answering(200, emptyList)(w, r)
+	}))
+	server.EnableHTTP2 = true // as at Stripe
+	server.TLS = &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
+	server.StartTLS()
+	defer server.Close()
+
+	provider := newStripe(server.URL, testKey)
+	transport := provider.http
+	transport.CloseIdleConnections() // makes it choose its protocols, which a TLS setting would sway
+	transport.TLSClientConfig = cmp.Or(transport.TLSClientConfig, &tls.Config{})
+	transport.TLSClientConfig.RootCAs = x509.NewCertPool()
+	transport.TLSClientConfig.RootCAs.AddCert(server.Certificate())
+
+	require.Error(t, provider.Probe(ctx))
+	require.NoError(t, provider.Probe(t.Context()))
+	require.NotEqual(t, <-connections, <-connections)
+}
+
+func TestARefusalThatIsCutOffIsNoAnswer(t *testing.T) {
+	t.Parallel()
+	_, err := stripeAt(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "100")
+		w.WriteHeader(http.StatusConflict)
+	}).Retrieve(t.Context(), "pi_1")
+	require.ErrorContains(t, err, "lost or unreadable")
+}
+
+func TestStripeTimeoutIsRecognisable(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	_, err := stripeAt(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }).Retrieve(ctx, "pi_1")
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+// BenchmarkStripeCreate compares the adapter with stripe-go's typed client. Both
+// figures include the test server.
+func BenchmarkStripeCreate(b *testing.B) {
+	server := httptest.NewServer(answering(200, openIntent))
+	defer server.Close()
+	provider := newStripe(server.URL, testKey)
+	b.Run("raw", func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			_, err := provider.Create(b.Context(), Order{ID: "o1", Amount: 1999, Currency: "USD", PaymentMethod: "pm"})
+			require.NoError(b, err)
+		}
+	})
+	b.Run("typed", func(b *testing.B) {
+		b.ReportAllocs()
+		client := stripe.NewClient(testKey, stripe.WithBackends(&stripe.Backends{API: provider.backend}))
+		for b.Loop() {
+			_, err := client.V1PaymentIntents.Create(b.Context(), &stripe.PaymentIntentCreateParams{
+				Amount: new(int64(1999)), Currency: new("usd"), PaymentMethod: new("pm"), Metadata: map[string]string{"order_id": "o1"},
+			})
+			require.NoError(b, err)
+		}
+	})
+}
