@@ -1,0 +1,220 @@
+package dlqcli_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/alecthomas/kong"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/dlqcli"
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/testenv"
+	"example.com/payonce/services/retry"
+)
+
+const hostile = "x\x1b[2J\u009b\n\u202e"
+
+// work gives each record the fate that its key names.
+type work struct{}
+
+func (work) Handle(*message.Message) error { return nil }
+
+func (work) LookUp(context.Context, *kgo.Record) (retrytopic.Outcome, error) {
+	return retrytopic.Unsettled, nil
+}
+
+func (work) Cancel(_ context.Context, record *kgo.Record) (retrytopic.Outcome, error) {
+	switch string(record.Key) {
+	case "paid":
+		return retrytopic.Succeeded, nil
+	case "away":
+		return retrytopic.Unsettled, errors.New("provider is down")
+	}
+	return retrytopic.Failed, nil
+}
+
+func (work) Describe(_ context.Context, record *kgo.Record) (retrytopic.Summary, error) {
+	about := retrytopic.Summary{ID: string(record.Key), Amount: 1999, Currency: "USD", Content: string(record.Value), InDoubt: true}
+	switch about.ID {
+	case "old":
+		about.CreatedAt = time.Now().AddDate(-1, 0, 0)
+	case "junk":
+		about = retrytopic.Summary{}
+	}
+	return about, nil
+}
+
+type terminal struct {
+	t   *testing.T
+	url string
+}
+
+// serve starts a retry service whose letters 1, 2 and so on have these keys.
+func serve(t *testing.T, keys ...string) terminal {
+	cluster := testenv.Kafka(t)
+	testenv.Topics(t, cluster, 1, kafka.RetryTopic(0), kafka.DeadLetterTopic)
+	var records []*kgo.Record
+	for _, key := range keys {
+		records = append(records, &kgo.Record{
+			Topic: cluster.Name(kafka.DeadLetterTopic), Key: []byte(key), Value: []byte(hostile),
+			Headers: []kgo.RecordHeader{{Key: "payonce-cause", Value: []byte("timeout")}, {Key: hostile, Value: []byte(hostile)}},
+		})
+	}
+	testenv.Produce(t, cluster, records...)
+
+	db, err := database.Open(t.Context(), database.Config{URL: testenv.DatabaseURL(t), Connections: 3})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, db.Close()) })
+	require.NoError(t, retry.Migrate(t.Context(), db))
+	cfg := testenv.Defaults[retry.Config](t)
+	cfg.Consumers = []string{"dlq"}
+	service, err := retry.New(t.Context(), cfg, retry.Deps{
+		DB: db, Kafka: cluster, Chain: retrytopic.PaymentChain([]time.Duration{0}), Work: work{}, Logger: testenv.Logger(t),
+	})
+	require.NoError(t, err)
+	routes := httpserve.New(httpserve.Config{AdminKey: "key"}, testenv.Logger(t), nil)
+	service.Mount(routes)
+	server := httptest.NewServer(routes)
+	t.Cleanup(server.Close)
+	var running sync.WaitGroup
+	running.Go(func() { assert.NoError(t, service.Run(t.Context())) })
+	t.Cleanup(running.Wait)
+
+	term := terminal{t, server.URL}
+	testenv.Eventually(t, "the letters", func() bool {
+		return strings.HasPrefix(term.want(0, "summary --json"), fmt.Sprintf(`{"count":%d,`, len(keys)))
+	})
+	return term
+}
+
+// run returns the exit status, standard output, and standard error with the final error.
+func (term terminal) run(ctx context.Context, line string) (status int, stdout, stderr string) {
+	term.t.Helper()
+	var cli struct {
+		DLQ dlqcli.Command `cmd:""`
+	}
+	var out, errOut strings.Builder
+	parser := kong.Must(&cli, kong.Writers(&out, &errOut), kong.DefaultEnvars("PAYONCE"), kong.BindTo(ctx, (*context.Context)(nil)))
+	command, err := parser.Parse(append([]string{"dlq", "--url", term.url, "--admin-key", "key"}, strings.Fields(line)...))
+	require.NoError(term.t, err)
+	if err = command.Run(); err != nil {
+		assert.NotContains(term.t, err.Error(), "\n")
+		errOut.WriteString(err.Error())
+		status = 1
+		if coded := kong.ExitCoder(nil); errors.As(err, &coded) {
+			status = coded.ExitCode()
+		}
+	}
+	assert.False(term.t, strings.ContainsAny(out.String()+errOut.String(), "\x1b\u009b\u202e"), "%s: %q", line, &out)
+	return status, out.String(), errOut.String()
+}
+
+// want returns the output of a command that succeeds, or the complaint of one that fails.
+func (term terminal) want(status int, line string) string {
+	term.t.Helper()
+	got, stdout, stderr := term.run(term.t.Context(), line)
+	require.Equal(term.t, status, got, "%s: %s", line, stderr)
+	if status != 0 {
+		return stderr
+	}
+	return stdout
+}
+
+func TestLooking(t *testing.T) {
+	t.Parallel()
+	term := serve(t, "a", hostile, "junk")
+
+	list := term.want(0, "list")
+	assert.Equal(t, 4, strings.Count(list, "\n"))
+	assert.Regexp(t, `\n1 +a +open +timeout +19.99 USD +yes`, list)
+	_, _, hint := term.run(t.Context(), "list --limit 1")
+	assert.Contains(t, hint, "--after 3")
+	assert.Contains(t, term.want(0, "list --no-in-doubt --order a"), "No dead letters match")
+	assert.Contains(t, term.want(0, "summary"), "3 dead letters worth 39.98 USD (39.98 USD in doubt)")
+	assert.Contains(t, term.want(0, "show 2"), `x\x1b[2J`)
+	assert.Contains(t, term.want(0, "show 3"), "78 1b 5b 32 4a")
+
+	var shown struct{ Content string }
+	require.NoError(t, json.Unmarshal([]byte(term.want(0, "show 2 --json")), &shown))
+	assert.Equal(t, hostile, shown.Content)
+	assert.Contains(t, term.want(1, "show 9"), "dead letter 9: not found")
+	assert.Contains(t, term.want(2, "list --since soon"), `"since" must be a time`)
+	assert.Contains(t, term.want(1, "list --admin-key wrong"), "PAYONCE_ADMIN_KEY")
+}
+
+func TestActingOnSingleLetters(t *testing.T) {
+	t.Parallel()
+	term := serve(t, "a", "paid", "away", "old", "b")
+
+	assert.Equal(t, "Dead letter 1 is replayed.\n", term.want(0, "replay 1 --by ann --reason healed"))
+	assert.Regexp(t, `replay +ann +replayed +- +healed`, term.want(0, "show 1"))
+	assert.Contains(t, term.want(3, "discard 1 5"), "already replayed")
+	assert.Regexp(t, `state +discarded`, term.want(0, "show 5"))
+	assert.Contains(t, term.want(0, "discard 2"), "turned out to be paid")
+	assert.Contains(t, term.want(1, "discard 3"), "stays open")
+	assert.Contains(t, term.want(2, "replay 4"), "--allow-old")
+	assert.Contains(t, term.want(2, "replay 4 --allow-old --dry-run"), "not both")
+	term.want(0, "replay 4 --allow-old")
+}
+
+func TestBulkActions(t *testing.T) {
+	t.Parallel()
+	term := serve(t, "a", "b", "old", "away")
+
+	assert.Contains(t, term.want(2, "discard --limit 1"), "--all")
+	assert.Contains(t, term.want(2, "discard --all --limit 0"), "at least 1")
+	assert.Equal(t, "Would replay 3 dead letters worth 59.97 USD (59.97 USD in doubt) at 50 a second. Left out as too old: 1 (see --allow-old).\n",
+		term.want(0, "replay --all --dry-run"))
+	assert.Equal(t, "Job 1 is done: 2 of 2 replayed.\n", term.want(0, "replay --cause timeout --limit 2"))
+	assert.Contains(t, term.want(4, "discard --all"), "left 1 dead letter open")
+	assert.Regexp(t, `2 +done +1 of 2 discarded, 1 failed`, term.want(0, "jobs"))
+}
+
+func TestAJobOutlivesItsTerminal(t *testing.T) {
+	t.Parallel()
+	term := serve(t, strings.Fields(strings.Repeat("a ", 100))...)
+	assert.Contains(t, term.want(0, "replay --all --rate 1 --detach"), "payonce dlq watch 1")
+
+	testenv.Eventually(t, "an interrupt that finds watch following", func() bool {
+		ctx, interrupt := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer interrupt()
+		status, _, complaint := term.run(ctx, "watch")
+		return status == 130 && strings.Contains(complaint, "job 1 goes on")
+	})
+	assert.Contains(t, term.want(0, "cancel 1 --by bo"), "Job 1 is cancelled")
+	assert.Contains(t, term.want(4, "watch 1"), "cancelled by bo")
+}
+
+func TestAWrongServerIsNamed(t *testing.T) {
+	t.Parallel()
+	other := httptest.NewServer(httpserve.New(httpserve.Config{}, testenv.Logger(t), nil))
+	defer other.Close()
+	assert.Contains(t, terminal{t, other.URL}.want(1, "list"), "does not serve dead letters")
+
+	rude := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer rude.Close()
+	complaint := terminal{t, strings.Replace(rude.URL, "//", "//ann:hunter2@", 1)}.want(1, "list")
+	assert.Contains(t, complaint, "correct --url")
+	assert.NotContains(t, complaint, "hunter2")
+	assert.Contains(t, terminal{t, "ftp://"}.want(2, "list"), "--url must look like")
+}
+
+func TestTheEnvironmentCannotWidenABulkAction(t *testing.T) {
+	t.Setenv("PAYONCE_ALL", "true")
+	assert.Contains(t, terminal{t, ""}.want(2, "discard"), "say which letters")
+}

@@ -1,0 +1,176 @@
+package dlqcli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"example.com/payonce/internal/backoff"
+)
+
+const (
+	pollEvery = 500 * time.Millisecond
+	// outagePatience is how long a job is still followed while its server is away. The job itself resumes at any time.
+	outagePatience = 2 * time.Minute
+)
+
+type job struct {
+	ID        string    `json:"id"`
+	Action    string    `json:"action"`
+	State     string    `json:"state"`
+	Note      string    `json:"note"`
+	By        string    `json:"by"`
+	Reason    string    `json:"reason"`
+	Rate      int64     `json:"rate"`
+	Total     int64     `json:"total"`
+	Totals    []total   `json:"totals"`
+	TooOld    int64     `json:"too_old"`
+	Done      int64     `json:"done"`
+	Skipped   int64     `json:"skipped"`
+	Failed    int64     `json:"failed"`
+	Paid      int64     `json:"paid"`
+	CameBack  int64     `json:"came_back"`
+	StartedAt time.Time `json:"started_at"`
+}
+
+func (j job) plan() string {
+	s := fmt.Sprintf("%s %s at %d a second.", j.Action, lettersText(j.Total, j.Totals), j.Rate)
+	if j.TooOld > 0 {
+		s += fmt.Sprintf(" Left out as too old: %d (see --allow-old).", j.TooOld)
+	}
+	return clean(s)
+}
+
+func (j job) progress() string {
+	s := fmt.Sprintf("%d of %d %sed", j.Done, j.Total, j.Action)
+	for _, extra := range []struct {
+		count int64
+		what  string
+	}{{j.Paid, "turned out paid"}, {j.Skipped, "taken by others"}, {j.Failed, "failed"}, {j.CameBack, "came back"}} {
+		if extra.count > 0 {
+			s += fmt.Sprintf(", %d %s", extra.count, extra.what)
+		}
+	}
+	return clean(s)
+}
+
+func (j job) print(c *Command, k *kong.Context, answer []byte) error {
+	if c.JSON {
+		return printJSON(k.Stdout, answer)
+	}
+	_, err := fmt.Fprintf(k.Stdout, "Job %s is %s: %s.\n", clean(j.ID), clean(j.State), j.progress())
+	return err
+}
+
+func startJob(ctx context.Context, c *Command, k *kong.Context, action string, request actRequest) error {
+	var j job
+	answer, err := c.post(ctx, action, request, &j)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON && (request.DryRun || request.Detach):
+		return printJSON(k.Stdout, answer)
+	case request.DryRun:
+		_, err := fmt.Fprintln(k.Stdout, "Would", j.plan())
+		return err
+	case request.Detach:
+		_, err := fmt.Fprintf(k.Stdout, "Job %s will %s Follow it with `payonce dlq watch %[1]s`.\n", clean(j.ID), j.plan())
+		return err
+	}
+	fmt.Fprintf(k.Stderr, "Job %s will %s\n", clean(j.ID), j.plan())
+	return follow(ctx, c, k, j, answer)
+}
+
+// follow shows a job's progress until it ends, and turns its end into the exit status.
+func follow(ctx context.Context, c *Command, k *kong.Context, j job, answer []byte) error {
+	id := clean(j.ID)
+	meter := newMeter(k.Stderr, j.Total)
+	for heard := time.Now(); j.State == "running"; {
+		meter.show(j)
+		if backoff.Sleep(ctx, pollEvery) != nil {
+			meter.clear()
+			return failWith(exitInterrupted, "job %s goes on: use `payonce dlq watch %[1]s` or `payonce dlq cancel %[1]s`", id)
+		}
+		latest, err := c.get(ctx, "jobs/"+id, nil, &j)
+		switch {
+		case err == nil:
+			answer, heard = latest, time.Now()
+		case !errors.Is(err, errAway) || time.Since(heard) > outagePatience:
+			meter.clear()
+			return fmt.Errorf("lost sight of job %s, which `payonce dlq watch %[1]s` finds again: %w", id, err)
+		}
+	}
+	meter.clear()
+
+	switch err := j.print(c, k, answer); {
+	case err != nil:
+		return err
+	case j.State != "done":
+		return failWith(exitIncomplete, "job %s did not finish: %s", id, clean(j.Note))
+	case j.Failed > 0:
+		return failWith(exitIncomplete, "job %s left %s open, since the provider could not end the payments: run it again", id, lettersText(j.Failed, nil))
+	}
+	return nil
+}
+
+type jobsCommand struct{}
+
+func (*jobsCommand) Run(ctx context.Context, c *Command, k *kong.Context) error {
+	var jobs struct{ Items []job }
+	answer, err := c.get(ctx, "jobs", nil, &jobs)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return printJSON(k.Stdout, answer)
+	}
+	t := newTable(k.Stdout)
+	t.row("JOB", "STATE", "PROGRESS", "STARTED", "BY", "REASON", "NOTE")
+	for _, j := range jobs.Items {
+		t.row(j.ID, j.State, j.progress(), j.StartedAt, j.By, j.Reason, j.Note)
+	}
+	return t.Flush()
+}
+
+type watchCommand struct {
+	Job *uint64 `arg:"" optional:"" help:"The job's id. By default the latest that is running, or else the latest."`
+}
+
+func (w *watchCommand) Run(ctx context.Context, c *Command, k *kong.Context) error {
+	var id string
+	if w.Job != nil {
+		id = fmt.Sprint(*w.Job)
+	} else {
+		var jobs struct{ Items []job }
+		if _, err := c.get(ctx, "jobs", nil, &jobs); err != nil {
+			return err
+		}
+		if len(jobs.Items) == 0 {
+			return errors.New("there has been no job yet")
+		}
+		id = jobs.Items[0].ID
+	}
+	var j job
+	answer, err := c.get(ctx, "jobs/"+id, nil, &j)
+	if err != nil {
+		return err
+	}
+	return follow(ctx, c, k, j, answer)
+}
+
+type cancelCommand struct {
+	Job uint64 `arg:"" help:"The job's id."`
+	signatureFlags
+}
+
+func (cc *cancelCommand) Run(ctx context.Context, c *Command, k *kong.Context) error {
+	var j job
+	answer, err := c.post(ctx, fmt.Sprintf("jobs/%d/cancel", cc.Job), cc.signed(), &j)
+	if err != nil {
+		return err
+	}
+	return j.print(c, k, answer)
+}

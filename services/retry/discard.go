@@ -1,0 +1,139 @@
+package retry
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/retrytopic"
+)
+
+const (
+	workTimeout   = 20 * time.Second
+	finishTimeout = 5 * time.Second
+	// claimTerm outlasts a discard that is alive, and is how long one that crashed keeps others from its letter.
+	claimTerm = workTimeout + 2*finishTimeout
+)
+
+// What became of the payment behind a letter that was discarded or settled.
+const (
+	paymentPaid      = "paid"
+	paymentFailed    = "failed"
+	paymentUntouched = "untouched"
+)
+
+// discard claims a letter, ends its payment and closes it. The claim decides any race before the payment is touched.
+// The letter stays open until the payment has ended, so no crash leaves a pending order out of view.
+func (o *office) discard(ctx context.Context, id int64, who action) (letter, error) {
+	l, who, err := o.claim(ctx, id, who)
+	if err != nil {
+		return l, err
+	}
+	outcome, err := o.cancelWork(ctx, l)
+
+	// What was done must be written down, even if the caller has gone.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
+	defer cancel()
+	if err != nil {
+		return l, errors.Join(fmt.Errorf("dead letter %d stays open: %w: %w", id, errNotEnded, err), o.release(ctx, l, who))
+	}
+	state := stateDiscarded
+	if outcome == retrytopic.Succeeded {
+		state = stateSettled
+	}
+	return o.close(ctx, l, state, outcome, who)
+}
+
+func (o *office) claim(ctx context.Context, id int64, who action) (letter, action, error) {
+	who.LetterID, who.Action, who.At, who.Result = id, actionDiscard, now(), resultStarted
+	token := rand.Text()
+	if who.JobID != 0 {
+		token = "job " + strconv.FormatInt(who.JobID, 10) // a job that resumes takes over its own claims at once
+	}
+	var claimed []letter
+	err := o.db.Write(ctx, func(tx *gorm.DB) error {
+		err := tx.Raw(`UPDATE dead_letters SET claim = ?, claimed_until = ?
+			WHERE id = ? AND state = ? AND (claimed_until < ? OR claim = ?) RETURNING *`,
+			token, who.At.add(claimTerm), id, stateOpen, who.At, token).Scan(&claimed).Error
+		if err != nil {
+			return err
+		}
+		if len(claimed) == 0 {
+			return taken(tx, id)
+		}
+		who.ID = 0 // Write may run this twice
+		return tx.Create(&who).Error
+	})
+	if err != nil {
+		return letter{}, who, err
+	}
+	return claimed[0], who, nil
+}
+
+func (o *office) cancelWork(ctx context.Context, l letter) (retrytopic.Outcome, error) {
+	// What could not be decoded then may be an order now, as when the registry has its schema again.
+	if l.Unrelated && l.Cause != retrytopic.CauseUndecodable {
+		return retrytopic.Unrelated, nil // it may bear the id of somebody's real payment
+	}
+	ctx, cancel := context.WithTimeout(ctx, workTimeout)
+	defer cancel()
+	raw, err := findRecord(o.db.WithContext(ctx), l)
+	if err != nil {
+		return retrytopic.Unsettled, err
+	}
+	outcome, err := o.work.Cancel(ctx, raw.kafka())
+	if err == nil && outcome == retrytopic.Unsettled {
+		err = errors.New("the provider is still working on it")
+	}
+	return outcome, err
+}
+
+func (o *office) release(ctx context.Context, l letter, who action) error {
+	return o.db.Write(ctx, func(tx *gorm.DB) error {
+		// The claim's mark stays: the cancel may have got through, which is for the reconciler to find out.
+		err := tx.Exec("UPDATE dead_letters SET claimed_until = 0 WHERE id = ? AND claim = ?", l.ID, l.Claim).Error
+		if err != nil {
+			return err
+		}
+		return tx.Model(&who).Update("result", resultGaveUp).Error
+	})
+}
+
+// close ends a letter whose payment has ended, unless it has been closed or claimed since l was read.
+func (o *office) close(ctx context.Context, l letter, state string, outcome retrytopic.Outcome, who action) (letter, error) {
+	l.State, l.ClosedAt, l.InDoubt, l.Payment = state, now(), false, paymentUntouched
+	paid := 0
+	switch outcome {
+	case retrytopic.Succeeded:
+		l.Payment, paid = paymentPaid, 1
+	case retrytopic.Failed:
+		l.Payment = paymentFailed
+	default:
+	}
+	who.Result = state
+
+	err := o.db.Write(ctx, func(tx *gorm.DB) error {
+		closed := tx.Exec(`UPDATE dead_letters SET state = ?, closed_at = ?, in_doubt = ?, payment = ?
+			WHERE id = ? AND state = ? AND claim = ? AND claimed_until = ?`,
+			l.State, l.ClosedAt, l.InDoubt, l.Payment, l.ID, stateOpen, l.Claim, l.ClaimedUntil)
+		if closed.Error != nil {
+			return closed.Error
+		}
+		if closed.RowsAffected == 0 {
+			return taken(tx, l.ID)
+		}
+		if err := tx.Save(&who).Error; err != nil || who.JobID == 0 {
+			return err
+		}
+		return tx.Exec("UPDATE dead_letter_jobs SET done = done + 1, paid = paid + ? WHERE id = ?", paid, who.JobID).Error
+	})
+	if err == nil {
+		o.metrics.closed.WithLabelValues(state).Inc()
+	}
+	return l, err
+}

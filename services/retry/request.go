@@ -1,0 +1,234 @@
+package retry
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/text"
+)
+
+const (
+	defaultPageSize = 50
+	maxPageSize     = 1000
+	defaultRate     = 50 // letters a second
+	maxRate         = 10_000
+	maxReasonBytes  = 1000
+)
+
+// refusal is the answer to a request that is wrong in itself.
+type refusal struct{ httpserve.Problem }
+
+func (r refusal) Error() string { return r.Detail }
+
+func refuse(status int, field string, fault error) error {
+	field = text.Clean(field, maxNameBytes)
+	return refusal{httpserve.Problem{Status: status, Field: field, Detail: fmt.Sprintf("%q %v", field, fault)}}
+}
+
+func pathID(r *http.Request) (int64, error) {
+	id, err := strconv.ParseInt(strings.TrimSpace(r.PathValue("id")), 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not an id, which is a number: %w", text.Clean(r.PathValue("id"), maxCauseBytes), errNotFound)
+	}
+	return id, nil
+}
+
+type query struct {
+	filter
+	state string
+	after int64
+	limit int
+}
+
+// parseQuery refuses a parameter that it does not know: a filter that is silently ignored would show the wrong letters.
+func parseQuery(r *http.Request) (query, error) {
+	q := query{state: stateOpen, limit: defaultPageSize}
+	values, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return q, refuse(http.StatusBadRequest, "query", fmt.Errorf("is malformed: %w", err))
+	}
+	for name, given := range values {
+		if len(given) > 1 {
+			return q, refuse(http.StatusBadRequest, name, errors.New("appears more than once"))
+		}
+		if value := strings.TrimSpace(given[0]); value != "" {
+			if err := q.set(name, value); err != nil {
+				return q, refuse(http.StatusBadRequest, name, err)
+			}
+		}
+	}
+	return q, nil
+}
+
+func (q *query) set(name, value string) (err error) {
+	switch name {
+	case "state":
+		states := []string{stateOpen, stateReplayed, stateDiscarded, stateSettled, stateAny}
+		if q.state = strings.ToLower(value); !slices.Contains(states, q.state) {
+			return errors.New("must be one of " + strings.Join(states, ", "))
+		}
+	case "after":
+		if q.after, err = strconv.ParseInt(value, 10, 64); err != nil || q.after < 1 {
+			return errors.New(`must be the "next" of an earlier page`)
+		}
+	case "limit":
+		if q.limit, err = strconv.Atoi(value); err != nil || q.limit < 1 || q.limit > maxPageSize {
+			return fmt.Errorf("must be from 1 to %d", maxPageSize)
+		}
+	case "in_doubt":
+		inDoubt, err := strconv.ParseBool(value)
+		if err != nil {
+			return errors.New("must be true or false")
+		}
+		q.InDoubt = &inDoubt
+	default:
+		return q.setText(name, value)
+	}
+	return nil
+}
+
+func (f *filter) setText(name, value string) (err error) {
+	switch name {
+	case "cause":
+		f.Cause, err = strings.ToLower(value), text.Check(value, maxCauseBytes)
+	case "order_id":
+		f.OrderID, err = value, text.Check(value, maxNameBytes)
+	case "since":
+		f.Since, err = parseTime(value)
+	case "until":
+		f.Until, err = parseTime(value)
+	default:
+		err = errors.New("is not a known parameter; they are state, cause, order_id, since, until, in_doubt, limit, after")
+	}
+	return err
+}
+
+// parseTime takes a time, a date (in UTC), or how long ago.
+func parseTime(value string) (instant, error) {
+	if days, err := strconv.ParseUint(strings.TrimSuffix(strings.ToLower(value), "d"), 10, 16); err == nil && strings.ContainsAny(value, "dD") {
+		return instantOf(time.Now().AddDate(0, 0, -int(days))), nil
+	}
+	if ago, err := time.ParseDuration(strings.ToLower(value)); err == nil && ago >= 0 {
+		return instantOf(time.Now().Add(-ago)), nil
+	}
+	value = strings.ReplaceAll(strings.ToUpper(value), " ", "+") // an offset's plus sign that was not escaped in the URL
+	for _, layout := range []string{time.RFC3339, time.DateOnly} {
+		if t, err := time.Parse(layout, value); err == nil {
+			return max(instantOf(t), 1), nil
+		}
+	}
+	return 0, errors.New("must be a time (2026-01-31T12:00:00Z), a date (2026-01-31) or how long ago (90m, 7d)")
+}
+
+// readBody leaves v as it is when there is no body.
+func readBody(w http.ResponseWriter, r *http.Request, v any) error {
+	if r.URL.RawQuery != "" { // think of ?dry_run=true being ignored
+		return refuse(http.StatusBadRequest, "query", errors.New("is not read here: put the options in a JSON body"))
+	}
+	if isEmpty(r) {
+		return nil
+	}
+	if p := httpserve.DecodeJSON(w, r, v); p != nil {
+		return refusal{*p}
+	}
+	return nil
+}
+
+// isEmpty looks ahead, since a chunked request states no length.
+func isEmpty(r *http.Request) bool {
+	if r.ContentLength >= 0 {
+		return r.ContentLength == 0
+	}
+	body := bufio.NewReader(r.Body)
+	r.Body = io.NopCloser(body)
+	_, err := body.Peek(1)
+	return errors.Is(err, io.EOF)
+}
+
+// signature says who acts and why.
+type signature struct {
+	By       string `json:"by"`
+	Reason   string `json:"reason"`
+	AllowOld bool   `json:"allow_old"`
+}
+
+func (s signature) who(r *http.Request) (action, error) {
+	if err := text.Check(s.By, maxNameBytes); err != nil {
+		return action{}, refuse(http.StatusUnprocessableEntity, "by", err)
+	}
+	if err := text.Check(s.Reason, maxReasonBytes); err != nil {
+		return action{}, refuse(http.StatusUnprocessableEntity, "reason", err)
+	}
+	address, _, _ := net.SplitHostPort(r.RemoteAddr)
+	return action{
+		By:       text.Clean(cmp.Or(strings.TrimSpace(s.By), address, "unknown"), math.MaxInt),
+		Reason:   text.Clean(strings.TrimSpace(s.Reason), math.MaxInt),
+		AllowOld: s.AllowOld,
+	}, nil
+}
+
+// readSigned reads a request about the one letter or job in its path.
+func readSigned(w http.ResponseWriter, r *http.Request) (id int64, who action, err error) {
+	if id, err = pathID(r); err != nil {
+		return 0, action{}, err
+	}
+	var body signature
+	if err := readBody(w, r, &body); err != nil {
+		return 0, action{}, err
+	}
+	who, err = body.who(r)
+	return id, who, err
+}
+
+type bulkRequest struct {
+	signature
+	Cause   string `json:"cause"`
+	OrderID string `json:"order_id"`
+	Since   string `json:"since"`
+	Until   string `json:"until"`
+	InDoubt *bool  `json:"in_doubt"`
+	All     bool   `json:"all"`
+	Limit   int    `json:"limit"`
+	Rate    int    `json:"rate"`
+	DryRun  bool   `json:"dry_run"`
+}
+
+func (b bulkRequest) job(name string, r *http.Request) (job, error) {
+	const status = http.StatusUnprocessableEntity
+	who, err := b.who(r)
+	if err != nil {
+		return job{}, err
+	}
+	j := job{
+		Action: name, Filter: filter{InDoubt: b.InDoubt}, Rate: cmp.Or(b.Rate, defaultRate),
+		By: who.By, Reason: who.Reason, AllowOld: who.AllowOld,
+	}
+	for field, value := range map[string]string{"cause": b.Cause, "order_id": b.OrderID, "since": b.Since, "until": b.Until} {
+		if value = strings.TrimSpace(value); value != "" {
+			if err := j.Filter.setText(field, value); err != nil {
+				return j, refuse(status, field, err)
+			}
+		}
+	}
+	switch {
+	case j.Filter == filter{} && !b.All:
+		return j, refuse(status, "all", fmt.Errorf("must be true to %s every open dead letter; or give cause, order_id, since, until or in_doubt", name))
+	case b.Limit < 0:
+		return j, refuse(status, "limit", errors.New("must be positive, or left out"))
+	case j.Rate < 1 || j.Rate > maxRate:
+		return j, refuse(status, "rate", fmt.Errorf("must be from 1 to %d letters a second", maxRate))
+	}
+	return j, nil
+}

@@ -1,0 +1,156 @@
+package retry
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/text"
+)
+
+// A route returns what to answer with, as JSON.
+type route func(w http.ResponseWriter, r *http.Request) (any, error)
+
+// accepted is the answer for a job that has been started.
+type accepted struct{ job }
+
+func (o *office) mount(srv *httpserve.Server) {
+	for pattern, handle := range map[string]route{
+		"GET /v1/dead-letters":                   o.serveList,
+		"GET /v1/dead-letters/summary":           o.serveSummary,
+		"GET /v1/dead-letters/{id}":              o.serveLetter,
+		"POST /v1/dead-letters/{id}/replay":      o.serveAction(actionReplay),
+		"POST /v1/dead-letters/{id}/discard":     o.serveAction(actionDiscard),
+		"POST /v1/dead-letters/replay":           o.serveBulk(actionReplay),
+		"POST /v1/dead-letters/discard":          o.serveBulk(actionDiscard),
+		"GET /v1/dead-letters/jobs":              o.serveJobs,
+		"GET /v1/dead-letters/jobs/{id}":         o.serveJob,
+		"POST /v1/dead-letters/jobs/{id}/cancel": o.serveCancel,
+	} {
+		srv.Handle(httpserve.Operator, pattern, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			answer, err := handle(w, r)
+			if err != nil {
+				httpserve.WriteProblem(w, o.problemFor(r, err))
+				return
+			}
+			status := http.StatusOK
+			if started, ok := answer.(accepted); ok {
+				status = http.StatusAccepted
+				w.Header().Set("Location", fmt.Sprint("/v1/dead-letters/jobs/", started.ID))
+			}
+			httpserve.WriteJSON(w, status, answer)
+		}))
+	}
+}
+
+func (o *office) problemFor(r *http.Request, err error) httpserve.Problem {
+	if refused, ok := errors.AsType[refusal](err); ok {
+		return refused.Problem
+	}
+	p := httpserve.Problem{Detail: text.Clean(err.Error(), 2*maxErrorBytes)}
+	switch {
+	case errors.Is(err, errNotFound):
+		p.Status = http.StatusNotFound
+	case errors.Is(err, errTaken):
+		p.Status = http.StatusConflict
+	case errors.Is(err, errTooOld):
+		p.Status, p.Field = http.StatusUnprocessableEntity, "allow_old"
+	case errors.Is(err, errTooManyJobs):
+		p.Status = http.StatusTooManyRequests
+	case errors.Is(err, errNotEnded):
+		p.Status = http.StatusServiceUnavailable
+	default:
+		if r.Context().Err() == nil {
+			o.outageLog.Do(func() {
+				o.log.ErrorContext(r.Context(), "dead-letter request failed", "route", r.Pattern, "error", err)
+			})
+		}
+		p.Status, p.Detail = http.StatusServiceUnavailable, "the dead-letter store is not available; try again (the server's log has the cause)"
+	}
+	return p
+}
+
+func (o *office) serveList(_ http.ResponseWriter, r *http.Request) (any, error) {
+	q, err := parseQuery(r)
+	if err != nil {
+		return nil, err
+	}
+	return o.list(r.Context(), q.state, q.filter, q.after, q.limit)
+}
+
+func (o *office) serveSummary(_ http.ResponseWriter, r *http.Request) (any, error) {
+	q, err := parseQuery(r)
+	if err != nil {
+		return nil, err
+	}
+	return o.summarize(r.Context(), q.state, q.filter)
+}
+
+func (o *office) serveLetter(_ http.ResponseWriter, r *http.Request) (any, error) {
+	id, err := pathID(r)
+	if err != nil {
+		return nil, err
+	}
+	return o.show(r.Context(), id)
+}
+
+func (o *office) serveAction(name string) route {
+	act := o.replay
+	if name == actionDiscard {
+		act = o.discard
+	}
+	return func(w http.ResponseWriter, r *http.Request) (any, error) {
+		id, who, err := readSigned(w, r)
+		if err != nil {
+			return nil, err
+		}
+		l, err := act(r.Context(), id, who)
+		if err == nil {
+			o.log.InfoContext(r.Context(), "dead letter closed", "id", id, "order_id", l.OrderID, "state", l.State, "by", who.By, "reason", who.Reason)
+		}
+		return l, err
+	}
+}
+
+func (o *office) serveBulk(name string) route {
+	return func(w http.ResponseWriter, r *http.Request) (any, error) {
+		var body bulkRequest
+		if err := readBody(w, r, &body); err != nil {
+			return nil, err
+		}
+		j, err := body.job(name, r)
+		if err != nil {
+			return nil, err
+		}
+		if j, err = o.plan(r.Context(), j, body.Limit); err != nil || body.DryRun {
+			return j, err
+		}
+		j, err = o.start(r.Context(), j)
+		return accepted{j}, err
+	}
+}
+
+// serveJobs lists the running jobs, and then the latest others.
+func (o *office) serveJobs(_ http.ResponseWriter, r *http.Request) (any, error) {
+	jobs := []job{}
+	err := o.db.WithContext(r.Context()).Order("ended_at = 0 DESC, id DESC").Limit(defaultPageSize).Find(&jobs).Error
+	return map[string][]job{"items": jobs}, err
+}
+
+func (o *office) serveJob(_ http.ResponseWriter, r *http.Request) (any, error) {
+	id, err := pathID(r)
+	if err != nil {
+		return nil, err
+	}
+	return findJob(o.db.WithContext(r.Context()), id)
+}
+
+func (o *office) serveCancel(w http.ResponseWriter, r *http.Request) (any, error) {
+	id, who, err := readSigned(w, r)
+	if err != nil {
+		return nil, err
+	}
+	return o.endJob(r.Context(), id, jobCancelled, "cancelled by "+who.By+": "+cmp.Or(who.Reason, "no reason given"))
+}

@@ -1,0 +1,117 @@
+// Package retry consumes the retry topics and keeps the dead letters.
+//
+// Every record on the dead-letter topic is stored once, with its exact bytes, however often it is delivered. A stored
+// letter is closed once: by a replay, by a discard, or by the reconciler, whichever comes first. The package knows
+// nothing of payments; it reaches them only through [Work].
+package retry
+
+import (
+	"context"
+	"embed"
+	"log/slog"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/txkafka"
+)
+
+//go:embed migrations
+var migrations embed.FS
+
+const serviceName = "retry"
+
+// Work is what the records on the retry topics ask for. Every method must be safe to repeat and to run concurrently.
+type Work interface {
+	// Handle makes one attempt. Its error says where the record goes next: see package retrytopic.
+	Handle(msg *message.Message) error
+	// Cancel ends the work for good. It reports Succeeded when that comes too late, and Unrelated for a record
+	// that it cannot decode.
+	Cancel(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error)
+	// LookUp settles work that has ended elsewhere. It starts nothing.
+	LookUp(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error)
+	// Describe says what a record is about. It fails only for a passing fault.
+	Describe(ctx context.Context, record *kgo.Record) (retrytopic.Summary, error)
+}
+
+// Deps are the parts that the service runs on.
+type Deps struct {
+	DB      *database.DB
+	Kafka   kafka.Config
+	Chain   retrytopic.Chain
+	Tuning  txkafka.Tuning
+	Work    Work
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Service runs the consumers that Config.Consumers names.
+type Service struct {
+	retries map[string]*retrytopic.Consumer // by topic
+	office  *office                         // nil without the dlq consumer
+}
+
+// Migrate creates or upgrades the service's tables.
+func Migrate(ctx context.Context, db *database.DB) error {
+	return db.Migrate(ctx, serviceName, migrations)
+}
+
+// New checks the settings and the tables. Nothing is consumed until Run.
+func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	if err := deps.Chain.Check(); err != nil {
+		return nil, err
+	}
+	chosen, err := selectConsumers(cfg.Consumers, deps.Chain)
+	if err != nil {
+		return nil, err
+	}
+
+	s := &Service{retries: map[string]*retrytopic.Consumer{}}
+	if chosen.deadLetters {
+		if s.office, err = newOffice(ctx, cfg, deps); err != nil {
+			return nil, err
+		}
+	}
+	for _, topic := range chosen.retryTopics {
+		s.retries[topic], err = retrytopic.NewConsumer(retrytopic.ConsumerConfig{
+			Kafka: deps.Kafka, Chain: deps.Chain, Topic: topic, Group: topic,
+			Tuning: deps.Tuning, Logger: deps.Logger, Metrics: deps.Metrics,
+		}, deps.Work.Handle)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+// Mount adds a ready check for each consumer, and the dead-letter routes if this process runs the dlq consumer.
+func (s *Service) Mount(srv *httpserve.Server) {
+	for topic, consumer := range s.retries {
+		srv.AddReadyCheck(topic, consumer.Ready)
+	}
+	if s.office != nil {
+		srv.AddReadyCheck("dead letters", s.office.ready)
+		s.office.mount(srv)
+	}
+}
+
+// Run works until ctx ends, and rides out any outage.
+func (s *Service) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, consumer := range s.retries {
+		group.Go(func() error { return consumer.Run(ctx) })
+	}
+	if s.office != nil {
+		group.Go(func() error { return s.office.run(ctx) })
+	}
+	return group.Wait()
+}

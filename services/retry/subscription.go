@@ -1,0 +1,193 @@
+package retry
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"golang.org/x/time/rate"
+
+	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/kafka"
+)
+
+// subscription consumes the dead-letter topic with stock watermill-kafka. It makes no slow call and has no outputs,
+// so one message a partition at a time, at least once, is all that it needs.
+type subscription struct {
+	kafka kafka.Config
+	topic string // the full name; also the group's
+	log   *slog.Logger
+	gaps  prometheus.Counter
+	// handle returns once the messages are dealt with, or with an error once ctx has ended.
+	handle func(ctx context.Context, batch []*message.Message) error
+
+	joined atomic.Bool
+}
+
+func (s *subscription) ready() error {
+	if !s.joined.Load() {
+		return fmt.Errorf("not a member of group %s yet", s.topic)
+	}
+	return nil
+}
+
+func (s *subscription) run(ctx context.Context) error {
+	config, err := s.saramaConfig()
+	if err != nil {
+		return err
+	}
+	client, err := s.kafka.NewClient()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+
+	for failures := 1; ; failures++ {
+		began := time.Now()
+		err := s.consume(ctx, config, kadm.NewClient(client))
+		if time.Since(began) > time.Minute {
+			failures = 1
+		}
+		if ctx.Err() == nil {
+			s.log.Warn("the dead-letter consumer starts over", "error", err)
+		}
+		_ = backoff.Sleep(ctx, backoff.Delay(failures)) // ctx is checked next
+		if ctx.Err() != nil {
+			return nil
+		}
+	}
+}
+
+func (s *subscription) brokers() []string {
+	return strings.Fields(strings.Join(s.kafka.Brokers, " ")) // sarama takes spaces and blanks literally
+}
+
+func (s *subscription) saramaConfig() (*sarama.Config, error) {
+	config, err := s.kafka.Sarama()
+	if err != nil {
+		return nil, err
+	}
+	// The subscriber keeps a partition until its message is acked, even through a rebalance. A member that waits for
+	// its database must not hold up the group for long.
+	config.Consumer.Group.Rebalance.Timeout = 10 * time.Second
+	config.Net.ReadTimeout = config.Consumer.Group.Rebalance.Timeout + 2*time.Second
+	config.Consumer.MaxWaitTime = time.Second
+	config.ChannelBufferSize = 16 // records for each partition, and a record can be a megabyte
+	return config, nil
+}
+
+// consume runs one subscriber until it fails, and says why. Left to itself the subscriber would rejoin without any
+// pause when, say, the topic is missing.
+func (s *subscription) consume(ctx context.Context, config *sarama.Config, admin *kadm.Client) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+
+	guard, err := newOffsetGuard(ctx, s, admin)
+	if err != nil {
+		return err
+	}
+	subscriber, err := wmkafka.NewSubscriber(wmkafka.SubscriberConfig{
+		Brokers:               s.brokers(),
+		ConsumerGroup:         s.topic,
+		OverwriteSaramaConfig: config,
+		Unmarshaler:           exactUnmarshaler{},
+		Tracer:                guard,
+	}, stopOnError{log: s.log, stop: stop, seldom: &rate.Sometimes{Interval: 10 * time.Second}})
+	if err != nil {
+		return fmt.Errorf("configure the subscriber: %w", err)
+	}
+	messages, err := subscriber.Subscribe(ctx, s.topic)
+	if err != nil {
+		return fmt.Errorf("subscribe to %s: %w", s.topic, err)
+	}
+
+	var watcher sync.WaitGroup
+	watcher.Go(func() { stop(guard.watchTopic(ctx)) })
+	for batch := gather(messages, 1); len(batch) > 0; batch = gather(messages, len(batch)) {
+		if err := s.handle(ctx, batch); err != nil {
+			stop(err)
+			continue // until the subscriber closes the channel
+		}
+		for _, msg := range batch {
+			msg.Ack()
+		}
+	}
+	watcher.Wait()
+	return errors.Join(context.Cause(ctx), subscriber.Close())
+}
+
+// gather takes the messages that are on offer, to share one SQL commit. That is one for each partition at most, since
+// a partition's next comes only after the Ack; so it allows the partitions of the last batch a moment to follow up.
+func gather(messages <-chan *message.Message, expected int) []*message.Message {
+	var batch []*message.Message
+	var patience <-chan time.Time
+	for len(batch) < expected {
+		select {
+		case msg, open := <-messages:
+			if !open {
+				return nil
+			}
+			if batch = append(batch, msg); patience == nil {
+				patience = time.After(time.Millisecond)
+			}
+		case <-patience:
+			return batch
+		}
+	}
+	for {
+		select {
+		case msg, open := <-messages:
+			if !open {
+				return nil
+			}
+			batch = append(batch, msg)
+		default:
+			return batch
+		}
+	}
+}
+
+// exactUnmarshaler puts the whole record into the payload. The default one drops the key, and a message's metadata
+// cannot hold repeated or null headers.
+type exactUnmarshaler struct{}
+
+func (exactUnmarshaler) Unmarshal(m *sarama.ConsumerMessage) (*message.Message, error) {
+	raw := rawRecord{Key: m.Key, Value: m.Value, Headers: make([]rawHeader, len(m.Headers))}
+	for i, h := range m.Headers {
+		raw.Headers[i] = rawHeader{Key: h.Key, Value: h.Value}
+	}
+	payload, err := json.Marshal(raw)
+	return message.NewMessage("", payload), err
+}
+
+// stopOnError is the subscriber's logger, which is the only place where the subscriber reports a failure.
+type stopOnError struct {
+	watermill.NopLogger
+	log    *slog.Logger
+	stop   context.CancelCauseFunc
+	seldom *rate.Sometimes // an outage fails every partition every second
+}
+
+func (l stopOnError) Error(_ string, err error, _ watermill.LogFields) {
+	// Sarama gets over one partition's trouble by itself. Leaving the group for it, say for a commit that a rebalance
+	// refused, would start the next rebalance.
+	if _, ok := errors.AsType[*sarama.ConsumerError](err); ok {
+		l.seldom.Do(func() { l.log.Warn("the dead-letter consumer had trouble with a partition", "error", err) })
+		return
+	}
+	l.stop(err)
+}
+
+func (l stopOnError) With(watermill.LogFields) watermill.LoggerAdapter { return l }
