@@ -1,0 +1,117 @@
+package audit
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/payonce/internal/httpserve"
+)
+
+const reportPath = "/v1/audit"
+
+// Mount adds the audit's routes to srv. The audit is ready when its database
+// is: a source that is away is something to report.
+func (s *Service) Mount(srv *httpserve.Server) {
+	srv.Handle(httpserve.Operator, "GET "+reportPath, http.HandlerFunc(s.getReport))
+	srv.Handle(httpserve.Operator, "GET "+reportPath+"/orders/{id}", http.HandlerFunc(s.getOrder))
+	srv.AddReadyCheck("audit database", s.deps.DB.Ping)
+}
+
+// Ask fetches the report of the audit that runs at a URL.
+func Ask(ctx context.Context, url, adminKey string) (*Report, error) {
+	service, err := newEndpoint("--url", url, adminKey)
+	if err != nil {
+		return nil, err
+	}
+	defer service.close()
+	var report Report
+	if err := service.get(ctx, reportPath, nil, &report); err != nil {
+		return nil, err
+	}
+	if len(report.Sources) == 0 {
+		return nil, service.unexpected(reportPath)
+	}
+	return &report, nil
+}
+
+func (s *Service) getReport(w http.ResponseWriter, r *http.Request) {
+	report, err := s.Report(r.Context())
+	if err != nil {
+		s.unavailable(w, r, err)
+		return
+	}
+	httpserve.WriteJSON(w, http.StatusOK, report)
+}
+
+// history is where and when one order was seen.
+type history struct {
+	OrderID     string       `json:"order_id"`
+	WaitingAt   string       `json:"waiting_at,omitempty"`
+	Unjudged    bool         `json:"unjudged,omitempty"`
+	Seen        []appearance `json:"seen"`
+	OpenIntents []string     `json:"open_intents"`
+	Findings    []Finding    `json:"findings"`
+}
+
+type appearance struct {
+	Stage     string    `json:"stage"`
+	At        time.Time `json:"at"`
+	Amount    int64     `json:"amount"`
+	Currency  string    `json:"currency"`
+	Status    string    `json:"status,omitempty"`
+	Intent    string    `json:"intent,omitempty"`
+	Partition *int32    `json:"partition,omitempty"`
+	Offset    *int64    `json:"offset,omitempty"`
+}
+
+func (s *Service) getOrder(w http.ResponseWriter, r *http.Request) {
+	var rows []row
+	if id := r.PathValue("id"); usableID(id) {
+		// The order API's ids are in lower case; another producer's may not be.
+		for _, spelling := range slices.Compact([]string{id, strings.ToLower(strings.TrimSpace(id))}) {
+			found, err := s.store.rows(r.Context(), []string{spelling})
+			if err != nil {
+				s.unavailable(w, r, err)
+				return
+			}
+			rows = append(rows, found...)
+		}
+	}
+	if len(rows) == 0 {
+		httpserve.WriteProblem(w, httpserve.Problem{
+			Status: http.StatusNotFound, Field: "id", Detail: "the audit has not seen this order yet, or has pruned it",
+		})
+		return
+	}
+	httpserve.WriteJSON(w, http.StatusOK, rows[0].history())
+}
+
+func (d *dossier) history() history {
+	h := history{OrderID: d.id, Seen: []appearance{}, OpenIntents: []string{}, Findings: append([]Finding{}, d.findings...)}
+	if h.Unjudged = d.place == unjudged; !h.Unjudged {
+		h.WaitingAt = d.place
+	}
+	slices.SortStableFunc(d.marks, func(a, b mark) int {
+		return cmp.Or(cmp.Compare(a.stage.rank(), b.stage.rank()), cmp.Compare(a.step, b.step), cmp.Compare(a.at, b.at))
+	})
+	for _, m := range d.marks {
+		seen := appearance{Stage: m.stage.String(), At: m.at.time(), Amount: m.amount, Currency: m.currency, Status: m.status, Intent: m.intent}
+		if m.stage != accepted && m.stage != charged {
+			seen.Partition, seen.Offset = &m.partition, &m.offset
+		}
+		h.Seen = append(h.Seen, seen)
+	}
+	for _, in := range d.intents {
+		h.OpenIntents = append(h.OpenIntents, in.id)
+	}
+	return h
+}
+
+func (s *Service) unavailable(w http.ResponseWriter, r *http.Request, err error) {
+	s.log.DebugContext(r.Context(), "cannot answer", "route", r.Pattern, "error", err) // Run logs the outage
+	httpserve.WriteProblem(w, httpserve.Problem{Status: http.StatusServiceUnavailable, Detail: "the audit's database is unavailable: ask again shortly"})
+}

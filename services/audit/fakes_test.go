@@ -1,0 +1,122 @@
+package audit_test
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"example.com/payonce/internal/httpserve"
+)
+
+// These two lists let a test plant what the real services never would. The
+// tests in e2e run the audit against the real ones.
+
+type apiOrder struct {
+	ID        string    `json:"id"`
+	Amount    int64     `json:"amount"`
+	Currency  string    `json:"currency"`
+	Status    string    `json:"status"`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+type orderList struct {
+	away   atomic.Bool
+	mu     sync.Mutex
+	orders []apiOrder // by id
+}
+
+func (l *orderList) put(o apiOrder) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i, found := slices.BinarySearchFunc(l.orders, o, func(a, b apiOrder) int { return strings.Compare(a.ID, b.ID) })
+	if !found {
+		l.orders = slices.Insert(l.orders, i, o)
+	}
+	l.orders[i] = o
+}
+
+func (l *orderList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if l.away.Load() {
+		w.WriteHeader(http.StatusForbidden)
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	limit, _ := strconv.Atoi(r.FormValue("limit"))
+	from, _ := time.Parse(time.RFC3339, r.FormValue("created_from"))
+	items, next := []apiOrder{}, (*string)(nil)
+	for _, o := range l.orders {
+		if o.ID <= r.FormValue("after") || o.CreatedAt.Before(from) {
+			continue
+		}
+		if len(items) == limit {
+			next = &items[limit-1].ID
+			break
+		}
+		items = append(items, o)
+	}
+	httpserve.WriteJSON(w, http.StatusOK, map[string]any{"items": items, "next": next})
+}
+
+type intent struct {
+	ID       string            `json:"id"`
+	Status   string            `json:"status"`
+	Received int64             `json:"amount_received"`
+	Currency string            `json:"currency"`
+	Created  int64             `json:"created"`
+	Metadata map[string]string `json:"metadata"`
+}
+
+type intentList struct {
+	away    atomic.Bool
+	mu      sync.Mutex
+	intents []*intent // oldest first
+}
+
+func (l *intentList) create(orderID, currency string, age time.Duration) *intent {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	in := &intent{
+		ID: fmt.Sprintf("pi_%d", len(l.intents)), Status: "requires_confirmation", Currency: strings.ToLower(currency),
+		Created: time.Now().Add(-age).Unix(), Metadata: map[string]string{"order_id": orderID},
+	}
+	l.intents = append(l.intents, in)
+	slices.SortStableFunc(l.intents, func(a, b *intent) int { return cmp.Compare(a.Created, b.Created) })
+	return in
+}
+
+func (l *intentList) charge(in *intent, amount int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	in.Status, in.Received = "succeeded", amount
+}
+
+func (l *intentList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if l.away.Load() || r.Header.Get("Authorization") != "Bearer "+providerKey {
+		http.Error(w, "Invalid API key: "+providerKey, http.StatusUnauthorized)
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	number := func(name string) int64 {
+		n, _ := strconv.ParseInt(r.FormValue(name), 10, 64)
+		return n
+	}
+	from, to, limit, after := number("created[gte]"), number("created[lt]"), int(number("limit")), r.FormValue("starting_after")
+	data := []*intent{}
+	for _, in := range slices.Backward(l.intents) {
+		if after == "" && in.Created >= from && in.Created < to {
+			data = append(data, in)
+		}
+		if in.ID == after {
+			after = ""
+		}
+	}
+	httpserve.WriteJSON(w, http.StatusOK, map[string]any{"data": data[:min(limit, len(data))], "has_more": len(data) > limit})
+}

@@ -1,0 +1,159 @@
+package audit
+
+import (
+	"context"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	ordersPath = "/v1/orders"
+	ordersPage = 1000
+
+	// Asking about single orders is bounded per round, so that it never keeps a
+	// source from its list.
+	maxAskedOrders = 4000
+	maxAskRequests = 100
+)
+
+// orderAPI reads the order service's list, which is sorted by id and so by time.
+type orderAPI struct {
+	*endpoint
+	store    store
+	sweepLag millis
+	sweptAt  millis
+}
+
+type listedOrder struct {
+	ID        string    `json:"id"`
+	Amount    int64     `json:"amount"`
+	Currency  string    `json:"currency"`
+	Status    string    `json:"status"`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+func (o listedOrder) sighting() sighting {
+	created := at(o.CreatedAt)
+	return sighting{orderID: o.ID, created: created, mark: mark{
+		stage: accepted, at: created, amount: o.Amount, currency: currencyCode(o.Currency), status: o.Status,
+	}}
+}
+
+func (a *orderAPI) read(ctx context.Context, p *progress, out *feed) error {
+	start := now()
+	if idle := p.SweptID == p.HeadID && start-p.Through < a.sweepLag; !idle && start-a.sweptAt >= a.sweepLag/3 {
+		if err := a.sweep(ctx, p, out, start-a.sweepLag); err != nil {
+			return err
+		}
+		a.sweptAt = start
+	}
+	if err := a.head(ctx, p, out); err != nil {
+		return err
+	}
+	return a.ask(ctx, out)
+}
+
+// sweep reads the orders created before a time. It finds those that committed
+// behind the head, and the final status of nearly all.
+func (a *orderAPI) sweep(ctx context.Context, p *progress, out *feed, before millis) error {
+	for {
+		orders, more, err := a.page(ctx, url.Values{"after": {p.SweptID}}, ordersPage)
+		if err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(orders, func(s sighting) bool { return s.created >= before }); i >= 0 {
+			orders, more = orders[:i], false
+		}
+		if len(orders) == 0 {
+			return nil
+		}
+		p.SweptID = orders[len(orders)-1].orderID
+		p.HeadID = max(p.HeadID, p.SweptID)
+		if err := out.send(ctx, batch{sightings: orders, progress: p}); err != nil || !more {
+			return err
+		}
+	}
+}
+
+// head reads new orders. Under load it leaves the newest for the next round,
+// when most will have their final status and so cost one write less.
+func (a *orderAPI) head(ctx context.Context, p *progress, out *feed) error {
+	start := now()
+	for {
+		orders, more, err := a.page(ctx, url.Values{"after": {p.HeadID}}, ordersPage)
+		if err != nil {
+			return err
+		}
+		through := start
+		if len(orders) > 0 {
+			last := orders[len(orders)-1]
+			if p.HeadID = last.orderID; more {
+				through = min(start, last.created)
+			}
+		}
+		p.Through = max(p.Through, through)
+		if err := out.send(ctx, batch{sightings: orders, progress: p}); err != nil || through >= start-span(time.Second) {
+			return err
+		}
+	}
+}
+
+// ask reads the status of orders that have a result and were last seen pending.
+// After a backlog they lie close together, so one page answers for many.
+func (a *orderAPI) ask(ctx context.Context, out *feed) error {
+	wanted, err := a.store.due(ctx, askOrdersAt, now(), maxAskedOrders)
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(wanted, func(a, b *dossier) int { return strings.Compare(a.id, b.id) })
+	for requests, after := 0, ""; len(wanted) > 0 && requests < maxAskRequests; requests++ {
+		asked, from := now(), wanted[0].first(accepted).at.time().Format(time.RFC3339Nano)
+		orders, more, err := a.page(ctx, url.Values{"created_from": {from}, "after": {after}}, min(10*len(wanted), ordersPage))
+		if err != nil {
+			return err
+		}
+		if more {
+			after = orders[len(orders)-1].orderID
+		}
+		var answers []sighting
+		for ; len(wanted) > 0 && (!more || wanted[0].id <= after); wanted = wanted[1:] {
+			answer := sighting{orderID: wanted[0].id, unlisted: true}
+			if i, found := slices.BinarySearchFunc(orders, answer, byOrderID); found {
+				answer = orders[i]
+			}
+			answer.asked = asked
+			answers = append(answers, answer)
+		}
+		if err := out.send(ctx, batch{sightings: answers}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func byOrderID(a, b sighting) int { return strings.Compare(a.orderID, b.orderID) }
+
+func (a *orderAPI) page(ctx context.Context, query url.Values, limit int) (orders []sighting, more bool, err error) {
+	var page struct {
+		Items []listedOrder `json:"items"`
+		Next  string        `json:"next"`
+	}
+	query.Set("limit", strconv.Itoa(limit))
+	if err := a.get(ctx, ordersPath, query, &page); err != nil {
+		return nil, false, err
+	}
+	if page.Items == nil {
+		return nil, false, a.unexpected(ordersPath)
+	}
+	orders = make([]sighting, len(page.Items))
+	for i, o := range page.Items {
+		if !usableID(o.ID) || o.Status != pending && o.Status != paid && o.Status != failed {
+			return nil, false, a.unexpected(ordersPath)
+		}
+		orders[i] = o.sighting()
+	}
+	return orders, page.Next != "" && len(orders) > 0, nil
+}

@@ -1,0 +1,201 @@
+package audit
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	maxListed  = 100 // findings of each kind
+	maxBuckets = 30
+)
+
+// Report is the answer of GET /v1/audit. No list in it is null.
+type Report struct {
+	// JudgedThrough is the time through which all of the region's sources have
+	// been read. It is absent until each has been read once.
+	JudgedThrough time.Time `json:"judged_through,omitzero"`
+	GraceSeconds  float64   `json:"grace_seconds"`
+
+	// Each list holds the oldest 100 findings of its kind; Totals counts them all.
+	Lost                []Finding        `json:"lost"`
+	Duplicated          []Finding        `json:"duplicated"`
+	Mismatched          []Finding        `json:"mismatched"`
+	ChargedWithoutOrder []Finding        `json:"charged_without_order"`
+	PaidWithoutCharge   []Finding        `json:"paid_without_charge"`
+	FailedButCharged    []Finding        `json:"failed_but_charged"`
+	Totals              map[string]int64 `json:"totals"`
+	// Suspected counts what is overdue and about to become a finding, or to clear.
+	Suspected int64 `json:"suspected"`
+	// Unjudged counts orders with events that may have been deleted unread.
+	Unjudged int64 `json:"unjudged"`
+
+	Sources       []Source         `json:"sources"`
+	Stages        []Stage          `json:"stages"`
+	Waiting       map[string]int64 `json:"waiting"` // orders without a result, by stage
+	BucketSeconds float64          `json:"bucket_seconds"`
+	Buckets       []Bucket         `json:"buckets"` // the latest that are not empty, oldest first
+	Aggregate     *Aggregate       `json:"aggregate,omitempty"`
+}
+
+// Finding is one thing that is wrong with one order.
+type Finding struct {
+	OrderID string    `json:"order_id"`
+	Kind    string    `json:"kind"`
+	Stage   string    `json:"stage"`
+	Detail  string    `json:"detail"`
+	FoundAt time.Time `json:"found_at"`
+}
+
+// Source says how fresh the audit's knowledge of one source is.
+type Source struct {
+	Name          string    `json:"name"`
+	ReadThrough   time.Time `json:"read_through,omitzero"`
+	BehindSeconds float64   `json:"behind_seconds"`
+	Error         string    `json:"error,omitempty"`
+	// BlindBefore is set when records up to that time were deleted unread.
+	BlindBefore time.Time `json:"blind_before,omitzero"`
+}
+
+// Stage is what has passed one stage.
+type Stage struct {
+	Name        string           `json:"name"`
+	Count       int64            `json:"count"`
+	Undecodable int64            `json:"undecodable"`
+	Sums        map[string]int64 `json:"sums"` // ISO 4217 minor units, by currency
+	Delays      *Delays          `json:"delay_ms,omitempty"`
+}
+
+// Delays are percentiles of the time since an order's creation, in milliseconds.
+type Delays struct {
+	P50 int64 `json:"p50"`
+	P95 int64 `json:"p95"`
+	P99 int64 `json:"p99"`
+}
+
+// Bucket is what passed the stages in one span of time.
+type Bucket struct {
+	Start  time.Time `json:"start"`
+	Stages []Stage   `json:"stages"`
+}
+
+// Aggregate is how far the aggregate cluster is behind the region. What it has
+// lost or repeated is among the findings, at the aggregate's stages.
+type Aggregate struct {
+	Region     string  `json:"region"`
+	LagRecords int64   `json:"lag_records"`
+	LagSeconds float64 `json:"lag_seconds"`
+}
+
+// Findings returns the listed findings of every kind.
+func (r *Report) Findings() []Finding {
+	return slices.Concat(r.Lost, r.Duplicated, r.Mismatched, r.ChargedWithoutOrder, r.PaidWithoutCharge, r.FailedButCharged)
+}
+
+// Unread names the sources that fail, have never been read, or are more than a
+// grace period behind. With any, a report without findings proves little.
+func (r *Report) Unread() (names []string) {
+	for _, s := range r.Sources {
+		if s.Error != "" || s.ReadThrough.IsZero() || s.BehindSeconds > max(r.GraceSeconds, 3*quietSave.seconds()) {
+			names = append(names, s.Name)
+		}
+	}
+	return names
+}
+
+// reportCache lets any number of readers cost two reports an interval.
+type reportCache struct {
+	mu     sync.Mutex
+	report *Report
+	madeAt time.Time
+}
+
+// Report returns the current report, which is shared and must not be changed.
+// Its cost does not depend on the number of orders.
+func (s *Service) Report(ctx context.Context) (*Report, error) {
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	if time.Since(s.cache.madeAt) >= s.cfg.Interval/2 {
+		report, err := s.makeReport(ctx)
+		if err != nil {
+			return nil, err
+		}
+		s.cache.report, s.cache.madeAt = report, time.Now()
+	}
+	return s.cache.report, nil
+}
+
+func (s *Service) makeReport(ctx context.Context) (*Report, error) {
+	state, err := s.store.checkpoint(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &Report{
+		JudgedThrough: state.horizon().time(), GraceSeconds: s.cfg.Grace.Seconds(), BucketSeconds: s.cfg.Bucket.Seconds(),
+		Suspected: state.Doubts, Unjudged: state.Places[unjudged],
+		Totals: map[string]int64{}, Waiting: map[string]int64{}, Buckets: []Bucket{},
+		Stages: s.describeStages(state.Stages),
+	}
+	for i, list := range []*[]Finding{&r.Lost, &r.Duplicated, &r.Mismatched, &r.ChargedWithoutOrder, &r.PaidWithoutCharge, &r.FailedButCharged} {
+		kind := kinds[i]
+		if *list = []Finding{}; state.Findings[kind] > 0 {
+			if *list, err = s.store.findings(ctx, kind, maxListed); err != nil {
+				return nil, err
+			}
+		}
+		// The list may be a transaction newer than the totals.
+		if r.Totals[kind] = int64(len(*list)); len(*list) == maxListed {
+			r.Totals[kind] = max(state.Findings[kind], maxListed)
+		}
+	}
+	for _, st := range s.stages() {
+		if st == accepted || st == ordered || st.isHop() {
+			r.Waiting[st.String()] = state.Places[st.String()]
+		}
+	}
+	for _, name := range s.sourceNames() {
+		r.Sources = append(r.Sources, s.describeSource(name, state.Sources[name]))
+	}
+
+	buckets, err := s.store.buckets(ctx, `ORDER BY start DESC LIMIT ?`, maxBuckets)
+	if err != nil {
+		return nil, err
+	}
+	for _, start := range slices.Sorted(maps.Keys(buckets)) {
+		r.Buckets = append(r.Buckets, Bucket{Start: time.UnixMilli(int64(start)).UTC(), Stages: s.describeStages(buckets[start])})
+	}
+
+	if s.cfg.mirrored() {
+		oldest, err := s.store.oldestUncopied(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if r.Aggregate = (&Aggregate{Region: s.cfg.Region, LagRecords: state.Uncopied}); oldest != 0 && state.Uncopied > 0 {
+			r.Aggregate.LagSeconds = max(now()-oldest, 0).seconds()
+		}
+	}
+	return r, nil
+}
+
+func (s *Service) describeSource(name string, p progress) Source {
+	source := Source{Name: name, ReadThrough: p.Through.time(), Error: p.Error}
+	if p.Through != 0 {
+		// A one-off check is about the time at which it began.
+		source.BehindSeconds = max(earliest(s.until, now())-p.Through, 0).seconds()
+	}
+	if len(p.BlindBefore) > 0 {
+		source.BlindBefore = slices.Max(slices.Collect(maps.Values(p.BlindBefore))).time()
+	}
+	return source
+}
+
+func (s *Service) describeStages(all tallies) (stages []Stage) {
+	for _, st := range s.stages() {
+		t := all.of(st)
+		stages = append(stages, Stage{Name: st.String(), Count: t.Count, Undecodable: t.Undecodable, Sums: t.Sums, Delays: t.Delays.percentiles()})
+	}
+	return stages
+}

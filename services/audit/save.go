@@ -1,0 +1,105 @@
+package audit
+
+import (
+	"encoding/json"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/database"
+)
+
+func saveRows(tx *gorm.DB, rows []row) error {
+	column := func(name string, get func(agenda) millis) database.Column[row] {
+		return database.Int64(name, func(r row) int64 { return int64(get(r.next)) })
+	}
+	for chunk := range slices.Chunk(rows, rowsPerStatement) {
+		err := tx.Exec(`
+			INSERT INTO audit_orders (id, dossier, judge_at, ask_orders_at, ask_provider_at, uncopied_at, closed_at)
+			SELECT id, dossier, nullif(judge, 0), nullif(ask_orders, 0), nullif(ask_provider, 0), nullif(uncopied, 0), nullif(closed, 0)
+			FROM ? AS new WHERE true
+			ON CONFLICT (id) DO UPDATE SET dossier = excluded.dossier, judge_at = excluded.judge_at,
+				ask_orders_at = excluded.ask_orders_at, ask_provider_at = excluded.ask_provider_at,
+				uncopied_at = excluded.uncopied_at, closed_at = excluded.closed_at`,
+			database.Rows(chunk,
+				database.Text("id", func(r row) string { return r.id }),
+				database.Bytes("dossier", func(r row) []byte { return r.encoded }),
+				column("judge", func(a agenda) millis { return a.judge }),
+				column("ask_orders", func(a agenda) millis { return a.askOrders }),
+				column("ask_provider", func(a agenda) millis { return a.askProvider }),
+				column("uncopied", func(a agenda) millis { return a.uncopied }),
+				column("closed", func(a agenda) millis { return a.closed }),
+			)).Error
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// saveFindings replaces the findings of those orders.
+func saveFindings(tx *gorm.DB, orderIDs []string, findings []Finding) error {
+	for chunk := range slices.Chunk(orderIDs, rowsPerStatement) {
+		if err := tx.Exec(`DELETE FROM audit_findings WHERE order_id IN ?`, chunk).Error; err != nil {
+			return err
+		}
+	}
+	for chunk := range slices.Chunk(findings, rowsPerStatement) {
+		err := tx.Exec(`INSERT INTO audit_findings (order_id, kind, stage, detail, found_at) SELECT * FROM ? AS new`,
+			database.Rows(chunk,
+				database.Text("order_id", func(f Finding) string { return f.OrderID }),
+				database.Text("kind", func(f Finding) string { return f.Kind }),
+				database.Text("stage", func(f Finding) string { return f.Stage }),
+				database.Text("detail", func(f Finding) string { return f.Detail }),
+				database.Int64("found_at", func(f Finding) int64 { return f.FoundAt.UnixMilli() }),
+			)).Error
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func saveBuckets(tx *gorm.DB, buckets map[millis]tallies) error {
+	rows := make([]storedBucket, 0, len(buckets))
+	for start, stages := range buckets {
+		encoded, err := json.Marshal(stages)
+		if err != nil {
+			return err
+		}
+		rows = append(rows, storedBucket{int64(start), string(encoded)})
+	}
+	for chunk := range slices.Chunk(rows, rowsPerStatement) {
+		err := tx.Exec(`INSERT INTO audit_buckets (start, stages) SELECT * FROM ? AS new WHERE true
+			ON CONFLICT (start) DO UPDATE SET stages = excluded.stages`,
+			database.Rows(chunk,
+				database.Int64("start", func(b storedBucket) int64 { return b.Start }),
+				database.Text("stages", func(b storedBucket) string { return b.Stages }),
+			)).Error
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func saveCheckpoint(tx *gorm.DB, c *checkpoint) error {
+	state, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	return tx.Exec(`UPDATE audit_checkpoint SET state = ?`, string(state)).Error
+}
+
+// prune deletes up to limit orders that closed before a time, and the buckets from before it.
+func prune(tx *gorm.DB, before millis, limit int) (int64, error) {
+	if err := tx.Exec(`DELETE FROM audit_buckets WHERE start < ?`, int64(before)).Error; err != nil {
+		return 0, err
+	}
+	var ids []string
+	err := tx.Raw(`SELECT id FROM audit_orders WHERE closed_at < ? ORDER BY closed_at LIMIT ?`, int64(before), limit).Scan(&ids).Error
+	if err != nil || len(ids) == 0 {
+		return 0, err
+	}
+	return int64(len(ids)), tx.Exec(`DELETE FROM audit_orders WHERE id IN ?`, ids).Error
+}

@@ -1,0 +1,228 @@
+// Package audit follows every order from the order API through the topics to
+// the provider, and names each one that is lost, duplicated or wrongly charged.
+//
+// It only reads the pipeline, which never waits for it. What it has seen and how
+// far it has read are stored in one transaction, so a crash counts nothing twice.
+// It reports something as missing only after it has read every source past the
+// time at which it was due, so a source that is behind or away causes no finding.
+package audit
+
+import (
+	"cmp"
+	"context"
+	"embed"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/schemas"
+)
+
+const serviceName = "audit"
+
+//go:embed migrations
+var migrations embed.FS
+
+// Deps are the parts that the audit reads and runs on. Logger and Metrics may be nil.
+type Deps struct {
+	// DB holds only the audit's tables. SQLite has one writer at a time, so
+	// there it should be a file that the pipeline does not use.
+	DB       *database.DB
+	Kafka    kafka.Config
+	Registry *schemas.Registry
+	Chain    retrytopic.Chain
+	// Groups names the consumer group of the chain's source and of each retry
+	// topic, by topic, all as before kafka.Config.Name. A record that its group
+	// has not reached is waiting, however long that takes.
+	Groups map[string]string
+
+	OrdersURL, OrdersKey     string
+	ProviderURL, ProviderKey string
+
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Service is the audit. Any number of instances may share a database: one reads
+// the sources, and all serve its report.
+type Service struct {
+	cfg   Config
+	deps  Deps
+	log   *slog.Logger
+	store store
+
+	orderAPI, provider *endpoint
+	orders             *schemas.Codec[schemas.OrderCreated]
+	results            *schemas.Codec[schemas.PaymentCompleted]
+	delays             map[stage]millis
+
+	until millis // when a one-off check began; 0 in a service
+	cache reportCache
+}
+
+// Migrate creates or upgrades the audit's tables.
+func Migrate(ctx context.Context, db *database.DB) error {
+	return db.Migrate(ctx, serviceName, migrations)
+}
+
+// New checks the tables and looks up the schemas.
+func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	if err := deps.Chain.Check(); err != nil {
+		return nil, fmt.Errorf("--retry-delays: %w", err)
+	}
+	s := &Service{
+		cfg: cfg, deps: deps, store: store{deps.DB}, delays: map[stage]millis{},
+		log: cmp.Or(deps.Logger, slog.New(slog.DiscardHandler)).With("service", serviceName),
+	}
+	for n, step := range deps.Chain.Retries {
+		s.delays[firstRetry+stage(n)] = span(step.Delay)
+	}
+	var err error
+	if s.orderAPI, err = newEndpoint("--orders-url", deps.OrdersURL, deps.OrdersKey); err != nil {
+		return nil, err
+	}
+	if s.provider, err = newEndpoint("--provider-url", deps.ProviderURL, deps.ProviderKey); err != nil {
+		return nil, err
+	}
+	if err := deps.DB.CheckMigrated(ctx, serviceName, migrations); err != nil {
+		return nil, err
+	}
+	if s.orders, err = schemas.NewCodec[schemas.OrderCreated](ctx, deps.Registry, deps.Kafka.Name(kafka.OrdersTopic)); err != nil {
+		return nil, err
+	}
+	if s.results, err = schemas.NewCodec[schemas.PaymentCompleted](ctx, deps.Registry, deps.Kafka.Name(kafka.PaymentsTopic)); err != nil {
+		return nil, err
+	}
+	if deps.Metrics != nil {
+		if err := deps.Metrics.Register(collector{s}); err != nil {
+			return nil, fmt.Errorf("register the audit's metrics: %w", err)
+		}
+	}
+	return s, nil
+}
+
+// Run audits until ctx ends, or stands by while another instance does.
+func (s *Service) Run(ctx context.Context) error {
+	_ = backoff.Retry(ctx, s.log, "audit", func() error { // it fails only when ctx ends
+		return s.deps.DB.Exclusively(ctx, serviceName, s.audit)
+	})
+	return nil
+}
+
+// Check reads every source up to now, settles what is in doubt, and reports. A
+// source that could not be read has its error in the report. It refuses a
+// database that a running audit is using.
+func Check(ctx context.Context, cfg Config, deps Deps) (*Report, error) {
+	cfg.Interval = min(cfg.Interval, 250*time.Millisecond)
+	s, err := New(ctx, cfg, deps)
+	if err != nil {
+		return nil, err
+	}
+	s.until = now()
+
+	locking, cancel := context.WithCancel(ctx)
+	defer cancel()
+	giveUp := time.AfterFunc(requestTimeout, cancel)
+	defer giveUp.Stop()
+	err = deps.DB.Exclusively(locking, serviceName, func(ctx context.Context, session *database.Session) error {
+		giveUp.Stop()
+		return s.audit(ctx, session)
+	})
+	if locking.Err() != nil && ctx.Err() == nil {
+		return nil, fmt.Errorf("another audit is using this --database: ask that one with --url, or leave --database out (%w)", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.Report(ctx)
+}
+
+// audit runs the sources and the bookkeeper for as long as the lock is held.
+func (s *Service) audit(ctx context.Context, session *database.Session) error {
+	state, err := s.store.checkpoint(ctx)
+	if err != nil {
+		return err
+	}
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	sources, batches := s.sources(), make(chan batch, providerReaders)
+	for name, src := range sources {
+		p := state.Sources[name]
+		if p.Error, p.ReadableSince = "", now(); s.until != 0 {
+			p.ReadableSince = 0 // a one-off check has no time to watch it stay readable
+		}
+		state.Sources[name] = p
+		p = p.clone()
+		readers.Go(func() { s.follow(ctx, src, p, &feed{name, batches}) })
+	}
+	return (&bookkeeper{Service: s, session: session, state: state}).keep(ctx, batches, len(sources))
+}
+
+func (s *Service) sourceNames() []string {
+	names := []string{ordersSource, topicsSource, providerSource}
+	if s.cfg.mirrored() {
+		names = append(names, aggregateSource)
+	}
+	return names
+}
+
+func (s *Service) sources() map[string]source {
+	region := s.topicsIn(s.deps.Kafka, "--brokers")
+	for _, st := range s.stages() {
+		if name := st.String(); st == ordered || st == completed || st.isHop() {
+			t := topic{stage: st}
+			if group := s.deps.Groups[name]; group != "" {
+				t.group = s.deps.Kafka.Name(group)
+			}
+			region.byName[s.deps.Kafka.Name(name)] = t
+		}
+	}
+	sources := map[string]source{
+		ordersSource:   &orderAPI{endpoint: s.orderAPI, store: s.store, sweepLag: s.cfg.sweepLag()},
+		providerSource: &provider{endpoint: s.provider, store: s.store, sweepLag: s.cfg.sweepLag()},
+		topicsSource:   region,
+	}
+	if s.cfg.mirrored() {
+		cluster := s.deps.Kafka
+		cluster.Brokers = s.cfg.AggregateBrokers
+		aggregate := s.topicsIn(cluster, "--aggregate-brokers")
+		for _, pair := range copies {
+			aggregate.byName[s.cfg.Region+"."+cluster.Name(pair.original.String())] = topic{stage: pair.copy}
+		}
+		sources[aggregateSource] = aggregate
+	}
+	return sources
+}
+
+func (s *Service) topicsIn(cluster kafka.Config, flag string) *topics {
+	return &topics{
+		cluster: cluster, flag: flag, byName: map[string]topic{},
+		orders: s.orders, results: s.results, groupsEvery: s.cfg.sweepLag() / 3,
+	}
+}
+
+// stages lists this pipeline's stages in order.
+func (s *Service) stages() []stage {
+	stages := []stage{accepted, ordered}
+	for n := range s.deps.Chain.Retries {
+		stages = append(stages, firstRetry+stage(n))
+	}
+	stages = append(stages, deadLettered, completed, charged)
+	if s.cfg.mirrored() {
+		stages = append(stages, orderCopied, resultCopied)
+	}
+	return stages
+}

@@ -1,0 +1,116 @@
+package audit
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"example.com/payonce/internal/money"
+	"example.com/payonce/internal/text"
+)
+
+// WriteTable writes the report for a terminal.
+func (r *Report) WriteTable(out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	line := func(cells ...any) {
+		cleaned := make([]string, len(cells))
+		for i, cell := range cells {
+			cleaned[i] = text.Clean(fmt.Sprint(cell), 1000)
+		}
+		fmt.Fprintln(w, strings.Join(cleaned, "\t"))
+	}
+
+	line("STAGE", "SEEN", "WAITING", "UNDECODABLE", "P50", "P99", "SUMS")
+	for _, s := range r.Stages {
+		var waiting, p50, p99 any = "-", "-", "-"
+		if n, waits := r.Waiting[s.Name]; waits {
+			waiting = n
+		}
+		if s.Delays != nil {
+			p50, p99 = duration(float64(s.Delays.P50)/1000), duration(float64(s.Delays.P99)/1000)
+		}
+		line(s.Name, s.Count, waiting, s.Undecodable, p50, p99, formatSums(s.Sums))
+	}
+
+	line()
+	line("SOURCE", "STATE")
+	for _, s := range r.Sources {
+		line(s.Name, s.state())
+	}
+	if a := r.Aggregate; a != nil {
+		line()
+		line(fmt.Sprintf("The aggregate is %d records and %s behind region %s.", a.LagRecords, duration(a.LagSeconds), a.Region))
+	}
+
+	if findings := r.Findings(); len(findings) > 0 {
+		line()
+		line("FINDING", "ORDER", "STAGE", "DETAIL")
+		for _, f := range findings {
+			line(f.Kind, f.OrderID, f.Stage, f.Detail)
+		}
+	}
+	line()
+	line(r.summary())
+	return w.Flush()
+}
+
+func (s Source) state() string {
+	switch {
+	case s.Error != "":
+		return s.Error
+	case s.ReadThrough.IsZero():
+		return "not read yet"
+	}
+	state := "read through " + s.ReadThrough.Format(time.RFC3339)
+	if !s.BlindBefore.IsZero() {
+		state += "; records before " + s.BlindBefore.Format(time.RFC3339) + " were deleted unread"
+	}
+	return state
+}
+
+func (r *Report) summary() string {
+	var counts []string
+	var total int64
+	for _, kind := range kinds {
+		if n := r.Totals[kind]; n > 0 {
+			counts, total = append(counts, fmt.Sprintf("%d %s", n, strings.ReplaceAll(kind, "_", " "))), total+n
+		}
+	}
+	summary := "No findings."
+	if total > 0 {
+		summary = "Findings: " + strings.Join(counts, ", ") + "."
+	}
+	if listed := len(r.Findings()); int64(listed) < total {
+		summary += fmt.Sprintf(" %d are listed.", listed)
+	}
+	if r.Unjudged > 0 {
+		summary += fmt.Sprintf(" Not judged, since their records may have been deleted: %d.", r.Unjudged)
+	}
+	if unread := r.Unread(); len(unread) > 0 {
+		summary += " The audit is incomplete: it has not read " + strings.Join(unread, ", ") + "."
+	}
+	return summary
+}
+
+func formatSums(sums map[string]int64) string {
+	if len(sums) == 0 {
+		return "-"
+	}
+	var parts []string
+	for _, currency := range slices.Sorted(maps.Keys(sums)) {
+		parts = append(parts, money.Format(sums[currency], currency))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func duration(seconds float64) time.Duration {
+	d := time.Duration(seconds * float64(time.Second))
+	if d >= time.Second {
+		return d.Round(100 * time.Millisecond)
+	}
+	return d.Round(time.Millisecond)
+}

@@ -1,0 +1,148 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/schemas"
+)
+
+const (
+	recordsPerBatch = 2000
+	// fetchPatience outlasts the transaction of a crashed producer, which holds
+	// readers up until it times out.
+	fetchPatience = 15 * time.Second
+)
+
+// A topic is one stage's records in one cluster.
+type topic struct {
+	stage stage
+	group string // of the pipeline's consumer, if it has one
+}
+
+// topics reads committed records from one cluster. It joins no group: its
+// offsets are stored with what it has read.
+type topics struct {
+	cluster kafka.Config
+	flag    string           // that names the cluster
+	byName  map[string]topic // full names
+	orders  *schemas.Codec[schemas.OrderCreated]
+	results *schemas.Codec[schemas.PaymentCompleted]
+
+	groupsEvery millis
+	groupsAt    millis
+
+	client   *kgo.Client
+	assigned map[partition]bool
+	// afterGap holds the partitions whose next record is the first to survive a deletion.
+	afterGap map[partition]bool
+}
+
+type partition struct {
+	topic string
+	id    int32
+}
+
+func (t *topics) read(ctx context.Context, p *progress, out *feed) error {
+	if err := t.catchUp(ctx, p, out); err != nil {
+		t.close() // the client may be ahead of p
+		return fmt.Errorf("read Kafka (%s): %w", t.flag, err)
+	}
+	return nil
+}
+
+// catchUp reads up to where the topics end now, open transactions included.
+func (t *topics) catchUp(ctx context.Context, p *progress, out *feed) error {
+	start := now()
+	unread, err := t.survey(ctx, p)
+	if err != nil {
+		return err
+	}
+	for len(unread) > 0 {
+		records, err := t.poll(ctx)
+		if err != nil {
+			return err
+		}
+		b, next := batch{sightings: make([]sighting, 0, len(records))}, p.clone()
+		for _, r := range records {
+			where, s := partition{r.Topic, r.Partition}, t.byName[r.Topic].stage
+			if t.afterGap[where] {
+				delete(t.afterGap, where)
+				next.BlindBefore[s] = max(next.BlindBefore[s], min(at(r.Timestamp), now()))
+			}
+			if err := t.add(ctx, &b, r, s, p.Through); err != nil {
+				return err
+			}
+			if next.Next.set(s, r.Partition, r.Offset+1); r.Offset+1 >= unread[where] {
+				delete(unread, where)
+			}
+		}
+		*p, b.progress = next, &next
+		if err := out.send(ctx, b); err != nil {
+			return err
+		}
+	}
+	p.Through = start
+	return nil
+}
+
+func (t *topics) poll(ctx context.Context) ([]*kgo.Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchPatience)
+	defer cancel()
+	fetches := t.client.PollRecords(ctx, recordsPerBatch)
+	if errors.Is(fetches.Err(), context.DeadlineExceeded) {
+		return nil, fmt.Errorf("no record came for %s: a broker is away or a transaction is stuck", fetchPatience)
+	}
+	return fetches.Records(), fetches.Err()
+}
+
+// add decodes a record, which was not yet visible at the given time.
+func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, absentAt millis) error {
+	if r.Attrs.IsControl() {
+		return nil
+	}
+	// A producer sets its own timestamps, and a wrong one must not use up the grace.
+	seen := sighting{mark: mark{stage: s, at: max(min(at(r.Timestamp), now()), absentAt, 1), partition: r.Partition, offset: r.Offset}}
+	m, schemaID := &seen.mark, retrytopic.Header(r.Headers, schemas.SchemaIDHeader)
+
+	var err error
+	if s == completed || s == resultCopied {
+		var result schemas.PaymentCompleted
+		result, err = t.results.Decode(ctx, r.Value, schemaID)
+		seen.orderID, m.amount, m.currency, m.status = result.OrderID, result.Amount, currencyCode(result.Currency), failed
+		if result.Status == schemas.StatusPaid {
+			m.status = paid
+		}
+	} else {
+		var order schemas.OrderCreated
+		order, err = t.orders.Decode(ctx, r.Value, schemaID)
+		seen.orderID, seen.created, m.amount, m.currency = order.OrderID, max(at(order.CreatedAt), 0), order.Amount, currencyCode(order.Currency)
+	}
+	if s.isHop() {
+		trail := retrytopic.TrailOf(r.Headers)
+		m.step = max(trail.Attempts+trail.Replays, 1)
+	}
+
+	switch {
+	case err != nil && !errors.Is(err, schemas.ErrUndecodable):
+		return err
+	case err != nil || !usableID(seen.orderID):
+		b.undecodable = append(b.undecodable, *m)
+	default:
+		b.sightings = append(b.sightings, seen)
+	}
+	return nil
+}
+
+func (t *topics) close() {
+	if t.client != nil {
+		t.client.Close()
+		t.client = nil
+	}
+}
