@@ -1,0 +1,56 @@
+// Calls the console's server. The key lasts as long as the tab and travels only in a header.
+
+export const session = {
+  setup: null, // null until the server has accepted the key
+  asking: false, // the sign-in is showing
+  get key() { return sessionStorage.getItem('key') ?? ''; },
+  set key(value) { sessionStorage.setItem('key', value); },
+};
+
+export class Problem extends Error {
+  constructor(status, detail, field) {
+    super(`${detail[0].toUpperCase()}${detail.slice(1)}.`);
+    Object.assign(this, { status, field });
+  }
+}
+
+// call('retry/v1/dead-letters') gives the answer or throws a Problem. Only /metrics answers in text.
+export async function call(path, { method = 'GET', body, headers = {} } = {}) {
+  const absent = session.setup?.absent[path.split('/')[0]];
+  if (absent) throw new Problem(501, absent);
+
+  let response, text;
+  try {
+    response = await fetch(`console/api/${path}`, {
+      method,
+      body: body && JSON.stringify(body),
+      headers: { ...headers, ...(body && { 'Content-Type': 'application/json' }), ...(session.key && { Authorization: `Bearer ${session.key}` }) },
+      signal: AbortSignal.timeout(method === 'GET' ? 15_000 : 70_000),
+    });
+    text = await response.text();
+  } catch {
+    throw new Problem(0, `the console's server is not answering${method === 'GET' ? '' : '; the change may or may not have been made'}`);
+  }
+  if (response.status === 401) session.asking = true;
+  if (response.ok && path.endsWith('/metrics')) return text;
+
+  const answer = parse(text);
+  if (response.ok && answer) return answer;
+  throw new Problem(response.status, answer?.detail || `an unexpected answer came, with status ${response.status}`, answer?.field);
+}
+
+// An integer that a JavaScript number would round stays a string.
+function parse(text) {
+  const exact = (_, value, context) => (Number.isInteger(value) && !Number.isSafeInteger(value) ? context?.source ?? value : value);
+  try {
+    return JSON.parse(text, exact);
+  } catch {
+    return null;
+  }
+}
+
+// query({a: 1, b: ''}) is '?a=1'.
+export function query(parameters) {
+  const text = String(new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null && value !== '')));
+  return text && `?${text}`;
+}

@@ -1,0 +1,61 @@
+// Sends an order of a chosen fate to the mock provider, and follows it.
+
+import { call } from '../lib/api.js';
+import { h } from '../lib/dom.js';
+import { redraw } from '../lib/live.js';
+import { hrefOf } from '../lib/route.js';
+import { story, useOrder } from './story.js';
+import { button, card, notice } from './ui.js';
+
+const FATES = [
+  ['pm_card_visa', 'Good card', 'Paid at once', 'Two calls to the provider, and one result.'],
+  ['pm_card_visa_chargeDeclined', 'Declined', 'Fails for good', 'A final answer is a result. It is never retried.'],
+  ['pm_mock_flaky_2', 'Flaky', 'Fails twice, then pays', 'It waits on the retry topics while other orders pass it.'],
+  ['pm_mock_broken', 'Broken', 'Becomes a dead letter', 'It fails until the retries run out. Then switch on “Heal broken cards” and replay it.'],
+  ['pm_mock_lost_reply', 'Lost reply', 'Charged, but no answer', 'A blind retry would charge twice. The next try asks the provider first.'],
+  ['pm_mock_slow', 'Slow', 'Charged after a timeout', 'A timeout is not a failure: the money may still move.'],
+];
+
+// The tour gives way to a story, so each of its stops points to the next.
+const NEXT = { pm_mock_lost_reply: 'Next, send a broken card.', pm_mock_broken: 'After that, switch on an outage and watch the breaker.' };
+const TOUR = [
+  ['Send a lost reply', 'The card is charged, but no answer comes back. A plain retry would charge it again.'],
+  ['Send a broken card', 'It steps through the retry topics to the dead letters, and other orders keep flowing. Heal it, then replay it.'],
+  ['Switch on an outage', 'The breaker opens and orders wait in Kafka. Switch it off, and the backlog drains.'],
+];
+
+let sent = null; // the latest request: {method, lesson, key, id, times, problem}
+
+async function send(request) {
+  sent = request;
+  try {
+    const order = await call('orders/v1/orders', {
+      method: 'POST',
+      headers: { 'Idempotency-Key': request.key },
+      body: { customer_id: 'console', amount: 1999, currency: 'USD', payment_method: request.method },
+    });
+    Object.assign(request, { times: order.id === request.id ? request.times + 1 : 1, id: order.id, problem: null });
+  } catch (problem) {
+    request.problem = problem;
+  }
+  redraw();
+}
+
+const newKey = () => `console-${crypto.getRandomValues(new Uint32Array(4)).join('-')}`;
+
+export const playground = () => card({ id: 'playground', title: 'Send an order', text: 'Pick its fate, and watch what becomes of it.' },
+  h('div.fates', FATES.map(([method, title, text, lesson]) =>
+    h('button', { type: 'button', id: method, 'aria-pressed': String(sent?.method === method), onclick: () => send({ method, lesson, key: newKey() }) },
+      h('strong', title), h('small', text)))),
+  sent ? followed(sent) : tour());
+
+const tour = () => h('div.tour', h('h3', 'A one-minute tour'), h('ol', TOUR.map(([title, text]) => h('li', h('strong', title), h('p', text)))));
+
+const followed = (request) => h('div.followed',
+  h('p.lesson', request.lesson, ' ', h('span.muted', NEXT[request.method])),
+  request.problem && notice(request.problem),
+  request.id && story(useOrder(request.id)),
+  request.times > 1 && h('div.notice.good', { id: 'repeated' }, `Sent ${request.times} times with one Idempotency-Key. It is still one order.`),
+  h('div.actions',
+    button('Send the same request again', () => send(request), 'again'),
+    request.id && h('a', { href: hrefOf('orders', request.id) }, 'Details')));

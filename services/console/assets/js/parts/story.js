@@ -1,0 +1,73 @@
+// One order's story, put together from what each service knows of it.
+
+import { query } from '../lib/api.js';
+import { h } from '../lib/dom.js';
+import { clock, duration, moment, plural, words } from '../lib/format.js';
+import { use } from '../lib/live.js';
+import { hrefOf } from '../lib/route.js';
+import { letterButtons } from './letter-actions.js';
+import { notice } from './ui.js';
+
+export function useOrder(id) {
+  const part = encodeURIComponent(id);
+  const feedsAt = (every) => ({
+    order: use(`orders/v1/orders/${part}`, every),
+    payment: use(`payment/v1/payments/${part}`, every),
+    letters: use(`retry/v1/dead-letters${query({ order_id: id, state: 'all' })}`, every),
+    audit: use(`audit/v1/audit/orders/${part}`, every),
+  });
+  const feeds = feedsAt(1000);
+  const over = Date.now() - Date.parse(feeds.payment.data?.settled_at) > 10_000; // and every service has heard
+  return over ? feedsAt(5000) : feeds;
+}
+
+export function story(feeds) {
+  const steps = [...stepsSoFar(feeds).sort((a, b) => new Date(a.at) - new Date(b.at)), ending(feeds)];
+  const began = new Date(steps[0].at);
+  // A service that has not seen the order yet is no gap in its story.
+  const gaps = new Map(Object.values(feeds).filter(({ error }) => error && error.status !== 404).map(({ error }) => [error.message, error]));
+  return h('div.story',
+    h('ol', steps.map(({ tone, title, topic, at, text, more }) => h('li', { class: tone },
+      h('div.step', h('strong', title), topic && h('code', topic),
+        at && h('time', { datetime: at, title: moment(at) }, +began === +new Date(at) ? clock(at) : `+${duration(new Date(at) - began)}`)),
+      h('p', text), more))),
+    (feeds.audit.data?.findings ?? []).map((finding) => h('div.notice.bad', `${words(finding.kind)}: ${finding.detail}`)),
+    [...gaps.values()].map(notice));
+}
+
+function stepsSoFar({ order, payment, letters }) {
+  const steps = [];
+  if (order.data) steps.push({ tone: 'info', title: 'Accepted', at: order.data.created_at, text: 'Stored with its event in one transaction.' });
+
+  const { attempts = [], attempts_omitted: omitted = 0, status } = payment.data ?? {};
+  attempts.forEach(({ topic, at, cause, answer }, i) => steps.push({
+    tone: cause ? 'warn' : status === 'paid' ? 'good' : 'bad', title: `Try ${i + 1 + (i > 0 ? omitted : 0)}`, topic, at, text: answer,
+    more: i === 0 && omitted > 0 && h('p', `Not kept: the next ${plural(omitted, 'attempt')}.`),
+  }));
+
+  for (const letter of letters.data?.items ?? []) {
+    const link = () => h('a', { href: hrefOf('dead-letters', letter.id) }, `Letter ${letter.id}`);
+    steps.push({
+      tone: 'bad', title: 'Dead letter', topic: 'payment-dlq', at: letter.dead_at,
+      text: [link(), `: ${letter.cause}`], more: letterButtons(letter, 'small'),
+    });
+    if (letter.closed_at) steps.push({ tone: 'info', title: words(letter.state), at: letter.closed_at, text: [link(), ' says by whom, and why.'] });
+  }
+  return steps;
+}
+
+function ending({ order, payment, letters, audit }) {
+  const result = [order.data, payment.data].find((known) => known && known.status !== 'pending');
+  const charges = audit.data?.seen.filter((seen) => seen.stage === 'charged').length;
+  if (result?.status === 'paid') {
+    const checked = charges ? `The audit found ${plural(charges, 'charge')} at the provider.` : 'The audit has not confirmed the charge yet.';
+    return { tone: `end ${charges > 1 ? 'bad' : 'good'}`, title: 'Paid', text: checked };
+  }
+  if (result) return { tone: 'end bad', title: 'Failed', text: `${result.failure_code}. It will never be charged.` };
+
+  const doubt = payment.data?.in_doubt ? ' Money may have moved.' : '';
+  if (letters.data?.items.some((letter) => letter.state === 'open')) {
+    return { tone: 'waiting', title: 'Waiting for an operator', text: `Replay its letter, or discard it.${doubt}` };
+  }
+  return { tone: 'waiting', title: 'No result yet', text: doubt };
+}
