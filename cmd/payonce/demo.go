@@ -1,0 +1,215 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"example.com/payonce/internal/embedded"
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/load"
+	"example.com/payonce/services/audit"
+	"example.com/payonce/services/mockprovider"
+	"example.com/payonce/services/order"
+	"example.com/payonce/services/payment"
+	"example.com/payonce/services/retry"
+)
+
+type demoCommand struct {
+	Data        string  `placeholder:"DIR" help:"Folder in which everything survives a restart. Default: a temporary one."`
+	KafkaListen string  `placeholder:"HOST:PORT" help:"Address of the embedded broker. Default: a free port."`
+	Rate        float64 `default:"5" help:"Sample orders a second, of every fate; 0 sends none. With --orders the default is no limit."`
+	Orders      int     `placeholder:"N" help:"Send this many sample orders, wait for them, check them against the provider, and exit."`
+
+	Pipeline pipelineFlags       `embed:"" set:"retry_delays=2s,6s"`
+	Layout   kafka.Layout        `embed:"" group:"Kafka"`
+	Order    order.Config        `embed:"" group:"Orders"`
+	Payment  payment.Config      `embed:"" group:"Provider"`
+	Mock     mockprovider.Config `embed:"" group:"Provider"`
+	Retry    retry.Config        `embed:"" group:"Retries"`
+	Audit    audit.Config        `embed:"" group:"Audit"`
+	Gateway  gatewayFlags        `embed:""`
+
+	ownProvider      bool // --provider-url replaces the mock
+	embeddedRegistry bool
+}
+
+// AfterApply sets the defaults that differ from a service's.
+func (c *demoCommand) AfterApply(parsed *kong.Context) error {
+	if c.Orders < 0 || c.Rate < 0 || math.IsNaN(c.Rate) {
+		return errors.New("--orders and --rate cannot be negative")
+	}
+	c.ownProvider = given(parsed, "provider-url")
+	if !given(parsed, "log-level") {
+		c.Pipeline.Process.Telemetry.LogLevel = "warn"
+	}
+	if !given(parsed, "rate") && (c.Orders > 0 || c.ownProvider) {
+		c.Rate = 0 // unasked, no sample orders go to somebody's real provider
+	}
+	return nil
+}
+
+// given reports whether the user set a flag, on the command line or by its variable.
+func given(parsed *kong.Context, flag string) bool {
+	for _, f := range parsed.Flags() {
+		if f.Name == flag && slices.ContainsFunc(f.Envs, func(env string) bool { return os.Getenv(env) != "" }) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(parsed.Path, func(p *kong.Path) bool { return p.Flag != nil && p.Flag.Name == flag })
+}
+
+func (c *demoCommand) Run(ctx context.Context) error {
+	screen := newScreen()
+	p, err := c.Pipeline.Process.start(ctx, "demo", "127.0.0.1:8080", screen)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+
+	if err := c.startStandIns(ctx, p); err != nil {
+		return err
+	}
+	parts, err := c.Pipeline.Parts.connect(ctx)
+	if err != nil {
+		return err
+	}
+	p.onClose(func() { _ = parts.db.Close() })
+	if err := setUp(ctx, parts, c.Layout); err != nil {
+		return err
+	}
+
+	services := pipeline{p, parts, c.Pipeline.Tuning}
+	orders, err := services.addOrder(ctx, c.Order)
+	if err != nil {
+		return err
+	}
+	payments, err := services.addPayment(ctx, c.Payment, true)
+	if err != nil {
+		return err
+	}
+	if err := services.addRetry(ctx, c.Retry, payments); err != nil {
+		return err
+	}
+	if err := p.server.Listen(); err != nil {
+		return err
+	}
+	url := localURL(p.server.Addr())
+
+	// The optional services.
+	if err := c.Gateway.add(ctx, p, parts, p.server.Under("/gateway")); err != nil {
+		return err
+	}
+	if err := c.addAudit(ctx, services, url); err != nil {
+		return err
+	}
+	if err := c.addConsole(ctx, p, url); err != nil {
+		return err
+	}
+
+	c.printAddresses(url)
+	ctx, finish := context.WithCancel(ctx)
+	defer finish()
+	if c.Orders > 0 {
+		p.tasks = append(p.tasks, func(ctx context.Context) error {
+			defer finish()
+			_, err := load.Run(ctx, c.sampleOrders(url), os.Stdout)
+			return err
+		})
+	} else {
+		c.printInvitation(url)
+		p.tasks = append(p.tasks,
+			func(ctx context.Context) error { return load.Sample(ctx, c.sampleOrders(url), io.Discard) },
+			func(ctx context.Context) error { return screen.showCounts(ctx, orders, p.metrics) })
+	}
+	return p.run(ctx)
+}
+
+// startStandIns starts each part that the user did not name, and names it.
+func (c *demoCommand) startStandIns(ctx context.Context, p *process) error {
+	dir, err := c.dataFolder(p)
+	if err != nil {
+		return err
+	}
+	// What is lost with a temporary folder anyway is kept in memory, which is faster.
+	durable := func(sub string) string {
+		if c.Data == "" {
+			return ""
+		}
+		return filepath.Join(dir, sub)
+	}
+	flags := &c.Pipeline.Parts
+	flags.Database.URL = cmp.Or(flags.Database.URL, filepath.Join(dir, name+".db"))
+
+	if len(flags.Kafka.Brokers) == 0 {
+		broker, err := embedded.StartBroker(embedded.BrokerConfig{Listen: c.KafkaListen, Dir: durable("kafka")})
+		if err != nil {
+			return err
+		}
+		p.onClose(broker.Close)
+		flags.Kafka.Brokers, flags.Kafka.BootID = []string{broker.Addr()}, broker.BootID()
+	}
+
+	// The services reach the registry and the mock on a port of their own, which
+	// opens before they start and closes after they finish.
+	inner := httpserve.New(httpserve.Config{}, p.log, nil)
+	if err := inner.Listen(); err != nil {
+		return err
+	}
+	if flags.Registry.URL == "" {
+		registry, err := embedded.NewRegistry(durable("registry"))
+		if err != nil {
+			return err
+		}
+		mountRegistry(inner.Under("/registry"), registry)
+		mountRegistry(p.server.Under("/registry"), registry)
+		flags.Registry.URL = localURL(inner.Addr()) + "/registry"
+		c.embeddedRegistry = true
+	}
+	if !c.ownProvider {
+		c.Mock.Data = cmp.Or(c.Mock.Data, durable("provider"))
+		mock, err := startMock(ctx, p, c.Mock)
+		if err != nil {
+			return err
+		}
+		mock.Mount(inner.Under("/provider"))
+		mock.Mount(p.server.Under("/provider"))
+		c.Payment.ProviderURL = localURL(inner.Addr()) + "/provider"
+	}
+	p.background(inner.Serve)
+	return nil
+}
+
+func (c *demoCommand) dataFolder(p *process) (string, error) {
+	if c.Data != "" {
+		if err := os.MkdirAll(c.Data, 0o700); err != nil {
+			return "", fmt.Errorf("--data must name a folder that can be written: %w", err)
+		}
+		return c.Data, nil
+	}
+	dir, err := os.MkdirTemp("", name+"-demo-")
+	if err != nil {
+		return "", fmt.Errorf("make a temporary folder, or give --data: %w", err)
+	}
+	p.onClose(func() { _ = os.RemoveAll(dir) })
+	return dir, nil
+}
+
+func (c *demoCommand) sampleOrders(url string) load.Config {
+	keys := c.Pipeline.Process.HTTP
+	return load.Config{
+		URL: url, ProviderURL: c.Payment.ProviderURL, APIKey: keys.APIKey, AdminKey: keys.AdminKey,
+		Rate: c.Rate, Orders: c.Orders, Fates: load.Mixed,
+		StallTimeout: 2*time.Minute + slices.Max(c.Pipeline.Parts.RetryDelays),
+	}
+}

@@ -1,0 +1,5 @@
+package main
+
+import "example.com/payonce/internal/dlqcli"
+
+type dlqCommand = dlqcli.Command

@@ -1,0 +1,14 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestGarbageHasFixedRoomUntilTheHeapIsLarge(t *testing.T) {
+	const mb = 1 << 20
+	for live, percent := range map[uint64]int{0: 800, 16 * mb: 400, 64 * mb: 100, 4000 * mb: 50} {
+		assert.Equal(t, percent, gcPercentFor(live), "with %d bytes live", live)
+	}
+}

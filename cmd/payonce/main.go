@@ -1,0 +1,105 @@
+// Command payonce runs the payment pipeline: each service alone, or all of
+// them as a demo. This package holds flags and wiring only.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"example.com/payonce/internal/text"
+)
+
+// name is what the program calls itself.
+const name = "payonce"
+
+// version is set at link time in a release.
+var version string
+
+type cli struct {
+	Demo  demoCommand  `cmd:"" help:"Run everything in one process, on an embedded broker, registry and SQLite unless told otherwise."`
+	Setup setupCommand `cmd:"" help:"Create the topics, schemas and tables. Safe to run again."`
+
+	Order   orderCommand   `cmd:"" group:"Services" help:"Take orders over HTTP and publish them."`
+	Payment paymentCommand `cmd:"" group:"Services" help:"Charge new orders."`
+	Retry   retryCommand   `cmd:"" group:"Services" help:"Consume the retry topics and keep the dead letters."`
+	Audit   auditCommand   `cmd:"" group:"Services" help:"Name any order that is lost, duplicated or wrongly charged: once, or with --serve."`
+	Console consoleCommand `cmd:"" group:"Services" help:"Serve the web console."`
+	Gateway gatewayCommand `cmd:"" group:"Services" help:"Write and read topics over HTTP, with the Kafka REST Proxy's v2 API."`
+
+	Provider providerCommand `cmd:"" group:"Stand-ins" help:"Run the mock payment provider."`
+	Registry registryCommand `cmd:"" group:"Stand-ins" help:"Run the embedded schema registry."`
+
+	Load   loadCommand   `cmd:"" group:"Tools" help:"Send orders, then report throughput and latency and check every charge."`
+	DLQ    dlqCommand    `cmd:"" name:"dlq" group:"Tools" help:"List, show, replay and discard dead letters."`
+	Health healthCommand `cmd:"" group:"Tools" help:"Exit with 0 if a service is ready."`
+
+	Version kong.VersionFlag `env:"-" help:"Print the version."`
+}
+
+func main() {
+	paceGC()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	if err := run(ctx, os.Args[1:]); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %s\n", name, text.Clean(strings.ReplaceAll(err.Error(), "\n", "; "), 2000))
+		if coded, ok := errors.AsType[exitCoder](err); ok {
+			os.Exit(coded.ExitCode())
+		}
+		os.Exit(1)
+	}
+}
+
+type exitCoder interface {
+	error
+	ExitCode() int
+}
+
+// usageError has the usual exit status for a wrong command line.
+type usageError struct{ error }
+
+func (usageError) ExitCode() int { return 2 }
+
+func run(ctx context.Context, args []string) error {
+	parser, err := newParser(ctx, &cli{})
+	if err != nil {
+		return err
+	}
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	if err != nil {
+		return usageError{err}
+	}
+	return command.Run()
+}
+
+func newParser(ctx context.Context, commands *cli) (*kong.Kong, error) {
+	return kong.New(commands,
+		kong.Name(name),
+		kong.Description("A payment pipeline on Kafka that loses no order and charges none twice. Start with: "+name+" demo"),
+		kong.DefaultEnvars(strings.ToUpper(name)),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.Vars{"version": name + " " + buildVersion()},
+	)
+}
+
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

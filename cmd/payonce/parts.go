@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/schemas"
+)
+
+// partsFlags say where the pipeline's parts are.
+type partsFlags struct {
+	Kafka       kafka.Config           `embed:"" group:"Kafka"`
+	RetryDelays delays                 `name:"retry-delays" default:"${retry_delays=10s,1m}" group:"Kafka" help:"One delay for each retry topic. Give setup and every service the same list."`
+	Registry    schemas.RegistryConfig `embed:"" group:"Schema Registry"`
+	Database    database.Config        `embed:"" group:"Database"`
+}
+
+// parts are connected and were reachable a moment ago.
+type parts struct {
+	kafka    kafka.Config
+	chain    retrytopic.Chain
+	registry *schemas.Registry
+	db       *database.DB
+}
+
+// connect fails with one line about the first part that cannot be used. Once a
+// service is running, it waits out their outages instead.
+func (f partsFlags) connect(ctx context.Context) (parts, error) {
+	p := parts{kafka: f.Kafka, chain: retrytopic.PaymentChain(f.RetryDelays)}
+	var err error
+	if p.registry, err = reach(ctx, f.Kafka, f.Registry); err != nil {
+		return p, err
+	}
+	p.db, err = database.Open(ctx, f.Database)
+	return p, err
+}
+
+// reach checks that Kafka and the registry answer, and returns the registry's client.
+func reach(ctx context.Context, cluster kafka.Config, cfg schemas.RegistryConfig) (*schemas.Registry, error) {
+	if strings.TrimSpace(strings.Join(cluster.Brokers, "")) == "" {
+		return nil, errors.New("set --brokers to Kafka's address, such as 127.0.0.1:9092")
+	}
+	registry, err := schemas.NewRegistry(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := cluster.Ping(ctx); err != nil {
+		return nil, err
+	}
+	return registry, registry.Ping(ctx)
+}
+
+// connectFor connects for a service, which needs setup to have been run.
+func (f partsFlags) connectFor(ctx context.Context, proc *process) (parts, error) {
+	p, err := f.connect(ctx)
+	if err != nil {
+		return p, err
+	}
+	proc.onClose(func() { _ = p.db.Close() })
+	return p, kafka.CheckTopics(ctx, p.kafka, append(p.chain.Topics(), kafka.PaymentsTopic)...)
+}
+
+// delays is a list such as "10s, 1m".
+type delays []time.Duration
+
+func (d *delays) UnmarshalText(list []byte) error {
+	*d = nil
+	for item := range strings.SplitSeq(string(list), ",") {
+		delay, err := time.ParseDuration(strings.ToLower(strings.TrimSpace(item)))
+		if err != nil {
+			return fmt.Errorf("%q is not a delay: write a list such as 10s,1m", item)
+		}
+		*d = append(*d, delay)
+	}
+	return retrytopic.PaymentChain(*d).Check()
+}

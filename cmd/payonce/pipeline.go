@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+
+	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/services/order"
+	"example.com/payonce/services/payment"
+	"example.com/payonce/services/retry"
+)
+
+// pipelineFlags are those of the three services that make up the pipeline.
+type pipelineFlags struct {
+	Parts   partsFlags     `embed:""`
+	Tuning  txkafka.Tuning `embed:"" group:"Consumers"`
+	Process processFlags   `embed:""`
+}
+
+// pipeline adds services to a process.
+type pipeline struct {
+	*process
+	parts
+	tuning txkafka.Tuning
+}
+
+func (f pipelineFlags) serve(ctx context.Context, command, defaultListen string, wire func(pipeline) error) error {
+	return f.Process.serve(ctx, command, defaultListen, func(p *process) error {
+		parts, err := f.Parts.connectFor(ctx, p)
+		if err != nil {
+			return err
+		}
+		return wire(pipeline{p, parts, f.Tuning})
+	})
+}
+
+type orderCommand struct {
+	Order    order.Config  `embed:"" group:"Orders"`
+	Pipeline pipelineFlags `embed:""`
+
+	// Every service takes the same connection flags, so one list can start them all.
+	ProviderURL string `name:"provider-url" hidden:""`
+}
+
+func (c *orderCommand) Run(ctx context.Context) error {
+	return c.Pipeline.serve(ctx, "order", "127.0.0.1:8080", func(p pipeline) error {
+		_, err := p.addOrder(ctx, c.Order)
+		return err
+	})
+}
+
+func (p pipeline) addOrder(ctx context.Context, cfg order.Config) (*order.Service, error) {
+	s, err := order.New(ctx, cfg, order.Deps{
+		DB: p.db, Kafka: p.kafka, Registry: p.registry, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
+	})
+	if err == nil {
+		p.add(s)
+	}
+	return s, err
+}
+
+type paymentCommand struct {
+	Payment  payment.Config `embed:"" group:"Provider"`
+	Pipeline pipelineFlags  `embed:""`
+}
+
+func (c *paymentCommand) Run(ctx context.Context) error {
+	return c.Pipeline.serve(ctx, "payment", "127.0.0.1:8082", func(p pipeline) error {
+		_, err := p.addPayment(ctx, c.Payment, true)
+		return err
+	})
+}
+
+func (p pipeline) addPayment(ctx context.Context, cfg payment.Config, consumeOrders bool) (*payment.Service, error) {
+	s, err := payment.New(ctx, cfg, payment.Deps{
+		DB: p.db, Kafka: p.kafka, Registry: p.registry, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
+		Chain: p.chain, ConsumeOrders: consumeOrders,
+	})
+	if err == nil {
+		p.add(s)
+	}
+	return s, err
+}
+
+type retryCommand struct {
+	Retry    retry.Config   `embed:"" group:"Retries"`
+	Payment  payment.Config `embed:"" group:"Provider"`
+	Pipeline pipelineFlags  `embed:""`
+}
+
+func (c *retryCommand) Run(ctx context.Context) error {
+	return c.Pipeline.serve(ctx, "retry", "127.0.0.1:8083", func(p pipeline) error {
+		payments, err := p.addPayment(ctx, c.Payment, false)
+		if err != nil {
+			return err
+		}
+		return p.addRetry(ctx, c.Retry, payments)
+	})
+}
+
+func (p pipeline) addRetry(ctx context.Context, cfg retry.Config, work retry.Work) error {
+	s, err := retry.New(ctx, cfg, retry.Deps{
+		DB: p.db, Kafka: p.kafka, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
+		Chain: p.chain, Work: work,
+	})
+	if err == nil {
+		p.add(s)
+	}
+	return err
+}

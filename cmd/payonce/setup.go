@@ -1,0 +1,58 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/schemas"
+	"example.com/payonce/services/order"
+	"example.com/payonce/services/payment"
+	"example.com/payonce/services/retry"
+)
+
+// migrations create and upgrade each service's own tables.
+var migrations = []func(context.Context, *database.DB) error{
+	order.Migrate,
+	payment.Migrate,
+	retry.Migrate,
+}
+
+type setupCommand struct {
+	Parts  partsFlags   `embed:""`
+	Layout kafka.Layout `embed:"" group:"Kafka"`
+}
+
+func (c *setupCommand) Run(ctx context.Context) error {
+	parts, err := c.Parts.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer parts.db.Close()
+	if err := setUp(ctx, parts, c.Layout); err != nil {
+		return err
+	}
+	fmt.Println("Topics, schemas and tables are ready.")
+	return nil
+}
+
+func setUp(ctx context.Context, p parts, layout kafka.Layout) error {
+	if err := kafka.EnsureTopics(ctx, p.kafka, layout, kafka.PipelineTopics(len(p.chain.Retries))...); err != nil {
+		return err
+	}
+	for _, topic := range p.chain.Topics() {
+		if err := schemas.Register[schemas.OrderCreated](ctx, p.registry, p.kafka.Name(topic)); err != nil {
+			return err
+		}
+	}
+	if err := schemas.Register[schemas.PaymentCompleted](ctx, p.registry, p.kafka.Name(kafka.PaymentsTopic)); err != nil {
+		return err
+	}
+	for _, migrate := range migrations {
+		if err := migrate(ctx, p.db); err != nil {
+			return err
+		}
+	}
+	return nil
+}

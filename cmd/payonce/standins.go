@@ -1,0 +1,58 @@
+package main
+
+import (
+	"context"
+
+	"example.com/payonce/internal/embedded"
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/services/mockprovider"
+)
+
+type providerCommand struct {
+	Mock    mockprovider.Config `embed:"" group:"Mock provider"`
+	Process processFlags        `embed:""`
+}
+
+func (c *providerCommand) Run(ctx context.Context) error {
+	return c.Process.serve(ctx, "provider", "127.0.0.1:8090", func(p *process) error {
+		mock, err := startMock(ctx, p, c.Mock)
+		if err == nil {
+			mock.Mount(p.server)
+		}
+		return err
+	})
+}
+
+// startMock keeps the mock running until every request to it has been answered.
+func startMock(ctx context.Context, p *process, cfg mockprovider.Config) (*mockprovider.Service, error) {
+	mock, err := mockprovider.New(ctx, cfg, mockprovider.Deps{Logger: p.log, Metrics: p.metrics})
+	if err != nil {
+		return nil, err
+	}
+	p.onClose(func() { _ = mock.Close() })
+	p.background(mock.Run)
+	return mock, nil
+}
+
+type registryCommand struct {
+	Data    string       `placeholder:"DIR" help:"Folder in which to keep the schemas. Without one they last until it stops."`
+	Process processFlags `embed:""`
+}
+
+func (c *registryCommand) Run(ctx context.Context) error {
+	return c.Process.serve(ctx, "registry", "127.0.0.1:8081", func(p *process) error {
+		registry, err := embedded.NewRegistry(c.Data)
+		if err == nil {
+			mountRegistry(p.server, registry)
+		}
+		return err
+	})
+}
+
+// mountRegistry lets anyone read schemas, and operators change them.
+func mountRegistry(server *httpserve.Server, registry *embedded.Registry) {
+	server.Handle(httpserve.Operator, "/", registry)
+	for _, read := range []string{"GET /schemas/", "GET /subjects", "GET /subjects/", "POST /subjects/{subject}", "GET /config", "GET /config/"} {
+		server.Handle(httpserve.Public, read, registry)
+	}
+}

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"example.com/payonce/internal/load"
+)
+
+type loadCommand struct {
+	Load load.Config `embed:""`
+}
+
+func (c *loadCommand) Run(ctx context.Context) error {
+	_, err := load.Run(ctx, c.Load, os.Stdout)
+	return err
+}
+
+// healthCommand is the health check of a container that has no curl.
+type healthCommand struct {
+	URL     string        `name:"url" placeholder:"URL" help:"The service's address. Default: that of --listen."`
+	Listen  string        `default:"127.0.0.1:8080" help:"The address that the service was told to listen on."`
+	Timeout time.Duration `default:"5s" help:"How long to wait for the answer."`
+}
+
+func (c *healthCommand) Run(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+
+	base := strings.TrimRight(cmp.Or(strings.TrimSpace(c.URL), localURL(c.Listen)), "/")
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(base, "/readyz")+"/readyz", nil)
+	if err != nil {
+		return fmt.Errorf("--url must look like http://127.0.0.1:8080: %w", err)
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return fmt.Errorf("no answer: %w", err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		body, _ := io.ReadAll(io.LimitReader(resp.Body, 1024))
+		return fmt.Errorf("not ready: %s %s", resp.Status, strings.TrimSpace(string(body)))
+	}
+	fmt.Println("ready")
+	return nil
+}
+
+// localURL is how this machine reaches a server that listens on the address.
+func localURL(listen string) string {
+	host, port, err := net.SplitHostPort(listen)
+	if err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		listen = net.JoinHostPort("127.0.0.1", port)
+	}
+	return "http://" + listen
+}
