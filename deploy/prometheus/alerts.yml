@@ -1,0 +1,100 @@
+# Each alert has a section in docs/operations.md, and a test in alerts_test.yml.
+groups:
+  - name: payonce
+    rules:
+      - alert: AuditHasFindings
+        expr: max by (kind) (payonce_audit_findings) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: The audit names orders that are lost, duplicated or wrongly charged.
+          runbook: docs/operations.md#audithasfindings
+
+      # A counter can already be 1 at its first scrape, where increase() sees nothing.
+      - alert: OffsetsLost
+        expr: >-
+          sum(increase(payonce_consumer_offset_resets_total[1h])) > 0
+          or sum(increase(payonce_dead_letter_offset_gaps_total[1h])) > 0
+          or sum(payonce_consumer_offset_resets_total unless payonce_consumer_offset_resets_total offset 1h) > 0
+          or sum(payonce_dead_letter_offset_gaps_total unless payonce_dead_letter_offset_gaps_total offset 1h) > 0
+        labels: {severity: page}
+        annotations:
+          summary: A topic no longer held a consumer's position. Records may be lost.
+          runbook: docs/operations.md#offsetslost
+
+      # A stopped container leaves DNS, so its series ends rather than reading 0.
+      - alert: ServiceDown
+        expr: >-
+          max by (service) (up{job="payonce"}) == 0
+          or (max by (service) (max_over_time(up{job="payonce"}[1d])) unless max by (service) (up{job="payonce"}))
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No instance of a service answers.
+          runbook: docs/operations.md#servicedown
+
+      - alert: OrdersRefused
+        expr: sum(rate(payonce_orders_refused_total{reason=~"busy|backlog|unavailable|error"}[5m])) > 0.1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: The order API turns valid orders away.
+          runbook: docs/operations.md#ordersrefused
+
+      - alert: OutboxStuck
+        expr: max by (outbox) (payonce_outbox_oldest_age_seconds) > 60 or max by (outbox) (payonce_outbox_refused_events) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: Events wait in an outbox and do not reach Kafka.
+          runbook: docs/operations.md#outboxstuck
+
+      - alert: BreakerOpen
+        expr: max(payonce_breaker_open) == 1
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: Payments wait because the provider fails for everyone.
+          runbook: docs/operations.md#breakeropen
+
+      # The retry topics lag by design.
+      - alert: ConsumerLagging
+        expr: sum by (group) (payonce_consumer_lag{group!~".*retry.*"}) > 10000
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: A consumer group is far behind.
+          runbook: docs/operations.md#consumerlagging
+
+      - alert: CommitsFailing
+        expr: >-
+          sum by (group) (rate(payonce_consumer_commits_total{result!="committed"}[5m]))
+          > 0.1 * sum by (group) (rate(payonce_consumer_commits_total[5m]))
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: More than a tenth of a group's commits abort or end unknown.
+          runbook: docs/operations.md#commitsfailing
+
+      - alert: DeadLettersWaiting
+        expr: max(payonce_dead_letter_oldest_age_seconds) > 1800
+        labels: {severity: ticket}
+        annotations:
+          summary: A dead letter has waited for over half an hour.
+          runbook: docs/operations.md#deadletterswaiting
+
+      - alert: ChargingPaused
+        expr: max(payonce_charging_paused) == 1
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: Charging has been paused for half an hour.
+          runbook: docs/operations.md#chargingpaused
+
+      - alert: AuditBlind
+        expr: max by (source) (payonce_audit_source_behind_seconds) > 600 or min by (source) (payonce_audit_source_up) == 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: The audit cannot read a source, so it can find nothing new.
+          runbook: docs/operations.md#auditblind

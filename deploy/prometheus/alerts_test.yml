@@ -1,0 +1,154 @@
+# Run with: promtool test rules deploy/prometheus/alerts_test.yml
+# Each alert must be quiet in the healthy first minutes, and fire after them.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_audit_findings{kind="lost"}', values: 0x10 1x60}
+    alert_rule_test:
+      - {alertname: AuditHasFindings, eval_time: 9m, exp_alerts: []}
+      - alertname: AuditHasFindings
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: page, kind: lost}
+            exp_annotations:
+              summary: The audit names orders that are lost, duplicated or wrongly charged.
+              runbook: docs/operations.md#audithasfindings
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_consumer_offset_resets_total{group="payment"}', values: _x10 1x60}
+    alert_rule_test:
+      - {alertname: OffsetsLost, eval_time: 9m, exp_alerts: []}
+      - alertname: OffsetsLost
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: A topic no longer held a consumer's position. Records may be lost.
+              runbook: docs/operations.md#offsetslost
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="payonce",service="payment",instance="a"}', values: 1x10 stale}
+      - {series: 'up{job="payonce",service="order",instance="b"}', values: 1x70}
+      - {series: 'up{job="payonce",service="order",instance="c"}', values: 0x70}
+    alert_rule_test:
+      - {alertname: ServiceDown, eval_time: 9m, exp_alerts: []}
+      - alertname: ServiceDown
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: page, service: payment}
+            exp_annotations:
+              summary: No instance of a service answers.
+              runbook: docs/operations.md#servicedown
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_orders_refused_total{reason="busy"}', values: 0x10 60+60x60}
+      - {series: 'payonce_orders_refused_total{reason="invalid"}', values: 0+600x70}
+    alert_rule_test:
+      - {alertname: OrdersRefused, eval_time: 9m, exp_alerts: []}
+      - alertname: OrdersRefused
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: The order API turns valid orders away.
+              runbook: docs/operations.md#ordersrefused
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_outbox_oldest_age_seconds{outbox="order_outbox"}', values: 1x10 60+60x60}
+    alert_rule_test:
+      - {alertname: OutboxStuck, eval_time: 9m, exp_alerts: []}
+      - alertname: OutboxStuck
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: page, outbox: order_outbox}
+            exp_annotations:
+              summary: Events wait in an outbox and do not reach Kafka.
+              runbook: docs/operations.md#outboxstuck
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_breaker_open', values: 0 1 0x8 1x60}
+    alert_rule_test:
+      - {alertname: BreakerOpen, eval_time: 9m, exp_alerts: []}
+      - alertname: BreakerOpen
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: Payments wait because the provider fails for everyone.
+              runbook: docs/operations.md#breakeropen
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_consumer_lag{group="payment",instance="a"}', values: 10x10 6000x60}
+      - {series: 'payonce_consumer_lag{group="payment",instance="b"}', values: 6000x70}
+      - {series: 'payonce_consumer_lag{group="payment-retry-1"}', values: 50000x70}
+    alert_rule_test:
+      - {alertname: ConsumerLagging, eval_time: 9m, exp_alerts: []}
+      - alertname: ConsumerLagging
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: page, group: payment}
+            exp_annotations:
+              summary: A consumer group is far behind.
+              runbook: docs/operations.md#consumerlagging
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_consumer_commits_total{group="payment",result="committed"}', values: 0+60x70}
+      - {series: 'payonce_consumer_commits_total{group="payment",result="aborted"}', values: 0+1x10 70+60x60}
+    alert_rule_test:
+      - {alertname: CommitsFailing, eval_time: 9m, exp_alerts: []}
+      - alertname: CommitsFailing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: ticket, group: payment}
+            exp_annotations:
+              summary: More than a tenth of a group's commits abort or end unknown.
+              runbook: docs/operations.md#commitsfailing
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_dead_letter_oldest_age_seconds', values: 0+100x70}
+    alert_rule_test:
+      - {alertname: DeadLettersWaiting, eval_time: 9m, exp_alerts: []}
+      - alertname: DeadLettersWaiting
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A dead letter has waited for over half an hour.
+              runbook: docs/operations.md#deadletterswaiting
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_charging_paused', values: 1x70}
+    alert_rule_test:
+      - {alertname: ChargingPaused, eval_time: 9m, exp_alerts: []}
+      - alertname: ChargingPaused
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Charging has been paused for half an hour.
+              runbook: docs/operations.md#chargingpaused
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_audit_source_up{source="provider"}', values: 1x10 0x60}
+    alert_rule_test:
+      - {alertname: AuditBlind, eval_time: 9m, exp_alerts: []}
+      - alertname: AuditBlind
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: ticket, source: provider}
+            exp_annotations:
+              summary: The audit cannot read a source, so it can find nothing new.
+              runbook: docs/operations.md#auditblind
