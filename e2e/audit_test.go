@@ -1,0 +1,123 @@
+package e2e
+
+import (
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/e2e/faults/check"
+	"example.com/payonce/e2e/internal/rig"
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/testenv"
+	"example.com/payonce/services/audit"
+)
+
+const auditGrace = 400 * time.Millisecond
+
+func startAudited(t *testing.T) *rig.Pipeline {
+	p := rig.Start(t, rig.QuickTakeover("PAYONCE_AUDIT_GRACE="+auditGrace.String(), "PAYONCE_AUDIT_INTERVAL=100ms")...)
+	p.Env = append(p.Env, "PAYONCE_ORDERS_URL="+p.Order.URL())
+	return p
+}
+
+// awaitAudit waits until all that has happened is judged, with exactly these findings.
+func awaitAudit(t *testing.T, service *rig.Process, findings ...string) (report audit.Report) {
+	t.Helper()
+	due := time.Now().Add(2 * auditGrace)
+	testenv.Eventually(t, "the audit's verdict", func() bool {
+		report = rig.Get[audit.Report](t, service.URL()+"/v1/audit")
+		var found []string
+		for _, f := range report.Findings() {
+			found = append(found, f.Kind+" "+f.OrderID)
+		}
+		return report.JudgedThrough.After(due) && report.Suspected == 0 && slices.Equal(found, findings)
+	})
+	return report
+}
+
+func TestAuditNamesALossADuplicateAChangedAmountAndAStrayCharge(t *testing.T) {
+	t.Parallel()
+	p := startAudited(t)
+	repeated, changed := p.Place(check.Healthy), p.Place(check.Healthy)
+	p.RequirePaidOnce(repeated, changed)
+
+	record := p.AwaitRecord(repeated, rig.Orders)
+	testenv.Produce(t, p.Kafka, &kgo.Record{Topic: p.Kafka.Name(rig.Orders), Key: record.Key, Value: record.Value})
+
+	db, err := database.Open(t.Context(), database.Config{URL: p.Database, Connections: 1})
+	require.NoError(t, err)
+	defer db.Close()
+	require.NoError(t, db.Exec(`UPDATE orders SET amount = amount + 1 WHERE id = ?`, changed.ID).Error)
+
+	stray := rig.Call(t, http.MethodPost, p.Provider.URL+"/v1/payment_intents",
+		"amount=500&currency=usd&payment_method=pm_card_visa&confirm=true&metadata[order_id]=stray",
+		"Authorization: Bearer sk_test_e2e", "Content-Type: application/x-www-form-urlencoded")
+	require.Equal(t, http.StatusOK, stray.Status, stray.Body)
+
+	// An order whose consumer is down waits. It is lost when an operator skips it.
+	p.Payment.Stop()
+	skipped := p.Place(check.Healthy)
+	p.AwaitRecord(skipped, rig.Orders)
+	service := p.Exec("audit", "--serve")
+	findings := []string{"duplicated " + repeated.ID, "mismatched " + changed.ID, "charged_without_order stray"}
+	require.EqualValues(t, 1, awaitAudit(t, service, findings...).Waiting[rig.Orders])
+
+	admin := kadm.NewClient(testenv.Client(t, p.Kafka))
+	ends, err := admin.ListEndOffsets(t.Context(), p.Kafka.Name(rig.Orders))
+	require.NoError(t, err)
+	testenv.Eventually(t, "the group to be empty, so that its offsets can be reset", func() bool {
+		return admin.CommitAllOffsets(t.Context(), p.Kafka.Name("payment"), ends.Offsets()) == nil
+	})
+	awaitAudit(t, service, append([]string{"lost " + skipped.ID}, findings...)...)
+
+	for _, command := range []*rig.Process{p.Exec("audit", "--database="), rig.Exec(t, nil, "audit", "--url", service.URL())} {
+		require.Equal(t, 1, command.Wait(), command.Output())
+		require.Contains(t, command.Output(), "Findings: 1 lost, 1 duplicated, 1 mismatched, 1 charged without order.")
+		require.Regexp(t, "lost +"+skipped.ID, command.Output())
+	}
+
+	p.Provider.SetFaults(`{"outage":true}`)
+	blind := p.Exec("audit", "--database=")
+	require.Equal(t, 2, blind.Wait(), blind.Output())
+	require.Contains(t, blind.Output(), "could not read provider")
+}
+
+func TestAuditCountsEveryOrderOnceAcrossKills(t *testing.T) {
+	t.Parallel()
+	p := startAudited(t)
+	service := p.Exec("audit", "--serve")
+	var orders []*rig.Order
+	for range 3 {
+		orders = append(orders, p.PlaceMany(20, check.Healthy, check.Declined, check.FlakyTwice, check.Broken)...)
+		testenv.Eventually(t, "the audit to see the new orders", func() bool {
+			return service.Metric("payonce_audit_seen_total", `stage="accepted"`) == float64(len(orders))
+		})
+		service.Kill()
+		service = service.Again()
+	}
+	require.Empty(t, p.Judge(orders...).Violations)
+	p.Retry.Stop()
+	p.AwaitRecord(p.Place(check.Broken), rig.Retry0)
+
+	report := awaitAudit(t, service)
+	counts := map[string]int64{}
+	for _, stage := range report.Stages {
+		counts[stage.Name] = stage.Count
+	}
+	// An attempt that a rebalance repeats uses up one of a flaky card's declines, and saves a hop.
+	retry0, retry1 := int64(len(p.Read(rig.Retry0))), int64(len(p.Read(rig.Retry1)))
+	require.GreaterOrEqual(t, retry1, int64(15))
+	require.Equal(t, map[string]int64{
+		"accepted": 61, rig.Orders: 61, rig.Retry0: retry0, rig.Retry1: retry1, rig.DLQ: 15, rig.Payments: 45, "charged": 30,
+	}, counts)
+	require.Equal(t, map[string]int64{"accepted": 0, rig.Orders: 0, rig.Retry0: 1, rig.Retry1: 0, rig.DLQ: 15}, report.Waiting)
+
+	clean := p.Exec("audit", "--database=", "--json")
+	require.Zero(t, clean.Wait(), clean.Output())
+	require.Contains(t, clean.Output(), `"lost":[],"duplicated":[],"mismatched":[]`)
+}

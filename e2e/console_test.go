@@ -1,0 +1,273 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/e2e/faults/check"
+	"example.com/payonce/e2e/internal/rig"
+	"example.com/payonce/internal/testenv"
+)
+
+func TestConsoleTakesABrokenOrderFromTheDLQToPaidOnce(t *testing.T) {
+	t.Parallel()
+	b := openBrowser(t)
+	url := rig.Exec(t, nil, "demo", "--listen=127.0.0.1:0", "--rate=0", "--retry-delays=50ms,100ms", "--audit-interval=100ms").AwaitReady().URL()
+	charges := func() []check.Charge { return rig.Get[[]check.Charge](t, url+"/provider/mock/charges") }
+
+	b.visit(url)
+	b.click("#pm_mock_broken")
+	b.see(".story", "Accepted", "payment-retry-0", "payment-retry-1", "processing_error", "Dead letter", "Waiting for an operator")
+	b.see("[data-stage=payment-dlq]", "1 open")
+	require.Empty(t, charges())
+
+	b.click("#healed")
+	b.click(".story .replay")
+	b.await(`document.querySelector('#healed').ariaChecked === 'true'`)
+	b.fill("dialog [name=reason]", "the issuer is back"+kb.Enter)
+	b.see(".story", "Replayed", "Paid", "found 1 charge at")
+	b.click(".again")
+	b.see("#repeated", "Sent 2 times")
+	b.see("#twice.good", "\n0\n", "of 1 at the provider")
+	b.see("#lost.good", "\n0\n", "of 1 accepted")
+	require.Len(t, charges(), 1)
+	assert.EqualValues(t, 1999, charges()[0].Amount)
+
+	b.click(".story p a")
+	b.see("#history", "Replay by console", "the issuer is back")
+
+	// The zero above can be something else.
+	again := rig.Call(t, http.MethodPost, url+"/provider/v1/payment_intents",
+		"amount=1999&currency=usd&payment_method=pm_card_visa&confirm=true&metadata[order_id]="+charges()[0].OrderID,
+		"Authorization: Bearer sk_test_e2e", "Content-Type: application/x-www-form-urlencoded")
+	require.Equal(t, http.StatusOK, again.Status, again.Body)
+	b.click("nav [href='#/audit']")
+	b.see("#twice.bad", "\n1\n")
+	b.see("#findings", charges()[0].OrderID, "charged it 2 times")
+}
+
+func TestConsoleShowsMarkupAndEscapesAsTextAndActsInBulk(t *testing.T) {
+	t.Parallel()
+	b := openBrowser(t)
+	p := rig.Start(t)
+	console := p.Exec("console", "--orders-url", p.Order.URL(), "--retry-url", p.Retry.URL()).URL()
+	const markup = `<img class=planted src=x onerror=alert(1)>`
+	const hostile, shown = markup + "\x1b[31m\u202e", markup + `\x1b[31m\u202e`
+
+	order := rig.NewOrder(check.Broken)
+	order.CustomerID = markup
+	p.AwaitLetter(p.Submit(order))
+	testenv.Produce(t, p.Kafka, &kgo.Record{
+		Topic: p.Kafka.Name(rig.DLQ), Key: []byte(hostile), Value: []byte("<b>not Avro</b>"),
+		Headers: []kgo.RecordHeader{{Key: "note" + hostile, Value: []byte("value" + hostile)}, {Key: "payonce-error", Value: []byte(hostile)}},
+	})
+	var letters []rig.Letter
+	testenv.Eventually(t, "both letters", func() bool { letters = p.Letters(""); return len(letters) == 2 })
+	asText := func(selector string, texts ...string) {
+		t.Helper()
+		b.see(selector, texts...)
+		assert.False(t, evaluate[bool](b, `!!document.querySelector('.planted')`))
+	}
+
+	b.visit(console)
+	b.see("#twice", "Unknown without the audit")
+	b.do(chromedp.KeyEvent("/"))
+	b.fill("#search:focus", order.ID+kb.Enter)
+	asText("#details", markup, fmt.Sprintf("10,%03d.%02d USD", order.Amount/100%1000, order.Amount%100))
+	b.visit(console + "/#/dead-letters/" + letters[0].ID)
+	asText("#failure", shown)
+	asText("#record", "note"+shown, "value"+shown)
+	asText("#content", "cannot be decoded", "3c 62 3e", "<b>not Avro</b>")
+
+	b.click("nav [href='#/dead-letters']")
+	asText("#letters", shown, order.ID)
+	b.click("#groups [href*=retryable_decline]")
+	b.see("#letters", "Discard matching")
+	b.click(".discard-many")
+	b.see("dialog", "Dry run: 1 letter")
+	require.Len(t, p.Letters(""), 2)
+	b.click("dialog [type=submit]")
+	b.see("#jobs", "1 of 1")
+	p.RequireFailedUncharged(order)
+	assert.Equal(t, letters[:1], p.Letters(""), "the letter outside the filter")
+
+	p.Retry.Kill()
+	b.see("main", "The retry service is not answering")
+}
+
+func TestConsoleNeedsItsKeyAndServesNoOtherSite(t *testing.T) {
+	t.Parallel()
+	b := openBrowser(t)
+	const key = "the-admin-key"
+	demo := rig.Exec(t, nil, "demo", "--listen=127.0.0.1:0", "--rate=0", "--admin-key", key, "--log-level=debug").AwaitReady()
+	paused := func(url string) bool {
+		answer := rig.Call(t, http.MethodGet, url+"/v1/charging", "", "Authorization: Bearer "+key)
+		require.Equal(t, http.StatusOK, answer.Status, answer.Body)
+		return rig.Decode[struct{ Paused bool }](t, answer).Paused
+	}
+
+	b.visit(demo.URL())
+	b.fill("[name=key]", "a-guess"+kb.Enter)
+	b.see("#sign-in", "not the admin key")
+	b.fill("[name=key]", key+kb.Enter)
+	b.click(".pause")
+	b.fill("dialog [name=reason]", "wrong prices"+kb.Enter)
+	b.see("#paused", "wrong prices")
+	require.True(t, paused(demo.URL()))
+	b.click("#paused button")
+	b.click("dialog [type=submit]")
+	b.see(".heading", "Pause charging")
+	require.False(t, paused(demo.URL()))
+	assert.NotContains(t, evaluate[string](b, `location.href + document.cookie + JSON.stringify([localStorage, performance.getEntries()])`), key)
+	assert.NotContains(t, demo.Output(), key)
+	b.click(".sign-out")
+	b.see("#sign-in", "Admin key")
+
+	// Without a key, only the origin and the Host name stand between another site and the services.
+	open := rig.Exec(t, nil, "demo", "--listen=127.0.0.1:0", "--rate=0").AwaitReady().URL()
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<!doctype html><p>Another site") }))
+	defer site.Close()
+	jobs := func() []any { return rig.Get[struct{ Items []any }](t, open+"/v1/dead-letters/jobs").Items }
+	try := func(base string) string {
+		return evaluate[string](b, fmt.Sprintf(`(async (api) => {
+			await fetch(api + '/replay', {method: 'POST', mode: 'no-cors', body: '{"all":true}'}).catch(() => {});
+			return fetch(api).then((answer) => String(answer.status), () => 'blocked');
+		})(%q)`, base+"/console/api/retry/v1/dead-letters"))
+	}
+	foreign := func(url string) string { return strings.Replace(url, "127.0.0.1", otherSite, 1) }
+
+	b.visit(foreign(site.URL))
+	assert.Equal(t, "blocked", try(open))
+	b.visit(foreign(open))
+	b.see("body", "Host name is not allowed")
+	assert.Equal(t, "403", try(foreign(open)))
+	require.Empty(t, jobs())
+
+	b.visit(open)
+	assert.Equal(t, "200", try(open), "the same requests from the console's own page")
+	assert.Len(t, jobs(), 1)
+}
+
+func TestConsoleScreenshot(t *testing.T) {
+	path := os.Getenv("PAYONCE_TEST_SCREENSHOT")
+	if path == "" {
+		t.Skip("takes a minute to draw the README's picture: set PAYONCE_TEST_SCREENSHOT to the file to write")
+	}
+	b := openBrowser(t)
+	b.do(chromedp.EmulateViewport(1440, 1064))
+	b.visit(rig.Exec(t, nil, "demo", "--listen=127.0.0.1:0", "--rate=40", "--provider-latency=50ms").AwaitReady().URL())
+	b.click("#pm_mock_flaky_2")
+	b.see(".story", "found 1 charge")
+	b.click(".again")
+	time.Sleep(40 * time.Second) // the charts fill in real time
+	picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+	require.NoError(t, err)
+	require.Less(t, len(picture), 300_000)
+	require.NoError(t, os.WriteFile(path, picture, 0o644))
+}
+
+// otherSite is the only name that the browser can resolve, and it resolves to loopback.
+const otherSite = "other.test"
+
+// browser is a headless Chromium of the test's own.
+type browser struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func openBrowser(t *testing.T) *browser {
+	t.Helper()
+	names := []string{"chromium", "chromium-browser", "google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"}
+	found := slices.IndexFunc(names, func(name string) bool { _, err := exec.LookPath(name); return err == nil })
+	if found < 0 {
+		require.Empty(t, os.Getenv("PAYONCE_TEST_REQUIRE_REAL"), "PAYONCE_TEST_REQUIRE_REAL is set, and there is no Chromium on the PATH")
+		t.Skip("needs Chromium or Chrome on the PATH")
+	}
+	rig.Binary(t) // not on the browser's clock
+
+	// The defaults turn background networking off, and the sandbox too, but only for root.
+	ctx, cancel := context.WithTimeout(context.Background(), 3*testenv.Patience)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(names[found]), chromedp.WindowSize(1440, 1200), chromedp.DisableGPU, chromedp.WSURLReadTimeout(testenv.Patience),
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true), chromedp.Flag("force-prefers-reduced-motion", true),
+		chromedp.Flag("host-resolver-rules", "MAP "+otherSite+" 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewContext(ctx)
+	t.Cleanup(cancel)
+
+	b := &browser{t, ctx}
+	t.Cleanup(func() {
+		if t.Failed() {
+			text, _ := chromedp.Run(ctx, chromedp.Evaluate[string](`document.body.innerText`))
+			t.Logf("the page said:\n%s", text)
+		}
+	})
+	return b
+}
+
+func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	require.NoError(b.t, chromedp.Do(b.ctx, steps...))
+}
+
+func evaluate[T any](b *browser, script string) T {
+	b.t.Helper()
+	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](script, chromedp.EvalAwaitPromise))
+	require.NoError(b.t, err)
+	return value
+}
+
+func (b *browser) visit(url string) {
+	b.t.Helper()
+	b.do(chromedp.Navigate(url))
+}
+
+// await takes an error for "not yet", since the page may be loading.
+func (b *browser) await(condition string) {
+	b.t.Helper()
+	testenv.Eventually(b.t, condition, func() bool {
+		holds, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](condition))
+		return err == nil && holds
+	})
+}
+
+func (b *browser) see(selector string, texts ...string) {
+	b.t.Helper()
+	for _, text := range texts {
+		b.await(fmt.Sprintf(`document.querySelector(%q).innerText.includes(%q)`, selector, text))
+	}
+}
+
+// click finds, checks and clicks in one step, so that a live page cannot move its target in between.
+func (b *browser) click(selector string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf(`((target) => {
+		target.scrollIntoView({block: 'center'});
+		const {x, y, width, height} = target.getBoundingClientRect();
+		if (target.disabled || !target.contains(document.elementFromPoint(x + width / 2, y + height / 2))) return false;
+		target.click();
+		return true;
+	})(document.querySelector(%q))`, selector))
+}
+
+// fill types over what a field holds.
+func (b *browser) fill(selector, keys string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf(`((field) => (field.focus(), field.select(), field === document.activeElement))(document.querySelector(%q))`, selector))
+	b.do(chromedp.KeyEvent(keys))
+}

@@ -1,0 +1,141 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/e2e/faults/check"
+)
+
+const (
+	shortAuditGrace = time.Second
+	auditListLimit  = 100 // findings of one kind that the audit names
+)
+
+type finding struct {
+	OrderID string `json:"order_id"`
+	Kind    string `json:"kind"`
+	Detail  string `json:"detail"`
+}
+
+// auditReport is the part of GET /v1/audit that the checker has its own view of.
+type auditReport struct {
+	JudgedThrough       time.Time `json:"judged_through"`
+	Suspected           int       `json:"suspected"`
+	Lost                []finding `json:"lost"`
+	Duplicated          []finding `json:"duplicated"`
+	Mismatched          []finding `json:"mismatched"`
+	ChargedWithoutOrder []finding `json:"charged_without_order"`
+	PaidWithoutCharge   []finding `json:"paid_without_charge"`
+	FailedButCharged    []finding `json:"failed_but_charged"`
+	Stages              []struct {
+		Name  string `json:"name"`
+		Count int    `json:"count"`
+	} `json:"stages"`
+}
+
+func (a auditReport) findings() []finding {
+	return slices.Concat(a.Lost, a.Duplicated, a.Mismatched, a.ChargedWithoutOrder, a.PaidWithoutCharge, a.FailedButCharged)
+}
+
+func (a auditReport) count(stage string) int {
+	for _, s := range a.Stages {
+		if s.Name == stage {
+			return s.Count
+		}
+	}
+	return -1
+}
+
+// startAudit runs the audit beside the pipeline, where the faults reach it too.
+func (p *pipeline) startAudit(ctx context.Context, binary string) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	args := []string{"audit", "--serve", "--orders-url", p.instance("order", 1).url(), "--database", p.parts.newDatabase(p.t, p.prefix+"audit")}
+	if p.timing.shortened {
+		args = append(args, fmt.Sprint("--audit-grace=", shortAuditGrace), "--audit-interval=250ms")
+	}
+	p.audit = p.add("audit", args...)
+	p.audit.argv[0] = binary
+	require.NoError(p.t, startAll(ctx, p.audit))
+}
+
+// awaitAudit returns the audit's report once it has caught up with a pipeline at rest, or its last one if it never does.
+func (p *pipeline) awaitAudit(ctx context.Context, orders int) (last auditReport) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	// At the default grace there is no need to wait: drain has already outwaited it for anything that is stuck.
+	through := time.Now()
+	if p.timing.shortened {
+		through = through.Add(shortAuditGrace)
+	}
+	var charges []check.Charge
+	require.NoError(p.t, call(ctx, http.MethodGet, p.provider.url()+"/mock/charges", nil, &charges))
+	for ; ctx.Err() == nil; sleep(ctx, 200*time.Millisecond) {
+		var report auditReport
+		if call(ctx, http.MethodGet, p.audit.url()+"/v1/audit", nil, &report) != nil {
+			continue
+		}
+		last = report
+		caughtUp := last.JudgedThrough.After(through) && last.count("accepted") >= orders && last.count("charged") >= len(charges)
+		if caughtUp && last.Suspected == 0 && !last.mayYetClear() {
+			break
+		}
+	}
+	return last
+}
+
+// mayYetClear reports whether there is a finding of something missing, which the audit withdraws when that turns up.
+func (a auditReport) mayYetClear() bool {
+	return len(a.Lost)+len(a.Mismatched)+len(a.PaidWithoutCharge) > 0
+}
+
+// disagreements compares the audit with the checker: the count at each stage, and the orders that they name.
+func disagreements(a auditReport, e check.Evidence, verdict check.Verdict) (found []string) {
+	counts := map[string]int{
+		"accepted": len(e.Orders), "orders": len(e.Records.Orders), "payments": len(e.Records.Results), "charged": len(e.Charges),
+	}
+	for i, hops := range e.Records.Hops {
+		stage := fmt.Sprint("payment-retry-", i)
+		if i == len(e.Records.Hops)-1 {
+			stage = "payment-dlq"
+		}
+		counts[stage] = len(hops)
+	}
+	// The audit cannot know that the test wrote a copy, and rightly calls it a duplicate.
+	wrong := map[string]string{}
+	for id, n := range e.Records.Copies {
+		counts["orders"] += n
+		wrong[id] = "copied by the test"
+	}
+	for _, stage := range slices.Sorted(maps.Keys(counts)) {
+		if a.count(stage) != counts[stage] {
+			found = append(found, fmt.Sprintf("at %s the audit counts %d, and the checker %d", stage, a.count(stage), counts[stage]))
+		}
+	}
+
+	// It sees neither the clients' keys nor their waiting.
+	for _, v := range verdict.Violations {
+		if v.Kind != check.HeldUp && v.Kind != check.DuplicateOrder && v.OrderID != "" {
+			wrong[v.OrderID] = string(v.Kind)
+		}
+	}
+	named := map[string]bool{}
+	for _, f := range a.findings() {
+		if named[f.OrderID] = true; wrong[f.OrderID] == "" {
+			found = append(found, fmt.Sprintf("only the audit names order %s (%s): %s", f.OrderID, f.Kind, f.Detail))
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(wrong)) {
+		if !named[id] && len(wrong) <= auditListLimit {
+			found = append(found, fmt.Sprintf("only the checker names order %s (%s)", id, wrong[id]))
+		}
+	}
+	return found
+}

@@ -1,0 +1,281 @@
+package check
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Kind names a way of breaking a promise.
+type Kind string
+
+// The kinds of violation, by promise.
+const (
+	Lost            Kind = "lost"
+	ChargedTwice    Kind = "charged twice"
+	DuplicateOrder  Kind = "two orders for one key"
+	StrayCharge     Kind = "charged without an order"
+	WrongStatus     Kind = "wrong status"
+	WrongAmount     Kind = "wrong amount or content"
+	DuplicateEvent  Kind = "duplicate order event"
+	MissingEvent    Kind = "missing order event"
+	DuplicateHop    Kind = "duplicate retry or dead letter"
+	DuplicateResult Kind = "duplicate result"
+	MissingResult   Kind = "missing result"
+	StrayRecord     Kind = "stray or unreadable record"
+	HeldUp          Kind = "healthy order held up"
+)
+
+// Promises lists the kinds that break promise 1, promise 2 and so on.
+var Promises = [][]Kind{
+	{Lost},
+	{ChargedTwice, DuplicateOrder, StrayCharge},
+	{WrongStatus, WrongAmount},
+	{DuplicateEvent, MissingEvent, DuplicateHop, DuplicateResult, MissingResult, StrayRecord},
+	{HeldUp},
+}
+
+// Violation is one broken promise.
+type Violation struct {
+	Kind    Kind   `json:"kind"`
+	OrderID string `json:"order_id"`
+	Detail  string `json:"detail"`
+}
+
+func (v Violation) String() string {
+	return fmt.Sprintf("%s: order %s: %s", v.Kind, v.OrderID, v.Detail)
+}
+
+// Verdict is what the evidence shows.
+type Verdict struct {
+	Accepted int `json:"accepted"`
+	Paid     int `json:"paid"`
+	Failed   int `json:"failed"`
+	Waiting  int `json:"waiting_as_dead_letters"`
+	// Timed counts the healthy orders that were accepted in calm, on which promise 5 rests.
+	Timed      int         `json:"timed"`
+	Violations []Violation `json:"violations"`
+}
+
+// Of returns the violations of these kinds.
+func (v Verdict) Of(kinds ...Kind) []Violation {
+	return slices.DeleteFunc(slices.Clone(v.Violations), func(x Violation) bool { return !slices.Contains(kinds, x.Kind) })
+}
+
+// dossier is the evidence about one order id.
+type dossier struct {
+	id       string
+	accepted *Accepted
+	order    *Order
+	events   []Event
+	copies   int
+	hops     [][]Event
+	results  []Result
+	charges  []Charge
+	letters  map[string]int // by state
+	verdict  *Verdict
+}
+
+// Judge checks every order against the five promises.
+func Judge(e Evidence) Verdict {
+	verdict := Verdict{Violations: []Violation{}}
+	for _, record := range e.Records.Unreadable {
+		verdict.Violations = append(verdict.Violations, Violation{Kind: StrayRecord, Detail: record})
+	}
+	dossiers := sortByOrder(e)
+	orderOfCustomer := map[string]string{}
+	for _, id := range slices.Sorted(maps.Keys(dossiers)) {
+		d := dossiers[id]
+		d.verdict = &verdict
+		if d.order != nil {
+			if other, ok := orderOfCustomer[d.order.CustomerID]; ok {
+				d.report(DuplicateOrder, "the same request also made order %s", other)
+			}
+			orderOfCustomer[d.order.CustomerID] = id
+		}
+		if d.accepted != nil {
+			verdict.Accepted++
+		}
+		if d.order == nil {
+			d.checkUnknown()
+			continue
+		}
+		d.checkEnded()
+		d.checkStatus()
+		d.checkContent()
+		d.checkOnce()
+		d.checkNotHeldUp(e.Calm, e.Patience)
+	}
+	return verdict
+}
+
+func sortByOrder(e Evidence) map[string]*dossier {
+	dossiers := make(map[string]*dossier, len(e.Orders))
+	of := func(id string) *dossier {
+		if dossiers[id] == nil {
+			dossiers[id] = &dossier{id: id, copies: e.Records.Copies[id], hops: make([][]Event, len(e.Records.Hops))}
+		}
+		return dossiers[id]
+	}
+	for i, accepted := range e.Accepted {
+		if d := of(accepted.ID); d.accepted == nil {
+			d.accepted = &e.Accepted[i]
+		}
+	}
+	for i, order := range e.Orders {
+		of(order.ID).order = &e.Orders[i]
+	}
+	for _, event := range e.Records.Orders {
+		d := of(event.OrderID)
+		d.events = append(d.events, event)
+	}
+	for i, topic := range e.Records.Hops {
+		for _, event := range topic {
+			d := of(event.OrderID)
+			d.hops[i] = append(d.hops[i], event)
+		}
+	}
+	for _, result := range e.Records.Results {
+		d := of(result.OrderID)
+		d.results = append(d.results, result)
+	}
+	for _, charge := range e.Charges {
+		d := of(charge.OrderID)
+		d.charges = append(d.charges, charge)
+	}
+	for _, letter := range e.Letters {
+		d := of(letter.OrderID)
+		if d.letters == nil {
+			d.letters = map[string]int{}
+		}
+		d.letters[letter.State]++
+	}
+	return dossiers
+}
+
+func (d *dossier) report(kind Kind, format string, args ...any) {
+	d.verdict.Violations = append(d.verdict.Violations, Violation{kind, d.id, fmt.Sprintf(format, args...)})
+}
+
+// checkUnknown judges an id that the order API does not have.
+func (d *dossier) checkUnknown() {
+	switch {
+	case d.accepted != nil:
+		d.report(Lost, "it was accepted, and the order API does not list it")
+	case len(d.charges) > 0:
+		d.report(StrayCharge, "the provider charged %v", d.charges)
+	default:
+		d.report(StrayRecord, "it is on a topic or in a dead letter, and is no order")
+	}
+}
+
+func (d *dossier) checkEnded() {
+	switch {
+	case d.order.Status == "paid":
+		d.verdict.Paid++
+	case d.order.Status == "failed":
+		d.verdict.Failed++
+	case d.letters["open"] > 0:
+		d.verdict.Waiting++
+	case len(d.results) == 0:
+		d.report(Lost, "%s with no result and no open dead letter (events %d, hops %v, charges %d, dead letters %v)",
+			d.order.Status, len(d.events), d.hopCounts(), len(d.charges), d.letters)
+	}
+}
+
+func (d *dossier) checkStatus() {
+	status, method := d.order.Status, d.order.PaymentMethod
+	switch {
+	case status == "paid" && len(d.charges) == 0:
+		d.report(WrongStatus, "paid, and the provider has no charge")
+	case status == "failed" && len(d.charges) > 0:
+		d.report(WrongStatus, "failed, and the provider charged it")
+	case status == "failed" && !alwaysDeclined(method) && len(d.letters) == 0:
+		d.report(WrongStatus, "failed, although %s is never declined for good and nobody discarded it", method)
+	}
+	for _, result := range d.results {
+		if result.Status != status {
+			d.report(WrongStatus, "%s in the order API, and its result says %s", status, result.Status)
+		}
+	}
+}
+
+func (d *dossier) checkContent() {
+	want := d.order.Content
+	if d.accepted != nil && d.accepted.Content != want {
+		d.report(WrongAmount, "the client sent %v, and the order API has %v", d.accepted.Content, want)
+	}
+	for _, event := range slices.Concat(d.events, slices.Concat(d.hops...)) {
+		if event.Content != want {
+			d.report(WrongAmount, "the order is %v, and an event says %v", want, event.Content)
+		}
+	}
+	for _, result := range d.results {
+		if result.Amount != want.Amount || result.Currency != want.Currency {
+			d.report(WrongAmount, "the order is %v, and its result says %d %s", want, result.Amount, result.Currency)
+		}
+	}
+	for _, charge := range d.charges {
+		if charge.Amount != providerAmount(want) || !strings.EqualFold(charge.Currency, want.Currency) {
+			d.report(WrongAmount, "the order is %v, and the provider charged %d %s", want, charge.Amount, charge.Currency)
+		}
+	}
+}
+
+func (d *dossier) checkOnce() {
+	if len(d.charges) > 1 {
+		d.report(ChargedTwice, "%d charges", len(d.charges))
+	}
+	if n := len(d.events); n == 0 {
+		d.report(MissingEvent, "it is not on orders")
+	} else if n > 1 {
+		d.report(DuplicateEvent, "%d times on orders", n)
+	}
+	if n := len(d.results); n == 0 && (d.order.Status == "paid" || d.order.Status == "failed") {
+		d.report(MissingResult, "%s, and not on payments", d.order.Status)
+	} else if n > 1 {
+		d.report(DuplicateResult, "%d times on payments", n)
+	}
+
+	// A record makes at most one record on the next topic, and the last makes at most one dead letter.
+	letters := 0
+	for _, n := range d.letters {
+		letters += n
+	}
+	sources := len(d.events) + d.copies + d.letters["replayed"]
+	for _, n := range append(d.hopCounts(), letters) {
+		if n > sources {
+			d.report(DuplicateHop, "events %d, hops %v, dead letters %v", len(d.events)+d.copies, d.hopCounts(), d.letters)
+			break
+		}
+		sources = n
+	}
+}
+
+func (d *dossier) hopCounts() []int {
+	counts := make([]int, len(d.hops))
+	for i, events := range d.hops {
+		counts[i] = len(events)
+	}
+	return counts
+}
+
+// checkNotHeldUp counts only the wait inside a calm span: a fault may rightly hold anything up.
+func (d *dossier) checkNotHeldUp(calm []Span, patience time.Duration) {
+	if d.accepted == nil || d.order.PaymentMethod != Healthy || len(d.results) == 0 {
+		return
+	}
+	accepted := d.accepted.At
+	for _, span := range calm {
+		if accepted.Before(span.From) || span.To.Sub(accepted) <= patience {
+			continue
+		}
+		d.verdict.Timed++
+		if waited := d.results[0].SeenAt.Sub(accepted); waited > patience {
+			d.report(HeldUp, "accepted at %s with no fault about, its result took %s",
+				accepted.UTC().Format("15:04:05.000"), waited.Round(time.Millisecond))
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package faults
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// TestShortRun leaves promise 5 unjudged: it has no calm, and must pass on an overloaded machine.
+func TestShortRun(t *testing.T) {
+	ctx, dir := begin(t), folder(t, "short")
+	p := startPipeline(ctx, t, startEmbeddedParts(t), layout{soundBinary(t), filepath.Join(dir, "logs"), shortTiming, 2, 4})
+	p.startAudit(ctx, p.binary)
+	r := p.run(ctx, trial{seed: *seedFlag, duration: 8 * time.Second, pace: shortPace, rate: 50, troubled: 0.4})
+	requireSound(t, r, dir)
+}
+
+func TestFaults(t *testing.T) {
+	skipUnlessAsked(t)
+	require.Positive(t, *rateFlag, "-rate")
+	require.Positive(t, *durationFlag, "-duration")
+	if deadline, ok := t.Deadline(); ok && time.Until(deadline) < *durationFlag+4*time.Minute {
+		t.Fatalf("go test would time out before a run of %s has drained: put -timeout 0 before -args", *durationFlag)
+	}
+	timing := defaultTiming
+	timing.retryDelays = nil
+	for text := range strings.SplitSeq(*delaysFlag, ",") {
+		delay, err := time.ParseDuration(strings.TrimSpace(text))
+		require.NoError(t, err, "-retry-delays")
+		timing.retryDelays = append(timing.retryDelays, delay)
+	}
+
+	ctx, dir := begin(t), folder(t, "")
+	logs := filepath.Join(dir, "logs")
+	binary := soundBinary(t)
+	p := startPipeline(ctx, t, startParts(t, 3, logs), layout{binary, logs, timing, 2, *partitionsFlag})
+	p.startAudit(ctx, p.binary)
+	tr := trial{seed: *seedFlag, duration: *durationFlag, pace: fullPace, rate: *rateFlag, troubled: 0.1, recovery: *recoveryFlag}
+	if *timedFlag {
+		tr.warmUp, tr.calm = 20*time.Second, 12*time.Second
+	}
+	r := p.run(ctx, tr)
+	assert.Equal(t, *timedFlag, r.Timed > 0, "whether any order was judged for promise 5")
+	requireSound(t, r, dir)
+}
+
+func requireSound(t *testing.T, r report, dir string) {
+	require.NoError(t, r.write(dir))
+	t.Log(r.summary())
+	for _, violation := range r.Violations[:min(len(r.Violations), violationsShown)] {
+		t.Error(violation)
+	}
+	// A run in which the faults hit nothing proves nothing.
+	for _, i := range r.Incidents {
+		if i.Kind == lostCommit || i.Kind == lateCommit || i.Kind == killed {
+			assert.Positive(t, r.happened(i.Kind), "%s never happened", i.Kind)
+		}
+	}
+}

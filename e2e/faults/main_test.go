@@ -1,0 +1,147 @@
+package faults
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+var (
+	partsFlag      = flag.String("parts", "real", "real (needs Java, Maven and PostgreSQL) or embedded")
+	seedFlag       = flag.Uint64("seed", 1, "chooses the faults and the orders")
+	durationFlag   = flag.Duration("duration", 2*time.Minute, "how long the seeded faults go on; starting, -recovery and draining come on top")
+	rateFlag       = flag.Int("rate", 170, "orders a second")
+	partitionsFlag = flag.Int("partitions", 12, "partitions of each topic; three brokers on a small machine need much less CPU for fewer")
+	timedFlag      = flag.Bool("timed", true, "judge promise 5, which needs a machine that does nothing else")
+	recoveryFlag   = flag.Bool("recovery", true, "first time the recovery from one kill of each service, which takes most of a minute")
+	delaysFlag     = flag.String("retry-delays", "10s,1m", "the services' --retry-delays; shorter ones shorten the drain")
+	reportFlag     = flag.String("report", "", "folder for the report and the logs, from the repository's root (default: a temporary one, kept on failure)")
+)
+
+var binaries string // a folder
+
+func TestMain(m *testing.M) {
+	var err error
+	if binaries, err = os.MkdirTemp("", "payonce-binaries-"); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	defer os.RemoveAll(binaries)
+	m.Run()
+}
+
+var interrupted = sync.OnceValue(func() context.Context {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx
+})
+
+// begin returns a context that ends on Ctrl-C, and shortly before `go test` would time out. Either
+// would otherwise skip the clean-up, and leave brokers running.
+func begin(t *testing.T) context.Context {
+	if runtime.GOOS == "windows" {
+		t.Skip("needs SIGSTOP and SIGTERM")
+	}
+	ctx := interrupted()
+	require.NoError(t, ctx.Err(), "interrupted")
+	if deadline, ok := t.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-15*time.Second))
+		t.Cleanup(cancel)
+	}
+	return ctx
+}
+
+func skipUnlessAsked(t *testing.T) {
+	asked := os.Getenv("PAYONCE_TEST_REQUIRE_REAL") != ""
+	flag.Visit(func(f *flag.Flag) { asked = asked || !strings.Contains(f.Name, ".") })
+	if !asked {
+		t.Skip("takes minutes and starts real Kafka and PostgreSQL: ask for it with `-args -parts real`, or PAYONCE_TEST_REQUIRE_REAL=1")
+	}
+}
+
+func startParts(t *testing.T, brokers int, logs string) *parts {
+	require.Contains(t, []string{"real", "embedded"}, *partsFlag, "-parts")
+	if *partsFlag == "embedded" {
+		return startEmbeddedParts(t)
+	}
+	return startRealParts(t, brokers, logs)
+}
+
+// folder returns where a test writes: sub under -report, or a temporary folder that outlives a failure.
+func folder(t *testing.T, sub string) string {
+	dir := *reportFlag
+	switch {
+	case dir == "":
+		var err error
+		dir, err = os.MkdirTemp("", "payonce-faults-")
+		require.NoError(t, err)
+		t.Cleanup(func() {
+			if t.Failed() {
+				t.Log("the logs are in", dir)
+			} else {
+				_ = os.RemoveAll(dir)
+			}
+		})
+	case !filepath.IsAbs(dir):
+		dir = filepath.Join(repository, dir)
+	}
+	dir = filepath.Join(dir, sub)
+	require.NoError(t, os.MkdirAll(filepath.Join(dir, "logs"), 0o755))
+	return dir
+}
+
+var buildSound = sync.OnceValues(func() (string, error) { return build(binaries) })
+
+func soundBinary(t *testing.T) string {
+	binary, err := buildSound()
+	require.NoError(t, err)
+	return binary
+}
+
+// replaceOnce returns a file's path, and its content with a snippet replaced.
+func replaceOnce(t *testing.T, file, snippet, replacement string) (path, content string) {
+	path, err := filepath.Abs(filepath.Join(repository, file))
+	require.NoError(t, err)
+	source, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Equal(t, 1, strings.Count(string(source), snippet), "%s must hold this exactly once; if the code has moved, update the test:\n%s", file, snippet)
+	return path, strings.Replace(string(source), snippet, replacement, 1)
+}
+
+// brokenBinary builds the product with one snippet of one file replaced. The file itself stays as it is.
+func brokenBinary(t *testing.T, file, snippet, replacement string) string {
+	path, content := replaceOnce(t, file, snippet, replacement)
+	dir := t.TempDir()
+	changed, overlay := filepath.Join(dir, "changed.go"), filepath.Join(dir, "overlay.json")
+	require.NoError(t, os.WriteFile(changed, []byte(content), 0o644))
+	replace, err := json.Marshal(map[string]any{"Replace": map[string]string{path: changed}})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(overlay, replace, 0o644))
+	binary, err := build(dir, "-overlay", overlay)
+	require.NoError(t, err)
+	return binary
+}
+
+func build(dir string, flags ...string) (string, error) {
+	binary := filepath.Join(dir, "payonce")
+	cmd := exec.Command("go", append(append([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", binary}, flags...), "./cmd/payonce")...)
+	cmd.Dir = repository
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("go build: %w\n%s", err, out)
+	}
+	return binary, nil
+}

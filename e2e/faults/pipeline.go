@@ -1,0 +1,194 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/e2e/faults/check"
+	"example.com/payonce/e2e/faults/proxy"
+	"example.com/payonce/e2e/internal/child"
+)
+
+// patience bounds each wait for something that must happen. It is for a loaded machine, not a measure of speed.
+const patience = 2 * time.Minute
+
+var services = []string{"order", "payment", "retry"}
+
+// timing is the product's timeouts, which the faults must outlast.
+type timing struct {
+	session, transaction, provider time.Duration
+	retryDelays                    []time.Duration
+	shortened                      bool
+}
+
+var (
+	// defaultTiming only describes the defaults: the services get no such setting.
+	defaultTiming = timing{6 * time.Second, 8 * time.Second, 5 * time.Second, []time.Duration{10 * time.Second, time.Minute}, false}
+	shortTiming   = timing{2 * time.Second, 2 * time.Second, time.Second, []time.Duration{200 * time.Millisecond, 400 * time.Millisecond}, true}
+)
+
+// poll is the pause between two looks at the pipeline.
+func (t timing) poll() time.Duration { return min(t.provider/5, time.Second) }
+
+func (t timing) settings() []string {
+	var delays []string
+	for _, delay := range t.retryDelays {
+		delays = append(delays, delay.String())
+	}
+	settings := []string{"PAYONCE_RETRY_DELAYS=" + strings.Join(delays, ",")}
+	if t.shortened {
+		settings = append(settings, fmt.Sprint("PAYONCE_SESSION_TIMEOUT=", t.session),
+			fmt.Sprint("PAYONCE_TRANSACTION_TIMEOUT=", t.transaction), fmt.Sprint("PAYONCE_PROVIDER_TIMEOUT=", t.provider))
+	}
+	return settings
+}
+
+// layout says what to run.
+type layout struct {
+	binary     string
+	logs       string // a folder
+	timing     timing
+	instances  int // of each service
+	partitions int
+}
+
+// pipeline is the product, running on its own topics and its own database.
+type pipeline struct {
+	layout
+	t      *testing.T
+	parts  *parts
+	prefix string
+	env    []string
+
+	processes          map[string]*process // order-1, order-2, order-extra, ..., registry, provider
+	registry, provider *process
+	audit              *process // nil unless startAudit was called
+	providerProxy      *proxy.Proxy
+	witness            *check.Witness
+	book               book
+
+	switchesMu sync.Mutex
+	switches   map[string]any
+
+	troubleMu sync.Mutex
+	troubles  []string
+
+	disagreements []string // between the audit and the checker
+}
+
+var pipelines atomic.Int64
+
+// startPipeline returns once an order has gone all the way through.
+func startPipeline(ctx context.Context, t *testing.T, parts *parts, l layout) *pipeline {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	name := fmt.Sprint("run", pipelines.Add(1))
+	p := &pipeline{
+		layout: l, t: t, parts: parts, prefix: name + ".", providerProxy: proxy.New(proxy.Stream),
+		processes: map[string]*process{}, switches: map[string]any{},
+	}
+	t.Cleanup(p.providerProxy.Close)
+	require.NoError(t, os.MkdirAll(l.logs, 0o755))
+
+	p.env = child.EnvironWithout("PAYONCE_")
+	p.registry = p.add("registry", "registry", "--data", t.TempDir())
+	p.provider = p.add("provider", "provider")
+	providerVia, err := p.providerProxy.Listen(p.provider.addr)
+	require.NoError(t, err)
+	p.env = slices.Concat(p.env, l.timing.settings(), []string{
+		"PAYONCE_BROKERS=" + strings.Join(parts.brokers, ","),
+		"PAYONCE_TOPIC_PREFIX=" + p.prefix,
+		"PAYONCE_DATABASE=" + parts.newDatabase(t, name),
+		"PAYONCE_REGISTRY=" + p.registry.url(),
+		"PAYONCE_PROVIDER_URL=http://" + providerVia,
+	})
+	require.NoError(t, startAll(ctx, p.registry, p.provider))
+	require.NoError(t, p.setSwitch(ctx, "slow_ms", (l.timing.provider*6/5).Milliseconds()))
+	out, err := p.command(ctx, "setup", fmt.Sprint("--partitions=", l.partitions)).CombinedOutput()
+	require.NoError(t, err, "payonce setup: %s", out)
+
+	topics := check.Topics{Orders: p.prefix + "orders", Payments: p.prefix + "payments"}
+	for i := range l.timing.retryDelays {
+		topics.Hops = append(topics.Hops, fmt.Sprint(p.prefix, "payment-retry-", i))
+	}
+	topics.Hops = append(topics.Hops, p.prefix+"payment-dlq")
+	p.witness, err = check.Watch(parts.brokers, proxy.Witness, topics)
+	require.NoError(t, err)
+	t.Cleanup(p.witness.Close)
+
+	for _, service := range services {
+		p.add(service+"-extra", service)
+		for i := 1; i <= l.instances; i++ {
+			p.add(instanceName(service, i), service)
+		}
+	}
+	// In this order order-1 and payment-1 hold the relays' locks.
+	for i := 1; i <= l.instances; i++ {
+		require.NoError(t, startAll(ctx, p.instance("order", i), p.instance("payment", i)))
+		require.NoError(t, startAll(ctx, p.instance("retry", i)))
+	}
+	require.NoError(t, p.awaitEnd(ctx, p.place(ctx, check.FlakyOnce)))
+	return p
+}
+
+func (p *pipeline) add(name string, args ...string) *process {
+	addr := loopback(freePorts(p.t, 1))
+	added := &process{
+		name: name, addr: addr, argv: slices.Concat([]string{p.binary}, args, []string{"--listen", addr}),
+		env: p.env, log: filepath.Join(p.logs, name+".log"), trouble: p.trouble,
+	}
+	p.processes[name] = added
+	p.t.Cleanup(added.kill)
+	return added
+}
+
+func (p *pipeline) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, p.binary, args...)
+	cmd.Env = p.env
+	return cmd
+}
+
+func instanceName(service string, n int) string { return fmt.Sprint(service, "-", n) }
+
+func (p *pipeline) instance(service string, n int) *process {
+	return p.processes[instanceName(service, n)]
+}
+
+// any returns some instance of a service, alive or not, as a load balancer without health checks would.
+func (p *pipeline) any(service string) *process {
+	return p.instance(service, 1+rand.N(p.instances))
+}
+
+func startAll(ctx context.Context, processes ...*process) error {
+	for _, process := range processes {
+		process.start()
+	}
+	for _, process := range processes {
+		if err := process.await(ctx, "/readyz"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// trouble fails the run for something that is wrong although it breaks no promise, and lets it go on.
+func (p *pipeline) trouble(format string, args ...any) {
+	p.troubleMu.Lock()
+	defer p.troubleMu.Unlock()
+	if len(p.troubles) < violationsShown {
+		p.troubles = append(p.troubles, fmt.Sprintf(format, args...))
+		p.t.Errorf(format, args...)
+	}
+}

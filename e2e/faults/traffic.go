@@ -1,0 +1,127 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"example.com/payonce/e2e/faults/check"
+)
+
+const (
+	clients       = 512 // orders being sent at once; the rest wait, and catch up later
+	clientTimeout = 3 * time.Second
+)
+
+// book is the clients' own log of what the order API accepted.
+type book struct {
+	customers atomic.Int64
+	resends   atomic.Int64
+
+	mu       sync.Mutex
+	accepted []check.Accepted
+	broken   map[string]check.Content
+}
+
+func (b *book) add(line check.Accepted) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.accepted = append(b.accepted, line)
+	if b.broken == nil {
+		b.broken = map[string]check.Content{}
+	}
+	if line.PaymentMethod == check.Broken {
+		b.broken[line.ID] = line.Content
+	}
+}
+
+func (b *book) lines() []check.Accepted {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.accepted)
+}
+
+// troubledMethods share the orders that are not healthy.
+var troubledMethods = []string{
+	check.Declined, check.NoFunds, check.Authentication, check.FlakyOnce, check.FlakyOnce, check.FlakyTwice,
+	check.Broken, check.Broken, check.LostReply, check.Slow,
+}
+
+// sampleOrder includes currencies whose minor unit is unusual, here or at the provider.
+func sampleOrder(dice *rand.Rand, troubled float64) check.Content {
+	order := check.Content{Amount: 100 + dice.Int64N(50_000), PaymentMethod: check.Healthy}
+	order.Currency = pick(dice, []string{"USD", "USD", "EUR", "JPY", "UGX", "KWD"})
+	if order.Currency == "KWD" {
+		order.Amount *= 10
+	}
+	if dice.Float64() < troubled {
+		order.PaymentMethod = pick(dice, troubledMethods)
+	}
+	return order
+}
+
+func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
+
+// sendOrders sends rate orders a second until stop ends, and returns when each has been answered or ctx ends.
+func (p *pipeline) sendOrders(ctx, stop context.Context, seed uint64, rate int, troubled float64) {
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	dice, slots, began := rand.New(rand.NewPCG(seed, 1)), make(chan struct{}, clients), time.Now()
+	for sent := 0; sleep(stop, 50*time.Millisecond); {
+		for due := int(time.Since(began).Seconds() * float64(rate)); sent < due; sent++ {
+			select {
+			case slots <- struct{}{}:
+			case <-stop.Done():
+				return
+			}
+			order, twice := sampleOrder(dice, troubled), dice.IntN(50) == 0
+			order.CustomerID = p.newCustomer()
+			sending.Go(func() {
+				defer func() { <-slots }()
+				p.send(ctx, order)
+			})
+			if twice {
+				sending.Go(func() { p.send(ctx, order) })
+			}
+		}
+	}
+}
+
+func (p *pipeline) newCustomer() string { return fmt.Sprint("customer-", p.book.customers.Add(1)) }
+
+// place sends one new order and returns its id.
+func (p *pipeline) place(ctx context.Context, method string) string {
+	return p.send(ctx, check.Content{CustomerID: p.newCustomer(), Amount: 1999, Currency: "USD", PaymentMethod: method})
+}
+
+// send repeats an order under one key until it is accepted.
+func (p *pipeline) send(ctx context.Context, order check.Content) (id string) {
+	return p.sendTo(ctx, order, func() *process { return p.any("order") })
+}
+
+func (p *pipeline) sendTo(ctx context.Context, order check.Content, pick func() *process) (id string) {
+	var err error
+	for wait := 20 * time.Millisecond; ctx.Err() == nil; wait = min(2*wait, 2*time.Second) {
+		var answer check.Order
+		try, cancel := context.WithTimeout(ctx, clientTimeout)
+		err = call(try, http.MethodPost, pick().url()+"/v1/orders", order, &answer, "Idempotency-Key", "key-of-"+order.CustomerID)
+		cancel()
+		if err == nil {
+			p.book.add(check.Accepted{ID: answer.ID, Content: order, At: time.Now()})
+			return answer.ID
+		}
+		if no, ok := errors.AsType[refusal](err); ok && no.status < 500 && no.status != http.StatusConflict && no.status != http.StatusTooManyRequests {
+			break
+		}
+		p.book.resends.Add(1)
+		sleep(ctx, wait)
+	}
+	p.trouble("the order %v was never accepted: %v", order, err)
+	return ""
+}

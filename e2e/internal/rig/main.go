@@ -1,0 +1,133 @@
+// Package rig runs the real binary for the tests in e2e, and looks at it only as a user can:
+// over HTTP, in the provider's list of charges, and on the topics.
+//
+// It runs on embedded parts, or on real Kafka and PostgreSQL: see package testenv.
+package rig
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// parallelTests replaces go test's default of one test a core, since these mostly wait.
+// PostgreSQL's connections bound it.
+const parallelTests = "10"
+
+var (
+	workDir string
+	suite   = &suiteTB{}
+)
+
+// Main is the suite's TestMain.
+func Main(m *testing.M) int {
+	flag.Parse()
+	given := false
+	flag.Visit(func(f *flag.Flag) { given = given || f.Name == "test.parallel" })
+	if !given {
+		_ = flag.Set("test.parallel", parallelTests)
+	}
+
+	var err error
+	if workDir, err = os.MkdirTemp("", "payonce-e2e-"); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	defer os.RemoveAll(workDir)
+
+	status := m.Run()
+	if !suite.finish(status != 0) {
+		return 1
+	}
+	return status
+}
+
+// Binary is the path of payonce, built once, with the race detector if the tests have it.
+func Binary(t testing.TB) string {
+	t.Helper()
+	if runtime.GOOS == "windows" {
+		t.Skip("the suite stops and pauses processes with Unix signals")
+	}
+	path, err := build()
+	require.NoError(t, err)
+	return path
+}
+
+var build = sync.OnceValues(func() (string, error) {
+	path := filepath.Join(workDir, "payonce")
+	args := []string{"build", "-o", path, "-buildvcs=false", "-ldflags=-s -w"}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		args = append(args, "-race")
+	}
+	if out, err := exec.Command("go", append(args, "example.com/payonce/cmd/payonce")...).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build payonce: %w\n%s", err, out)
+	}
+	return path, nil
+})
+
+var shared struct {
+	sync.Once
+	pipeline *Pipeline
+}
+
+// Shared is one running pipeline for all the tests that look only at their own
+// orders, and leave its processes and the provider's switches alone.
+func Shared(t testing.TB) *Pipeline {
+	t.Helper()
+	Binary(t)
+	shared.Do(func() {
+		suite.TB = t
+		shared.pipeline = Start(suite)
+	})
+	require.NotNil(t, shared.pipeline, "the shared pipeline did not start")
+	return shared.pipeline.For(t)
+}
+
+// suiteTB owns what outlives the test that first asked for it.
+type suiteTB struct {
+	testing.TB
+	cleanups          []func()
+	finishing, failed bool
+}
+
+func (s *suiteTB) Cleanup(f func())         { s.cleanups = append(s.cleanups, f) }
+func (s *suiteTB) Context() context.Context { return context.Background() }
+func (s *suiteTB) Failed() bool             { return s.failed }
+
+func (s *suiteTB) Logf(format string, args ...any) { fmt.Printf(format+"\n", args...) }
+
+func (s *suiteTB) Errorf(format string, args ...any) {
+	s.failed = true
+	s.Logf("the shared pipeline: "+format, args...)
+}
+
+func (s *suiteTB) FailNow() {
+	if !s.finishing {
+		s.TB.FailNow()
+	}
+}
+
+func (s *suiteTB) TempDir() string {
+	dir, err := os.MkdirTemp(workDir, "")
+	require.NoError(s, err)
+	return dir
+}
+
+// finish cleans up, and reports whether all went well.
+func (s *suiteTB) finish(testsFailed bool) bool {
+	s.finishing, s.failed = true, s.failed || testsFailed
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
+	}
+	return !s.failed
+}

@@ -1,0 +1,84 @@
+package rig
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/testenv"
+)
+
+// Foreign is a new order of another producer, which writes to Kafka and not to the order API.
+func Foreign(paymentMethod string) *Order {
+	o := NewOrder(paymentMethod)
+	o.ID, o.foreign = "foreign-"+rand.Text(), true
+	return o
+}
+
+// Avro encodes strings and integers by hand, in the Confluent wire format.
+func Avro(schemaID int, fields ...any) []byte {
+	value := binary.BigEndian.AppendUint32([]byte{0}, uint32(schemaID))
+	for _, field := range fields {
+		if text, ok := field.(string); ok {
+			value = append(binary.AppendVarint(value, int64(len(text))), text...)
+		} else {
+			value = binary.AppendVarint(value, field.(int64))
+		}
+	}
+	return value
+}
+
+// Fields is the order as OrderCreated lays it out.
+func (o *Order) Fields() []any {
+	return []any{o.ID, o.CustomerID, o.Amount, o.Currency, o.PaymentMethod, time.Now().UnixMilli()}
+}
+
+// SchemaID is the id of the schema that `payonce setup` registered for orders.
+func (p *Pipeline) SchemaID() int {
+	p.t.Helper()
+	return Get[struct{ ID int }](p.t, p.ordersSubject()+"/1").ID
+}
+
+// RegisterSchema adds a version of OrderCreated and returns its id.
+func (p *Pipeline) RegisterSchema(schema string) int {
+	p.t.Helper()
+	body, err := json.Marshal(map[string]string{"schema": schema})
+	require.NoError(p.t, err)
+	answer := Call(p.t, http.MethodPost, p.ordersSubject(), string(body))
+	require.Equal(p.t, http.StatusOK, answer.Status, answer.Body)
+	return Decode[struct{ ID int }](p.t, answer).ID
+}
+
+func (p *Pipeline) ordersSubject() string {
+	return p.Registry + "/subjects/" + p.Kafka.Name(Orders) + "-value/versions"
+}
+
+// Records is the orders as another producer would write them to one partition of orders: with no headers.
+func (p *Pipeline) Records(partition int32, orders ...*Order) (records []*kgo.Record) {
+	p.t.Helper()
+	schemaID := p.SchemaID()
+	for _, o := range orders {
+		records = append(records, &kgo.Record{
+			Topic: p.Kafka.Name(Orders), Partition: partition, Key: []byte(o.ID), Value: Avro(schemaID, o.Fields()...),
+		})
+	}
+	return records
+}
+
+// Write puts the orders on one partition of orders.
+func (p *Pipeline) Write(partition int32, orders ...*Order) {
+	p.t.Helper()
+	p.Produce(p.Records(partition, orders...)...)
+}
+
+// Produce writes records as they are, and sets their offsets.
+func (p *Pipeline) Produce(records ...*kgo.Record) {
+	p.t.Helper()
+	client := testenv.Client(p.t, p.Kafka, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	require.NoError(p.t, client.ProduceSync(p.t.Context(), records...).FirstErr())
+}
