@@ -1,0 +1,199 @@
+// Command bench measures payonce and its peers in turn on the same real Kafka,
+// PostgreSQL, provider and load. A figure counts only when its trial charged
+// every order once. README.md has the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"example.com/payonce/bench/internal/report"
+	"example.com/payonce/bench/internal/rig"
+)
+
+type options struct {
+	Measures   []string       `short:"m" default:"all" enum:"all,none,txkafka,throughput,latency,lateness,memory,stored,idle,scale,overload" help:"What to measure: ${enum}. With none, only the saved results are shown."`
+	Contenders []string       `short:"c" default:"all" enum:"all,peers,${contenders}" help:"Whose throughput to measure: ${enum}."`
+	Sweep      bool           `help:"Instead of measuring, find the contenders' best settings and record them in bench/best.json."`
+	Set        map[string]int `placeholder:"CONTENDER=N" help:"Use this setting instead of the recorded best."`
+
+	Runs       int           `default:"3" help:"Windows taken from each trial."`
+	Window     time.Duration `default:"7s" help:"Length of a window."`
+	WarmUp     time.Duration `default:"7s" help:"Time under load before the first window. A cold JVM gets several times this."`
+	Million    int           `default:"1000000" help:"The large backlog and the stored orders. The small backlog and the waiting retries are a tenth of it."`
+	DrainLimit time.Duration `help:"Stop draining a backlog after this long. Default: drain it all."`
+
+	Out   string   `placeholder:"DIR" help:"Folder for results.json, table.md, chart.svg and logs. Results already there are kept until measured again. Default: reports/bench."`
+	Merge []string `placeholder:"FILE" type:"existingfile" help:"Other results.json files to take newer measurements from."`
+
+	Rig rig.Config `embed:""`
+}
+
+func (o options) Validate() error {
+	if o.Runs < 1 || o.Window < time.Second || o.WarmUp < time.Second || o.Million < 1000 || o.DrainLimit < 0 {
+		return errors.New("use at least --runs 1, --window 1s, --warm-up 1s, --million 1000 and --drain-limit 0s")
+	}
+	for name, setting := range o.Set {
+		if c := contenders[name]; c.candidates == nil || setting < min(1, c.candidates[0]) {
+			return fmt.Errorf("--set %s=%d: give watermill-best, spring-best, dbos or ceiling a positive number", name, setting)
+		}
+	}
+	return nil
+}
+
+// bench is one invocation.
+type bench struct {
+	options
+	root    string
+	commit  string
+	rig     *rig.Rig
+	results report.Results
+	best    map[string]int // each tunable contender's setting
+	failed  []string
+}
+
+func main() {
+	var o options
+	kong.Parse(&o, kong.Name("bench"), kong.Description("Measure payonce beside its peers."),
+		kong.Vars{"contenders": strings.Join(report.Contenders, ",")})
+	log.SetFlags(log.Ltime)
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := (&bench{options: o}).run(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func (b *bench) run(ctx context.Context) error {
+	if err := b.prepare(); err != nil {
+		return err
+	}
+	var err error
+	if !slices.Contains(b.Measures, "none") {
+		err = b.measure(ctx)
+	}
+	if len(b.failed) > 0 {
+		err = errors.Join(err, fmt.Errorf("these trials failed: %s", strings.Join(b.failed, ", ")))
+	}
+	if !b.Sweep {
+		fmt.Print("\n", b.results.Markdown())
+	}
+	log.Print("the results, the table and the chart are in ", b.Out)
+	return errors.Join(err, b.save())
+}
+
+func (b *bench) prepare() error {
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "example.com/payonce").Output()
+	if err != nil {
+		return fmt.Errorf("run the benchmark from within the repository: %w", err)
+	}
+	b.root = strings.TrimSpace(string(root))
+	commit, _ := exec.Command("git", "-C", b.root, "describe", "--always", "--dirty").Output() // a download has no history
+	b.commit = strings.TrimSpace(string(commit))
+
+	if b.Out == "" {
+		b.Out = filepath.Join(b.root, "reports", "bench")
+	}
+	if err := os.MkdirAll(b.Out, 0o755); err != nil {
+		return err
+	}
+	b.results = report.Results{}
+	for _, path := range append(b.Merge, filepath.Join(b.Out, "results.json")) {
+		saved, err := report.Load(path)
+		if err != nil {
+			return err
+		}
+		b.results.Merge(saved)
+	}
+	return b.loadBest()
+}
+
+func (b *bench) measure(ctx context.Context) (err error) {
+	log.Print("building payonce, and starting Kafka and PostgreSQL")
+	if b.rig, err = rig.Start(ctx, b.Rig, b.root, filepath.Join(b.Out, "logs")); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.rig.Close()) }()
+	if err := b.warmBroker(ctx); err != nil {
+		return fmt.Errorf("warm the broker up: %w", err)
+	}
+	if b.Sweep {
+		return b.sweep(ctx)
+	}
+
+	for _, m := range []struct {
+		name string
+		take func(context.Context)
+	}{
+		{"txkafka", b.subscribers}, {"throughput", b.throughput}, {"stored", b.stored}, {"latency", b.latency},
+		{"overload", b.overload}, {"scale", b.scale}, {"lateness", b.lateness}, {"memory", b.memory}, {"idle", b.idle},
+	} {
+		if slices.Contains(b.Measures, "all") || slices.Contains(b.Measures, m.name) {
+			m.take(ctx)
+		}
+	}
+	return ctx.Err()
+}
+
+// record takes one measurement and saves it. A failure replaces the earlier
+// figures too, and does not stop the other trials.
+func (b *bench) record(ctx context.Context, name string, take func(*report.Measurement) error) {
+	if ctx.Err() != nil {
+		return
+	}
+	log.Print(name)
+	m := report.Measurement{
+		At: time.Now().UTC(), Commit: b.commit, Window: b.Window.String(), Env: b.Rig.Env,
+		Machine: fmt.Sprintf("%d cores, %s/%s, %s", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version()),
+	}
+	switch err := take(&m); {
+	case ctx.Err() != nil:
+		return
+	case err != nil:
+		m.Failure, b.failed = err.Error(), append(b.failed, name)
+		log.Printf("  FAILED: %v", err)
+	default:
+		log.Printf("  passed in %s", time.Since(m.At).Round(time.Second))
+	}
+	b.results[name] = m
+	if err := b.save(); err != nil {
+		log.Printf("  not saved: %v", err)
+	}
+}
+
+// trial is record for a measurement that needs a rig.Trial.
+func (b *bench) trial(ctx context.Context, name string, plan rig.Plan, take func(*rig.Trial, *report.Measurement) error) {
+	plan.Name = strings.ReplaceAll(name, "/", "-")
+	b.record(ctx, name, func(m *report.Measurement) error {
+		return b.rig.Try(ctx, plan, func(t *rig.Trial) error { return take(t, m) })
+	})
+}
+
+func (b *bench) save() error {
+	return errors.Join(
+		b.results.Save(filepath.Join(b.Out, "results.json")),
+		os.WriteFile(filepath.Join(b.Out, "table.md"), []byte(b.results.Markdown()), 0o644),
+		os.WriteFile(filepath.Join(b.Out, "chart.svg"), []byte(b.results.Chart()), 0o644))
+}
+
+// reduced reports whether the large sizes are below those that the targets name.
+func (b *bench) reduced() bool { return b.Million < 1_000_000 }
+
+// measuring is how long a trial's windows take together.
+func (b *bench) measuring() time.Duration { return time.Duration(b.Runs) * b.Window }

@@ -1,0 +1,4 @@
+package com.example.payonce.peer;
+
+/** What is to be charged. */
+record Order(String id, String customerId, long amount, String currency, String paymentMethod) {}
