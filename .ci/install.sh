@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# Installs what .ci/run needs beside Go, and puts it on the PATH. Sourced.
+
+scratch=$(mktemp -d)
+chmod 755 "$scratch" # PostgreSQL runs as another user
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/payonce/tools
+export PATH="$tools/bin:$PATH"
+
+packages=()
+need() { command -v "$1" >/dev/null || packages+=("$2"); }
+need gcc gcc # for the race detector
+need curl curl
+need ps procps
+need javac default-jdk-headless
+need mvn maven
+need chromium chromium
+python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3 python3-venv)
+compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || packages+=(postgresql)
+
+as_root=()
+[[ $EUID == 0 ]] || as_root=(sudo)
+if ((${#packages[@]})) || ! command -v promtool >/dev/null; then
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
+fi
+
+if [[ ! -x $tools/bin/golangci-lint ]]; then
+  command -v micromamba >/dev/null || { echo "install micromamba: it fetches the linters" >&2; exit 1; }
+  micromamba create --quiet --yes --prefix "$tools" --override-channels --channel conda-forge \
+    golangci-lint=2.12.2 shellcheck actionlint docker-compose
+fi
+
+# Unpacked, since installing the package would start a Prometheus server.
+if ! command -v promtool >/dev/null; then
+  (cd "$scratch" && apt-get download -qq prometheus 2>/dev/null && dpkg -x prometheus_*.deb prometheus)
+  install "$scratch/prometheus/usr/bin/promtool" "$tools/bin/"
+fi
+
+python3 -m venv "$scratch/python"
+"$scratch/python/bin/pip" install --quiet --disable-pip-version-check -r e2e/clients/python/requirements-lint.txt

@@ -1,0 +1,27 @@
+.PHONY: help build demo test test-real lint docs release
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
+
+build: ## Build bin/payonce
+	go build -o bin/payonce ./cmd/payonce
+
+demo: ## Run everything in one process
+	go run ./cmd/payonce demo
+
+test: ## Test on the embedded parts
+	go test ./...
+
+test-real: ## Test on Kafka and PostgreSQL; `scripts/parts.sh clean` ends them
+	scripts/parts.sh start
+	eval "$$(scripts/parts.sh env)" && go test -race -count=1 -timeout 15m ./...
+
+lint: ## Run golangci-lint and shellcheck
+	golangci-lint run ./...
+	shellcheck scripts/*.sh
+
+docs: ## Rewrite docs/configuration.md from the flags
+	go test ./cmd/payonce -run TestConfigurationPage -update
+
+release: ## Build the archives: make release VERSION=v1.0.0 [TARGETS=linux/amd64]
+	scripts/release.sh "$(VERSION)" $(TARGETS)
