@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -81,26 +80,12 @@ func startClusters(t *testing.T, firstPort int, names ...string) (clusters []clu
 		port := firstPort + i*portsPerCluster
 		c := cluster{name, fmt.Sprint("127.0.0.1:", port), append(os.Environ(),
 			"PARTS_DIR="+t.TempDir(), "PARTS_BROKERS=1", fmt.Sprint("PARTS_KAFKA_PORT=", port), "PARTS_ADVERTISED_PORT=")}
-		c.cleanAtEnd(t)
+		testenv.CleanPartsAtEnd(t, c.env)
 		starting.Go(func() error { return c.parts("start", "kafka") })
 		clusters = append(clusters, c)
 	}
 	require.NoError(t, starting.Wait())
 	return clusters
-}
-
-// cleanAtEnd leaves the job to a shell that waits for its input to close, which it also does
-// when go test is interrupted or times out.
-func (c cluster) cleanAtEnd(t *testing.T) {
-	janitor := exec.Command("bash", "-c", `trap '' INT TERM; read -r; "$0" clean`, testenv.PartsScript)
-	janitor.Env = c.env
-	input, err := janitor.StdinPipe()
-	require.NoError(t, err)
-	require.NoError(t, janitor.Start())
-	t.Cleanup(func() {
-		input.Close()
-		assert.NoError(t, janitor.Wait())
-	})
 }
 
 func (c cluster) parts(args ...string) error {

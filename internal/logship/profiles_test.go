@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"sync"
@@ -196,17 +195,7 @@ func startThreeBrokers(b *testing.B) (cluster kafka.Config, parts func(...string
 	env := append(os.Environ(), "PARTS_DIR="+b.TempDir(), "PARTS_BROKERS=3", fmt.Sprint("PARTS_KAFKA_PORT=", port), "PARTS_ADVERTISED_PORT=")
 	parts = func(args ...string) error { return testenv.RunParts(env, args...) }
 
-	// This shell waits for its input to close, which it also does when go test is interrupted.
-	janitor := exec.Command("bash", "-c", `trap '' INT TERM; read -r; "$0" clean`, testenv.PartsScript)
-	janitor.Env = env
-	input, err := janitor.StdinPipe()
-	require.NoError(b, err)
-	require.NoError(b, janitor.Start())
-	b.Cleanup(func() {
-		input.Close()
-		assert.NoError(b, janitor.Wait())
-	})
-
+	testenv.CleanPartsAtEnd(b, env)
 	require.NoError(b, parts("start", "kafka"))
 	for n := range 3 {
 		cluster.Brokers = append(cluster.Brokers, fmt.Sprint("127.0.0.1:", port+n))
