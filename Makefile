@@ -16,8 +16,9 @@ test-real: ## Test on Kafka and PostgreSQL; `scripts/parts.sh clean` ends them
 	scripts/parts.sh start
 	eval "$$(scripts/parts.sh env)" && go test -race -count=1 -timeout 15m ./...
 
+# A cache per folder: a shared one replays findings under another clone's paths.
 lint: ## Run golangci-lint and shellcheck
-	golangci-lint run ./...
+	GOLANGCI_LINT_CACHE="$${XDG_CACHE_HOME:-$$HOME/.cache}/payonce/lint$(CURDIR)" golangci-lint run ./...
 	shellcheck scripts/*.sh
 
 docs: ## Rewrite docs/configuration.md from the flags
