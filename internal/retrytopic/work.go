@@ -1,6 +1,9 @@
 package retrytopic
 
-import "time"
+import (
+	"errors"
+	"time"
+)
 
 // Outcome is what became of the work that a dead letter stands for.
 type Outcome string
@@ -24,3 +27,15 @@ type Summary struct {
 	Content   any  // the decoded record, for JSON; nil if it cannot be decoded
 	InDoubt   bool // money may have moved
 }
+
+// Resolution is a person's word on work whose outcome we cannot learn ourselves.
+type Resolution struct {
+	// Outcome is Succeeded or Failed, which end the work, or Unrelated, which
+	// says that what stood in its way belongs to somebody else.
+	Outcome Outcome
+	// Ref is the provider's id of the charge that the person means.
+	Ref string
+}
+
+// ErrContradicted refuses a Resolution that does not agree with the facts.
+var ErrContradicted = errors.New("the resolution is refused")
