@@ -178,7 +178,7 @@ func (c *demoCommand) startStandIns(ctx context.Context, p *process) error {
 	}
 	if !c.ownProvider {
 		c.Mock.Data = cmp.Or(c.Mock.Data, durable("provider"))
-		mock, err := startMock(ctx, p, c.Mock)
+		mock, err := startMock(ctx, p, c.Mock, "acct_demo")
 		if err != nil {
 			return err
 		}

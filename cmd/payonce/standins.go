@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 
 	"example.com/payonce/internal/embedded"
 	"example.com/payonce/internal/httpserve"
@@ -15,7 +17,12 @@ type providerCommand struct {
 
 func (c *providerCommand) Run(ctx context.Context) error {
 	return c.Process.serve(ctx, "provider", "127.0.0.1:8090", func(p *process) error {
-		mock, err := startMock(ctx, p, c.Mock)
+		if err := p.server.Listen(); err != nil {
+			return err
+		}
+		// A restart at the same address is the same account, and a second mock is another.
+		address := sha256.Sum256([]byte(p.server.Addr()))
+		mock, err := startMock(ctx, p, c.Mock, fmt.Sprintf("acct_%x", address[:8]))
 		if err == nil {
 			mock.Mount(p.server)
 		}
@@ -24,8 +31,9 @@ func (c *providerCommand) Run(ctx context.Context) error {
 }
 
 // startMock keeps the mock running until every request to it has been answered.
-func startMock(ctx context.Context, p *process, cfg mockprovider.Config) (*mockprovider.Service, error) {
-	mock, err := mockprovider.New(ctx, cfg, mockprovider.Deps{Logger: p.log, Metrics: p.metrics})
+// The account is its id unless it has a data folder.
+func startMock(ctx context.Context, p *process, cfg mockprovider.Config, account string) (*mockprovider.Service, error) {
+	mock, err := mockprovider.New(ctx, cfg, mockprovider.Deps{Account: account, Logger: p.log, Metrics: p.metrics})
 	if err != nil {
 		return nil, err
 	}

@@ -35,7 +35,8 @@ func benchmarkPayment(b *testing.B, cfg Config) {
 	}
 	before := liveHeap()
 	for i := 0; b.Loop(); i++ {
-		post(create, "", strconv.Itoa(i), "amount=1999&currency=usd&payment_method=pm_card_visa&metadata[order_id]=0198c0de-0000-7000-8000-000000000000")
+		post(create, "", strconv.Itoa(i), "amount=1999&currency=usd&payment_method=pm_card_visa&payment_method_types[0]=card"+
+			"&metadata[deployment]=payonce&metadata[order_id]=0198c0de-0000-7000-8000-000000000000")
 		id := string(s.store.all()[i].appendID(nil, "pi_"))
 		post(confirm, id, id, "off_session=true&payment_method=pm_card_visa")
 	}

@@ -33,6 +33,10 @@ func badRequest(code, param, message string) *apiError {
 	return &apiError{status: http.StatusBadRequest, kind: invalidRequest, code: code, param: param, message: message}
 }
 
+func confirmRefusal(status int) *apiError {
+	return &apiError{status: status, kind: invalidRequest, message: "Confirms are refused: the confirm_status switch is set."}
+}
+
 func noSuch(status int, param, object, id string) *apiError {
 	return &apiError{status: status, kind: invalidRequest, code: "resource_missing", param: param,
 		message: fmt.Sprintf("No such %s: '%.100s'", object, id)}

@@ -12,10 +12,13 @@ type fate struct {
 	declines    uint8 // when set, only so many confirms of an intent are declined
 	untilHealed bool
 	loseReply   bool
-	slow        bool
+	slow        bool // the charge or the decline comes after a time in processing
 }
 
-var processingError = decline{"processing_error", "processing_error", "The card could not be processed. Try again."}
+var (
+	processingError   = decline{"processing_error", "processing_error", "The card could not be processed. Try again."}
+	insufficientFunds = declined("insufficient_funds", "The card has insufficient funds.")
+)
 
 func declined(declineCode, message string) decline {
 	return decline{"card_declined", declineCode, message}
@@ -30,7 +33,7 @@ var fates = []fate{
 	noMethod: {},
 	{name: "pm_card_visa"},
 	{name: "pm_card_visa_chargeDeclined", decline: declined("generic_decline", "The card was declined.")},
-	{name: "pm_card_visa_chargeDeclinedInsufficientFunds", decline: declined("insufficient_funds", "The card has insufficient funds.")},
+	{name: "pm_card_visa_chargeDeclinedInsufficientFunds", decline: insufficientFunds},
 	{name: "pm_card_authenticationRequired", decline: decline{"authentication_required", "authentication_required", "The cardholder must authenticate."}},
 	{name: "pm_mock_flaky_1", decline: processingError, declines: 1},
 	{name: "pm_mock_flaky_2", decline: processingError, declines: 2},
@@ -40,6 +43,7 @@ var fates = []fate{
 	{name: "pm_mock_issuer_not_available", decline: declined("issuer_not_available", "The issuer could not be reached."), declines: 1},
 	{name: "pm_mock_reenter_transaction", decline: declined("reenter_transaction", "The issuer asks for another try."), declines: 1},
 	{name: "pm_mock_approve_with_id", decline: declined("approve_with_id", "The payment could not be authorized."), declines: 1},
+	{name: "pm_mock_slow_declined", decline: insufficientFunds, slow: true},
 }
 
 func methodNamed(name string) (method, bool) {

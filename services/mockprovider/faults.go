@@ -15,6 +15,7 @@ import (
 const (
 	maxDelay     = 10 * time.Minute
 	maxKeyTTL    = 365 * 24 * time.Hour
+	maxSearchLag = 24 * time.Hour
 	maxRateLimit = 1_000_000
 )
 
@@ -28,8 +29,10 @@ type faults struct {
 	KeyTTLSeconds float64 `json:"key_ttl_s"`
 	Outage        bool    `json:"outage"`
 	ConfirmOutage bool    `json:"confirm_outage"`
+	ConfirmStatus int     `json:"confirm_status"`
 	Healed        bool    `json:"healed"`
 	SlowMS        float64 `json:"slow_ms"`
+	SearchLagMS   float64 `json:"search_lag_ms"`
 
 	limiter *rate.Limiter // nil without a rate limit
 }
@@ -39,12 +42,14 @@ func defaultFaults(latency time.Duration) faults {
 		LatencyMS:     float64(latency) / float64(time.Millisecond),
 		KeyTTLSeconds: (24 * time.Hour).Seconds(),
 		SlowMS:        6000, // past the payment service's default timeout of 5 s
+		SearchLagMS:   1000,
 	}
 }
 
-func (f *faults) latency() time.Duration { return duration(f.LatencyMS, time.Millisecond) }
-func (f *faults) slow() time.Duration    { return duration(f.SlowMS, time.Millisecond) }
-func (f *faults) keyTTL() time.Duration  { return duration(f.KeyTTLSeconds, time.Second) }
+func (f *faults) latency() time.Duration   { return duration(f.LatencyMS, time.Millisecond) }
+func (f *faults) slow() time.Duration      { return duration(f.SlowMS, time.Millisecond) }
+func (f *faults) keyTTL() time.Duration    { return duration(f.KeyTTLSeconds, time.Second) }
+func (f *faults) searchLag() time.Duration { return duration(f.SearchLagMS, time.Millisecond) }
 
 func duration(n float64, unit time.Duration) time.Duration {
 	return time.Duration(n * float64(unit))
@@ -65,6 +70,7 @@ func (f *faults) problem() *httpserve.Problem {
 		{"rate_limit", f.RateLimit, maxRateLimit},
 		{"key_ttl_s", f.KeyTTLSeconds, maxKeyTTL.Seconds()},
 		{"slow_ms", f.SlowMS, float64(maxDelay.Milliseconds())},
+		{"search_lag_ms", f.SearchLagMS, float64(maxSearchLag.Milliseconds())},
 	} {
 		if limit.value < 0 || limit.value > limit.most {
 			return &httpserve.Problem{
@@ -72,6 +78,13 @@ func (f *faults) problem() *httpserve.Problem {
 				Field:  limit.field,
 				Detail: fmt.Sprintf("%s must be from 0 to %.0f", limit.field, limit.most),
 			}
+		}
+	}
+	if f.ConfirmStatus != 0 && f.ConfirmStatus/100 != 4 {
+		return &httpserve.Problem{
+			Status: http.StatusUnprocessableEntity,
+			Field:  "confirm_status",
+			Detail: "confirm_status must be 0, or from 400 to 499",
 		}
 	}
 	return nil
@@ -96,7 +109,8 @@ func (s *Service) putFaults(w http.ResponseWriter, r *http.Request) {
 	}
 	// A key that has expired stays expired when the lifetime grows again.
 	s.store.expireKeys(s.faults.Swap(&f).keyTTL())
-	s.log.InfoContext(r.Context(), "mock provider's switches replaced", "outage", f.Outage, "confirm_outage", f.ConfirmOutage, "healed", f.Healed,
+	s.log.InfoContext(r.Context(), "mock provider's switches replaced", "outage", f.Outage, "confirm_outage", f.ConfirmOutage,
+		"confirm_status", f.ConfirmStatus, "healed", f.Healed,
 		"latency", f.latency(), "error_rate", f.ErrorRate, "lost_reply_rate", f.LostReplyRate, "rate_limit", f.RateLimit)
 	httpserve.WriteJSON(w, http.StatusOK, &f)
 }

@@ -19,7 +19,9 @@ func TestSwitchesAreReplacedWhole(t *testing.T) {
 
 	status, _ := m.raw(http.MethodPut, "/mock/faults", "", `{"outage":true}`)
 	assert.Equal(t, http.StatusUnauthorized, status)
-	for body, field := range map[string]string{`{"error_rate":2}`: "error_rate", `{"slow_ms":-1}`: "slow_ms", `{"outtage":true}`: "outtage"} {
+	for body, field := range map[string]string{
+		`{"error_rate":2}`: "error_rate", `{"slow_ms":-1}`: "slow_ms", `{"outtage":true}`: "outtage", `{"confirm_status":500}`: "confirm_status",
+	} {
 		status, answer := m.raw(http.MethodPut, "/mock/faults", adminKey, body)
 		assert.Equal(t, http.StatusUnprocessableEntity, status)
 		assert.Contains(t, answer, `"field":"`+field)
@@ -27,7 +29,7 @@ func TestSwitchesAreReplacedWhole(t *testing.T) {
 
 	_, got := m.raw(http.MethodGet, "/mock/faults", "", "")
 	assert.JSONEq(t, `{"latency_ms":50,"error_rate":0,"lost_reply_rate":0,"rate_limit":0,"key_ttl_s":86400,
-		"outage":false,"confirm_outage":false,"healed":true,"slow_ms":6000}`, got)
+		"outage":false,"confirm_outage":false,"confirm_status":0,"healed":true,"slow_ms":6000,"search_lag_ms":1000}`, got)
 	began := time.Now()
 	m.create(visa)
 	assert.GreaterOrEqual(t, time.Since(began), 50*time.Millisecond)
@@ -57,6 +59,12 @@ func TestOutagesAndRateLimitsAreNotCached(t *testing.T) {
 	id := m.create(visa)
 	_, err := m.confirm(id, visa, "k")
 	refusal(t, err, 503, "")
+
+	m.set(`{"confirm_status":424}`)
+	_, err = m.confirm(id, visa, "k")
+	e := refusal(t, err, 424, "")
+	assert.Equal(t, stripe.ErrorTypeInvalidRequest, e.Type)
+	assert.Empty(t, e.Param)
 
 	m.set(`{"outage":true}`)
 	_, err = m.stripe.V1PaymentIntents.Retrieve(t.Context(), id, nil)

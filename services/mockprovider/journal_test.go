@@ -77,7 +77,24 @@ func TestVersion1JournalIsRead(t *testing.T) {
 `), 0o600))
 	m := start(t, Config{Data: dir})
 	assert.Equal(t, []map[string]any{{"order_id": "o", "amount": 500.0, "currency": "jpy"}}, m.charges())
-	assert.Equal(t, "pm_mock_lost_reply", m.get("pi_000000000000000100000000").PaymentMethod.ID)
+	in := m.get("pi_000000000000000100000000")
+	assert.Equal(t, "pm_mock_lost_reply", in.PaymentMethod.ID)
+	assert.Equal(t, []string{"card"}, in.PaymentMethodTypes)
+	assert.Equal(t, []string{in.ID}, m.search(`metadata['order_id']:'o'`))
+}
+
+func TestAccountLastsAsLongAsItsJournal(t *testing.T) {
+	t.Parallel()
+	accountOf := func(cfg Config) string {
+		account, err := start(t, cfg).stripe.V1Accounts.Retrieve(t.Context(), nil)
+		require.NoError(t, err)
+		return account.ID
+	}
+	cfg := Config{Data: t.TempDir()}
+	first := accountOf(cfg)
+	assert.Regexp(t, `^acct_\w+$`, first)
+	assert.Equal(t, first, accountOf(killed(t, cfg, "")))
+	assert.NotEqual(t, first, accountOf(Config{Data: t.TempDir()}))
 }
 
 func TestUnusableJournalIsRefusedAndLeftAlone(t *testing.T) {

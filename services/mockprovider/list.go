@@ -16,12 +16,18 @@ const (
 )
 
 // list gives a page of intents, newest first.
-func (s *Service) list(re *reply, r *http.Request) *apiError {
+func (s *Service) list(re *reply, r *http.Request, _ *faults) *apiError {
 	page, more, e := s.page(r.URL.Query())
 	if e != nil {
 		return e
 	}
-	b := strconv.AppendBool(append(re.body, `{"object":"list","url":"/v1/payment_intents","has_more":`...), more)
+	re.body = s.appendPage(append(re.body, `{"object":"list","url":"/v1/payment_intents"`...), page, more)
+	return nil
+}
+
+// appendPage appends the members that end a list or a search result.
+func (s *Service) appendPage(b []byte, page []*intent, more bool) []byte {
+	b = strconv.AppendBool(append(b, `,"has_more":`...), more)
 	b = append(b, `,"data":[`...)
 	for i, in := range slices.Backward(page) {
 		b = appendIntent(b, in, s.store.stateOf(in))
@@ -29,17 +35,31 @@ func (s *Service) list(re *reply, r *http.Request) *apiError {
 			b = append(b, ',')
 		}
 	}
-	re.body = append(b, "]}"...)
-	return nil
+	return append(b, "]}"...)
+}
+
+func parseLimit(query url.Values) (int, *apiError) {
+	text := query.Get("limit")
+	if text == "" {
+		return defaultPage, nil
+	}
+	limit, _ := strconv.Atoi(text)
+	if limit < 1 || limit > maxPage {
+		return 0, badRequest("parameter_invalid_integer", "limit", "limit must be from 1 to 100.")
+	}
+	return limit, nil
+}
+
+// olderThan returns the intents that were made before the cursor.
+func olderThan(intents []*intent, cursor *intent) []*intent {
+	return intents[:sort.Search(len(intents), func(i int) bool { return intents[i].Index >= cursor.Index })]
 }
 
 // page narrows the intents, which are sorted by time, without scanning them.
 func (s *Service) page(query url.Values) (page []*intent, more bool, e *apiError) {
-	limit := defaultPage
-	if text := query.Get("limit"); text != "" {
-		if limit, _ = strconv.Atoi(text); limit < 1 || limit > maxPage {
-			return nil, false, badRequest("parameter_invalid_integer", "limit", "limit must be from 1 to 100.")
-		}
+	limit, e := parseLimit(query)
+	if e != nil {
+		return nil, false, e
 	}
 	if page, e = createdWithin(s.store.all(), query); e != nil {
 		return nil, false, e
@@ -61,7 +81,7 @@ func (s *Service) page(query url.Values) (page []*intent, more bool, e *apiError
 			newer := page[sort.Search(len(page), func(i int) bool { return page[i].Index > cursor.Index }):]
 			return newer[:min(limit, len(newer))], len(newer) > limit, nil
 		}
-		page = page[:sort.Search(len(page), func(i int) bool { return page[i].Index >= cursor.Index })]
+		page = olderThan(page, cursor)
 	}
 	return page[max(0, len(page)-limit):], len(page) > limit, nil
 }

@@ -1,6 +1,7 @@
 package mockprovider
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"maps"
@@ -23,6 +24,8 @@ const (
 	maxMetadata      = 50
 	maxMetadataKey   = 40
 	maxMetadataValue = 500
+	maxDescription   = 1000
+	maxID            = 255
 )
 
 // An operation is a valid POST. One with both create and confirm does both.
@@ -30,6 +33,7 @@ type operation struct {
 	intent                  *intent
 	create, confirm, cancel bool
 	method                  method
+	reason                  reason
 }
 
 // A parser turns a form into an operation; target is the intent in the path, if any.
@@ -65,7 +69,8 @@ func parseCreate(form url.Values, _ *intent) (operation, *apiError) {
 	if e := in.parseAmount(form); e != nil {
 		return operation{}, e
 	}
-	if e := in.parseMetadata(form); e != nil {
+	params := slices.Sorted(maps.Keys(form))
+	if e := cmp.Or(in.parseMetadata(form, params), in.parseOptions(form, params)); e != nil {
 		return operation{}, e
 	}
 	m, e := parseMethod(form)
@@ -94,8 +99,12 @@ func parseConfirm(form url.Values, target *intent) (operation, *apiError) {
 	return operation{intent: target, confirm: true, method: m}, e
 }
 
-func parseCancel(_ url.Values, target *intent) (operation, *apiError) {
-	return operation{intent: target, cancel: true}, nil
+func parseCancel(form url.Values, target *intent) (operation, *apiError) {
+	why := slices.Index(reasonNames, form.Get("cancellation_reason"))
+	if why < 0 {
+		return operation{}, badRequest("", "cancellation_reason", "cancellation_reason must be one of "+strings.Join(reasonNames[1:], ", ")+".")
+	}
+	return operation{intent: target, cancel: true, reason: reason(why)}, nil
 }
 
 func parseMethod(form url.Values) (method, *apiError) {
@@ -131,16 +140,18 @@ func (in *intent) parseAmount(form url.Values) *apiError {
 	return nil
 }
 
-func (in *intent) parseMetadata(form url.Values) *apiError {
+func (in *intent) parseMetadata(form url.Values, params []string) *apiError {
 	var members []byte
 	count := 0
-	for _, param := range slices.Sorted(maps.Keys(form)) {
+	for _, param := range params {
 		key, ok := strings.CutPrefix(param, "metadata[")
 		value := form.Get(param)
 		if !ok || value == "" {
 			continue
 		}
-		key = strings.TrimSuffix(key, "]")
+		if key, ok = strings.CutSuffix(key, "]"); !ok || key == "" || strings.ContainsAny(key, "[]") {
+			return badRequest("", "metadata", "A metadata key is not empty and has no square brackets.")
+		}
 		if count++; count > maxMetadata || !fits(key, maxMetadataKey) || !fits(value, maxMetadataValue) {
 			return badRequest("", "metadata", "Metadata is UTF-8, with at most 50 keys of 40 characters and values of 500.")
 		}
@@ -148,12 +159,38 @@ func (in *intent) parseMetadata(form url.Values) *apiError {
 			in.OrderID = strings.Clone(value) // or it would keep the whole body alive
 			continue
 		}
-		if members != nil {
-			members = append(members, ',')
-		}
-		members = appendString(append(appendString(members, key), ':'), value)
+		members = appendString(append(appendElement(members, key), ':'), value)
 	}
 	in.Metadata = string(members)
+	return nil
+}
+
+func (in *intent) parseOptions(form url.Values, params []string) *apiError {
+	var types []byte
+	for _, param := range params {
+		if strings.HasPrefix(param, "payment_method_types[") {
+			for _, name := range form[param] {
+				types = appendElement(types, name)
+			}
+		}
+	}
+	o := options{
+		Description:   form.Get("description"),
+		Customer:      form.Get("customer"),
+		CaptureMethod: cmp.Or(form.Get("capture_method"), plainOptions.CaptureMethod),
+		MethodTypes:   string(types),
+	}
+	switch {
+	case o == plainOptions:
+		return nil
+	case !fits(o.Description, maxDescription):
+		return badRequest("", "description", "description is UTF-8, with 1,000 characters at most.")
+	case o.Customer != "" && (!strings.HasPrefix(o.Customer, "cus_") || !fits(o.Customer, maxID)):
+		return noSuch(http.StatusBadRequest, "customer", "customer", o.Customer)
+	case !slices.Contains([]string{"automatic", "automatic_async", "manual"}, o.CaptureMethod):
+		return badRequest("", "capture_method", "capture_method must be automatic, automatic_async or manual.")
+	}
+	in.Options = new(o)
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package mockprovider
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"strconv"
@@ -60,6 +61,8 @@ func appendIntent(b []byte, in *intent, s state) []byte {
 	b = append(in.appendID(b, `,"client_secret":"pi_`), `_secret_mock"`...)
 	b = strconv.AppendInt(append(b, `,"created":`...), in.Created, 10)
 	b = appendMember(b, "currency", in.Currency)
+	b = appendNullable(b, "cancellation_reason", reasonNames[s.Reason])
+	b = appendOptions(b, cmp.Or(in.Options, &plainOptions))
 
 	b = append(b, `,"last_payment_error":`...)
 	if s.DeclinedBy == noMethod {
@@ -83,13 +86,35 @@ func appendIntent(b []byte, in *intent, s state) []byte {
 		b = appendString(append(b, `"order_id":`...), in.OrderID)
 	}
 
-	b = append(b, `},"payment_method":`...)
-	if s.Method == noMethod {
-		b = append(b, "null"...)
-	} else {
-		b = appendString(b, fates[s.Method].name)
-	}
+	b = appendNullable(append(b, '}'), "payment_method", fates[s.Method].name)
 	return append(appendMember(b, "status", statusNames[s.Status]), '}')
+}
+
+func appendOptions(b []byte, o *options) []byte {
+	b = appendMember(b, "capture_method", o.CaptureMethod)
+	b = appendNullable(b, "customer", o.Customer)
+	b = appendNullable(b, "description", o.Description)
+	if o.MethodTypes == "" {
+		return append(b, `,"automatic_payment_methods":{"enabled":true},"payment_method_types":["card"]`...)
+	}
+	b = append(b, `,"automatic_payment_methods":null,"payment_method_types":[`...)
+	return append(append(b, o.MethodTypes...), ']')
+}
+
+// appendNullable appends a comma and a member, which is null when the value is empty.
+func appendNullable(b []byte, name, value string) []byte {
+	if value == "" {
+		return append(append(append(b, `,"`...), name...), `":null`...)
+	}
+	return appendMember(b, name, value)
+}
+
+// appendElement appends a string to a list, after a comma unless it is the first.
+func appendElement(list []byte, s string) []byte {
+	if len(list) > 0 {
+		list = append(list, ',')
+	}
+	return appendString(list, s)
 }
 
 // appendMember appends a comma and a member, unless the value is empty.

@@ -39,8 +39,10 @@ func (c Config) Validate() error {
 	return nil
 }
 
-// Deps holds what the provider borrows. Both fields may be nil.
+// Deps holds what the provider borrows. Each field may be left out.
 type Deps struct {
+	// Account is the id of a provider without a data folder. The default is a random one.
+	Account string
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -49,6 +51,7 @@ type Deps struct {
 type Service struct {
 	log      *slog.Logger
 	store    *store
+	index    orderIndex
 	defaults faults
 	faults   atomic.Pointer[faults]
 	stopping chan struct{}
@@ -59,7 +62,7 @@ func New(_ context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	st, err := openStore(cfg.Data)
+	st, err := openStore(cfg.Data, deps.Account)
 	if err != nil {
 		return nil, fmt.Errorf("open --provider-data: %w", err)
 	}
@@ -91,6 +94,8 @@ func (s *Service) Mount(srv *httpserve.Server) {
 		"POST /v1/payment_intents/{id}/cancel":  s.write(parseCancel),
 		"GET /v1/payment_intents/{id}":          s.read(s.retrieve),
 		"GET /v1/payment_intents":               s.read(s.list),
+		"GET /v1/payment_intents/search":        s.read(s.search),
+		"GET /v1/account":                       s.read(s.account),
 	} {
 		srv.Handle(httpserve.Public, pattern, s.serveStripe(h))
 	}

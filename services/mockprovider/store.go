@@ -1,7 +1,9 @@
 package mockprovider
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -11,6 +13,7 @@ import (
 // the same way whether it is new or read back from the journal.
 type store struct {
 	journal *journal // nil without a data folder
+	account string   // set as the store opens
 
 	mu       sync.Mutex
 	intents  []*intent // in creation order; only appended to
@@ -21,25 +24,33 @@ type store struct {
 
 // A record is one atomic change, and one line of the journal.
 type record struct {
+	Account     string   `json:"account,omitempty"`
 	Create      *intent  `json:"create,omitempty"`
 	Update      *answer  `json:"update,omitempty"`
 	Key         *usedKey `json:"key,omitempty"`
 	ForgetUntil int64    `json:"forget_until,omitempty"`
 }
 
-func openStore(dir string) (*store, error) {
+// openStore reads the journal in dir. Without one it starts empty, as the given account.
+func openStore(dir, account string) (*store, error) {
 	st := &store{inFlight: map[uint64]struct{}{}}
+	newAccount := fmt.Sprintf("acct_%016x", rand.Uint64())
 	if dir == "" {
+		st.account = cmp.Or(account, newAccount)
 		return st, nil
 	}
 	var err error
 	if st.journal, err = openJournal(dir, st.restore); err != nil {
 		return nil, err
 	}
+	// The id is in the journal, so a provider that has lost its intents is another account.
+	if st.account == "" {
+		st.commit(record{Account: newAccount})
+	}
 	// Slow charges went on at the card network while we were away.
 	for _, in := range st.intents {
 		if in.state.Status == processing {
-			st.commit(record{Update: &answer{Index: in.Index, State: in.state.land()}})
+			st.land(in, nil, false)
 		}
 	}
 	return st, nil
@@ -55,7 +66,8 @@ func (st *store) restore(r record) error {
 		count++
 	}
 	known := func(a *answer) bool {
-		return int(a.Index) < count && a.State.Status <= canceled && int(max(a.State.Method, a.State.DeclinedBy)) < len(fates)
+		return int(a.Index) < count && a.State.Status <= canceled && int(a.State.Reason) < len(reasonNames) &&
+			int(max(a.State.Method, a.State.DeclinedBy)) < len(fates)
 	}
 	if r.Update != nil && !known(r.Update) || r.Key != nil && r.Key.Answer.Verdict != serverError && !known(&r.Key.Answer) {
 		return errors.New("unknown intent, status or payment method")
@@ -72,7 +84,14 @@ func (st *store) commit(r record) {
 }
 
 func (st *store) apply(r record) {
+	if r.Account != "" {
+		st.account = r.Account
+	}
 	if r.Create != nil {
+		// Nearly every intent has the same metadata as the one before, so they share one copy.
+		if n := len(st.intents); n > 0 && st.intents[n-1].Metadata == r.Create.Metadata {
+			r.Create.Metadata = st.intents[n-1].Metadata
+		}
 		st.intents = append(st.intents, r.Create)
 	}
 	if r.Update != nil {
@@ -131,7 +150,8 @@ func (st *store) execute(op operation, key *usedKey, healed, fail bool) (a answe
 	var r record
 	in := op.intent
 	if op.create {
-		in.Index, in.Nonce, in.Created = uint32(len(st.intents)), rand.Uint64(), time.Now().Unix()
+		now := time.Now().UnixMilli()
+		in.Index, in.Nonce, in.Created, in.Millis = uint32(len(st.intents)), rand.Uint64(), now/1000, uint16(now%1000)
 		if in.Index > 0 {
 			// The list searches by time, so a clock that steps back must not show.
 			in.Created = max(in.Created, st.intents[in.Index-1].Created)
@@ -143,7 +163,7 @@ func (st *store) execute(op operation, key *usedKey, healed, fail bool) (a answe
 	case op.confirm:
 		a.State, a.Verdict = in.state.confirm(op.method, healed)
 	case op.cancel:
-		a.State, a.Verdict = in.state.cancel()
+		a.State, a.Verdict = in.state.cancel(op.reason)
 	}
 	if a.Verdict != unexpectedState {
 		r.Update = &answer{Index: a.Index, State: a.State}
@@ -155,12 +175,13 @@ func (st *store) execute(op operation, key *usedKey, healed, fail bool) (a answe
 	return st.conclude(r, a, key, fail), false
 }
 
-// land completes the slow charge that execute started.
+// land ends the slow charge that execute started.
 func (st *store) land(in *intent, key *usedKey, fail bool) answer {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	a := answer{Index: in.Index, State: in.state.land()}
-	return st.conclude(record{Update: &a}, a, key, fail)
+	a := answer{Index: in.Index}
+	a.State, a.Verdict = in.state.land()
+	return st.conclude(record{Update: &answer{Index: a.Index, State: a.State}}, a, key, fail)
 }
 
 // abandon answers a call with a server error, having done none of its work.

@@ -82,6 +82,9 @@ func (s *Service) write(parse parser) stripeHandler {
 		if op.confirm && f.ConfirmOutage {
 			return errOutage
 		}
+		if op.confirm && f.ConfirmStatus != 0 {
+			return confirmRefusal(f.ConfirmStatus)
+		}
 		var a *answer
 		if key != nil {
 			if a, e = s.store.claim(key, f.keyTTL()); e != nil {
@@ -140,18 +143,23 @@ func (s *Service) perform(op operation, key *usedKey, f *faults) answer {
 }
 
 // read serves a GET.
-func (s *Service) read(get func(re *reply, r *http.Request) *apiError) stripeHandler {
+func (s *Service) read(get stripeHandler) stripeHandler {
 	return func(re *reply, r *http.Request, f *faults) *apiError {
 		s.pause(f.latency())
 		if chance(f.ErrorRate) {
 			return errInternal
 		}
 		re.status = http.StatusOK
-		return get(re, r)
+		return get(re, r, f)
 	}
 }
 
-func (s *Service) retrieve(re *reply, r *http.Request) *apiError {
+func (s *Service) account(re *reply, _ *http.Request, _ *faults) *apiError {
+	re.body = append(appendString(append(re.body, `{"id":`...), s.store.account), `,"object":"account"}`...)
+	return nil
+}
+
+func (s *Service) retrieve(re *reply, r *http.Request, _ *faults) *apiError {
 	in, e := s.target(r)
 	if e == nil {
 		re.body = appendIntent(re.body, in, s.store.stateOf(in))

@@ -54,6 +54,56 @@ func TestConfirmChargesOnce(t *testing.T) {
 	assert.Len(t, m.charges(), 2, "a second intent for the order is a second charge")
 }
 
+func TestIntentKeepsWhatItWasGiven(t *testing.T) {
+	t.Parallel()
+	cfg := Config{Data: t.TempDir()}
+	m := start(t, cfg)
+	params := order(visa, "")
+	params.Metadata["deployment"] = "shop"
+	params.Description, params.Customer, params.CaptureMethod = new("A \"gift\""), new("cus_1"), new("automatic")
+	params.PaymentMethodTypes = stripe.StringSlice([]string{"card", "link"})
+	in, err := m.post(params)
+	require.NoError(t, err)
+	cancel := func(why string) error {
+		_, err := m.stripe.V1PaymentIntents.Cancel(t.Context(), in.ID, &stripe.PaymentIntentCancelParams{CancellationReason: &why})
+		return err
+	}
+	assert.Equal(t, "cancellation_reason", refusal(t, cancel("automatic"), 400, "").Param)
+	require.NoError(t, cancel("duplicate"))
+
+	in = start(t, killed(t, cfg, "")).get(in.ID)
+	assert.Equal(t, params.Metadata, in.Metadata)
+	assert.Equal(t, *params.Description, in.Description)
+	assert.Equal(t, "cus_1", in.Customer.ID)
+	assert.Equal(t, stripe.PaymentIntentCaptureMethodAutomatic, in.CaptureMethod)
+	assert.Equal(t, []string{"card", "link"}, in.PaymentMethodTypes)
+	assert.Equal(t, stripe.PaymentIntentCancellationReasonDuplicate, in.CancellationReason)
+	assert.True(t, m.get(m.create(visa)).AutomaticPaymentMethods.Enabled, "an intent that names no types")
+}
+
+func TestSlowDeclineIsProcessingFirst(t *testing.T) {
+	t.Parallel()
+	cfg := Config{Data: t.TempDir()}
+	m := start(t, cfg)
+	m.set(`{"slow_ms":600000}`)
+	id := m.create("pm_mock_slow_declined")
+	answer := make(chan error)
+	go func() {
+		_, err := m.confirm(id, "", "")
+		answer <- err
+	}()
+	m.await(id, stripe.PaymentIntentStatusProcessing)
+	restarted := start(t, killed(t, cfg, ""))
+	m.stop()
+	refusal(t, <-answer, 402, stripe.ErrorCodeCardDeclined)
+	for _, m := range []*mock{m, restarted} {
+		in := m.get(id)
+		assert.Equal(t, stripe.PaymentIntentStatusRequiresPaymentMethod, in.Status)
+		assert.Equal(t, stripe.DeclineCodeInsufficientFunds, in.LastPaymentError.DeclineCode)
+		assert.Empty(t, m.charges())
+	}
+}
+
 func TestDeclines(t *testing.T) {
 	t.Parallel()
 	const always = 4
@@ -210,16 +260,19 @@ func TestBadRequestsAreRefusedAndSpendNoKey(t *testing.T) {
 	refusal(t, err, 404, stripe.ErrorCodeResourceMissing)
 
 	for body, want := range map[string]string{
-		"currency=usd":                            "parameter_missing",
-		"amount=0&currency=usd":                   "parameter_invalid_integer",
-		"amount=1.5&currency=usd":                 "parameter_invalid_integer",
-		"amount=5124&currency=kwd":                "parameter_invalid_integer",
-		"amount=100000000&currency=usd":           "amount_too_large",
-		"amount=1&currency=zzz":                   "unknown currency",
-		"amount=1&currency=usd&confirm=true":      "needs a payment_method",
-		"amount=1&currency=usd&metadata[a]=%ff":   "Metadata is UTF-8",
-		"amount=%zz":                              "urlencoded",
-		"amount=1&" + strings.Repeat("x", 64<<10): "64 KiB",
+		"currency=usd":                               "parameter_missing",
+		"amount=0&currency=usd":                      "parameter_invalid_integer",
+		"amount=1.5&currency=usd":                    "parameter_invalid_integer",
+		"amount=5124&currency=kwd":                   "parameter_invalid_integer",
+		"amount=100000000&currency=usd":              "amount_too_large",
+		"amount=1&currency=zzz":                      "unknown currency",
+		"amount=1&currency=usd&confirm=true":         "needs a payment_method",
+		"amount=1&currency=usd&metadata[a]=%ff":      "Metadata is UTF-8",
+		"amount=1&currency=usd&metadata[a][b]=c":     "no square brackets",
+		"amount=1&currency=usd&customer=c1":          "No such customer",
+		"amount=1&currency=usd&capture_method=later": "capture_method must be",
+		"amount=%zz":                                 "urlencoded",
+		"amount=1&" + strings.Repeat("x", 64<<10):    "64 KiB",
 	} {
 		status, answer := m.raw(http.MethodPost, "/v1/payment_intents", "sk_test_any", body)
 		assert.Equal(t, 4, status/100, want)
