@@ -58,7 +58,7 @@ linters:
           deny: *services
         foundations:
           list-mode: lax
-          files: ["**/schemas/**", "**/internal/**", "!$test"]
+          files: ["**/provider/**", "**/schemas/**", "**/internal/**", "!$test"]
           deny:
             - pkg: example.com/payonce/services
               desc: shared packages know no service

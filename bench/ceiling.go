@@ -12,6 +12,8 @@ import (
 
 	"example.com/payonce/bench/internal/report"
 	"example.com/payonce/bench/internal/rig"
+	"example.com/payonce/provider"
+	"example.com/payonce/provider/stripe"
 	"example.com/payonce/services/payment"
 )
 
@@ -53,16 +55,16 @@ func (b *bench) ceiling(ctx context.Context, name string, concurrency int) {
 }
 
 // chargeDirectly repeats a call that fails, as one can when the provider hangs up an unused connection.
-func chargeDirectly(ctx context.Context, provider payment.Provider, number int) (err error) {
-	order := payment.Order{ID: orderID(number), Amount: rig.Amount(number), Currency: "USD", PaymentMethod: rig.Healthy}
-	var intent payment.Intent
+func chargeDirectly(ctx context.Context, client provider.Provider, number int) (err error) {
+	order := provider.Order{ID: orderID(number), Amount: rig.Amount(number), Currency: "USD", PaymentMethod: rig.Healthy}
+	var intent provider.Intent
 	for range 3 {
 		if intent.ID == "" {
-			if intent, err = provider.Create(ctx, order); err != nil {
+			if intent, err = client.Create(ctx, order); err != nil {
 				continue
 			}
 		}
-		if _, err = provider.Confirm(ctx, intent.ID, order); err == nil {
+		if _, err = client.Confirm(ctx, intent.ID, order); err == nil {
 			break
 		}
 	}
@@ -90,10 +92,9 @@ func (b *bench) watch(ctx context.Context, t *rig.Trial, done *atomic.Int64, m *
 }
 
 // providerClient is the very client that the payment service makes for itself.
-func providerClient(t *rig.Trial) (payment.Provider, error) {
+func providerClient(t *rig.Trial) (provider.Provider, error) {
 	cfg, err := defaults[payment.Config]()
-	cfg.ProviderURL = t.Provider.URL()
-	return payment.NewStripe(cfg), err
+	return stripe.New(t.Provider.URL(), cfg.ProviderKey), err
 }
 
 // defaults are the settings that payonce has when no flag is given.

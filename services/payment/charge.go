@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"example.com/payonce/provider"
 )
 
 // errProcessing means that the provider has not decided yet.
@@ -17,18 +19,18 @@ var errProcessing = errors.New("the provider is still processing the payment")
 // Its methods return the settled payment, or an error and the payment as last seen.
 type attempt struct {
 	ledger   *ledger
-	provider Provider
+	provider provider.Provider
 	topic    string // where the order was read, for its story
 }
 
 // charge takes the order's money, unless that has been done or ruled out.
-func (a attempt) charge(ctx context.Context, order Order) (payment, error) {
+func (a attempt) charge(ctx context.Context, order provider.Order) (payment, error) {
 	p, err := a.ledger.open(ctx, order)
 	if err != nil || p.settled() {
 		return p, err
 	}
 
-	var intent Intent
+	var intent provider.Intent
 	if p.IntentID == "" {
 		// An intent moves no money until it is confirmed, so a spare one is harmless.
 		if intent, err = a.provider.Create(ctx, order); err != nil {
@@ -47,12 +49,12 @@ func (a attempt) charge(ctx context.Context, order Order) (payment, error) {
 		}
 	}
 
-	if intent.State == IntentOpen && intent.DeclineCode == "" {
+	if intent.State == provider.IntentOpen && intent.DeclineCode == "" {
 		if intent, err = a.provider.Confirm(ctx, p.IntentID, order); err != nil {
 			return a.failIfFinal(ctx, p, err)
 		}
 	}
-	if intent.State == IntentOpen && intent.DeclineCode != "" {
+	if intent.State == provider.IntentOpen && intent.DeclineCode != "" {
 		return a.fail(ctx, p, intent.DeclineCode)
 	}
 	return a.settleAs(ctx, p, intent)
@@ -60,10 +62,10 @@ func (a attempt) charge(ctx context.Context, order Order) (payment, error) {
 
 // failIfFinal fails the payment when trying again cannot help.
 func (a attempt) failIfFinal(ctx context.Context, p payment, err error) (payment, error) {
-	if decline, ok := errors.AsType[*Decline](err); ok && !decline.Retryable {
+	if decline, ok := errors.AsType[*provider.Decline](err); ok && !decline.Retryable {
 		return a.fail(ctx, p, decline.Code)
 	}
-	if errors.Is(err, ErrUnsendableAmount) {
+	if errors.Is(err, provider.ErrUnsendableAmount) {
 		return a.fail(ctx, p, codeUnsendableAmount)
 	}
 	return p, err
@@ -91,11 +93,11 @@ func (a attempt) fail(ctx context.Context, p payment, code string) (payment, err
 }
 
 // settleAs copies the intent's final state to the ledger, which publishes the result.
-func (a attempt) settleAs(ctx context.Context, p payment, intent Intent) (payment, error) {
+func (a attempt) settleAs(ctx context.Context, p payment, intent provider.Intent) (payment, error) {
 	switch intent.State {
-	case IntentSucceeded:
+	case provider.IntentSucceeded:
 		return a.ledger.settle(ctx, p, statusPaid, a.topic)
-	case IntentCanceled:
+	case provider.IntentCanceled:
 		return a.ledger.settle(ctx, p, statusFailed, a.topic)
 	default:
 		return p, fmt.Errorf("%w (intent %s is %s)", errProcessing, p.IntentID, intent.State)

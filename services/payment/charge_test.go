@@ -3,7 +3,9 @@ package payment
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +17,8 @@ import (
 
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/provider"
+	"example.com/payonce/provider/stripe"
 	"example.com/payonce/schemas"
 )
 
@@ -68,7 +72,7 @@ func (r *rig) crashAt(ctx context.Context, step int, record *kgo.Record) (crashe
 			panic(crash)
 		}
 	}
-	r.fake.around = func(_ context.Context, _ operation, _ string, do func() (Intent, error)) (Intent, error) {
+	r.fake.around = func(_ context.Context, _ operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		countDown()
 		defer countDown()
 		return do()
@@ -101,12 +105,12 @@ func TestATimeoutSettlesNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.cfg.ProviderTimeout = time.Millisecond
-	r.fake.around = func(ctx context.Context, op operation, _ string, do func() (Intent, error)) (Intent, error) {
+	r.fake.around = func(ctx context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		if op != opConfirm {
 			return do()
 		}
 		<-ctx.Done()
-		return Intent{}, ctx.Err()
+		return provider.Intent{}, ctx.Err()
 	}
 	record := r.record(t, event("o1", cardGood))
 	require.Equal(t, "wait provider_timeout", r.try(t.Context(), record))
@@ -237,12 +241,15 @@ func TestOrdinaryVariationsAreTheSameOrder(t *testing.T) {
 
 func TestAnAmountThatCannotBeSentFailsWithoutACall(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, func(deps *Deps) {
-		deps.Provider = stripeAt(t, func(http.ResponseWriter, *http.Request) { t.Error("the provider was called") })
-	})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "/v1/account", r.URL.Path)
+		_, _ = io.WriteString(w, `{"id":"acct_1","object":"account"}`)
+	}))
+	defer server.Close()
+	r := newRig(t, func(deps *Deps) { deps.Provider = stripe.New(server.URL, "sk_test_1") })
 	for currency, amount := range map[string]int64{"KWD": 1234, "USD": 100_000_000} {
 		e := event(currency, cardGood)
-		e.Amount, e.Currency = amount, currency
+		e.Amount, e.Currency, e.CreatedAt = amount, currency, time.Now()
 		require.Equal(t, "settled", r.try(t.Context(), r.record(t, e)))
 		results := r.results(t, currency)
 		require.Len(t, results, 1)
@@ -254,7 +261,7 @@ func TestAnAmountThatCannotBeSentFailsWithoutACall(t *testing.T) {
 func TestARepeatedWriteTrustsNoIntentThatTheStandbyLacks(t *testing.T) {
 	primary := testenv.StartPrimary(t)
 	r := newRig(t)
-	opened, err := r.ledger.open(t.Context(), Order{ID: "o1", CustomerID: "c1", Amount: 1, Currency: "USD", PaymentMethod: cardGood})
+	opened, err := r.ledger.open(t.Context(), provider.Order{ID: "o1", CustomerID: "c1", Amount: 1, Currency: "USD", PaymentMethod: cardGood})
 	require.NoError(t, err)
 	var stored payment
 	primary.RequireRepeatWaits(func() (err error) {

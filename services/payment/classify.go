@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
 
@@ -35,7 +36,7 @@ const (
 
 // classify says where each failure goes.
 func classify(err error) (route, string) {
-	_, declined := errors.AsType[*Decline](err)
+	_, declined := errors.AsType[*provider.Decline](err)
 	_, unanswered := errors.AsType[*unansweredError](err)
 	switch {
 	case errors.Is(err, schemas.ErrUndecodable):
@@ -51,14 +52,14 @@ func classify(err error) (route, string) {
 		return routeRetry, causeDeclined
 	case errors.Is(err, errProcessing):
 		return routeRetry, causeProcessing
-	case errors.Is(err, ErrBusy):
+	case errors.Is(err, provider.ErrBusy):
 		return routeRetry, causeBusy
-	case errors.Is(err, ErrRejected):
+	case errors.Is(err, provider.ErrRejected):
 		return routeRetry, causeRejected
 
-	case errors.Is(err, ErrRateLimited):
+	case errors.Is(err, provider.ErrRateLimited):
 		return routeWait, causeRateLimited
-	case errors.Is(err, ErrKeyRefused):
+	case errors.Is(err, provider.ErrKeyRefused):
 		return routeWait, causeKeyRefused
 	case errors.Is(err, errLedger):
 		return routeWait, causeDatabase

@@ -10,6 +10,7 @@ import (
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/provider"
 )
 
 // Cancel fails the payment of a discarded record, so that it is never charged.
@@ -25,7 +26,7 @@ func (s *Service) LookUp(ctx context.Context, record *kgo.Record) (retrytopic.Ou
 	return s.operate(ctx, record, attempt.lookUp)
 }
 
-func (a attempt) discard(ctx context.Context, order Order) (payment, error) {
+func (a attempt) discard(ctx context.Context, order provider.Order) (payment, error) {
 	p, err := a.ledger.open(ctx, order)
 	if err != nil || p.settled() {
 		return p, err
@@ -33,7 +34,7 @@ func (a attempt) discard(ctx context.Context, order Order) (payment, error) {
 	return a.fail(ctx, p, codeDiscarded)
 }
 
-func (a attempt) lookUp(ctx context.Context, order Order) (payment, error) {
+func (a attempt) lookUp(ctx context.Context, order provider.Order) (payment, error) {
 	p, found, err := a.ledger.find(ctx, order.ID)
 	if found && p.order() != order {
 		return payment{}, errConflict
@@ -45,14 +46,14 @@ func (a attempt) lookUp(ctx context.Context, order Order) (payment, error) {
 	if err != nil {
 		return p, err
 	}
-	if intent.State == IntentOpen {
+	if intent.State == provider.IntentOpen {
 		return p, nil
 	}
 	return a.settleAs(ctx, p, intent)
 }
 
 func (s *Service) operate(
-	ctx context.Context, record *kgo.Record, do func(attempt, context.Context, Order) (payment, error),
+	ctx context.Context, record *kgo.Record, do func(attempt, context.Context, provider.Order) (payment, error),
 ) (retrytopic.Outcome, error) {
 	var p payment
 	order, err := s.readOrder(ctx, record)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"strconv"
 	"sync"
+
+	"example.com/payonce/provider"
 )
 
 // Payment methods that fakeProvider gives a fate. All others are charged.
@@ -22,7 +24,7 @@ var errNoAnswer = errors.New("no answer")
 // and two intents for one order make two charges.
 type fakeProvider struct {
 	// around, when set, runs each call. It may skip, delay or repeat do.
-	around func(ctx context.Context, op operation, orderID string, do func() (Intent, error)) (Intent, error)
+	around func(ctx context.Context, op operation, orderID string, do func() (provider.Intent, error)) (provider.Intent, error)
 
 	mu      sync.Mutex
 	intents map[string]*fakeIntent
@@ -30,12 +32,12 @@ type fakeProvider struct {
 }
 
 type fakeIntent struct {
-	Intent
+	provider.Intent
 	orderID string
 }
 
-func (f *fakeProvider) run(ctx context.Context, op operation, orderID string, effect func() (Intent, error)) (Intent, error) {
-	do := func() (Intent, error) {
+func (f *fakeProvider) run(ctx context.Context, op operation, orderID string, effect func() (provider.Intent, error)) (provider.Intent, error) {
+	do := func() (provider.Intent, error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.calls = append(f.calls, op)
@@ -47,55 +49,55 @@ func (f *fakeProvider) run(ctx context.Context, op operation, orderID string, ef
 	return f.around(ctx, op, orderID, do)
 }
 
-func (f *fakeProvider) Create(ctx context.Context, order Order) (Intent, error) {
-	return f.run(ctx, opCreate, order.ID, func() (Intent, error) {
+func (f *fakeProvider) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
+	return f.run(ctx, opCreate, order.ID, func() (provider.Intent, error) {
 		if order.PaymentMethod == cardUnknown {
-			return Intent{}, &Decline{Code: "resource_missing"}
+			return provider.Intent{}, &provider.Decline{Code: "resource_missing"}
 		}
 		if f.intents == nil {
 			f.intents = map[string]*fakeIntent{}
 		}
-		intent := Intent{ID: "pi_" + strconv.Itoa(len(f.intents)), State: IntentOpen}
+		intent := provider.Intent{ID: "pi_" + strconv.Itoa(len(f.intents)), State: provider.IntentOpen}
 		f.intents[intent.ID] = &fakeIntent{Intent: intent, orderID: order.ID}
 		return intent, nil
 	})
 }
 
-func (f *fakeProvider) Confirm(ctx context.Context, id string, order Order) (Intent, error) {
-	return f.run(ctx, opConfirm, order.ID, func() (Intent, error) {
+func (f *fakeProvider) Confirm(ctx context.Context, id string, order provider.Order) (provider.Intent, error) {
+	return f.run(ctx, opConfirm, order.ID, func() (provider.Intent, error) {
 		intent := f.intents[id]
 		switch {
-		case intent.State != IntentOpen:
+		case intent.State != provider.IntentOpen:
 		case order.PaymentMethod == cardDeclined:
 			intent.DeclineCode = "insufficient_funds"
-			return Intent{}, &Decline{Code: intent.DeclineCode}
+			return provider.Intent{}, &provider.Decline{Code: intent.DeclineCode}
 		case order.PaymentMethod == cardBroken:
-			return Intent{}, &Decline{Code: "processing_error", Retryable: true}
+			return provider.Intent{}, &provider.Decline{Code: "processing_error", Retryable: true}
 		case order.PaymentMethod == cardSlow:
-			intent.State = IntentProcessing
+			intent.State = provider.IntentProcessing
 		default:
-			intent.State = IntentSucceeded
+			intent.State = provider.IntentSucceeded
 		}
 		return intent.Intent, nil
 	})
 }
 
-func (f *fakeProvider) Retrieve(ctx context.Context, id string) (Intent, error) {
-	return f.run(ctx, opRetrieve, "", func() (Intent, error) { return f.intents[id].Intent, nil })
+func (f *fakeProvider) Retrieve(ctx context.Context, id string) (provider.Intent, error) {
+	return f.run(ctx, opRetrieve, "", func() (provider.Intent, error) { return f.intents[id].Intent, nil })
 }
 
-func (f *fakeProvider) Cancel(ctx context.Context, id string) (Intent, error) {
-	return f.run(ctx, opCancel, "", func() (Intent, error) {
+func (f *fakeProvider) Cancel(ctx context.Context, id string) (provider.Intent, error) {
+	return f.run(ctx, opCancel, "", func() (provider.Intent, error) {
 		intent := f.intents[id]
-		if intent.State == IntentOpen {
-			intent.State, intent.DeclineCode = IntentCanceled, ""
+		if intent.State == provider.IntentOpen {
+			intent.State, intent.DeclineCode = provider.IntentCanceled, ""
 		}
 		return intent.Intent, nil
 	})
 }
 
 func (f *fakeProvider) Probe(ctx context.Context) error {
-	_, err := f.run(ctx, opProbe, "", func() (Intent, error) { return Intent{}, nil })
+	_, err := f.run(ctx, opProbe, "", func() (provider.Intent, error) { return provider.Intent{}, nil })
 	return err
 }
 
@@ -104,14 +106,14 @@ func (f *fakeProvider) land() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, intent := range f.intents {
-		if intent.State == IntentProcessing {
-			intent.State = IntentSucceeded
+		if intent.State == provider.IntentProcessing {
+			intent.State = provider.IntentSucceeded
 		}
 	}
 }
 
 // count is the number of the order's intents that are in a state.
-func (f *fakeProvider) count(orderID string, state IntentState) (n int) {
+func (f *fakeProvider) count(orderID string, state provider.IntentState) (n int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, intent := range f.intents {
@@ -122,7 +124,7 @@ func (f *fakeProvider) count(orderID string, state IntentState) (n int) {
 	return n
 }
 
-func (f *fakeProvider) charges(orderID string) int { return f.count(orderID, IntentSucceeded) }
+func (f *fakeProvider) charges(orderID string) int { return f.count(orderID, provider.IntentSucceeded) }
 
 // takeCalls returns the calls that arrived since it was last asked.
 func (f *fakeProvider) takeCalls() []operation {
@@ -135,10 +137,10 @@ func (f *fakeProvider) takeCalls() []operation {
 
 // loseReplies makes op take effect and then fail.
 func (f *fakeProvider) loseReplies(op operation) {
-	f.around = func(_ context.Context, called operation, _ string, do func() (Intent, error)) (Intent, error) {
+	f.around = func(_ context.Context, called operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		intent, err := do()
 		if called == op {
-			return Intent{}, errNoAnswer
+			return provider.Intent{}, errNoAnswer
 		}
 		return intent, err
 	}

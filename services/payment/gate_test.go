@@ -18,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/provider"
 )
 
 // world runs payments through a real gate on synctest's clock. It stands in for
@@ -53,7 +54,7 @@ func simulate(t *testing.T, rate float64, scenario func(*testing.T, *world)) {
 	})
 }
 
-func (w *world) answer(ctx context.Context, op operation, orderID string, do func() (Intent, error)) (Intent, error) {
+func (w *world) answer(ctx context.Context, op operation, orderID string, do func() (provider.Intent, error)) (provider.Intent, error) {
 	w.mu.Lock()
 	w.calls = append(w.calls, call{time.Since(w.began), orderID})
 	var err error
@@ -67,7 +68,7 @@ func (w *world) answer(ctx context.Context, op operation, orderID string, do fun
 		latency = time.Hour
 	}
 	if err := cmp.Or(backoff.Sleep(ctx, latency), err); err != nil {
-		return Intent{}, err
+		return provider.Intent{}, err
 	}
 	return do()
 }
@@ -81,12 +82,12 @@ func (w *world) setFault(fault func(op operation, orderID string) error) {
 // send starts n payments named prefix0, prefix1... Those named replay* are replays.
 func (w *world) send(prefix string, n int, card string) {
 	for i := range n {
-		go w.pay(Order{ID: fmt.Sprint(prefix, i), PaymentMethod: card})
+		go w.pay(provider.Order{ID: fmt.Sprint(prefix, i), PaymentMethod: card})
 	}
 }
 
-func (w *world) pay(order Order) {
-	var intent Intent
+func (w *world) pay(order provider.Order) {
+	var intent provider.Intent
 	for failures, spent := 1, 0; spent < allAttempts && w.ctx.Err() == nil; failures++ {
 		p := &pass{service: w.service, orderID: order.ID, replay: strings.HasPrefix(order.ID, "replay")}
 		var err error
@@ -159,8 +160,8 @@ func TestAnOutageSpendsNoAttempt(t *testing.T) {
 		"confirms only": failing(errNoAnswer, opConfirm),
 		"creates only":  failing(errNoAnswer, opCreate),
 		"confirms hang": failing(context.DeadlineExceeded, opConfirm),
-		"key refused":   failing(ErrKeyRefused),
-		"all 429":       failing(ErrRateLimited),
+		"key refused":   failing(provider.ErrKeyRefused),
+		"all 429":       failing(provider.ErrRateLimited),
 	} {
 		for _, n := range []int{1, 2, 200} {
 			t.Run(fmt.Sprint(name, " ", n), func(t *testing.T) {
@@ -302,7 +303,7 @@ func TestTheRateAdaptsTo429sAndRecovers(t *testing.T) {
 			if time.Since(w.began) > 5*time.Second {
 				refused++
 			}
-			return ErrRateLimited
+			return provider.ErrRateLimited
 		})
 		w.send("o", 1000, cardGood)
 		spent, paid := w.after(35 * time.Second) // at best it takes 20 s

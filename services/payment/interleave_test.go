@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
 
@@ -50,7 +51,7 @@ func TestAnyInterleavingChargesOnceAndPublishesOneTrueResult(t *testing.T) {
 			stopped <- struct{}{}
 			<-resume
 		}
-		r.fake.around = func(_ context.Context, op operation, _ string, do func() (Intent, error)) (Intent, error) {
+		r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 			stop()
 			defer stop()
 			switch {
@@ -60,11 +61,11 @@ func TestAnyInterleavingChargesOnceAndPublishesOneTrueResult(t *testing.T) {
 			case next == faultLate:
 				steps = append(steps, func() { _, _ = do() })
 			case next == faultDecline && (op == opCreate || op == opConfirm):
-				return Intent{}, &Decline{Code: "do_not_honor"}
+				return provider.Intent{}, &provider.Decline{Code: "do_not_honor"}
 			default:
 				return do()
 			}
-			return Intent{}, errNoAnswer
+			return provider.Intent{}, errNoAnswer
 		}
 		for _, job := range rapid.SliceOfN(rapid.SampledFrom([]string{"handle", "handle", "cancel", "look up"}), 2, 5).Draw(t, "jobs") {
 			steps = append(steps, func() {
@@ -111,7 +112,7 @@ func TestAnyInterleavingChargesOnceAndPublishesOneTrueResult(t *testing.T) {
 			require.Zero(t, r.fake.charges(id), "failed means not charged")
 		}
 		if ref := results[0].ProviderRef; ref != "" {
-			require.NotEqual(t, IntentOpen, r.fake.intents[ref].State, "nor can it be charged later")
+			require.NotEqual(t, provider.IntentOpen, r.fake.intents[ref].State, "nor can it be charged later")
 		}
 		for _, outcome := range outcomes {
 			require.Contains(t, []retrytopic.Outcome{retrytopic.Unsettled, final}, outcome, "an answer once given stays true")

@@ -13,6 +13,7 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/telemetry"
+	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
 
@@ -84,7 +85,7 @@ func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted]
 }
 
 // open inserts the order's payment, or returns the one that is there.
-func (l *ledger) open(ctx context.Context, order Order) (payment, error) {
+func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error) {
 	p, err := write(ctx, l.opens, payment{}, newPayment(order))
 	if err == nil && p.order() != order {
 		return payment{}, errConflict

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/provider"
 )
 
 // A payment that waits in place keeps its place in flight. If such payments hold
@@ -15,7 +17,7 @@ import (
 func TestPaymentsThatAlwaysFailGiveUpTheirPlaces(t *testing.T) {
 	t.Parallel()
 	for _, n := range []int{1, 50} {
-		for _, err := range []error{errNoAnswer, context.DeadlineExceeded, ErrKeyRefused} {
+		for _, err := range []error{errNoAnswer, context.DeadlineExceeded, provider.ErrKeyRefused} {
 			t.Run(fmt.Sprint(n, " ", err), func(t *testing.T) {
 				simulate(t, 0, func(t *testing.T, w *world) {
 					w.setFault(failing(err, opConfirm))
@@ -49,7 +51,7 @@ func TestRejectedPaymentsMoveOnWhileTheBreakerIsOpen(t *testing.T) {
 		w.send("o", 10, cardGood)
 		time.Sleep(10 * time.Second)
 		require.Equal(t, breakerOpen, w.service.gate.status().breaker)
-		w.setFault(failing(ErrRejected))
+		w.setFault(failing(provider.ErrRejected))
 		spent, _ := w.after(time.Minute)
 		require.Len(t, spent, 10)
 	})
@@ -67,7 +69,7 @@ func TestHungAndDeclinedPaymentsDoNotDelayHealthyOnes(t *testing.T) {
 			})
 			due := map[string]time.Duration{}
 			for i := range 1000 {
-				order := Order{ID: fmt.Sprint("healthy", i), PaymentMethod: cardGood}
+				order := provider.Order{ID: fmt.Sprint("healthy", i), PaymentMethod: cardGood}
 				switch {
 				case i%100 == 0:
 					order.ID = fmt.Sprint("hung", i)

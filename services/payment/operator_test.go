@@ -13,6 +13,7 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/provider"
 )
 
 func requireOutcome(
@@ -74,24 +75,26 @@ func TestAChargeThatLeftNoTraceStaysInDoubtWhileItsIntentCannotBeRead(t *testing
 		want           string
 	}{
 		"in an outage":   {false, errNoAnswer, "wait provider_error"},
-		"as it moves on": {true, ErrRejected, "retry provider_rejected"},
+		"as it moves on": {true, provider.ErrRejected, "retry provider_rejected"},
 	} {
 		r := newRig(t)
 		record := r.record(t, event("o1", cardGood))
-		interceptWith := func(intercepted operation, instead func(do func() (Intent, error)) error) {
-			r.fake.around = func(_ context.Context, op operation, _ string, do func() (Intent, error)) (Intent, error) {
+		interceptWith := func(intercepted operation, instead func(do func() (provider.Intent, error)) error) {
+			r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 				if op == intercepted {
-					return Intent{}, instead(do)
+					return provider.Intent{}, instead(do)
 				}
 				return do()
 			}
 		}
 		if c.declinedBefore {
-			interceptWith(opConfirm, func(func() (Intent, error)) error { return &Decline{Code: "processing_error", Retryable: true} })
+			interceptWith(opConfirm, func(func() (provider.Intent, error)) error {
+				return &provider.Decline{Code: "processing_error", Retryable: true}
+			})
 			require.Equal(t, "retry retryable_decline", r.try(t.Context(), record))
 		}
 		alive, die := context.WithCancel(t.Context())
-		interceptWith(opConfirm, func(do func() (Intent, error)) error {
+		interceptWith(opConfirm, func(do func() (provider.Intent, error)) error {
 			_, _ = do()
 			die()
 			return errNoAnswer
@@ -99,7 +102,7 @@ func TestAChargeThatLeftNoTraceStaysInDoubtWhileItsIntentCannotBeRead(t *testing
 		require.Equal(t, "wait interrupted", r.try(alive, record))
 		require.Equal(t, 1, r.fake.charges("o1"))
 
-		interceptWith(opRetrieve, func(func() (Intent, error)) error { return c.failure })
+		interceptWith(opRetrieve, func(func() (provider.Intent, error)) error { return c.failure })
 		require.Equal(t, c.want, r.try(t.Context(), record))
 		summary, err := r.Describe(t.Context(), record)
 		require.NoError(t, err)

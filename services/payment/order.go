@@ -11,6 +11,7 @@ import (
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
 
@@ -23,20 +24,11 @@ var (
 	errRegistry     = errors.New("schema registry")
 )
 
-// Order is what is to be charged. Two records with one ID must agree on the rest.
-type Order struct {
-	ID            string
-	CustomerID    string
-	Amount        int64  // in ISO 4217 minor units
-	Currency      string // in upper case
-	PaymentMethod string
-}
-
 // readOrder decodes and checks a record, which any producer may have written.
-func (s *Service) readOrder(ctx context.Context, record *kgo.Record) (Order, error) {
+func (s *Service) readOrder(ctx context.Context, record *kgo.Record) (provider.Order, error) {
 	event, err := s.decode(ctx, record)
 	if err != nil {
-		return Order{}, err
+		return provider.Order{}, err
 	}
 	return checkOrder(event, record.Key)
 }
@@ -49,28 +41,28 @@ func (s *Service) decode(ctx context.Context, record *kgo.Record) (schemas.Order
 	return event, err
 }
 
-func checkOrder(event schemas.OrderCreated, key []byte) (Order, error) {
+func checkOrder(event schemas.OrderCreated, key []byte) (provider.Order, error) {
 	for _, field := range [...]struct{ name, value string }{
 		{"order_id", event.OrderID}, {"customer_id", event.CustomerID}, {"payment_method", event.PaymentMethod},
 	} {
 		if strings.TrimSpace(field.value) == "" {
-			return Order{}, fmt.Errorf("%w: %s is empty", errInvalidOrder, field.name)
+			return provider.Order{}, fmt.Errorf("%w: %s is empty", errInvalidOrder, field.name)
 		}
 		if err := text.Check(field.value, maxFieldBytes); err != nil {
-			return Order{}, fmt.Errorf("%w: %s %w", errInvalidOrder, field.name, err)
+			return provider.Order{}, fmt.Errorf("%w: %s %w", errInvalidOrder, field.name, err)
 		}
 	}
 	if event.Amount <= 0 {
-		return Order{}, fmt.Errorf("%w: amount is %d and must be positive", errInvalidOrder, event.Amount)
+		return provider.Order{}, fmt.Errorf("%w: amount is %d and must be positive", errInvalidOrder, event.Amount)
 	}
 	currency, err := money.Currency(event.Currency)
 	if err != nil {
-		return Order{}, fmt.Errorf("%w: %w", errInvalidOrder, err)
+		return provider.Order{}, fmt.Errorf("%w: %w", errInvalidOrder, err)
 	}
 	if len(key) > 0 && string(key) != event.OrderID {
-		return Order{}, errKeyMismatch
+		return provider.Order{}, errKeyMismatch
 	}
-	return Order{
+	return provider.Order{
 		ID: event.OrderID, CustomerID: event.CustomerID, Amount: event.Amount, Currency: currency,
 		PaymentMethod: strings.TrimSpace(event.PaymentMethod),
 	}, nil

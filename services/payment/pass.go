@@ -10,6 +10,7 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/telemetry"
+	"example.com/payonce/provider"
 )
 
 // operation names a call to the provider, in metrics and errors.
@@ -48,42 +49,42 @@ type pass struct {
 	unread bool // the stored intent could not be read
 }
 
-func (p *pass) Create(ctx context.Context, order Order) (Intent, error) {
-	return p.call(ctx, opCreate, func(ctx context.Context) (Intent, error) {
+func (p *pass) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
+	return p.call(ctx, opCreate, func(ctx context.Context) (provider.Intent, error) {
 		return p.service.provider.Create(ctx, order)
 	})
 }
 
-func (p *pass) Confirm(ctx context.Context, intentID string, order Order) (Intent, error) {
-	return p.call(ctx, opConfirm, func(ctx context.Context) (Intent, error) {
+func (p *pass) Confirm(ctx context.Context, intentID string, order provider.Order) (provider.Intent, error) {
+	return p.call(ctx, opConfirm, func(ctx context.Context) (provider.Intent, error) {
 		return p.service.provider.Confirm(ctx, intentID, order)
 	})
 }
 
-func (p *pass) Retrieve(ctx context.Context, intentID string) (Intent, error) {
-	intent, err := p.call(ctx, opRetrieve, func(ctx context.Context) (Intent, error) {
+func (p *pass) Retrieve(ctx context.Context, intentID string) (provider.Intent, error) {
+	intent, err := p.call(ctx, opRetrieve, func(ctx context.Context) (provider.Intent, error) {
 		return p.service.provider.Retrieve(ctx, intentID)
 	})
 	p.unread = err != nil
 	return intent, err
 }
 
-func (p *pass) Cancel(ctx context.Context, intentID string) (Intent, error) {
-	return p.call(ctx, opCancel, func(ctx context.Context) (Intent, error) {
+func (p *pass) Cancel(ctx context.Context, intentID string) (provider.Intent, error) {
+	return p.call(ctx, opCancel, func(ctx context.Context) (provider.Intent, error) {
 		return p.service.provider.Cancel(ctx, intentID)
 	})
 }
 
 func (p *pass) Probe(ctx context.Context) error {
-	_, err := p.call(ctx, opProbe, func(ctx context.Context) (Intent, error) {
-		return Intent{}, p.service.provider.Probe(ctx)
+	_, err := p.call(ctx, opProbe, func(ctx context.Context) (provider.Intent, error) {
+		return provider.Intent{}, p.service.provider.Probe(ctx)
 	})
 	return err
 }
 
-func (p *pass) call(ctx context.Context, op operation, do func(context.Context) (Intent, error)) (Intent, error) {
+func (p *pass) call(ctx context.Context, op operation, do func(context.Context) (provider.Intent, error)) (provider.Intent, error) {
 	if err := p.waitForTurn(ctx, op); err != nil {
-		return Intent{}, err
+		return provider.Intent{}, err
 	}
 
 	callCtx, span := telemetry.StartSpan(ctx, "provider "+string(op))
@@ -93,31 +94,31 @@ func (p *pass) call(ctx context.Context, op operation, do func(context.Context) 
 
 	began := p.service.gate.now()
 	intent, err := do(callCtx)
-	if errors.Is(err, ErrUnsendableAmount) {
-		return Intent{}, err // the provider was not asked
+	if errors.Is(err, provider.ErrUnsendableAmount) {
+		return provider.Intent{}, err // the provider was not asked
 	}
 	if err != nil && ctx.Err() != nil {
-		return Intent{}, ctx.Err() // we gave up, which says nothing about the provider
+		return provider.Intent{}, ctx.Err() // we gave up, which says nothing about the provider
 	}
 
-	_, declined := errors.AsType[*Decline](err)
+	_, declined := errors.AsType[*provider.Decline](err)
 	p.service.gate.update(func(now time.Time) {
 		p.service.metrics.latency[op].Observe(now.Sub(began).Seconds())
 		gate := p.service.gate
 		switch {
-		case err == nil && op == opRetrieve && intent.State != IntentOpen && gate.breaker.suspect(p.orderID):
+		case err == nil && op == opRetrieve && intent.State != provider.IntentOpen && gate.breaker.suspect(p.orderID):
 			gate.breaker.reset(now) // its confirm did arrive: only the reply was lost
 		case err == nil, declined:
 			gate.breaker.answered(now, op, began)
-		case errors.Is(err, ErrRateLimited):
+		case errors.Is(err, provider.ErrRateLimited):
 			gate.throttle.limited(now, began)
-		case !errors.Is(err, ErrBusy) && !errors.Is(err, ErrRejected):
+		case !errors.Is(err, provider.ErrBusy) && !errors.Is(err, provider.ErrRejected):
 			err = &unansweredError{op: op, err: err}
 		}
 	})
 	if err != nil {
 		span.SetStatus(codes.Error, err.Error())
-		return Intent{}, fmt.Errorf("%s: %w", op, err)
+		return provider.Intent{}, fmt.Errorf("%s: %w", op, err)
 	}
 	return intent, nil
 }
@@ -141,14 +142,14 @@ func (p *pass) waitForTurn(ctx context.Context, op operation) (err error) {
 		}
 		switch {
 		case wait > gate.throttle.horizon(now):
-			err = fmt.Errorf("%w: try again shortly", ErrRateLimited)
+			err = fmt.Errorf("%w: try again shortly", provider.ErrRateLimited)
 		case gate.paused && op == opConfirm:
 			err = errPaused
 		default:
 			gate.throttle.take(now, p.replay || p.operator)
 		}
 	})
-	if p.operator && errors.Is(err, ErrRateLimited) && backoff.Sleep(ctx, wait/2) == nil {
+	if p.operator && errors.Is(err, provider.ErrRateLimited) && backoff.Sleep(ctx, wait/2) == nil {
 		return p.waitForTurn(ctx, op) // no redelivery brings an operator's call back
 	}
 	if err != nil || wait == 0 {
@@ -181,7 +182,7 @@ func (p *pass) ownFault(ctx context.Context, failure *unansweredError) bool {
 		own = gate.breaker.failed(now, p.orderID, failure.op, p.seen)
 		overdue = gate.breaker.overdue(now, p.orderID)
 	})
-	own = own && !p.trial && !errors.Is(failure, ErrKeyRefused)
+	own = own && !p.trial && !errors.Is(failure, provider.ErrKeyRefused)
 	return (own || overdue) && p.Probe(ctx) == nil
 }
 

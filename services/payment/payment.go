@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
 
@@ -57,7 +58,7 @@ var (
 	setbacksColumn     = database.Text("setbacks", func(p payment) string { return p.Setbacks })
 )
 
-func newPayment(order Order) payment {
+func newPayment(order provider.Order) payment {
 	return payment{
 		OrderID: order.ID, CustomerID: order.CustomerID, Amount: order.Amount, Currency: order.Currency,
 		PaymentMethod: order.PaymentMethod, ReceivedAt: time.Now(), Status: statusPending,
@@ -66,8 +67,8 @@ func newPayment(order Order) payment {
 
 func (p payment) settled() bool { return p.Status == statusPaid || p.Status == statusFailed }
 
-func (p payment) order() Order {
-	return Order{ID: p.OrderID, CustomerID: p.CustomerID, Amount: p.Amount, Currency: p.Currency, PaymentMethod: p.PaymentMethod}
+func (p payment) order() provider.Order {
+	return provider.Order{ID: p.OrderID, CustomerID: p.CustomerID, Amount: p.Amount, Currency: p.Currency, PaymentMethod: p.PaymentMethod}
 }
 
 // result is the event for a settled payment.

@@ -26,6 +26,8 @@ import (
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/provider"
+	"example.com/payonce/provider/stripe"
 	"example.com/payonce/schemas"
 )
 
@@ -47,7 +49,7 @@ type Deps struct {
 	Metrics  prometheus.Registerer
 
 	// Provider, when set, takes the place of the Stripe adapter.
-	Provider Provider
+	Provider provider.Provider
 
 	Chain  retrytopic.Chain
 	Tuning txkafka.Tuning
@@ -64,7 +66,7 @@ type Service struct {
 	metrics  *metrics
 	orders   *schemas.Codec[schemas.OrderCreated]
 	ledger   *ledger
-	provider Provider
+	provider provider.Provider
 	gate     *gate
 	consumer *retrytopic.Consumer // nil without ConsumeOrders
 
@@ -85,7 +87,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		gate: newGate(cfg.ProviderRate, cfg.ReplayShare, time.Now), outageLog: rate.Sometimes{Interval: 10 * time.Second},
 	}
 	if s.provider == nil {
-		s.provider = NewStripe(cfg)
+		s.provider = stripe.New(cfg.baseURL(), cfg.key())
 	}
 
 	resultsTopic := deps.Kafka.Name(kafka.PaymentsTopic)
@@ -132,8 +134,8 @@ func (s *Service) Mount(srv *httpserve.Server) {
 // Run publishes results, follows pauses and, with ConsumeOrders, charges orders,
 // until ctx ends. It finishes the payments in flight before it returns.
 func (s *Service) Run(ctx context.Context) error {
-	if stripe, ok := s.provider.(*stripeProvider); ok {
-		defer stripe.http.CloseIdleConnections()
+	if adapter, ok := s.provider.(*stripe.Adapter); ok {
+		defer adapter.CloseIdleConnections()
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	// The relay outlives the consumer, to publish what that finishes.

@@ -16,6 +16,7 @@ import (
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
 
@@ -24,10 +25,10 @@ func TestRunSendsEachOrderWhereItBelongs(t *testing.T) {
 	cluster := testenv.Kafka(t)
 	testenv.Topics(t, cluster, 2, kafka.OrdersTopic, kafka.PaymentsTopic, kafka.RetryTopic(0), kafka.RetryTopic(1), kafka.DeadLetterTopic)
 	r := newRig(t, func(deps *Deps) { deps.Kafka, deps.ConsumeOrders = cluster, true })
-	r.fake.around = func(_ context.Context, op operation, orderID string, do func() (Intent, error)) (Intent, error) {
+	r.fake.around = func(_ context.Context, op operation, orderID string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		intent, err := do()
 		if op == opConfirm && orderID == "lost reply" {
-			return Intent{}, errNoAnswer
+			return provider.Intent{}, errNoAnswer
 		}
 		return intent, err
 	}

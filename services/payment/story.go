@@ -10,6 +10,7 @@ import (
 
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/provider"
 )
 
 const (
@@ -110,7 +111,7 @@ func (p payment) story() story {
 	if p.settled() {
 		s.FailureCode = p.FailureCode
 		s.Attempts = append(s.Attempts, storyEntry{
-			Topic: p.SettledTopic, At: *p.SettledAt, Answer: cmp.Or(p.FailureCode, string(IntentSucceeded)),
+			Topic: p.SettledTopic, At: *p.SettledAt, Answer: cmp.Or(p.FailureCode, string(provider.IntentSucceeded)),
 		})
 	}
 	return s

@@ -1,4 +1,4 @@
-package payment
+package stripe
 
 import (
 	"cmp"
@@ -19,7 +19,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/stripe/stripe-go/v85"
+	sdk "github.com/stripe/stripe-go/v85"
+
+	"example.com/payonce/provider"
 )
 
 const (
@@ -28,12 +30,12 @@ const (
 	emptyList  = `{"object":"list","data":[]}`
 )
 
-func stripeAt(t testing.TB, handler http.HandlerFunc) *stripeProvider {
+func stripeAt(t testing.TB, handler http.HandlerFunc) *Adapter {
 	server := httptest.NewServer(http.StripPrefix("/provider", handler))
 	t.Cleanup(server.Close)
-	provider := newStripe(server.URL+"/provider", testKey)
-	t.Cleanup(provider.http.CloseIdleConnections)
-	return provider
+	adapter := New(server.URL+"/provider", testKey)
+	t.Cleanup(adapter.http.CloseIdleConnections)
+	return adapter
 }
 
 func answering(status int, body string) http.HandlerFunc {
@@ -63,26 +65,27 @@ func TestStripeErrorsAreClassifiedAndHoldNoSecret(t *testing.T) {
 		body   string
 		want   any
 	}{
-		{402, card("card_declined", "insufficient_funds"), Decline{Code: "insufficient_funds"}},
-		{402, card("authentication_required", ""), Decline{Code: "authentication_required"}},
-		{402, card("", "pi_1_SECRET\n"), Decline{Code: "card_declined"}},
-		{402, card("processing_error", ""), Decline{Code: "processing_error", Retryable: true}},
-		{402, card("card_declined", "issuer_not_available"), Decline{Code: "issuer_not_available", Retryable: true}},
-		{402, card("card_declined", "reenter_transaction"), Decline{Code: "reenter_transaction", Retryable: true}},
-		{402, card("card_declined", "approve_with_id"), Decline{Code: "approve_with_id", Retryable: true}},
-		{400, invalid("amount_too_small", "amount"), Decline{Code: "amount_too_small"}},
-		{400, invalid("resource_missing", "payment_method"), Decline{Code: "resource_missing"}},
-		{400, invalid("", "currency"), Decline{Code: "invalid_currency"}},
-		{400, invalid("payment_intent_unexpected_state", ""), ErrRejected},
-		{400, failure(`"type":"idempotency_error"`), ErrRejected},
-		{404, invalid("resource_missing", "intent"), ErrRejected},
-		{400, invalid("testmode_charges_only", ""), ErrKeyRefused},
-		{401, invalid("", ""), ErrKeyRefused},
-		{403, "forbidden SECRET", ErrKeyRefused},
-		{409, invalid("idempotency_key_in_use", ""), ErrBusy},
-		{429, invalid("lock_timeout", ""), ErrBusy},
-		{429, invalid("rate_limit", ""), ErrRateLimited},
-		{429, "<html>SECRET</html>", ErrRateLimited},
+		{402, card("card_declined", "insufficient_funds"), provider.Decline{Code: "insufficient_funds"}},
+		{402, card("authentication_required", ""), provider.Decline{Code: "authentication_required"}},
+		{402, card("", "pi_1_SECRET\n"), provider.Decline{Code: "card_declined"}},
+		{402, card("processing_error", ""), provider.Decline{Code: "processing_error", Retryable: true}},
+		{402, card("card_declined", "issuer_not_available"), provider.Decline{Code: "issuer_not_available", Retryable: true}},
+		{402, card("card_declined", "reenter_transaction"), provider.Decline{Code: "reenter_transaction", Retryable: true}},
+		{402, card("card_declined", "approve_with_id"), provider.Decline{Code: "approve_with_id", Retryable: true}},
+		{400, invalid("amount_too_small", "amount"), provider.Decline{Code: "amount_too_small"}},
+		{400, invalid("resource_missing", "payment_method"), provider.Decline{Code: "resource_missing", UnknownMethod: true}},
+		{400, invalid("", "currency"), provider.Decline{Code: "invalid_currency"}},
+		{400, invalid("payment_intent_unexpected_state", ""), provider.ErrRejected},
+		{400, failure(`"type":"idempotency_error"`), provider.ErrKeyReused},
+		{404, invalid("resource_missing", "intent"), provider.ErrNotFound},
+		{424, invalid("", ""), provider.ErrRejected},
+		{400, invalid("testmode_charges_only", ""), provider.ErrKeyRefused},
+		{401, invalid("", ""), provider.ErrKeyRefused},
+		{403, "forbidden SECRET", provider.ErrKeyRefused},
+		{409, invalid("idempotency_key_in_use", ""), provider.ErrBusy},
+		{429, invalid("lock_timeout", ""), provider.ErrBusy},
+		{429, invalid("rate_limit", ""), provider.ErrRateLimited},
+		{429, "<html>SECRET</html>", provider.ErrRateLimited},
 		{500, failure(`"type":"api_error"`), unknown},
 		{502, "<html>SECRET</html>", unknown},
 		{404, "404 page not found", unknown},
@@ -91,7 +94,7 @@ func TestStripeErrorsAreClassifiedAndHoldNoSecret(t *testing.T) {
 		{200, `{"client_secret":"SECRET"}`, unknown},
 		{200, strings.Repeat(" ", maxAnswerBytes) + openIntent, unknown},
 	} {
-		_, err := stripeAt(t, answering(c.status, c.body)).Confirm(t.Context(), "pi_1", Order{})
+		_, err := stripeAt(t, answering(c.status, c.body)).Confirm(t.Context(), "pi_1", provider.Order{})
 		about := fmt.Sprintf("%d %.120s", c.status, c.body)
 		require.Error(t, err, about)
 		for inner := err; inner != nil; inner = errors.Unwrap(inner) {
@@ -99,10 +102,12 @@ func TestStripeErrorsAreClassifiedAndHoldNoSecret(t *testing.T) {
 		}
 
 		var got any = unknown
-		if decline, ok := errors.AsType[*Decline](err); ok {
+		if decline, ok := errors.AsType[*provider.Decline](err); ok {
 			got = *decline
 		}
-		for _, known := range []error{ErrRejected, ErrKeyRefused, ErrBusy, ErrRateLimited} {
+		for _, known := range []error{
+			provider.ErrRejected, provider.ErrKeyRefused, provider.ErrBusy, provider.ErrRateLimited, provider.ErrNotFound, provider.ErrKeyReused,
+		} {
 			if errors.Is(err, known) {
 				got = known
 			}
@@ -121,51 +126,59 @@ func TestStripeIntentStates(t *testing.T) {
 	}
 	for _, c := range []struct {
 		handler http.HandlerFunc
-		state   IntentState
+		state   provider.IntentState
 		code    string
 	}{
-		{intent("succeeded", "null"), IntentSucceeded, ""},
-		{intent("processing", "null"), IntentProcessing, ""},
-		{intent("not_invented_yet", "null"), IntentProcessing, ""},
-		{intent("requires_action", "null"), IntentOpen, "authentication_required"},
-		{intent("requires_payment_method", `{"type":"card_error","code":"card_declined","decline_code":"lost_card"}`), IntentOpen, "lost_card"},
-		{intent("requires_payment_method", `{"type":"card_error","code":"processing_error"}`), IntentOpen, ""},
-		{intent("requires_payment_method", `{"type":"api_error","code":"anything"}`), IntentOpen, ""},
-		{tooLate("succeeded"), IntentSucceeded, ""},
-		{tooLate("canceled"), IntentCanceled, ""},
-		{tooLate("processing"), IntentProcessing, ""},
+		{intent("succeeded", "null"), provider.IntentSucceeded, ""},
+		{intent("processing", "null"), provider.IntentProcessing, ""},
+		{intent("not_invented_yet", "null"), provider.IntentProcessing, ""},
+		{intent("requires_action", "null"), provider.IntentOpen, "authentication_required"},
+		{intent("requires_payment_method", `{"type":"card_error","code":"card_declined","decline_code":"lost_card"}`), provider.IntentOpen, "lost_card"},
+		{intent("requires_payment_method", `{"type":"card_error","code":"processing_error"}`), provider.IntentOpen, ""},
+		{intent("requires_payment_method", `{"type":"api_error","code":"anything"}`), provider.IntentOpen, ""},
+		{tooLate("succeeded"), provider.IntentSucceeded, ""},
+		{tooLate("canceled"), provider.IntentCanceled, ""},
+		{tooLate("processing"), provider.IntentProcessing, ""},
 	} {
 		got, err := stripeAt(t, c.handler).Cancel(t.Context(), "pi_1")
 		require.NoError(t, err)
-		assert.Equal(t, Intent{ID: "pi_1", State: c.state, DeclineCode: c.code}, got)
+		assert.Equal(t, []any{"pi_1", c.state, c.code}, []any{got.ID, got.State, got.DeclineCode})
 	}
 }
 
 func TestStripeCreatesUnconfirmedIntentsInItsOwnUnits(t *testing.T) {
 	t.Parallel()
 	requests := make(chan *http.Request, 1)
-	provider := stripeAt(t, func(w http.ResponseWriter, r *http.Request) {
+	adapter := stripeAt(t, func(w http.ResponseWriter, r *http.Request) {
 		assert.NoError(t, r.ParseForm())
 		requests <- r
 		answering(200, openIntent)(w, r)
 	})
-	keys := map[string]bool{}
 	for _, c := range []struct {
 		currency, sent string
 		amount         int64
 	}{{"USD", "1999", 1999}, {"JPY", "80", 80}, {"UGX", "500000", 5000}} {
-		_, err := provider.Create(t.Context(), Order{ID: "a&confirm=true", Amount: c.amount, Currency: c.currency, PaymentMethod: "pm&x"})
+		_, err := adapter.Create(t.Context(), provider.Order{
+			ID: "a&confirm=true", Amount: c.amount, Currency: c.currency, PaymentMethod: "pm&x", Deployment: "eu&x", Key: "key-" + c.currency,
+		})
 		require.NoError(t, err)
 		r := <-requests
 		assert.Equal(t, "POST /v1/payment_intents", r.Method+" "+r.URL.Path)
 		assert.Equal(t, "Bearer "+testKey, r.Header.Get("Authorization"))
 		assert.Equal(t, url.Values{
 			"amount": {c.sent}, "currency": {strings.ToLower(c.currency)}, "payment_method": {"pm&x"},
-			"payment_method_types[0]": {"card"}, "metadata[order_id]": {"a&confirm=true"},
+			"payment_method_types[0]": {"card"}, "metadata[order_id]": {"a&confirm=true"}, "metadata[deployment]": {"eu&x"},
 		}, r.PostForm)
-		keys[r.Header.Get("Idempotency-Key")] = true
+		assert.Equal(t, "key-"+c.currency, r.Header.Get("Idempotency-Key"))
 	}
-	assert.Len(t, keys, 3, "each try has its own key")
+
+	keys := map[string]bool{}
+	for range 3 {
+		_, err := adapter.Confirm(t.Context(), "pi_1", provider.Order{Key: "for Create only"})
+		require.NoError(t, err)
+		keys[(<-requests).Header.Get("Idempotency-Key")] = true
+	}
+	assert.Len(t, keys, 3, "each confirm has its own key")
 }
 
 func TestAProbeIsNotPassedByAProxysOwnAnswer(t *testing.T) {
@@ -182,7 +195,7 @@ func TestStripeKeepsConnectionsWarmAndNeverResends(t *testing.T) {
 	var confirms atomic.Int32
 	var connections sync.Map
 	var together sync.WaitGroup
-	provider := stripeAt(t, func(w http.ResponseWriter, r *http.Request) {
+	adapter := stripeAt(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPost {
 			confirms.Add(1)
 			panic(http.ErrAbortHandler)
@@ -196,7 +209,7 @@ func TestStripeKeepsConnectionsWarmAndNeverResends(t *testing.T) {
 		together.Add(callers)
 		var wg sync.WaitGroup
 		for range callers {
-			wg.Go(func() { assert.NoError(t, provider.Probe(t.Context())) })
+			wg.Go(func() { assert.NoError(t, adapter.Probe(t.Context())) })
 		}
 		wg.Wait()
 	}
@@ -207,7 +220,7 @@ func TestStripeKeepsConnectionsWarmAndNeverResends(t *testing.T) {
 	// net/http gives up on a connection whose write is reported late, as under load.
 	require.Less(t, opened, 2*callers-10)
 
-	_, err := provider.Confirm(t.Context(), "pi_1", Order{PaymentMethod: "pm"})
+	_, err := adapter.Confirm(t.Context(), "pi_1", provider.Order{PaymentMethod: "pm"})
 	require.Error(t, err)
 	require.EqualValues(t, 1, confirms.Load())
 }
@@ -231,15 +244,15 @@ func TestStripeLeavesAConnectionThatTimedOut(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 
-	provider := newStripe(server.URL, testKey)
-	transport := provider.http
+	adapter := New(server.URL, testKey)
+	transport := adapter.http
 	transport.CloseIdleConnections() // makes it choose its protocols, which a TLS setting would sway
 	transport.TLSClientConfig = cmp.Or(transport.TLSClientConfig, &tls.Config{})
 	transport.TLSClientConfig.RootCAs = x509.NewCertPool()
 	transport.TLSClientConfig.RootCAs.AddCert(server.Certificate())
 
-	require.Error(t, provider.Probe(ctx))
-	require.NoError(t, provider.Probe(t.Context()))
+	require.Error(t, adapter.Probe(ctx))
+	require.NoError(t, adapter.Probe(t.Context()))
 	require.NotEqual(t, <-connections, <-connections)
 }
 
@@ -265,19 +278,19 @@ func TestStripeTimeoutIsRecognisable(t *testing.T) {
 func BenchmarkStripeCreate(b *testing.B) {
 	server := httptest.NewServer(answering(200, openIntent))
 	defer server.Close()
-	provider := newStripe(server.URL, testKey)
+	adapter := New(server.URL, testKey)
 	b.Run("raw", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
-			_, err := provider.Create(b.Context(), Order{ID: "o1", Amount: 1999, Currency: "USD", PaymentMethod: "pm"})
+			_, err := adapter.Create(b.Context(), provider.Order{ID: "o1", Amount: 1999, Currency: "USD", PaymentMethod: "pm"})
 			require.NoError(b, err)
 		}
 	})
 	b.Run("typed", func(b *testing.B) {
 		b.ReportAllocs()
-		client := stripe.NewClient(testKey, stripe.WithBackends(&stripe.Backends{API: provider.backend}))
+		client := sdk.NewClient(testKey, sdk.WithBackends(&sdk.Backends{API: adapter.backend}))
 		for b.Loop() {
-			_, err := client.V1PaymentIntents.Create(b.Context(), &stripe.PaymentIntentCreateParams{
+			_, err := client.V1PaymentIntents.Create(b.Context(), &sdk.PaymentIntentCreateParams{
 				Amount: new(int64(1999)), Currency: new("usd"), PaymentMethod: new("pm"), Metadata: map[string]string{"order_id": "o1"},
 			})
 			require.NoError(b, err)

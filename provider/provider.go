@@ -1,0 +1,152 @@
+// Package provider says what the payment service needs from a payment provider.
+// An adapter implements [Provider], and [Finder] and [Identifier] if it can.
+package provider
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+)
+
+// Provider moves the money. To use your own, implement it and set payment.Deps.Provider.
+//
+// Charging once rests on two facts that an implementation must keep: an intent
+// is charged at most once, however often it is confirmed, and a cancelled intent
+// is never charged. It needs no retries or timeouts.
+//
+// A method fails with a *Decline or one of the errors below. Any other error
+// means that the outcome is unknown, as after a timeout or a 5xx. The text of an
+// error is logged and stored, so it must hold no secret.
+type Provider interface {
+	// Create makes an intent for the order and moves no money. If the provider
+	// has seen order.Key before, Create returns that intent in its present state.
+	Create(ctx context.Context, order Order) (Intent, error)
+	// Confirm charges the intent. If it is already charged, cancelled or
+	// processing, Confirm returns it in that state.
+	Confirm(ctx context.Context, intentID string, order Order) (Intent, error)
+	// Retrieve reads the intent.
+	Retrieve(ctx context.Context, intentID string) (Intent, error)
+	// Cancel makes sure that the intent is never charged. If it is too late for
+	// that, Cancel returns the intent as it is.
+	Cancel(ctx context.Context, intentID string) (Intent, error)
+	// Probe makes any read-only call, to see whether the provider is there.
+	Probe(ctx context.Context) error
+}
+
+// Finder is a Provider that can say which intents an order has. With it, an order
+// is charged once even if the ledger has lost it and the provider has forgotten
+// its key. A Finder fills in every field of the intents that it returns.
+type Finder interface {
+	// Search returns the intents that bear an order's id, whoever made them. It
+	// may miss those of the last hour. The first page's cursor is "".
+	Search(ctx context.Context, orderID, cursor string) (Page, error)
+	// List returns all the intents made since a time, and misses none.
+	List(ctx context.Context, since time.Time, cursor string) (Page, error)
+	// CancelDuplicate is Cancel for a spare intent. From then on the intent is
+	// read with Duplicate set, so that nobody takes its order for failed.
+	CancelDuplicate(ctx context.Context, intentID string) (Intent, error)
+}
+
+// Page is a part of a longer answer.
+type Page struct {
+	Intents []Intent
+	Next    string // the cursor of the next page, or "" on the last
+}
+
+// Identifier is a Provider that can say whose money it takes. With it, a ledger
+// refuses a key for another account.
+type Identifier interface {
+	// Account names the provider, the account and its mode. The name is stored
+	// and shown, so it must hold no secret.
+	Account(ctx context.Context) (string, error)
+}
+
+// DefaultDeployment is the name of a deployment that was given none.
+func DefaultDeployment(topicPrefix string) string { return cmp.Or(topicPrefix, "default") }
+
+// Order is what is to be charged.
+type Order struct {
+	ID            string
+	CustomerID    string
+	Amount        int64  // in ISO 4217 minor units
+	Currency      string // in upper case
+	PaymentMethod string
+
+	// These two are set for Create only. Store Deployment on the intent, beside
+	// the order's id, and send Key as the idempotency key.
+	Deployment string
+	Key        string
+}
+
+// Intent is the provider's record of one payment.
+type Intent struct {
+	ID    string
+	State IntentState
+	// DeclineCode says why the intent was declined for good, if it was.
+	DeclineCode string
+
+	// Only a Finder needs the fields below.
+
+	OrderID       string
+	Deployment    string // "" on an intent that bears no deployment's name
+	Amount        int64  // in ISO 4217 minor units
+	Currency      string // in upper case
+	PaymentMethod string // "" once a decline has detached it
+	CreatedAt     time.Time
+	// LastError is the code of the last failed try, whether or not another may pass.
+	LastError string
+	// Duplicate says that the intent was cancelled because another took its place.
+	Duplicate bool
+	// Bare says that the intent has the order's id and no other setting, as this
+	// pipeline's intents had before they bore a deployment's name.
+	Bare bool
+}
+
+// IntentState says whether an intent has been charged, or still can be.
+type IntentState string
+
+// The states of an intent. Succeeded and canceled are final.
+const (
+	IntentOpen       IntentState = "open"
+	IntentProcessing IntentState = "processing"
+	IntentSucceeded  IntentState = "succeeded"
+	IntentCanceled   IntentState = "canceled"
+)
+
+// Decline is the provider's refusal of one payment. The call moved no money.
+type Decline struct {
+	// Code becomes the result's failure code.
+	Code string
+	// Retryable is set when the same payment may pass later.
+	Retryable bool
+	// UnknownMethod is set when the account has no such payment method. A key for
+	// the wrong account gets this answer for every order.
+	UnknownMethod bool
+}
+
+func (d *Decline) Error() string { return "declined: " + d.Code }
+
+// The failures that a Provider can tell apart from an unknown outcome.
+var (
+	// ErrUnsendableAmount fails the payment without asking the provider.
+	ErrUnsendableAmount = errors.New("the provider's units cannot carry this amount")
+	// ErrBusy makes a Create wait, and otherwise sends the payment to the next retry topic.
+	ErrBusy = errors.New("another call is at work on this payment")
+	// ErrRejected sends the payment to the next retry topic if other payments are
+	// getting through. Otherwise it is an outage, and the payment waits.
+	ErrRejected = errors.New("the provider rejected the request")
+	// ErrNotFound says that there is no such intent. Only a person can end its payment.
+	ErrNotFound = errors.New("the provider does not know this intent")
+	// ErrRateLimited slows all calls down, and the payment waits.
+	ErrRateLimited = errors.New("the provider's rate limit was hit")
+	// ErrKeyRefused opens the breaker, and the payment waits.
+	ErrKeyRefused = errors.New("the provider refused our key: check --provider-key")
+
+	// ErrReplayedFailure says that the provider has stored a server error under
+	// Order.Key, and will give no other answer for it. Create is called with the next key.
+	ErrReplayedFailure = errors.New("the provider replayed a failure for this idempotency key")
+	// ErrKeyReused says that Order.Key was used with other parameters. The service
+	// then looks for the order's intents before it makes another.
+	ErrKeyReused = errors.New("the idempotency key was used with other parameters")
+)

@@ -1,0 +1,76 @@
+package stripe
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"example.com/payonce/provider"
+)
+
+// pageSize is the most that Stripe gives at once.
+const pageSize = "100"
+
+// quoted keeps an order's id inside the quotes of a search query.
+var quoted = strings.NewReplacer(`\`, `\\`, `'`, `\'`)
+
+// Search uses Stripe's search, which lags by under a minute as a rule, and at times by an hour.
+func (a *Adapter) Search(ctx context.Context, orderID, cursor string) (provider.Page, error) {
+	query := url.Values{"query": {"metadata['order_id']:'" + quoted.Replace(orderID) + "'"}, "limit": {pageSize}}
+	if cursor != "" {
+		query.Set("page", cursor)
+	}
+	return a.page(ctx, intentsPath+"/search?"+query.Encode(), "search_result")
+}
+
+// List pages through the whole account's intents, newest first.
+func (a *Adapter) List(ctx context.Context, since time.Time, cursor string) (provider.Page, error) {
+	query := url.Values{"created[gte]": {strconv.FormatInt(since.Unix(), 10)}, "limit": {pageSize}}
+	if cursor != "" {
+		query.Set("starting_after", cursor)
+	}
+	return a.page(ctx, intentsPath+"?"+query.Encode(), "list")
+}
+
+// page reads an answer whose object is a list or a search_result. It refuses one
+// that it cannot read whole, since a missed intent can mean a second charge.
+func (a *Adapter) page(ctx context.Context, path, object string) (provider.Page, error) {
+	answer, err := a.send(ctx, call{method: http.MethodGet, path: path, maxBytes: maxPageBytes})
+	if err != nil {
+		return provider.Page{}, classify(err)
+	}
+	errUnreadable := errors.New("the provider's answer is not a list of payment intents: check --provider-url")
+	var body struct {
+		Object   string          `json:"object"`
+		Data     []paymentIntent `json:"data"`
+		HasMore  bool            `json:"has_more"`
+		NextPage string          `json:"next_page"`
+	}
+	if json.Unmarshal(answer.body, &body) != nil || body.Object != object {
+		return provider.Page{}, errUnreadable
+	}
+
+	var page provider.Page
+	for _, pi := range body.Data {
+		if !pi.valid() {
+			return provider.Page{}, errUnreadable
+		}
+		page.Intents = append(page.Intents, pi.intent())
+	}
+	if !body.HasMore {
+		return page, nil
+	}
+	if page.Next = body.NextPage; object == "list" && len(body.Data) > 0 {
+		page.Next = body.Data[len(body.Data)-1].ID
+	}
+	if page.Next == "" {
+		return provider.Page{}, errUnreadable
+	}
+	return page, nil
+}

@@ -1,0 +1,117 @@
+// Package stripe is the provider adapter for Stripe's PaymentIntents.
+//
+// It leaves out stripe-go's typed client, which cannot work under a URL with a
+// path, and reflects over large structs of which we need a few fields.
+package stripe
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	sdk "github.com/stripe/stripe-go/v85"
+
+	"example.com/payonce/internal/money"
+	"example.com/payonce/provider"
+)
+
+const intentsPath = "/v1/payment_intents"
+
+// Adapter is a provider.Provider, Finder and Identifier. It makes bare calls: the
+// timeout, the breaker and the rate limit are the payment service's.
+type Adapter struct{ transport }
+
+// New makes an adapter for the API at baseURL, which has no trailing slash.
+func New(baseURL, key string) *Adapter { return &Adapter{newTransport(baseURL, key)} }
+
+// CloseIdleConnections hangs up on the connections that are kept warm.
+func (a *Adapter) CloseIdleConnections() { a.http.CloseIdleConnections() }
+
+// Create makes an unconfirmed intent. Stripe refuses a key that comes again with
+// other parameters, so an order's form must stay the same from release to release.
+func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
+	amount, err := money.ToProvider(order.Amount, order.Currency)
+	if err != nil {
+		return provider.Intent{}, fmt.Errorf("%w: %w", provider.ErrUnsendableAmount, err)
+	}
+	form := "amount=" + strconv.FormatInt(amount, 10) +
+		"&currency=" + strings.ToLower(order.Currency) +
+		"&payment_method=" + url.QueryEscape(order.PaymentMethod) +
+		"&payment_method_types[0]=card" +
+		"&metadata[order_id]=" + url.QueryEscape(order.ID) +
+		"&metadata[deployment]=" + url.QueryEscape(order.Deployment)
+	answer, err := a.send(ctx, call{method: http.MethodPost, path: intentsPath, form: form, key: order.Key})
+	if e, ok := errors.AsType[*sdk.Error](err); ok && answer.replayed && e.HTTPStatusCode >= http.StatusInternalServerError {
+		return provider.Intent{}, provider.ErrReplayedFailure
+	}
+	intent, err := readIntent(answer, err)
+	if err == nil && answer.replayed {
+		return a.Retrieve(ctx, intent.ID) // a replayed answer shows the intent as it was when it was made
+	}
+	return intent, err
+}
+
+// Confirm charges the intent with the customer away.
+func (a *Adapter) Confirm(ctx context.Context, intentID string, order provider.Order) (provider.Intent, error) {
+	// A decline detaches the payment method from the intent, so every try names it.
+	return a.change(ctx, intentID, "/confirm", "off_session=true&payment_method="+url.QueryEscape(order.PaymentMethod))
+}
+
+// Retrieve reads the intent.
+func (a *Adapter) Retrieve(ctx context.Context, intentID string) (provider.Intent, error) {
+	return readIntent(a.send(ctx, call{method: http.MethodGet, path: intentPath(intentID)}))
+}
+
+// Cancel cancels the intent of an order that has failed.
+func (a *Adapter) Cancel(ctx context.Context, intentID string) (provider.Intent, error) {
+	return a.change(ctx, intentID, "/cancel", "cancellation_reason=abandoned")
+}
+
+// CancelDuplicate cancels a spare intent.
+func (a *Adapter) CancelDuplicate(ctx context.Context, intentID string) (provider.Intent, error) {
+	return a.change(ctx, intentID, "/cancel", "cancellation_reason=duplicate")
+}
+
+// Probe lists one intent.
+func (a *Adapter) Probe(ctx context.Context) error {
+	_, err := a.page(ctx, intentsPath+"?limit=1", "list")
+	return err
+}
+
+// Account names the key's account and mode. A restricted key may not read its
+// account, and is named by a digest of itself.
+func (a *Adapter) Account(ctx context.Context) (string, error) {
+	mode := "live"
+	if strings.Contains(a.key, "_test_") {
+		mode = "test"
+	}
+	answer, err := a.send(ctx, call{method: http.MethodGet, path: "/v1/account"})
+	e, refused := errors.AsType[*sdk.Error](err)
+	if refused && e.Type != "" && (e.HTTPStatusCode == http.StatusForbidden || e.HTTPStatusCode == http.StatusNotFound) {
+		digest := sha256.Sum256([]byte(a.key))
+		return fmt.Sprintf("Stripe in %s mode, by the key with digest %x", mode, digest[:6]), nil
+	}
+	if err != nil {
+		return "", classify(err)
+	}
+	var account struct {
+		ID     string `json:"id"`
+		Object string `json:"object"`
+	}
+	if json.Unmarshal(answer.body, &account) != nil || account.Object != "account" || !validID(account.ID) {
+		return "", errors.New("the provider's answer is not an account: check --provider-url")
+	}
+	return fmt.Sprintf("Stripe account %s in %s mode", account.ID, mode), nil
+}
+
+func (a *Adapter) change(ctx context.Context, intentID, action, form string) (provider.Intent, error) {
+	return readIntent(a.send(ctx, call{method: http.MethodPost, path: intentPath(intentID) + action, form: form}))
+}
+
+func intentPath(id string) string { return intentsPath + "/" + url.PathEscape(id) }
