@@ -50,8 +50,10 @@ type DB struct {
 	// where names the database in errors, without its password.
 	where string
 
-	postgres *pgx.ConnConfig // nil on SQLite
-	schema   string
+	postgres        *pgx.ConnConfig // nil on SQLite
+	schema          string          // the first of searchPath, in which tables are made
+	searchPath      string
+	pathFollowsUser bool // the configured search_path has "$user" in it
 
 	path string
 	// writer queues this process's SQLite writers, which would otherwise

@@ -3,8 +3,10 @@ package database
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"hash/fnv"
+	"math"
 	"sync"
 	"time"
 
@@ -55,12 +57,20 @@ func (s *Session) Do(ctx context.Context, fn func(conn *gorm.DB) error) error {
 // what must not happen without the lock goes through the [Session]. On SQLite a
 // paused holder keeps it, as it would keep the file's write lock.
 func (db *DB) Exclusively(ctx context.Context, name string, work func(ctx context.Context, s *Session) error) error {
+	return db.TryExclusively(ctx, name, math.MaxInt64, work)
+}
+
+// ErrLockHeld means that somebody else kept a lock for longer than the caller would wait.
+var ErrLockHeld = errors.New("another process holds it")
+
+// TryExclusively is [DB.Exclusively] with a limit on the wait, after which it returns [ErrLockHeld].
+func (db *DB) TryExclusively(ctx context.Context, name string, wait time.Duration, work func(ctx context.Context, s *Session) error) error {
 	pool, err := db.lockPool(name)
 	if err != nil {
 		return fmt.Errorf("open lock %s: %w", name, err)
 	}
 	defer func() { _ = pool.Close() }() // frees the lock
-	conn, err := db.acquire(ctx, pool, name)
+	conn, err := db.acquire(ctx, pool, name, wait)
 	if err != nil {
 		return fmt.Errorf("take lock %s in %s: %w", name, db.where, oneLine{err})
 	}
@@ -102,15 +112,19 @@ func (db *DB) lockPool(name string) (*sql.DB, error) {
 
 // acquire polls, because a statement that waited for the lock would hold a
 // snapshot, and that keeps PostgreSQL from clearing dead rows.
-func (db *DB) acquire(ctx context.Context, pool *sql.DB, name string) (*sql.Conn, error) {
+func (db *DB) acquire(ctx context.Context, pool *sql.DB, name string, wait time.Duration) (*sql.Conn, error) {
 	conn, err := pool.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, lockPollEvery) {
 		locked, err := db.tryLock(ctx, conn, name)
 		if locked {
 			return conn, nil
+		}
+		if err == nil && time.Since(began) >= wait {
+			err = ErrLockHeld
 		}
 		if err == nil {
 			err = backoff.Sleep(ctx, pause)

@@ -9,9 +9,12 @@ import (
 	"github.com/pressly/goose/v3"
 )
 
-// Migrate brings a service's tables up to date. migrations holds goose files in
-// migrations/postgres and migrations/sqlite. Concurrent calls take turns.
+// Migrate brings a service's tables and their sequences up to date. migrations holds
+// goose files in migrations/postgres and migrations/sqlite. Concurrent calls take turns.
 func (db *DB) Migrate(ctx context.Context, service string, migrations fs.FS) error {
+	if err := db.checkSchema(ctx, service); err != nil {
+		return err
+	}
 	pool := db.pool
 	if db.Postgres() {
 		// Building an index on a large table takes as long as it takes.
@@ -26,17 +29,21 @@ func (db *DB) Migrate(ctx context.Context, service string, migrations fs.FS) err
 		if _, err := provider.Up(ctx); err != nil {
 			return fmt.Errorf("migrate the %s tables in %s: %w", service, db.where, err)
 		}
-		return nil
+		return db.advanceSequences(ctx, service, migrations)
 	})
 }
 
-// CheckMigrated fails when a service's tables are missing or behind. Newer ones
-// pass, so that old and new processes overlap during an upgrade. It only reads.
+// CheckMigrated fails when a service's tables are missing, behind or hidden by
+// another schema. Newer ones pass, so that old and new processes overlap during an
+// upgrade. All that it changes is a sequence that has fallen behind its table.
 func (db *DB) CheckMigrated(ctx context.Context, service string, migrations fs.FS) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	provider, err := db.provider(db.pool, service, migrations)
 	if err != nil {
+		return err
+	}
+	if err := db.checkSchema(ctx, service); err != nil {
 		return err
 	}
 	applied, err := db.appliedVersion(ctx, service)
@@ -48,7 +55,7 @@ func (db *DB) CheckMigrated(ctx context.Context, service string, migrations fs.F
 			return fmt.Errorf("the %s tables in %s are missing or out of date: run `payonce setup`", service, db.where)
 		}
 	}
-	return nil
+	return db.advanceSequences(ctx, service, migrations)
 }
 
 // appliedVersion does not ask goose, which would create a missing version table.

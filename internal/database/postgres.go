@@ -69,17 +69,10 @@ func openPostgres(ctx context.Context, url string) (*DB, error) {
 	cfg.RuntimeParams["application_name"] = cmp.Or(cfg.RuntimeParams["application_name"], "payonce")
 
 	db := &DB{postgres: cfg, where: "PostgreSQL at " + net.JoinHostPort(cfg.Host, strconv.Itoa(int(cfg.Port)))}
+	if err := db.readSearchPath(ctx); err != nil {
+		return nil, err
+	}
 	db.pool, db.groupPool = db.postgresPool(nil), db.postgresGroupPool()
-	var schema sql.NullString
-	if err := db.pool.QueryRowContext(ctx, "SELECT current_schema()").Scan(&schema); err != nil {
-		_ = db.Close()
-		return nil, db.connectError(err)
-	}
-	if !schema.Valid {
-		_ = db.Close()
-		return nil, fmt.Errorf("%s has no schema of the search_path that this user may use: create it, or correct --database", db.where)
-	}
-	db.schema = schema.String
 	return db, nil
 }
 
@@ -115,6 +108,9 @@ func (db *DB) postgresConfig(further map[string]string) *pgx.ConnConfig {
 	settings := maps.Clone(postgresSettings)
 	for name := range cfg.RuntimeParams {
 		delete(settings, name)
+	}
+	if db.searchPath != "" {
+		settings["search_path"] = db.searchPath
 	}
 	maps.Copy(settings, further)
 	// A pooler such as PgBouncer refuses them as parameters of the connection.

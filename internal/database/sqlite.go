@@ -15,6 +15,7 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/text"
 )
 
 // sqliteOptions make every transaction take the write lock as it begins: one
@@ -29,6 +30,9 @@ func sqliteDialect(conn gorm.ConnPool) gorm.Dialector {
 func openSQLite(ctx context.Context, path string) (*DB, error) {
 	if path == ":memory:" {
 		return nil, errors.New("a database in memory would lose orders: set --database to the path of a file")
+	}
+	if err := text.CheckExpanded(path); err != nil {
+		return nil, fmt.Errorf("--database: %w", err)
 	}
 	db := &DB{where: fmt.Sprintf("SQLite file %q", path), writer: make(chan struct{}, 1)}
 	var err error
