@@ -8,25 +8,22 @@ package embedded
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"net"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// kfake keeps an index entry in memory for every batch, and without a folder
-// the batch too, so only retention by size bounds a demo that is left running.
-const (
-	partitionBytes = 16 << 20
-	segmentBytes   = 4 << 20 // space is freed a whole segment at a time
-	trimEvery      = 5 * time.Minute
-)
+// segmentBytes is small because space is freed a whole segment at a time.
+const segmentBytes = 4 << 20
 
 // BrokerConfig says where a broker listens and keeps its data.
 type BrokerConfig struct {
@@ -34,70 +31,73 @@ type BrokerConfig struct {
 	Dir    string // "" keeps everything in memory
 }
 
-// Broker is a Kafka cluster of one node. It creates no topic by itself. Every
-// five minutes it cuts each partition back to its newest 16 MiB, read or not,
-// unless the topic sets its own retention.bytes.
+// Broker is a Kafka cluster of one node. It creates no topic by itself. It keeps
+// the newest 16 MiB of each partition, and all that a group has yet to read. When
+// unread records take 256 MiB more than that, their partitions hold writes back.
 type Broker struct {
 	cluster *kfake.Cluster
 	addr    string
 	bootID  string
-	dirLock *os.File // nil without a folder
-
-	closing  sync.Once
-	stop     chan struct{}
-	trimming sync.WaitGroup
+	close   func()
 }
 
 // StartBroker returns a broker that is accepting connections.
-func StartBroker(cfg BrokerConfig) (*Broker, error) { return startBroker(cfg, trimEvery) }
+func StartBroker(cfg BrokerConfig) (*Broker, error) { return startBroker(cfg, defaultLimits) }
 
-func startBroker(cfg BrokerConfig, trimEvery time.Duration) (*Broker, error) {
+func startBroker(cfg BrokerConfig, limits limits) (*Broker, error) {
 	listener, err := listenOnLoopback(cmp.Or(strings.TrimSpace(cfg.Listen), "127.0.0.1:0"))
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{addr: listener.Addr().String(), bootID: strings.ToLower(rand.Text()[:10]), stop: make(chan struct{})}
+	b := &Broker{addr: listener.Addr().String(), bootID: strings.ToLower(rand.Text()[:10])}
 	opts := []kfake.Opt{
 		kfake.NumBrokers(1),
 		kfake.ListenFn(func(_, _ string) (net.Listener, error) { return listener, nil }),
 		kfake.GroupMinSessionTimeout(time.Second),
 		kfake.BrokerConfigs(map[string]string{
-			"log.retention.bytes": strconv.Itoa(partitionBytes),
-			"log.segment.bytes":   strconv.Itoa(segmentBytes),
+			"log.segment.bytes": strconv.Itoa(segmentBytes),
 			// A partition that retention by age has emptied restarts at offset 0,
 			// behind what its groups have committed.
 			"log.retention.ms": "-1",
 		}),
 	}
-	if cfg.Dir != "" {
-		opts = append(opts, kfake.DataDir(cfg.Dir), kfake.SyncWrites())
-		b.dirLock, err = claimDir(cfg.Dir)
-	}
-	if err == nil {
-		b.cluster, err = kfake.NewCluster(opts...)
-	}
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.addr), kgo.DisableClientMetrics())
 	if err != nil {
 		_ = listener.Close()
-		releaseDir(b.dirLock)
+		return nil, err
+	}
+	var release func()
+	if b.cluster, release, err = openCluster(cfg.Dir, opts); err != nil {
+		client.Close()
+		_ = listener.Close()
 		return nil, fmt.Errorf("the embedded broker cannot use %q (%w): choose another --data", cfg.Dir, err)
 	}
-	b.trimming.Go(func() { b.trim(trimEvery) })
+
+	ctx, stop := context.WithCancel(context.Background())
+	var trimming sync.WaitGroup
+	trimming.Go(func() { (&trimmer{limits: limits, cluster: b.cluster, admin: kadm.NewClient(client)}).run(ctx) })
+	b.close = sync.OnceFunc(func() {
+		stop()
+		trimming.Wait()
+		client.Close()
+		b.cluster.Close()
+		release()
+	})
 	return b, nil
 }
 
-// trim stands in for kfake's own cleaner, which does not start with a broker
-// that loads its topics from a folder.
-func (b *Broker) trim(every time.Duration) {
-	ticker := time.NewTicker(every)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-b.stop:
-			return
-		case <-ticker.C:
-			b.cluster.ApplyRetention()
+func openCluster(dir string, opts []kfake.Opt) (cluster *kfake.Cluster, release func(), err error) {
+	release = func() {}
+	if dir != "" {
+		if release, err = claimDir(dir); err != nil {
+			return nil, nil, err
 		}
+		opts = append(opts, kfake.DataDir(dir), kfake.SyncWrites())
 	}
+	if cluster, err = kfake.NewCluster(opts...); err != nil {
+		release()
+	}
+	return cluster, release, err
 }
 
 func listenOnLoopback(addr string) (net.Listener, error) {
@@ -124,11 +124,4 @@ func (b *Broker) Addr() string { return b.addr }
 func (b *Broker) BootID() string { return b.bootID }
 
 // Close saves the broker's state and stops it. It can be called again.
-func (b *Broker) Close() {
-	b.closing.Do(func() {
-		close(b.stop)
-		b.trimming.Wait()
-		b.cluster.Close()
-		releaseDir(b.dirLock)
-	})
-}
+func (b *Broker) Close() { b.close() }

@@ -2,10 +2,8 @@ package embedded
 
 import (
 	"context"
-	"crypto/rand"
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 	"time"
 
@@ -123,30 +121,8 @@ func TestBrokerRefusesAFolderItCannotUse(t *testing.T) {
 	_, err := StartBroker(BrokerConfig{Dir: file})
 	assert.ErrorContains(t, err, "choose another --data")
 
-	if runtime.GOOS == "windows" {
-		t.Skip("folders are locked with flock, which Windows lacks")
-	}
 	cfg := BrokerConfig{Dir: t.TempDir()}
 	start(t, cfg)
 	_, err = StartBroker(cfg)
 	assert.ErrorContains(t, err, "another broker is using it")
-}
-
-func TestBrokerTrimsAPartitionToItsLimit(t *testing.T) {
-	t.Parallel()
-	b, err := startBroker(BrokerConfig{}, 20*time.Millisecond)
-	require.NoError(t, err)
-	t.Cleanup(b.Close)
-	createTopic(t, b.Addr())
-
-	value := make([]byte, 512<<10)
-	_, _ = rand.Read(value)
-	client := connect(t, b.Addr(), kgo.ProducerBatchCompression(kgo.NoCompression()))
-	for range partitionBytes/len(value) + 4 {
-		produce(t, client, string(value))
-	}
-	require.Eventually(t, func() bool {
-		return b.cluster.PartitionInfo(topic, 0).NumBytes <= partitionBytes
-	}, time.Minute, 10*time.Millisecond)
-	assert.Greater(t, b.cluster.PartitionInfo(topic, 0).NumBytes, int64(partitionBytes-2*len(value)))
 }

@@ -5,33 +5,20 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"example.com/payonce/internal/folder"
 )
 
-// claimDir readies a broker's folder, and keeps other brokers out of it until
-// releaseDir or the death of the process.
-func claimDir(dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+// claimDir readies a broker's folder, and keeps other brokers out of it.
+func claimDir(dir string) (release func(), err error) {
+	if release, err = folder.Claim(dir, "broker"); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, "broker.lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
+	if err := dropStaleSnapshots(dir); err != nil {
+		release()
 		return nil, err
 	}
-	if err = lock(file); err == nil {
-		err = dropStaleSnapshots(dir)
-	}
-	if err != nil {
-		_ = file.Close()
-		return nil, err
-	}
-	return file, nil
-}
-
-func releaseDir(claim *os.File) {
-	if claim != nil {
-		unlock(claim)
-		_ = claim.Close()
-	}
+	return release, nil
 }
 
 // dropStaleSnapshots makes kfake replay its logs after a crash, which aborts

@@ -120,7 +120,7 @@ func (c *client) deadLetters(ctx context.Context, visit func(apiDeadLetter)) err
 
 // charges streams the provider's charges until visit returns false.
 func (c *client) charges(ctx context.Context, visit func(apiCharge) bool) error {
-	err := c.call(ctx, chargesTimeout, c.cfg.ProviderURL+"/mock/charges", http.Header{}, nil, func(r io.Reader) error {
+	err := c.call(ctx, chargesTimeout, c.cfg.ProviderURL+"/mock/charges", bearer(c.cfg.AdminKey), nil, func(r io.Reader) error {
 		dec := json.NewDecoder(r)
 		if open, err := dec.Token(); err != nil || open != json.Delim('[') {
 			return errors.Join(errors.New("the answer is not a JSON array"), err)
@@ -135,7 +135,7 @@ func (c *client) charges(ctx context.Context, visit func(apiCharge) bool) error 
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("list charges at %s (check --provider-url): %w", c.cfg.ProviderURL, err)
+		return fmt.Errorf("list charges at %s (check --provider-url and --admin-key): %w", c.cfg.ProviderURL, err)
 	}
 	return nil
 }

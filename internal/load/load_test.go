@@ -185,16 +185,16 @@ func TestMistakesEndTheRunAtOnce(t *testing.T) {
 	good := s.start(t)
 	good.Orders, good.Fates = 1, Mixed
 	for want, change := range map[string]func(*Config){
-		"--api-key): HTTP 401":      func(c *Config) { c.APIKey = "hunter2" },
-		"--admin-key): HTTP 401":    func(c *Config) { c.AdminKey = "hunter2" },
-		"--provider-url): HTTP 404": func(c *Config) { c.ProviderURL = c.URL },
-		"HTTP 422 no":               func(*Config) {},
-		"--url must":                func(c *Config) { c.URL = strings.Replace(c.URL, "//", "//me:hunter2@", 1) },
-		"--rate must":               func(c *Config) { c.Rate = math.NaN() },
-		"--orders must":             func(c *Config) { c.Orders = -1 },
-		"--fates":                   func(c *Config) { c.Fates = "some" },
-		"--concurrency":             func(c *Config) { c.Concurrency = -1 },
-		"say how much":              func(c *Config) { c.Orders = 0 },
+		"--api-key): HTTP 401":                      func(c *Config) { c.APIKey = "hunter2" },
+		"--admin-key): HTTP 401":                    func(c *Config) { c.AdminKey = "hunter2" },
+		"--provider-url and --admin-key): HTTP 404": func(c *Config) { c.ProviderURL = c.URL },
+		"HTTP 422 no":                               func(*Config) {},
+		"--url must":                                func(c *Config) { c.URL = strings.Replace(c.URL, "//", "//me:hunter2@", 1) },
+		"--rate must":                               func(c *Config) { c.Rate = math.NaN() },
+		"--orders must":                             func(c *Config) { c.Orders = -1 },
+		"--fates":                                   func(c *Config) { c.Fates = "some" },
+		"--concurrency":                             func(c *Config) { c.Concurrency = -1 },
+		"say how much":                              func(c *Config) { c.Orders = 0 },
 	} {
 		cfg := good
 		change(&cfg)

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/internal/httpserve"
 )
 
 // BenchmarkPayment measures a create and a confirm, each with a key, without the network.
@@ -23,7 +25,7 @@ func benchmarkPayment(b *testing.B, cfg Config) {
 	s, err := New(b.Context(), cfg, Deps{})
 	require.NoError(b, err)
 	defer s.Close()
-	create, confirm := s.serveStripe(s.write(parseCreate)), s.serveStripe(s.write(parseConfirm))
+	create, confirm := s.serveStripe(s.write(parseCreate), httpserve.Public), s.serveStripe(s.write(parseConfirm), httpserve.Public)
 	post := func(h http.Handler, id, key, body string) {
 		r := &http.Request{
 			URL:    &url.URL{Path: id},

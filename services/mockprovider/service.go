@@ -86,8 +86,15 @@ func New(_ context.Context, cfg Config, deps Deps) (*Service, error) {
 	return s, nil
 }
 
-// Mount adds Stripe's routes and the /mock routes to srv.
-func (s *Service) Mount(srv *httpserve.Server) {
+// Mount adds Stripe's routes and the /mock routes to srv. Only a change of the
+// switches needs the admin key.
+func (s *Service) Mount(srv *httpserve.Server) { s.mount(srv, httpserve.Public) }
+
+// MountForOperators is Mount for a server that has an admin key. Every route
+// needs that key, which takes the place of Stripe's.
+func (s *Service) MountForOperators(srv *httpserve.Server) { s.mount(srv, httpserve.Operator) }
+
+func (s *Service) mount(srv *httpserve.Server, access httpserve.Access) {
 	for pattern, h := range map[string]stripeHandler{
 		"POST /v1/payment_intents":              s.write(parseCreate),
 		"POST /v1/payment_intents/{id}/confirm": s.write(parseConfirm),
@@ -97,10 +104,10 @@ func (s *Service) Mount(srv *httpserve.Server) {
 		"GET /v1/payment_intents/search":        s.read(s.search),
 		"GET /v1/account":                       s.read(s.account),
 	} {
-		srv.Handle(httpserve.Public, pattern, s.serveStripe(h))
+		srv.Handle(access, pattern, s.serveStripe(h, access))
 	}
-	srv.Handle(httpserve.Public, "GET /mock/charges", http.HandlerFunc(s.getCharges))
-	srv.Handle(httpserve.Public, "GET /mock/faults", http.HandlerFunc(s.getFaults))
+	srv.Handle(access, "GET /mock/charges", http.HandlerFunc(s.getCharges))
+	srv.Handle(access, "GET /mock/faults", http.HandlerFunc(s.getFaults))
 	srv.Handle(httpserve.Operator, "PUT /mock/faults", http.HandlerFunc(s.putFaults))
 	srv.AddReadyCheck("mock provider", func(context.Context) error { return s.store.journal.flush() })
 }

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"example.com/payonce/internal/httpserve"
 )
 
 // A stripeHandler fills in the reply, or returns an error that no key remembers.
@@ -13,14 +15,14 @@ type stripeHandler func(re *reply, r *http.Request, f *faults) *apiError
 var replies = sync.Pool{New: func() any { return new(reply) }}
 
 // serveStripe does what all of Stripe's routes have in common.
-func (s *Service) serveStripe(h stripeHandler) http.Handler {
+func (s *Service) serveStripe(h stripeHandler, access httpserve.Access) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		re := replies.Get().(*reply)
 		defer replies.Put(re)
 		*re = reply{body: re.body[:0]}
 
 		f := s.faults.Load()
-		e := admit(r, f)
+		e := admit(f, access == httpserve.Operator || hasTestKey(r))
 		if e == nil {
 			e = h(re, r, f)
 			re.lost = re.lost || chance(f.LostReplyRate)
@@ -36,15 +38,19 @@ func (s *Service) serveStripe(h stripeHandler) http.Handler {
 	})
 }
 
-func admit(r *http.Request, f *faults) *apiError {
+func hasTestKey(r *http.Request) bool {
 	key, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	if !ok {
 		key, _, _ = r.BasicAuth()
 	}
+	return strings.HasPrefix(key, "sk_test_")
+}
+
+func admit(f *faults, authenticated bool) *apiError {
 	switch {
 	case f.Outage:
 		return errOutage
-	case !strings.HasPrefix(key, "sk_test_"):
+	case !authenticated:
 		return errBadAPIKey
 	case f.limiter != nil && !f.limiter.Allow():
 		return errRateLimited
