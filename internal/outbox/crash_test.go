@@ -1,15 +1,12 @@
 package outbox
 
 import (
-	"bytes"
 	"context"
 	"io"
-	"log/slog"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/database"
@@ -151,26 +148,6 @@ func TestARelayThatWakesAfterLosingTheLockDoesNoHarm(t *testing.T) {
 		return nil
 	})
 	w.requireEachOnceInOrder()
-}
-
-func TestAForgottenTokenRepeatsOneBatchWithAWarning(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	w.add(w.next(3)...)
-	w.asRelay(func(s *sender) { require.NoError(t, s.send(t.Context(), w.stamp(s))) })
-	client, group := testenv.Client(t, w.kafka), w.kafka.Name(tableName+"-relay")
-	require.NotEmpty(t, testenv.Committed(t, client, group, w.topic)[0].Metadata, "the token")
-	var reset kadm.Offsets
-	reset.Add(kadm.Offset{Topic: w.topic, LeaderEpoch: -1})
-	require.NoError(t, kadm.NewClient(client).CommitAllOffsets(t.Context(), group, reset))
-
-	var log bytes.Buffer
-	cfg := w.config()
-	cfg.Logger = slog.New(slog.NewTextHandler(&log, nil))
-	stop := w.start(w.Outbox, cfg)
-	assert.Len(t, w.published(), 6)
-	stop()
-	assert.Contains(t, log.String(), "may appear twice")
 }
 
 func TestOnlyOurMetadataIsAToken(t *testing.T) {

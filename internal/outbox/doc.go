@@ -14,6 +14,10 @@
 // At the start, and after any failure, it fences earlier relays, asks Kafka for
 // the last token and does step 3. Whatever is left has not been sent.
 //
+// Kafka forgets the token when its group is deleted, or after
+// offsets.retention.minutes without a batch. The relay then looks for the
+// stamped rows on their topic, and deletes them if they are there.
+//
 // # Limits
 //
 // Events of transactions that overlap have no order. An event that its topic
@@ -21,9 +25,8 @@
 // payonce_outbox_refused_events and tried again when a relay next takes over;
 // those behind it pass it.
 //
-// Kafka forgets the token after offsets.retention.minutes, a week by default:
-// if a relay dies between steps 2 and 3 and none runs for that long, that one
-// batch is sent twice, with a warning.
+// If Kafka has forgotten the token and retention has deleted all of the last
+// batch too, nothing shows that the batch arrived, and it is sent again.
 //
 // # The table
 //

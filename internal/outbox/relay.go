@@ -46,6 +46,7 @@ type transactor interface {
 
 type relay struct {
 	outbox  *Outbox
+	cluster kafka.Config
 	group   string // with topic, where the token is kept
 	topic   string
 	log     *slog.Logger
@@ -83,6 +84,7 @@ func (o *Outbox) newRelay(cfg RelayConfig) *relay {
 	id := o.table + "-relay"
 	return &relay{
 		outbox:  o,
+		cluster: cfg.Kafka,
 		group:   cfg.Kafka.Name(id),
 		topic:   cfg.Topic,
 		log:     log.With("outbox", o.table),

@@ -128,7 +128,7 @@ func (s *sender) commit(ctx context.Context, b batch) error {
 		if err != nil {
 			return err
 		}
-		records[i] = &kgo.Record{Topic: r.topic, Key: r.key, Value: r.value, Headers: headers}
+		records[i] = &kgo.Record{Topic: r.topic, Key: r.key, Value: r.value, Headers: headers, Timestamp: b.token.time()}
 	}
 	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()

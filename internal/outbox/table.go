@@ -91,17 +91,33 @@ func (t lockedTable) setAside(ctx context.Context, id int64, refusal string) err
 	return t.exec(ctx, "set a row aside", t.sql(`UPDATE %s SET refusal = ?, token = NULL WHERE id = ?`), refusal, id)
 }
 
-// headIsStamped reports whether an earlier relay left a batch behind.
-func (t lockedTable) headIsStamped(ctx context.Context) (bool, error) {
-	var stamped int
-	err := t.session.Do(ctx, func(conn *gorm.DB) error {
-		return conn.Raw(t.sql(`SELECT count(token) FROM (SELECT token FROM %s ORDER BY id LIMIT ?) AS head`), maxBatchRows).
-			Scan(&stamped).Error
+// stamps returns the tokens that rows bear. There can be several, since the rows
+// of an attempt that failed keep theirs until they are stamped again.
+func (t lockedTable) stamps(ctx context.Context) (tokens []token, err error) {
+	err = t.session.Do(ctx, func(conn *gorm.DB) error {
+		var found token
+		query := conn.Raw(t.sql(`SELECT token, min(id), max(id) FROM %s WHERE token IS NOT NULL GROUP BY token`))
+		return database.Each(query, func() { tokens = append(tokens, found) }, &found.stamp, &found.first, &found.last)
 	})
 	if err != nil {
-		return false, fmt.Errorf("look for stamped rows: %w", err)
+		return nil, fmt.Errorf("look for stamped rows: %w", err)
 	}
-	return stamped > 0, nil
+	return tokens, nil
+}
+
+// leftover returns the rows that bear a token.
+func (t lockedTable) leftover(ctx context.Context, stamped token) (leftover, error) {
+	b := leftover{token: stamped}
+	err := t.session.Do(ctx, func(conn *gorm.DB) error {
+		var r row
+		query := conn.Raw(t.sql(`SELECT topic, key, value, headers, created_at FROM %s WHERE id BETWEEN ? AND ? AND token = ? ORDER BY created_at`),
+			stamped.first, stamped.last, stamped.stamp)
+		return database.Each(query, func() { b.rows = append(b.rows, r) }, &r.topic, &r.key, &r.value, &r.headers, &b.queued)
+	})
+	if err != nil {
+		return b, fmt.Errorf("read stamped rows: %w", err)
+	}
+	return b, nil
 }
 
 // advance deletes the batch that was sent and stamps the next one, of at most

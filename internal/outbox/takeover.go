@@ -2,7 +2,10 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"example.com/payonce/internal/database"
 )
@@ -15,14 +18,14 @@ import (
 // without the lock can still fence its successor, which then starts over, but
 // it cannot stamp, and so has nothing to send.
 func (r *relay) takeOver(ctx context.Context, session *database.Session) (*sender, error) {
-	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	brief, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
 
 	table := lockedTable{session: session, name: r.outbox.table, postgres: r.outbox.db.Postgres()}
-	if err := table.prepare(ctx); err != nil {
+	if err := table.prepare(brief); err != nil {
 		return nil, err
 	}
-	fenced, err := r.fence(ctx)
+	fenced, err := r.fence(brief)
 	if err != nil {
 		return nil, fmt.Errorf("fence the last relay: %w", err)
 	}
@@ -38,20 +41,41 @@ func (r *relay) takeOver(ctx context.Context, session *database.Session) (*sende
 // is what keeps an event from going out twice when a relay dies after Kafka's
 // commit, or never hears how the commit went.
 func (s *sender) deleteAlreadySent(ctx context.Context) error {
-	metadata, err := s.kafka.Committed(ctx, s.group, s.topic, 0)
+	brief, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	defer cancel()
+	metadata, err := s.kafka.Committed(brief, s.group, s.topic, 0)
 	if err != nil {
 		return fmt.Errorf("read the last token: %w", err)
 	}
 	if sent, ok := parseToken(metadata); ok {
 		return s.table.delete(ctx, sent)
 	}
+	return s.deleteWhatArrived(ctx)
+}
 
-	// Either no batch was ever committed, or Kafka has forgotten. Nothing tells
-	// which, and a repeated event is better than a lost one.
-	stamped, err := s.table.headIsStamped(ctx)
-	if stamped {
-		s.log.Warn("Kafka has no token for a batch that was under way, so it is sent again; "+
-			"if the group's offsets expired or were reset, its events may appear twice", "group", s.group)
+// deleteWhatArrived stands in for a token that Kafka does not have. Either no
+// batch was ever committed, or the group's offsets expired or were deleted.
+// Only the topics can tell which.
+func (s *sender) deleteWhatArrived(ctx context.Context) error {
+	stamps, err := s.table.stamps(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	for _, stamp := range stamps {
+		b, err := s.table.leftover(ctx, stamp)
+		if err != nil {
+			return err
+		}
+		switch arrived, err := b.arrived(ctx, s.cluster); {
+		case errors.Is(err, kerr.TopicAuthorizationFailed):
+			// Waiting for that right would hold up every event, and a repeat is better than a loss.
+			s.log.Warn("Kafka has no token for the last batch and does not let us read its topic, so its events may appear twice", "error", err)
+		case err != nil:
+			return err
+		case arrived:
+			s.log.Info("Kafka has no token for the last batch, but its topic has the events", "group", s.group, "events", len(b.rows))
+			return s.table.delete(ctx, stamp)
+		}
+	}
+	return nil
 }
