@@ -127,7 +127,7 @@ func (s *Service) subscribe(w http.ResponseWriter, r *http.Request, c *consumer)
 		if err := s.stopReading(r.Context(), c); err != nil {
 			return err
 		}
-		if c.member, err = join(s.kafka, c.group, topics); err != nil {
+		if err := s.joinGroup(r.Context(), c, topics); err != nil {
 			return err
 		}
 	}
@@ -205,9 +205,8 @@ func (s *Service) assign(w http.ResponseWriter, r *http.Request, c *consumer) er
 	if err := s.autoCommit(r.Context(), c); err != nil {
 		return err
 	}
-	c.assigned = map[partition]tenure{}
-	for p := range given {
-		c.assigned[p] = 0
+	if err := s.takePartitions(r.Context(), c, slices.Collect(maps.Keys(given))); err != nil {
+		return err
 	}
 	return replyEmpty(w)
 }

@@ -104,7 +104,8 @@ func (s *Service) follow(ctx context.Context, c *consumer) (changed context.Cont
 		if c.cursors[p] != nil {
 			continue
 		}
-		if at, ok := committed.Lookup(p.topic.fullName, p.number); ok && at.At >= 0 {
+		// An instance that asks for the earliest records is not held to where another one started.
+		if at, ok := committed.Lookup(p.topic.fullName, p.number); ok && at.At >= 0 && (!c.fromStart || at.Metadata != startMetadata) {
 			c.cursors[p] = &cursor{tenure: tenure, next: at.At, committed: at.At}
 			continue
 		}
@@ -113,7 +114,8 @@ func (s *Service) follow(ctx context.Context, c *consumer) (changed context.Cont
 			return nil, err
 		}
 		start := held.stable
-		if c.fromStart {
+		// A subscription stored an offset for every partition, so this one was added since.
+		if c.fromStart || c.member != nil {
 			start = held.start
 		}
 		c.cursors[p] = &cursor{tenure: tenure, next: start, committed: -1}

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/schemas"
 )
@@ -18,6 +20,8 @@ import (
 const (
 	defaultWait = time.Second
 	maxWait     = 30 * time.Second
+	// hangUpWait gives the HTTP server time to notice a connection that is already closed.
+	hangUpWait = 2 * time.Millisecond
 )
 
 // requestedWait is how long the caller will wait for a first record.
@@ -29,7 +33,20 @@ func requestedWait(r *http.Request) time.Duration {
 	return time.Duration(min(ms, maxWait.Milliseconds())) * time.Millisecond
 }
 
-func (s *Service) fetch(w http.ResponseWriter, r *http.Request, c *consumer) error {
+// fetch gives records only to an instance's newest fetch. A caller who asks again
+// has given up on the earlier request, even if a proxy keeps its connection open.
+func (s *Service) fetch(w http.ResponseWriter, r *http.Request) error {
+	// The server watches for a closed connection only once the body has been read.
+	if _, err := readBody(w, r, maxControlBytes); err != nil {
+		return err
+	}
+	newest := s.instances.newFetch(instanceInPath(r))
+	return s.onInstance(func(w http.ResponseWriter, r *http.Request, c *consumer) error {
+		return s.answerFetch(newest, w, r, c)
+	})(w, r)
+}
+
+func (s *Service) answerFetch(newest context.Context, w http.ResponseWriter, r *http.Request, c *consumer) error {
 	limit, err := s.checkFetch(r, c)
 	if err != nil {
 		return err
@@ -41,6 +58,7 @@ func (s *Service) fetch(w http.ResponseWriter, r *http.Request, c *consumer) err
 	}
 	wait, cancel := context.WithTimeout(ctx, requestedWait(r))
 	defer cancel()
+	defer context.AfterFunc(newest, cancel)()
 	if err := s.readAhead(ctx, wait, c); err != nil {
 		return err
 	}
@@ -51,13 +69,42 @@ func (s *Service) fetch(w http.ResponseWriter, r *http.Request, c *consumer) err
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if send(w, http.StatusOK, c.format.mediaType(), body) == nil && http.NewResponseController(w).Flush() == nil {
+	if count == 0 || newest.Err() != nil {
+		_ = send(w, http.StatusOK, c.format.mediaType(), []byte("[]")) // fails only when the caller has gone
+		return nil
+	}
+	if deliver(ctx, w, c.format.mediaType(), body) == nil {
 		for _, record := range c.ahead[:count] {
 			s.metrics.consumed.WithLabelValues(record.topic.name).Inc()
 		}
 		c.sent(count)
 	}
 	return nil
+}
+
+// deliver sends records, and fails if the caller is known not to have them.
+//
+// The first write to a connection that the caller has closed succeeds, and once
+// the answer is whole, a closed connection may just as well mean success. So the
+// end of the answer is held back for a moment: whoever hangs up before it is
+// written cannot have the records.
+func deliver(ctx context.Context, w http.ResponseWriter, contentType string, body []byte) error {
+	const end = "]\n"
+	write := func(part []byte) error {
+		if _, err := w.Write(part); err != nil {
+			return err
+		}
+		return http.NewResponseController(w).Flush()
+	}
+	body = bytes.TrimSuffix(body, []byte("]"))
+	writeHeader(w, http.StatusOK, contentType, len(body)+len(end))
+	if err := write(body); err != nil {
+		return err
+	}
+	if err := backoff.Sleep(ctx, hangUpWait); err != nil {
+		return err
+	}
+	return write([]byte(end))
 }
 
 // checkFetch returns the size at which to cut the answer.

@@ -36,6 +36,7 @@ type fixture struct {
 	*testing.T
 	url      string
 	client   *http.Client // closing any httptest server disturbs the default one
+	routes   http.Handler
 	kafka    kafka.Config
 	registry *httptest.Server
 	orders   *schemas.Codec[schemas.OrderCreated]
@@ -76,7 +77,7 @@ func start(t *testing.T, changes ...func(*gateway.Config)) *fixture {
 	routes := httpserve.New(httpserve.Config{}, testenv.Logger(t), nil)
 	service.Mount(routes.Under("/gateway"))
 	server := httptest.NewServer(routes)
-	f.url, f.client = server.URL+"/gateway", server.Client()
+	f.url, f.client, f.routes = server.URL+"/gateway", server.Client(), routes
 
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan error)

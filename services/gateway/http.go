@@ -94,12 +94,17 @@ func replyEmpty(w http.ResponseWriter) error {
 }
 
 func send(w http.ResponseWriter, status int, contentType string, body []byte) error {
+	body = append(body, '\n')
+	writeHeader(w, status, contentType, len(body))
+	_, err := w.Write(body)
+	return err
+}
+
+func writeHeader(w http.ResponseWriter, status int, contentType string, length int) {
 	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)+1))
+	w.Header().Set("Content-Length", strconv.Itoa(length))
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
-	_, err := w.Write(append(body, '\n'))
-	return err
 }
 
 // decodeBody reads a body that holds no records. An empty one leaves v as it is.

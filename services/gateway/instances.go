@@ -18,6 +18,8 @@ type instance struct {
 	gone   context.Context
 	remove context.CancelFunc
 	idle   *time.Timer
+
+	supersede context.CancelFunc // tells the newest fetch of a newer one; guarded by instances.mu
 }
 
 // instances is the bounded set of those that exist.
@@ -58,6 +60,21 @@ func (is *instances) add(id instanceID, c consumer) error {
 	is.all[id] = in
 	is.running.Add(1)
 	return nil
+}
+
+// newFetch returns a context that ends when the instance is next asked for records.
+func (is *instances) newFetch(id instanceID) (newest context.Context) {
+	is.mu.Lock()
+	defer is.mu.Unlock()
+	in := is.all[id]
+	if in == nil {
+		return context.Background()
+	}
+	if in.supersede != nil {
+		in.supersede()
+	}
+	newest, in.supersede = context.WithCancel(context.Background())
+	return newest
 }
 
 // use runs fn once the instance is free. Its context ends if the instance is deleted.

@@ -187,7 +187,7 @@ func (s *Service) committedOffsets(w http.ResponseWriter, r *http.Request, c *co
 	}
 	var list []position
 	for p := range given {
-		if found, ok := committed.Lookup(p.topic.fullName, p.number); ok && found.At >= 0 {
+		if found, ok := committed.Lookup(p.topic.fullName, p.number); ok && found.At >= 0 && found.Metadata != startMetadata {
 			item := p.at(found.At)
 			item.Metadata = &found.Metadata
 			list = append(list, *item)

@@ -97,7 +97,7 @@ func (s *Service) Mount(srv *httpserve.Server) {
 		"DELETE " + instance + "/subscription":      s.onInstance(s.unsubscribe),
 		"POST " + instance + "/assignments":         s.onInstance(s.assign),
 		"GET " + instance + "/assignments":          s.onInstance(s.assignment),
-		"GET " + instance + "/records":              s.onInstance(s.fetch),
+		"GET " + instance + "/records":              s.fetch,
 		"POST " + instance + "/offsets":             s.onInstance(s.commitOffsets),
 		"GET " + instance + "/offsets":              s.onInstance(s.committedOffsets),
 		"POST " + instance + "/positions":           s.onInstance(s.seek(toOffset)),
