@@ -2,6 +2,7 @@ package schemas
 
 import (
 	"context"
+	"embed"
 	"errors"
 	"fmt"
 	"reflect"
@@ -85,6 +86,41 @@ func (c *Codec[E]) Decode(ctx context.Context, value, schemaIDHeader []byte) (E,
 		return none, undecodable("%s: %w", ref, err)
 	}
 	return event, nil
+}
+
+//go:embed released
+var released embed.FS
+
+// DecodeAsOurs ignores which schema a value names, and reports whether its bytes
+// are one whole E in any version that we have written. It is for a record whose
+// schema the registry has lost. It is a guess, so start no work on its word.
+func (c *Codec[E]) DecodeAsOurs(value, schemaIDHeader []byte) (E, bool) {
+	var none E
+	_, body, err := unframe(value, schemaIDHeader)
+	if err != nil {
+		return none, false
+	}
+	for _, w := range c.ourWriters() {
+		var event E
+		if w.read(body, &event) == nil && checkFields(&event) == nil {
+			return event, true
+		}
+	}
+	return none, false
+}
+
+// ourWriters reads today's version of E, and then each released one.
+func (c *Codec[E]) ourWriters() []*writer {
+	writers := []*writer{c.own}
+	files, _ := released.ReadDir("released") // it is embedded, so it is there
+	for _, file := range files {
+		text, _ := released.ReadFile("released/" + file.Name())
+		// The versions of other events do not resolve to E.
+		if w, err := c.writers.resolve(registered{Schema: string(text)}); err == nil {
+			writers = append(writers, w)
+		}
+	}
+	return writers
 }
 
 // checkFields refuses values that Avro can carry but SQL or JSON cannot. It

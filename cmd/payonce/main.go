@@ -39,6 +39,7 @@ type cli struct {
 
 	Load   loadCommand   `cmd:"" group:"Tools" help:"Send orders, then report throughput and latency and check every charge."`
 	DLQ    dlqCommand    `cmd:"" name:"dlq" group:"Tools" help:"List, show, replay and discard dead letters."`
+	Bind   bindCommand   `cmd:"" group:"Tools" help:"Give the ledger to another provider, account or deployment name."`
 	Health healthCommand `cmd:"" group:"Tools" help:"Exit with 0 if a service is ready."`
 
 	Version kong.VersionFlag `env:"-" help:"Print the version."`

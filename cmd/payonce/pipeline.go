@@ -71,14 +71,19 @@ func (c *paymentCommand) Run(ctx context.Context) error {
 }
 
 func (p pipeline) addPayment(ctx context.Context, cfg payment.Config, consumeOrders bool) (*payment.Service, error) {
-	s, err := payment.New(ctx, cfg, payment.Deps{
-		DB: p.db, Kafka: p.kafka, Registry: p.registry, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
-		Chain: p.chain, ConsumeOrders: consumeOrders,
-	})
+	s, err := payment.New(ctx, cfg, p.paymentDeps(consumeOrders))
 	if err == nil {
 		p.add(s)
 	}
 	return s, err
+}
+
+// paymentDeps is the one place that can name a provider other than Stripe.
+func (p pipeline) paymentDeps(consumeOrders bool) payment.Deps {
+	return payment.Deps{
+		DB: p.db, Kafka: p.kafka, Registry: p.registry, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
+		Chain: p.chain, ConsumeOrders: consumeOrders,
+	}
 }
 
 type retryCommand struct {

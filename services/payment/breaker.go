@@ -110,7 +110,7 @@ func (b *breaker) answered(now time.Time, op operation, began time.Time) {
 	case opConfirm:
 		b.evidence.Confirm = max(b.evidence.Confirm, began.UnixMilli())
 		b.reset(now)
-	case opRetrieve, opCancel, opProbe: // these can work while nothing can be charged
+	default: // reads and cancels can work while nothing can be charged
 	}
 }
 

@@ -1,56 +1,58 @@
 package payment
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"example.com/payonce/provider"
 )
 
-// errProcessing means that the provider has not decided yet.
-var errProcessing = errors.New("the provider is still processing the payment")
+var (
+	errProcessing = errors.New("the provider is still processing the payment")
+	errSuperseded = errors.New("another attempt has changed the order's intent")
+)
 
 // attempt is one try at settling an order. It may die at any line, stall there
 // for days, or run beside another try at the same order. That is safe because
-// only the intent stored in the ledger is ever confirmed, and the provider
-// charges an intent at most once.
+// only the intent stored in the ledger is ever confirmed, the provider charges an
+// intent at most once, and a ledger that has lost an order finds its intent again.
 //
 // Its methods return the settled payment, or an error and the payment as last seen.
 type attempt struct {
 	ledger   *ledger
-	provider provider.Provider
-	topic    string // where the order was read, for its story
+	binding  *binding
+	provider *pass
+
+	order     provider.Order
+	orderedAt time.Time // by the oldest clock that its record shows
+	topic     string    // where the order was read, for its story
+
+	// overrule is set when a person ends the payment. Their word then stands in for
+	// what we cannot know: whose a strange charge is, and what became of a lost intent.
+	overrule bool
 }
 
 // charge takes the order's money, unless that has been done or ruled out.
-func (a attempt) charge(ctx context.Context, order provider.Order) (payment, error) {
-	p, err := a.ledger.open(ctx, order)
+func (a attempt) charge(ctx context.Context) (payment, error) {
+	p, err := a.ledger.open(ctx, a.order)
 	if err != nil || p.settled() {
 		return p, err
 	}
-
-	var intent provider.Intent
-	if p.IntentID == "" {
-		// An intent moves no money until it is confirmed, so a spare one is harmless.
-		if intent, err = a.provider.Create(ctx, order); err != nil {
-			return a.failIfFinal(ctx, p, err)
-		}
-		// The first intent stored wins. From here on p.IntentID is that one, ours or not.
-		if p, err = a.ledger.storeIntent(ctx, p, intent.ID); err != nil || p.settled() {
-			return p, err
-		}
+	if p.Hold != "" {
+		return p, p.heldError()
 	}
 
-	// Another try stored this intent, and may have confirmed it.
-	if p.IntentID != intent.ID {
-		if intent, err = a.provider.Retrieve(ctx, p.IntentID); err != nil {
-			return p, err
-		}
+	// While the order was a dead letter, somebody may have charged it by hand.
+	p, intent, err := a.resolveIntent(ctx, p, resolveOptions{look: p.Replayed || a.provider.replay, create: true})
+	if err != nil || p.settled() {
+		return a.failIfFinal(ctx, p, err)
 	}
 
 	if intent.State == provider.IntentOpen && intent.DeclineCode == "" {
-		if intent, err = a.provider.Confirm(ctx, p.IntentID, order); err != nil {
+		if intent, err = a.provider.Confirm(ctx, p.IntentID, a.order); err != nil {
 			return a.failIfFinal(ctx, p, err)
 		}
 	}
@@ -62,17 +64,26 @@ func (a attempt) charge(ctx context.Context, order provider.Order) (payment, err
 
 // failIfFinal fails the payment when trying again cannot help.
 func (a attempt) failIfFinal(ctx context.Context, p payment, err error) (payment, error) {
-	if decline, ok := errors.AsType[*provider.Decline](err); ok && !decline.Retryable {
-		return a.fail(ctx, p, decline.Code)
-	}
-	if errors.Is(err, provider.ErrUnsendableAmount) {
-		return a.fail(ctx, p, codeUnsendableAmount)
+	if code := finalCode(err); code != "" {
+		return a.fail(ctx, p, code)
 	}
 	return p, err
 }
 
+// finalCode is the failure code for an error that no retry can change, and "" for any other.
+func finalCode(err error) string {
+	if decline, ok := errors.AsType[*provider.Decline](err); ok && !decline.Retryable {
+		return cmp.Or(decline.Code, codeDeclined)
+	}
+	if errors.Is(err, provider.ErrUnsendableAmount) {
+		return codeUnsendableAmount
+	}
+	return ""
+}
+
 // fail makes sure that the payment can never be charged, and only then says so.
-// If it turns out to be charged already, it is paid.
+// If it turns out to be charged already, it is paid. The cancelled intent is the
+// provider's record of the failure, so p lacks one only if the provider refuses to make it.
 func (a attempt) fail(ctx context.Context, p payment, code string) (payment, error) {
 	// The code is kept first: the provider may forget it when the intent is cancelled.
 	p, err := a.ledger.noteFailure(ctx, p, code)
@@ -94,12 +105,18 @@ func (a attempt) fail(ctx context.Context, p payment, code string) (payment, err
 
 // settleAs copies the intent's final state to the ledger, which publishes the result.
 func (a attempt) settleAs(ctx context.Context, p payment, intent provider.Intent) (payment, error) {
-	switch intent.State {
-	case provider.IntentSucceeded:
-		return a.ledger.settle(ctx, p, statusPaid, a.topic)
-	case provider.IntentCanceled:
-		return a.ledger.settle(ctx, p, statusFailed, a.topic)
-	default:
+	status := statusFailed
+	switch {
+	case intent.Duplicate:
+		return p, errSuperseded
+	case intent.State == provider.IntentSucceeded:
+		status = statusPaid
+	case intent.State != provider.IntentCanceled:
 		return p, fmt.Errorf("%w (intent %s is %s)", errProcessing, p.IntentID, intent.State)
 	}
+	p, err := a.ledger.settle(ctx, p, status, a.topic)
+	if err == nil && !p.settled() {
+		err = errSuperseded
+	}
+	return p, err
 }

@@ -233,7 +233,7 @@ func TestOrdinaryVariationsAreTheSameOrder(t *testing.T) {
 	keyless.Key = nil
 	require.Equal(t, "settled", r.try(t.Context(), keyless))
 
-	e.Currency, e.CreatedAt = "USD", time.Now()
+	e.Currency, e.CreatedAt = "USD", time.Now().Add(time.Minute)
 	require.Equal(t, "settled", r.try(t.Context(), r.record(t, e)))
 	r.requireResult(t, "o1", "")
 	require.Equal(t, "USD", r.results(t, "o1")[0].Currency)
@@ -249,7 +249,7 @@ func TestAnAmountThatCannotBeSentFailsWithoutACall(t *testing.T) {
 	r := newRig(t, func(deps *Deps) { deps.Provider = stripe.New(server.URL, "sk_test_1") })
 	for currency, amount := range map[string]int64{"KWD": 1234, "USD": 100_000_000} {
 		e := event(currency, cardGood)
-		e.Amount, e.Currency, e.CreatedAt = amount, currency, time.Now()
+		e.Amount, e.Currency = amount, currency
 		require.Equal(t, "settled", r.try(t.Context(), r.record(t, e)))
 		results := r.results(t, currency)
 		require.Len(t, results, 1)

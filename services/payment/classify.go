@@ -27,6 +27,10 @@ const (
 	causeProviderError = "provider_error"
 	causeTimeout       = "provider_timeout"
 
+	causeChargedElsewhere = "charged_elsewhere"
+	causeUnknownIntent    = "unknown_intent"
+	causeHeld             = "held" // for a reason that only its first dead letter shows
+
 	causeRateLimited = "rate_limited"
 	causeKeyRefused  = "key_refused"
 	causeDatabase    = "database"
@@ -38,6 +42,8 @@ const (
 func classify(err error) (route, string) {
 	_, declined := errors.AsType[*provider.Decline](err)
 	_, unanswered := errors.AsType[*unansweredError](err)
+	_, elsewhere := errors.AsType[*elsewhereError](err)
+	held, isHeld := errors.AsType[*heldError](err)
 	switch {
 	case errors.Is(err, schemas.ErrUndecodable):
 		return routeDeadLetter, retrytopic.CauseUndecodable
@@ -48,14 +54,21 @@ func classify(err error) (route, string) {
 	case errors.Is(err, errConflict):
 		return routeDeadLetter, retrytopic.CauseConflict
 
+	case isHeld:
+		return routeDeadLetter, held.cause
+	case elsewhere:
+		return routeDeadLetter, causeChargedElsewhere
+
+	case errors.Is(err, errCreateRunning):
+		return routeWait, causeBusy
 	case declined:
 		return routeRetry, causeDeclined
 	case errors.Is(err, errProcessing):
 		return routeRetry, causeProcessing
 	case errors.Is(err, provider.ErrBusy):
 		return routeRetry, causeBusy
-	case errors.Is(err, provider.ErrRejected):
-		return routeRetry, causeRejected
+	case errors.Is(err, provider.ErrNotFound):
+		return routeRetry, causeUnknownIntent
 
 	case errors.Is(err, provider.ErrRateLimited):
 		return routeWait, causeRateLimited
@@ -66,13 +79,15 @@ func classify(err error) (route, string) {
 	case errors.Is(err, errRegistry):
 		return routeWait, causeRegistry
 
-	// These two become a retry when the fault looks like the payment's own.
+	// These three become a retry when the fault looks like the payment's own.
+	case errors.Is(err, provider.ErrRejected), errors.Is(err, provider.ErrKeyReused):
+		return routeWait, causeRejected
 	case unanswered && errors.Is(err, context.DeadlineExceeded):
 		return routeWait, causeTimeout
 	case unanswered:
 		return routeWait, causeProviderError
 
-	default: // a pause, a shutdown, or the partition has moved
+	default: // a pause, a shutdown, a rival attempt, or the partition has moved
 		return routeWait, causeInterrupted
 	}
 }

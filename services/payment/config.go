@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -12,10 +13,13 @@ import (
 type Config struct {
 	ProviderURL     string        `name:"provider-url" default:"http://127.0.0.1:8090" help:"Base URL of the payment provider, which speaks Stripe's API."`
 	ProviderKey     string        `name:"provider-key" default:"sk_test_payonce" help:"Secret key for the provider."`
+	Deployment      string        `name:"deployment" placeholder:"NAME" help:"Name that this deployment's intents bear at the provider. Two deployments on one account must differ. Default: the topic prefix, or else \"default\"."`
 	ProviderTimeout time.Duration `name:"provider-timeout" default:"5s" help:"How long to wait for one call to the provider."`
 	ProviderRate    float64       `name:"provider-rate" default:"0" help:"Most calls a second that this process makes to the provider; a payment takes two. 0 sets no limit. A 429 lowers the rate either way."`
 	ReplayShare     float64       `name:"provider-replay-share" default:"0.25" help:"Share of the rate limit that dead letters may use, from 0.001 to 1."`
 }
+
+var deploymentPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{0,200}$`)
 
 // Validate reports the first setting that cannot work. It repeats neither the key nor the URL.
 func (c Config) Validate() error {
@@ -27,6 +31,8 @@ func (c Config) Validate() error {
 		return errors.New("--provider-url must hold no user or password: set --provider-key")
 	case c.key() == "" || strings.ContainsFunc(c.key(), func(r rune) bool { return r <= ' ' || r > '~' }):
 		return errors.New("--provider-key must be set, and be printable ASCII without spaces")
+	case !deploymentPattern.MatchString(c.deployment()):
+		return errors.New("--deployment must be up to 200 letters, digits, dots, dashes and underscores")
 	case c.ProviderTimeout <= 0:
 		return fmt.Errorf("--provider-timeout is %s: use a positive duration, such as 5s", c.ProviderTimeout)
 	case c.ProviderRate != 0 && !(c.ProviderRate >= 0.01):
@@ -37,5 +43,6 @@ func (c Config) Validate() error {
 	return nil
 }
 
-func (c Config) baseURL() string { return strings.TrimRight(strings.TrimSpace(c.ProviderURL), "/") }
-func (c Config) key() string     { return strings.TrimSpace(c.ProviderKey) }
+func (c Config) baseURL() string    { return strings.TrimRight(strings.TrimSpace(c.ProviderURL), "/") }
+func (c Config) deployment() string { return strings.TrimSpace(c.Deployment) }
+func (c Config) key() string        { return strings.TrimSpace(c.ProviderKey) }

@@ -1,6 +1,7 @@
 package payment
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -11,81 +12,110 @@ import (
 	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
+	"example.com/payonce/schemas"
 )
 
 // Cancel fails the payment of a discarded record, so that it is never charged.
 // It returns Succeeded if the payment turns out to be charged, and Unsettled while
 // the provider is processing it. Neither a pause nor the breaker holds it up.
+//
+// If only a person can end the payment, Cancel and LookUp fail with a
+// retrytopic.DeadLetter that gives the cause.
 func (s *Service) Cancel(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error) {
-	return s.operate(ctx, record, attempt.discard)
+	return s.operate(ctx, record, true, attempt.discard)
 }
 
 // LookUp settles the record's payment if the provider has settled it, and starts
 // no charge. Neither a pause nor the breaker holds it up.
 func (s *Service) LookUp(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error) {
-	return s.operate(ctx, record, attempt.lookUp)
+	return s.operate(ctx, record, false, attempt.lookUp)
 }
 
-func (a attempt) discard(ctx context.Context, order provider.Order) (payment, error) {
-	p, err := a.ledger.open(ctx, order)
-	if err != nil || p.settled() {
+func (a attempt) discard(ctx context.Context, p payment) (payment, error) {
+	p, intent, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
+	if p.settled() || err != nil && finalCode(err) == "" {
 		return p, err
+	}
+	if err == nil && intent.State != provider.IntentOpen {
+		if intent.State == provider.IntentCanceled && a.overrule {
+			// The provider may not know this intent at all, and then it cannot be cancelled.
+			if p, err = a.ledger.noteFailure(ctx, p, codeDiscarded); err != nil || p.settled() {
+				return p, err
+			}
+		}
+		return a.settleAs(ctx, p, intent)
 	}
 	return a.fail(ctx, p, codeDiscarded)
 }
 
-func (a attempt) lookUp(ctx context.Context, order provider.Order) (payment, error) {
-	p, found, err := a.ledger.find(ctx, order.ID)
-	if found && p.order() != order {
-		return payment{}, errConflict
-	}
-	if err != nil || p.settled() || p.IntentID == "" {
+func (a attempt) lookUp(ctx context.Context, p payment) (payment, error) {
+	p, intent, err := a.resolveIntent(ctx, p, resolveOptions{look: true})
+	switch {
+	case err != nil || p.settled() || intent.ID == "":
 		return p, err
+	case intent.State != provider.IntentOpen:
+		return a.settleAs(ctx, p, intent)
+	case intent.DeclineCode != "" || p.setbacks().last().Cause == causeProcessing:
+		// An intent that was processing is open again only because its charge failed.
+		return a.fail(ctx, p, cmp.Or(intent.DeclineCode, intent.LastError, codeDeclined))
 	}
-	intent, err := a.provider.Retrieve(ctx, p.IntentID)
-	if err != nil {
-		return p, err
-	}
-	if intent.State == provider.IntentOpen {
-		return p, nil
-	}
-	return a.settleAs(ctx, p, intent)
+	return p, nil
 }
 
+// operate opens the payment of a dead letter, and calls do unless it is settled.
 func (s *Service) operate(
-	ctx context.Context, record *kgo.Record, do func(attempt, context.Context, provider.Order) (payment, error),
+	ctx context.Context, record *kgo.Record, byPerson bool, do func(attempt, context.Context, payment) (payment, error),
 ) (retrytopic.Outcome, error) {
 	var p payment
-	order, err := s.readOrder(ctx, record)
+	event, err := s.decodeLetter(ctx, record, byPerson)
+	var a attempt
 	if err == nil {
-		pass := &pass{service: s, orderID: order.ID, operator: true}
-		p, err = do(attempt{ledger: s.ledger, provider: pass, topic: s.deps.Chain.DeadLetters}, telemetry.WithOrderID(ctx, order.ID), order)
+		a, err = s.newAttempt(event, record, &pass{operator: true})
 	}
-	switch {
-	case unusable(err):
+	if err == nil {
+		a.topic, ctx = s.deps.Chain.DeadLetters, telemetry.WithOrderID(ctx, a.order.ID)
+		if p, err = s.ledger.open(ctx, a.order); err == nil && !p.settled() {
+			p, err = do(a, ctx, p)
+		}
+	}
+	if err == nil || errors.Is(err, errProcessing) {
+		return p.outcome(), nil
+	}
+	switch _, cause := classify(err); {
+	case retrytopic.RefusedOnSight(cause):
 		return retrytopic.Unrelated, nil
-	case err != nil && !errors.Is(err, errProcessing):
-		return retrytopic.Unsettled, err
-	case p.Status == statusPaid:
-		return retrytopic.Succeeded, nil
-	case p.Status == statusFailed:
-		return retrytopic.Failed, nil
+	case cause == causeChargedElsewhere, cause == causeUnknownIntent:
+		return retrytopic.Unsettled, retrytopic.DeadLetter(cause, err)
 	default:
-		return retrytopic.Unsettled, nil
+		return retrytopic.Unsettled, err
 	}
 }
 
-// unusable reports whether err says that a record stands for no payment.
-func unusable(err error) bool {
-	route, _ := classify(err)
-	return route == routeDeadLetter
+// decodeLetter also reads our own event under a schema id that the registry has
+// lost, so that its order can be ended. No charge ever rests on such a guess, and
+// only a person's action opens a payment for one.
+func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byPerson bool) (schemas.OrderCreated, error) {
+	event, err := s.decode(ctx, record)
+	if !errors.Is(err, schemas.ErrUndecodable) {
+		return event, err
+	}
+	guess, ok := s.orders.DecodeAsOurs(record.Value, retrytopic.Header(record.Headers, schemas.SchemaIDHeader))
+	if !ok || guess.OrderID != string(record.Key) {
+		return event, err
+	}
+	if !byPerson {
+		if _, opened, findErr := s.ledger.find(ctx, guess.OrderID); !opened {
+			return event, cmp.Or(findErr, err)
+		}
+	}
+	return guess, nil
 }
 
 // Describe says what a record holds, without asking the provider. It fails only
 // while the registry or the database is away.
 func (s *Service) Describe(ctx context.Context, record *kgo.Record) (retrytopic.Summary, error) {
 	event, err := s.decode(ctx, record)
-	if unusable(err) {
+	if errors.Is(err, schemas.ErrUndecodable) {
 		return retrytopic.Summary{}, nil
 	}
 	if err != nil {

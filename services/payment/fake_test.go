@@ -3,19 +3,24 @@ package payment
 import (
 	"context"
 	"errors"
-	"strconv"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
 	"sync"
+	"time"
 
 	"example.com/payonce/provider"
 )
 
 // Payment methods that fakeProvider gives a fate. All others are charged.
 const (
-	cardGood     = "good"
-	cardDeclined = "declined"
-	cardBroken   = "broken" // a retryable decline, every time
-	cardSlow     = "slow"   // stays processing until land
-	cardUnknown  = "unknown"
+	cardGood      = "good"
+	cardDeclined  = "declined"
+	cardBroken    = "broken" // a retryable decline, every time
+	cardSlow      = "slow"   // stays processing until land
+	cardUnknown   = "unknown"
+	cardOfAnother = "of another account"
 )
 
 var errNoAnswer = errors.New("no answer")
@@ -27,13 +32,15 @@ type fakeProvider struct {
 	around func(ctx context.Context, op operation, orderID string, do func() (provider.Intent, error)) (provider.Intent, error)
 
 	mu      sync.Mutex
-	intents map[string]*fakeIntent
+	intents map[string]*provider.Intent
+	keys    map[string]fakeKey // nil unless it remembers keys
 	calls   []operation
 }
 
-type fakeIntent struct {
-	provider.Intent
-	orderID string
+// fakeKey is what was stored under an idempotency key: an intent, or with none a failure.
+type fakeKey struct {
+	order    provider.Order
+	intentID string
 }
 
 func (f *fakeProvider) run(ctx context.Context, op operation, orderID string, effect func() (provider.Intent, error)) (provider.Intent, error) {
@@ -49,51 +56,149 @@ func (f *fakeProvider) run(ctx context.Context, op operation, orderID string, ef
 	return f.around(ctx, op, orderID, do)
 }
 
+// change runs a call on an intent that must exist.
+func (f *fakeProvider) change(ctx context.Context, op operation, orderID, id string, effect func(*provider.Intent) error) (provider.Intent, error) {
+	return f.run(ctx, op, orderID, func() (provider.Intent, error) {
+		intent, ok := f.intents[id]
+		if !ok {
+			return provider.Intent{}, provider.ErrNotFound
+		}
+		if err := effect(intent); err != nil {
+			return provider.Intent{}, err
+		}
+		return *intent, nil
+	})
+}
+
 func (f *fakeProvider) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
 	return f.run(ctx, opCreate, order.ID, func() (provider.Intent, error) {
-		if order.PaymentMethod == cardUnknown {
+		switch key, seen := f.keys[order.Key]; {
+		case seen && key.order != order:
+			return provider.Intent{}, provider.ErrKeyReused
+		case seen && key.intentID == "":
+			return provider.Intent{}, provider.ErrReplayedFailure
+		case seen:
+			return *f.intents[key.intentID], nil
+		case order.PaymentMethod == cardUnknown:
 			return provider.Intent{}, &provider.Decline{Code: "resource_missing"}
+		case order.PaymentMethod == cardOfAnother:
+			return provider.Intent{}, &provider.Decline{Code: "resource_missing", UnknownMethod: true}
 		}
-		if f.intents == nil {
-			f.intents = map[string]*fakeIntent{}
+		intent := f.add(provider.Intent{
+			State: provider.IntentOpen, OrderID: order.ID, Deployment: order.Deployment, Amount: order.Amount, Currency: order.Currency,
+		})
+		if f.keys != nil {
+			f.keys[order.Key] = fakeKey{order, intent.ID}
 		}
-		intent := provider.Intent{ID: "pi_" + strconv.Itoa(len(f.intents)), State: provider.IntentOpen}
-		f.intents[intent.ID] = &fakeIntent{Intent: intent, orderID: order.ID}
 		return intent, nil
 	})
 }
 
+// add gives an intent an id. Ids are in no order, and times are in whole seconds, as at Stripe.
+func (f *fakeProvider) add(intent provider.Intent) provider.Intent {
+	if f.intents == nil {
+		f.intents = map[string]*provider.Intent{}
+	}
+	intent.ID = fmt.Sprintf("pi_%08x", crc32.ChecksumIEEE(fmt.Append(nil, intent.OrderID, len(f.intents))))
+	if intent.CreatedAt.IsZero() {
+		intent.CreatedAt = time.Now().Truncate(time.Second)
+	}
+	f.intents[intent.ID] = &intent
+	return intent
+}
+
 func (f *fakeProvider) Confirm(ctx context.Context, id string, order provider.Order) (provider.Intent, error) {
-	return f.run(ctx, opConfirm, order.ID, func() (provider.Intent, error) {
-		intent := f.intents[id]
+	return f.change(ctx, opConfirm, order.ID, id, func(intent *provider.Intent) error {
 		switch {
 		case intent.State != provider.IntentOpen:
 		case order.PaymentMethod == cardDeclined:
 			intent.DeclineCode = "insufficient_funds"
-			return provider.Intent{}, &provider.Decline{Code: intent.DeclineCode}
+			return &provider.Decline{Code: intent.DeclineCode}
 		case order.PaymentMethod == cardBroken:
-			return provider.Intent{}, &provider.Decline{Code: "processing_error", Retryable: true}
+			return &provider.Decline{Code: "processing_error", Retryable: true}
 		case order.PaymentMethod == cardSlow:
 			intent.State = provider.IntentProcessing
 		default:
 			intent.State = provider.IntentSucceeded
 		}
-		return intent.Intent, nil
+		return nil
 	})
 }
 
 func (f *fakeProvider) Retrieve(ctx context.Context, id string) (provider.Intent, error) {
-	return f.run(ctx, opRetrieve, "", func() (provider.Intent, error) { return f.intents[id].Intent, nil })
+	return f.change(ctx, opRetrieve, "", id, func(*provider.Intent) error { return nil })
 }
 
 func (f *fakeProvider) Cancel(ctx context.Context, id string) (provider.Intent, error) {
-	return f.run(ctx, opCancel, "", func() (provider.Intent, error) {
-		intent := f.intents[id]
+	return f.cancel(ctx, id, false)
+}
+
+func (f *fakeProvider) cancel(ctx context.Context, id string, duplicate bool) (provider.Intent, error) {
+	return f.change(ctx, opCancel, "", id, func(intent *provider.Intent) error {
 		if intent.State == provider.IntentOpen {
-			intent.State, intent.DeclineCode = provider.IntentCanceled, ""
+			intent.State, intent.DeclineCode, intent.Duplicate = provider.IntentCanceled, "", duplicate
 		}
-		return intent.Intent, nil
+		return nil
 	})
+}
+
+// fullProvider also remembers keys, finds intents and names its account. Its search
+// lags by an hour, and its list gives two intents a page.
+type fullProvider struct {
+	*fakeProvider
+	account string
+}
+
+func newFullProvider(account string) *fullProvider {
+	return &fullProvider{&fakeProvider{keys: map[string]fakeKey{}}, account}
+}
+
+// withFullProvider is for newRig.
+func withFullProvider(deps *Deps) { deps.Provider = newFullProvider("the shop's account") }
+
+func (f *fullProvider) Account(ctx context.Context) (string, error) {
+	_, err := f.run(ctx, opAccount, "", func() (provider.Intent, error) { return provider.Intent{}, nil })
+	return f.account, err
+}
+
+func (f *fullProvider) CancelDuplicate(ctx context.Context, id string) (provider.Intent, error) {
+	return f.cancel(ctx, id, true)
+}
+
+func (f *fullProvider) Search(ctx context.Context, orderID, cursor string) (provider.Page, error) {
+	return f.page(ctx, opSearch, cursor, func(i *provider.Intent) bool { return i.OrderID == orderID && time.Since(i.CreatedAt) > time.Hour })
+}
+
+func (f *fullProvider) List(ctx context.Context, since time.Time, cursor string) (provider.Page, error) {
+	return f.page(ctx, opList, cursor, func(i *provider.Intent) bool { return !i.CreatedAt.Before(since) })
+}
+
+func (f *fullProvider) page(ctx context.Context, op operation, cursor string, match func(*provider.Intent) bool) (provider.Page, error) {
+	var page provider.Page
+	_, err := f.run(ctx, op, "", func() (provider.Intent, error) {
+		for _, id := range slices.Sorted(maps.Keys(f.intents)) {
+			if id <= cursor || !match(f.intents[id]) {
+				continue
+			}
+			if len(page.Intents) == 2 {
+				page.Next = page.Intents[1].ID
+				break
+			}
+			page.Intents = append(page.Intents, *f.intents[id])
+		}
+		return provider.Intent{}, nil
+	})
+	if err != nil {
+		return provider.Page{}, err
+	}
+	return page, nil
+}
+
+// forgetKeys is what a day does.
+func (f *fakeProvider) forgetKeys() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	clear(f.keys)
 }
 
 func (f *fakeProvider) Probe(ctx context.Context) error {
@@ -117,7 +222,7 @@ func (f *fakeProvider) count(orderID string, state provider.IntentState) (n int)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, intent := range f.intents {
-		if intent.orderID == orderID && intent.State == state {
+		if intent.OrderID == orderID && intent.State == state {
 			n++
 		}
 	}

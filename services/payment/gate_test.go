@@ -156,12 +156,13 @@ func poison(op operation, orderID string) error {
 func TestAnOutageSpendsNoAttempt(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(operation, string) error{
-		"whole":         failing(errNoAnswer),
-		"confirms only": failing(errNoAnswer, opConfirm),
-		"creates only":  failing(errNoAnswer, opCreate),
-		"confirms hang": failing(context.DeadlineExceeded, opConfirm),
-		"key refused":   failing(provider.ErrKeyRefused),
-		"all 429":       failing(provider.ErrRateLimited),
+		"whole":                 failing(errNoAnswer),
+		"confirms only":         failing(errNoAnswer, opConfirm),
+		"creates only":          failing(errNoAnswer, opCreate),
+		"confirms hang":         failing(context.DeadlineExceeded, opConfirm),
+		"key refused":           failing(provider.ErrKeyRefused),
+		"all confirms rejected": failing(provider.ErrRejected, opConfirm),
+		"all 429":               failing(provider.ErrRateLimited),
 	} {
 		for _, n := range []int{1, 2, 200} {
 			t.Run(fmt.Sprint(name, " ", n), func(t *testing.T) {
@@ -206,14 +207,20 @@ func TestTrialsRotateAndRecoveryRampsUp(t *testing.T) {
 func TestAPaymentThatFailsWhileOthersSucceedSpendsItsAttempts(t *testing.T) {
 	t.Parallel()
 	simulate(t, 0, func(t *testing.T, w *world) {
-		w.setFault(poison)
+		w.setFault(func(op operation, id string) error {
+			if op == opConfirm && id == "rejected0" {
+				return provider.ErrRejected
+			}
+			return poison(op, id)
+		})
 		w.send("poison", 1, cardGood)
+		w.send("rejected", 1, cardGood)
 		for i := range 20 {
 			w.send(fmt.Sprint("healthy", i), 1, cardGood)
 			time.Sleep(time.Second)
 		}
 		spent, paid := w.after(0)
-		require.Equal(t, map[string]int{"poison0": allAttempts}, spent)
+		require.Equal(t, map[string]int{"poison0": allAttempts, "rejected0": allAttempts}, spent)
 		require.Len(t, paid, 20)
 	})
 }

@@ -3,7 +3,6 @@ package payment
 import (
 	"context"
 	"log/slog"
-	"strings"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -29,21 +28,21 @@ func (s *Service) Handle(msg *message.Message) error {
 }
 
 func (s *Service) handle(ctx context.Context, record *kgo.Record) (route, string, error) {
-	order, err := s.readOrder(ctx, record)
+	// The pass is the provider, behind the pause, the breaker and the rate limit.
+	pass := &pass{stopping: txkafka.Stopping(ctx)}
+	event, err := s.decode(ctx, record)
+	var a attempt
+	if err == nil {
+		a, err = s.newAttempt(event, record, pass)
+	}
 	if err != nil {
 		route, cause := classify(err)
 		s.metrics.setbacks.WithLabelValues(string(route), cause).Inc()
 		return route, cause, err
 	}
-	ctx = telemetry.WithOrderID(ctx, order.ID)
-	topic := strings.TrimPrefix(record.Topic, s.deps.Kafka.Prefix)
-	// The pass is the provider, behind the pause, the breaker and the rate limit.
-	pass := &pass{
-		service: s, orderID: order.ID, stopping: txkafka.Stopping(ctx),
-		replay: retrytopic.TrailOf(record.Headers).Replays > 0,
-	}
+	ctx = telemetry.WithOrderID(ctx, a.order.ID)
 
-	p, err := attempt{ledger: s.ledger, provider: pass, topic: topic}.charge(ctx, order)
+	p, err := a.charge(ctx)
 	if err == nil {
 		pass.leave()
 		s.log.LogAttrs(ctx, slog.LevelDebug, "payment is settled", slog.String("status", string(p.Status)))
@@ -51,7 +50,22 @@ func (s *Service) handle(ctx context.Context, record *kgo.Record) (route, string
 	}
 
 	route, cause := pass.judge(ctx, err)
+	if p.Hold == "" {
+		s.noteSetback(ctx, p, a.topic, cause, err, pass.leavesDoubt(p, route, cause, err))
+		if s.becomesLetter(a.topic, route, cause) {
+			// The mark comes before the hop, so no copy of the record finds a letter without it.
+			if _, holdErr := s.ledger.hold(ctx, p, cause); holdErr != nil {
+				route, cause, err = routeWait, causeDatabase, holdErr
+			}
+		}
+	}
 	s.metrics.setbacks.WithLabelValues(string(route), cause).Inc()
-	s.noteSetback(ctx, p, topic, cause, err, pass.leavesDoubt(p, route, cause, err))
 	return route, cause, err
+}
+
+// becomesLetter reports whether a failure sends a good order from a topic to the dead letters.
+func (s *Service) becomesLetter(topic string, route route, cause string) bool {
+	topics := s.deps.Chain.Topics()
+	last := topics[len(topics)-2]
+	return route == routeRetry && topic == last || route == routeDeadLetter && !retrytopic.RefusedOnSight(cause)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -25,8 +26,9 @@ const (
 		SELECT order_id, customer_id, amount, currency, payment_method, received_at FROM ? AS new WHERE true
 		ON CONFLICT DO NOTHING`
 
-	// A payment gets one intent, and none once it is settled.
-	storeIntentGuard = `payments.intent_id = '' AND payments.status = 'pending'`
+	// A payment gets an intent only from a caller that knows what it has now, and
+	// none once it is settled.
+	storeIntentGuard = `payments.intent_id = new.replaces AND payments.status = 'pending'`
 	storeIntentSQL   = `
 		UPDATE payments SET intent_id = new.intent_id
 		FROM ? AS new WHERE payments.order_id = new.order_id AND ` + storeIntentGuard
@@ -44,6 +46,14 @@ const (
 	noteFailureSQL = `
 		UPDATE payments SET failure_code = new.failure_code
 		FROM ? AS new WHERE payments.order_id = new.order_id AND payments.status = 'pending'`
+
+	holdSQL = `
+		UPDATE payments SET hold = new.hold
+		FROM ? AS new WHERE payments.order_id = new.order_id AND payments.status = 'pending'`
+
+	noteUnrelatedSQL = `
+		UPDATE payments SET unrelated = new.unrelated
+		FROM ? AS new WHERE payments.order_id = new.order_id`
 
 	noteSetbacksSQL = `
 		UPDATE payments SET setbacks = new.setbacks
@@ -65,7 +75,7 @@ type ledger struct {
 	topic   string // the full name of the results topic
 	metrics *metrics
 
-	opens, intents, settles, failures, setbacks *database.Group[payment, payment]
+	opens, intents, settles, failures, setbacks, holds, unrelated *database.Group[payment, payment]
 }
 
 func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted], topic string, m *metrics) *ledger {
@@ -77,9 +87,11 @@ func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted]
 		}, database.GroupOptions[payment]{Key: key, OneStatement: true})
 	}
 	l.opens = group(openSQL, orderIDColumn, customerColumn, amountColumn, currencyColumn, methodColumn, receivedColumn)
-	l.intents = group(storeIntentSQL, orderIDColumn, intentColumn)
+	l.intents = group(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
 	l.failures = group(noteFailureSQL, orderIDColumn, failureColumn)
 	l.setbacks = group(noteSetbacksSQL, orderIDColumn, setbacksColumn)
+	l.holds = group(holdSQL, orderIDColumn, holdColumn)
+	l.unrelated = group(noteUnrelatedSQL, orderIDColumn, unrelatedColumn)
 	l.settles = database.NewGroup(db, l.settleAndPublish, database.GroupOptions[payment]{Key: key, AfterCommit: l.outbox.Wake})
 	return l
 }
@@ -93,10 +105,11 @@ func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error
 	return p, err
 }
 
-// storeIntent makes intentID the payment's intent, unless it has one or is settled.
+// storeIntent makes intentID the payment's intent, unless it is settled or has one that
+// p does not know of. The caller sees to it that p's own can never be charged.
 func (l *ledger) storeIntent(ctx context.Context, p payment, intentID string) (payment, error) {
 	wanted := p
-	wanted.IntentID = intentID
+	wanted.replaces, wanted.IntentID = p.IntentID, intentID
 	return write(ctx, l.intents, p, wanted)
 }
 
@@ -105,6 +118,20 @@ func (l *ledger) noteFailure(ctx context.Context, p payment, code string) (payme
 	wanted := p
 	wanted.FailureCode = code
 	return write(ctx, l.failures, p, wanted)
+}
+
+// hold keeps the payment from being charged until its dead letter is replayed.
+func (l *ledger) hold(ctx context.Context, p payment, cause string) (payment, error) {
+	wanted := p
+	wanted.Hold = cause
+	return write(ctx, l.holds, p, wanted)
+}
+
+// noteUnrelated keeps a person's word that some intents have nothing to do with the order.
+func (l *ledger) noteUnrelated(ctx context.Context, p payment, intentIDs []string) (payment, error) {
+	wanted := p
+	wanted.Unrelated = strings.TrimSpace(p.Unrelated + "\n" + strings.Join(intentIDs, "\n"))
+	return write(ctx, l.unrelated, p, wanted)
 }
 
 // settle gives the payment its final status and publishes the result, unless it
@@ -203,7 +230,7 @@ func read(tx *gorm.DB, orderIDs []string) (map[string]payment, error) {
 	var rows []payment
 	err := tx.Raw(`
 		SELECT order_id, customer_id, amount, currency, payment_method, received_at,
-			status, intent_id, failure_code, settled_at, settled_topic, setbacks
+			status, intent_id, failure_code, settled_at, settled_topic, setbacks, hold, replayed, unrelated
 		FROM payments WHERE order_id IN ?`, orderIDs).Scan(&rows).Error
 	payments := make(map[string]payment, len(rows))
 	for _, p := range rows {

@@ -17,7 +17,7 @@ import (
 func TestPaymentsThatAlwaysFailGiveUpTheirPlaces(t *testing.T) {
 	t.Parallel()
 	for _, n := range []int{1, 50} {
-		for _, err := range []error{errNoAnswer, context.DeadlineExceeded, provider.ErrKeyRefused} {
+		for _, err := range []error{errNoAnswer, context.DeadlineExceeded, provider.ErrKeyRefused, provider.ErrRejected} {
 			t.Run(fmt.Sprint(n, " ", err), func(t *testing.T) {
 				simulate(t, 0, func(t *testing.T, w *world) {
 					w.setFault(failing(err, opConfirm))
@@ -40,20 +40,6 @@ func TestAWholeOutageSpendsNoAttemptHoweverLong(t *testing.T) {
 		w.send("o", 10, cardGood)
 		spent, _ := w.after(time.Hour)
 		require.Empty(t, spent)
-	})
-}
-
-// A rejection does not close the breaker, so every later try is a trial too.
-func TestRejectedPaymentsMoveOnWhileTheBreakerIsOpen(t *testing.T) {
-	t.Parallel()
-	simulate(t, 0, func(t *testing.T, w *world) {
-		w.setFault(failing(errNoAnswer))
-		w.send("o", 10, cardGood)
-		time.Sleep(10 * time.Second)
-		require.Equal(t, breakerOpen, w.service.gate.status().breaker)
-		w.setFault(failing(provider.ErrRejected))
-		spent, _ := w.after(time.Minute)
-		require.Len(t, spent, 10)
 	})
 }
 

@@ -30,7 +30,7 @@ func newMetrics(registerer prometheus.Registerer, gate *gate) (*metrics, error) 
 	for _, s := range []status{statusPaid, statusFailed} {
 		m.settled[s] = settled.WithLabelValues(string(s))
 	}
-	for _, op := range []operation{opCreate, opConfirm, opRetrieve, opCancel, opProbe} {
+	for _, op := range []operation{opCreate, opConfirm, opRetrieve, opCancel, opProbe, opSearch, opList, opAccount} {
 		m.latency[op] = latency.WithLabelValues(string(op))
 	}
 	// Alerts on these two must see their first increase.

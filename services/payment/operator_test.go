@@ -60,7 +60,7 @@ func TestDeadLettersAreSettledDuringAPauseWithTheBreakerOpen(t *testing.T) {
 	requireOutcome(t, retrytopic.Succeeded, r.Cancel, slow)
 	requireOutcome(t, retrytopic.Succeeded, r.LookUp, lost)
 
-	require.Equal(t, []operation{opRetrieve, opCancel, opCancel, opCancel, opRetrieve}, r.fake.takeCalls())
+	require.Equal(t, []operation{opCreate, opCancel, opRetrieve, opRetrieve, opCancel, opRetrieve, opRetrieve, opRetrieve}, r.fake.takeCalls())
 	for id, code := range map[string]string{"unseen": codeDiscarded, "broken": codeDiscarded, "slow": "", "lost": ""} {
 		r.requireResult(t, id, code)
 	}
@@ -75,7 +75,7 @@ func TestAChargeThatLeftNoTraceStaysInDoubtWhileItsIntentCannotBeRead(t *testing
 		want           string
 	}{
 		"in an outage":   {false, errNoAnswer, "wait provider_error"},
-		"as it moves on": {true, provider.ErrRejected, "retry provider_rejected"},
+		"as it moves on": {true, provider.ErrBusy, "retry provider_busy"},
 	} {
 		r := newRig(t)
 		record := r.record(t, event("o1", cardGood))

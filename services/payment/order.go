@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -24,13 +25,31 @@ var (
 	errRegistry     = errors.New("schema registry")
 )
 
-// readOrder decodes and checks a record, which any producer may have written.
-func (s *Service) readOrder(ctx context.Context, record *kgo.Record) (provider.Order, error) {
-	event, err := s.decode(ctx, record)
+// newAttempt checks an event, which any producer may have written, and makes an attempt at its order.
+func (s *Service) newAttempt(event schemas.OrderCreated, record *kgo.Record, calls *pass) (attempt, error) {
+	order, err := checkOrder(event, record.Key)
 	if err != nil {
-		return provider.Order{}, err
+		return attempt{}, err
 	}
-	return checkOrder(event, record.Key)
+	calls.service, calls.orderID = s, order.ID
+	a := attempt{
+		ledger: s.ledger, binding: s.binding, provider: calls,
+		order: order, orderedAt: earliest(event.CreatedAt, record.Timestamp), topic: strings.TrimPrefix(record.Topic, s.deps.Kafka.Prefix),
+	}
+	trail := retrytopic.TrailOf(record.Headers)
+	if len(trail.History) > 0 {
+		a.orderedAt = earliest(a.orderedAt, trail.History[0].At)
+	}
+	calls.replay = trail.Replays > 0
+	return a, nil
+}
+
+// earliest ignores other if it is not set.
+func earliest(t, other time.Time) time.Time {
+	if !other.IsZero() && other.Before(t) {
+		return other
+	}
+	return t
 }
 
 func (s *Service) decode(ctx context.Context, record *kgo.Record) (schemas.OrderCreated, error) {

@@ -22,11 +22,15 @@ const (
 	opRetrieve operation = "retrieve"
 	opCancel   operation = "cancel"
 	opProbe    operation = "probe"
+	opSearch   operation = "search"
+	opList     operation = "list"
+	opAccount  operation = "account"
 )
 
 var errPaused = errors.New("charging is paused")
 
-// unansweredError is a call that may or may not have taken effect.
+// unansweredError is a call that told us nothing about the payment. Unless it was
+// rejected, it may have taken effect.
 type unansweredError struct {
 	op  operation
 	err error
@@ -51,7 +55,12 @@ type pass struct {
 
 func (p *pass) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
 	return p.call(ctx, opCreate, func(ctx context.Context) (provider.Intent, error) {
-		return p.service.provider.Create(ctx, order)
+		intent, err := p.service.provider.Create(ctx, order)
+		if decline, ok := errors.AsType[*provider.Decline](err); ok && decline.UnknownMethod && !p.service.binding.verified.Load() {
+			// Until an intent has been made, the key is as likely to be wrong as the order.
+			err = fmt.Errorf("%w (its account does not know the payment method, and has taken no order yet)", provider.ErrKeyRefused)
+		}
+		return intent, err
 	})
 }
 
@@ -73,6 +82,40 @@ func (p *pass) Cancel(ctx context.Context, intentID string) (provider.Intent, er
 	return p.call(ctx, opCancel, func(ctx context.Context) (provider.Intent, error) {
 		return p.service.provider.Cancel(ctx, intentID)
 	})
+}
+
+func (p *pass) CancelDuplicate(ctx context.Context, intentID string) (provider.Intent, error) {
+	return p.call(ctx, opCancel, func(ctx context.Context) (provider.Intent, error) {
+		return p.service.finder.CancelDuplicate(ctx, intentID)
+	})
+}
+
+func (p *pass) Search(ctx context.Context, orderID, cursor string) (page provider.Page, err error) {
+	_, err = p.call(ctx, opSearch, func(ctx context.Context) (_ provider.Intent, err error) {
+		page, err = p.service.finder.Search(ctx, orderID, cursor)
+		return provider.Intent{}, err
+	})
+	return page, err
+}
+
+func (p *pass) List(ctx context.Context, since time.Time, cursor string) (page provider.Page, err error) {
+	_, err = p.call(ctx, opList, func(ctx context.Context) (_ provider.Intent, err error) {
+		page, err = p.service.finder.List(ctx, since, cursor)
+		return provider.Intent{}, err
+	})
+	return page, err
+}
+
+func (p *pass) Account(ctx context.Context) (account string, err error) {
+	identifier, ok := p.service.provider.(provider.Identifier)
+	if !ok {
+		return unnamedAccount, nil
+	}
+	_, err = p.call(ctx, opAccount, func(ctx context.Context) (_ provider.Intent, err error) {
+		account, err = identifier.Account(ctx)
+		return provider.Intent{}, err
+	})
+	return account, err
 }
 
 func (p *pass) Probe(ctx context.Context) error {
@@ -112,7 +155,9 @@ func (p *pass) call(ctx context.Context, op operation, do func(context.Context) 
 			gate.breaker.answered(now, op, began)
 		case errors.Is(err, provider.ErrRateLimited):
 			gate.throttle.limited(now, began)
-		case !errors.Is(err, provider.ErrBusy) && !errors.Is(err, provider.ErrRejected):
+		case errors.Is(err, provider.ErrBusy), errors.Is(err, provider.ErrNotFound), errors.Is(err, provider.ErrReplayedFailure):
+			// Each is about this payment alone, and says nothing of an outage.
+		default:
 			err = &unansweredError{op: op, err: err}
 		}
 	})
@@ -182,7 +227,8 @@ func (p *pass) ownFault(ctx context.Context, failure *unansweredError) bool {
 		own = gate.breaker.failed(now, p.orderID, failure.op, p.seen)
 		overdue = gate.breaker.overdue(now, p.orderID)
 	})
-	own = own && !p.trial && !errors.Is(failure, provider.ErrKeyRefused)
+	// A search or a list can be down while payments that need neither get through.
+	own = own && !p.trial && !errors.Is(failure, provider.ErrKeyRefused) && failure.op != opSearch && failure.op != opList
 	return (own || overdue) && p.Probe(ctx) == nil
 }
 
@@ -193,7 +239,8 @@ func (p *pass) leavesDoubt(before payment, route route, cause string, err error)
 		return true
 	}
 	unanswered, _ := errors.AsType[*unansweredError](err)
-	return cause == causeProcessing || cause == causeBusy || unanswered != nil && unanswered.op == opConfirm
+	return cause == causeProcessing || cause == causeBusy && route != routeWait ||
+		unanswered != nil && unanswered.op == opConfirm && cause != causeRejected
 }
 
 // leave is for an attempt that settled its payment or sent it on.

@@ -1,9 +1,12 @@
 package payment
 
 import (
+	"slices"
+	"strings"
 	"time"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
@@ -21,6 +24,7 @@ const (
 	codeUnsendableAmount = "amount_not_supported"
 	codeDiscarded        = "discarded"
 	codeCanceled         = "canceled" // at the provider, by someone else
+	codeDeclined         = "declined" // and the provider gave no code
 )
 
 // payment is a row of the ledger.
@@ -39,6 +43,12 @@ type payment struct {
 	SettledTopic string
 	Setbacks     string // its setbacks as JSON, or "" for a payment that has had none
 
+	Hold      string // the cause for which it waits as a dead letter, if it does
+	Replayed  bool
+	Unrelated string // the intents that a person has said are not this order's, one a line
+
+	replaces    string // the intent that a write expects to find stored
+	failedKeys  int    // for the story: see setbacks.FailedKeys
 	traceParent string // for the result's header
 	written     bool   // whether the last write passed its guard
 }
@@ -56,6 +66,9 @@ var (
 	settledAtColumn    = database.Time("settled_at", func(p payment) time.Time { return *p.SettledAt })
 	settledTopicColumn = database.Text("settled_topic", func(p payment) string { return p.SettledTopic })
 	setbacksColumn     = database.Text("setbacks", func(p payment) string { return p.Setbacks })
+	replacesColumn     = database.Text("replaces", func(p payment) string { return p.replaces })
+	holdColumn         = database.Text("hold", func(p payment) string { return p.Hold })
+	unrelatedColumn    = database.Text("unrelated", func(p payment) string { return p.Unrelated })
 )
 
 func newPayment(order provider.Order) payment {
@@ -66,6 +79,21 @@ func newPayment(order provider.Order) payment {
 }
 
 func (p payment) settled() bool { return p.Status == statusPaid || p.Status == statusFailed }
+
+func (p payment) outcome() retrytopic.Outcome {
+	switch p.Status {
+	case statusPaid:
+		return retrytopic.Succeeded
+	case statusFailed:
+		return retrytopic.Failed
+	default:
+		return retrytopic.Unsettled
+	}
+}
+
+func (p payment) isUnrelated(intentID string) bool {
+	return slices.Contains(strings.Split(p.Unrelated, "\n"), intentID)
+}
 
 func (p payment) order() provider.Order {
 	return provider.Order{ID: p.OrderID, CustomerID: p.CustomerID, Amount: p.Amount, Currency: p.Currency, PaymentMethod: p.PaymentMethod}

@@ -64,12 +64,15 @@ func start(t *testing.T, deps Deps) *rig {
 	service, err := New(t.Context(), testenv.Defaults[Config](t), deps)
 	require.NoError(t, err)
 	fake, _ := deps.Provider.(*fakeProvider)
+	if full, ok := deps.Provider.(*fullProvider); ok {
+		fake = full.fakeProvider
+	}
 	return &rig{Service: service, fake: fake, registry: registry}
 }
 
 func event(id, card string) schemas.OrderCreated {
 	return schemas.OrderCreated{
-		OrderID: id, CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: card, CreatedAt: time.UnixMilli(1.7e12).UTC(),
+		OrderID: id, CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: card, CreatedAt: time.Now(),
 	}
 }
 

@@ -2,9 +2,9 @@
 // it: after a crash, a lost reply, a duplicate record, or a replay days later.
 // A payment that is paid was charged once; one that failed is never charged.
 //
-// Start reading at charge.go. It stands on ledger.go, whose guarded statements
-// settle every race, and on the Provider in provider.go. classify.go says where
-// each failure goes, and gate.go holds payments back during an outage.
+// Start reading at charge.go. It stands on intent.go, which gives each order one
+// intent, and on ledger.go, whose guarded statements settle every race. classify.go
+// says where each failure goes, and gate.go holds payments back during an outage.
 package payment
 
 import (
@@ -67,27 +67,36 @@ type Service struct {
 	orders   *schemas.Codec[schemas.OrderCreated]
 	ledger   *ledger
 	provider provider.Provider
+	finder   provider.Finder // nil unless the provider is one
+	recent   *recentIntents
+	binding  *binding
 	gate     *gate
 	consumer *retrytopic.Consumer // nil without ConsumeOrders
 
 	outageLog rate.Sometimes // an outage of the database fails every payment in flight
 }
 
-// New checks the settings, the tables and the schemas. It does not call the
-// provider, whose outage is no reason not to start.
+// New checks the settings, the tables, the schemas and whose ledger this is. An
+// outage of the provider is no reason not to start.
 func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
-	if err := cfg.Validate(); err != nil {
+	s, err := newService(cfg, deps)
+	if err != nil {
 		return nil, err
 	}
 	if err := deps.DB.CheckMigrated(ctx, name, migrations); err != nil {
 		return nil, err
 	}
-	s := &Service{
-		cfg: cfg, deps: deps, log: cmp.Or(deps.Logger, slog.Default()), provider: deps.Provider,
-		gate: newGate(cfg.ProviderRate, cfg.ReplayShare, time.Now), outageLog: rate.Sometimes{Interval: 10 * time.Second},
+	if err := s.checkLedger(ctx); err != nil {
+		return nil, err
 	}
-	if s.provider == nil {
-		s.provider = stripe.New(cfg.baseURL(), cfg.key())
+	row, _, err := s.binding.read(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errLedger, err)
+	}
+	s.binding.keyedSince = time.UnixMilli(row.KeyedSinceMs)
+	if s.finder == nil {
+		s.log.WarnContext(ctx, "this provider adapter cannot find an order's intents: "+
+			"if the ledger loses an order, it is charged once only while the provider remembers its idempotency key")
 	}
 
 	resultsTopic := deps.Kafka.Name(kafka.PaymentsTopic)
@@ -102,9 +111,6 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if _, err := s.readControl(ctx); err != nil {
 		return nil, err
 	}
-	if s.metrics, err = newMetrics(deps.Metrics, s.gate); err != nil {
-		return nil, fmt.Errorf("register the payment metrics: %w", err)
-	}
 	s.ledger = newLedger(deps.DB, results, resultsTopic, s.metrics)
 
 	if deps.ConsumeOrders {
@@ -117,6 +123,33 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		}
 	}
 	return s, nil
+}
+
+// newService makes as much of a service as it takes to call the provider.
+func newService(cfg Config, deps Deps) (*Service, error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	s := &Service{
+		cfg: cfg, deps: deps, log: cmp.Or(deps.Logger, slog.Default()), provider: deps.Provider, recent: newRecentIntents(),
+		binding: newBinding(deps.DB, cmp.Or(cfg.deployment(), provider.DefaultDeployment(deps.Kafka.Prefix))),
+		gate:    newGate(cfg.ProviderRate, cfg.ReplayShare, time.Now), outageLog: rate.Sometimes{Interval: 10 * time.Second},
+	}
+	if s.provider == nil {
+		s.provider = stripe.New(cfg.baseURL(), cfg.key())
+	}
+	s.finder, _ = s.provider.(provider.Finder)
+	var err error
+	if s.metrics, err = newMetrics(deps.Metrics, s.gate); err != nil {
+		return nil, fmt.Errorf("register the payment metrics: %w", err)
+	}
+	return s, nil
+}
+
+func (s *Service) hangUp() {
+	if adapter, ok := s.provider.(*stripe.Adapter); ok {
+		adapter.CloseIdleConnections()
+	}
 }
 
 // Mount adds the operator routes and the ready checks.
@@ -134,9 +167,7 @@ func (s *Service) Mount(srv *httpserve.Server) {
 // Run publishes results, follows pauses and, with ConsumeOrders, charges orders,
 // until ctx ends. It finishes the payments in flight before it returns.
 func (s *Service) Run(ctx context.Context) error {
-	if adapter, ok := s.provider.(*stripe.Adapter); ok {
-		defer adapter.CloseIdleConnections()
-	}
+	defer s.hangUp()
 	group, ctx := errgroup.WithContext(ctx)
 	// The relay outlives the consumer, to publish what that finishes.
 	relayCtx, stopRelay := context.WithCancel(context.WithoutCancel(ctx))
@@ -146,6 +177,14 @@ func (s *Service) Run(ctx context.Context) error {
 		return s.ledger.outbox.Relay(relayCtx, outbox.RelayConfig{
 			Kafka: s.deps.Kafka, Topic: s.ledger.topic, Logger: s.log, Metrics: s.deps.Metrics,
 		})
+	})
+	group.Go(func() error {
+		select {
+		case err := <-s.binding.refused:
+			return err
+		case <-ctx.Done():
+			return nil
+		}
 	})
 	group.Go(func() error {
 		s.watchControl(ctx)

@@ -34,6 +34,16 @@ type setbacks struct {
 	Omitted int          `json:"omitted,omitempty"`
 	// Doubt stays set once a confirm may have gone through unseen.
 	Doubt bool `json:"doubt,omitempty"`
+	// FailedKeys counts the order's first idempotency keys, under which the provider has
+	// stored a failure. Without it, each try in a long outage would go through them all.
+	FailedKeys int `json:"failed_keys,omitempty"`
+}
+
+func (s setbacks) last() storyEntry {
+	if len(s.Entries) == 0 {
+		return storyEntry{}
+	}
+	return s.Entries[len(s.Entries)-1]
 }
 
 func (p payment) setbacks() (s setbacks) {
@@ -46,7 +56,8 @@ func (p payment) setbacks() (s setbacks) {
 // inDoubt reports whether money may have moved that the ledger does not show.
 func (p payment) inDoubt() bool {
 	s := p.setbacks()
-	return !p.settled() && p.IntentID != "" && (s.Doubt || len(s.Entries) == 0)
+	elsewhere := p.Hold == causeChargedElsewhere && p.Unrelated == ""
+	return !p.settled() && (elsewhere || p.IntentID != "" && (s.Doubt || len(s.Entries) == 0))
 }
 
 // add reports whether there is anything new to store.
@@ -73,9 +84,10 @@ func (s *Service) noteSetback(ctx context.Context, p payment, topic, cause strin
 	// A long outage is one entry and one write, however often the payment is tried.
 	story := p.setbacks()
 	entry := storyEntry{Topic: topic, At: time.Now().UTC(), Cause: cause, Answer: text.Clean(failure.Error(), maxAnswerLength)}
-	if !story.add(entry, doubt, route != routeWait) {
+	if !story.add(entry, doubt, route != routeWait) && p.failedKeys <= story.FailedKeys {
 		return
 	}
+	story.FailedKeys = max(story.FailedKeys, p.failedKeys)
 	encoded, err := json.Marshal(story)
 	if err == nil {
 		p.Setbacks = string(encoded)

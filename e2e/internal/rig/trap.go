@@ -66,10 +66,13 @@ var (
 func (r *Request) Deliver() int {
 	p := r.provider
 	p.mu.Lock()
-	fails := p.cached[r.in.Header.Get("Idempotency-Key")] || r.op == Confirm && p.doomed[r.amount]
+	replayed, doomed := p.cached[r.in.Header.Get("Idempotency-Key")], r.op == Confirm && p.doomed[r.amount]
 	p.mu.Unlock()
-	if fails {
+	if replayed || doomed {
 		r.answer = serverError
+		if replayed {
+			r.answer.Header = http.Header{"Idempotent-Replayed": {"true"}}
+		}
 		return r.answer.Status
 	}
 

@@ -1,0 +1,152 @@
+package payment
+
+import (
+	"context"
+	"errors"
+	"hash/maphash"
+	"slices"
+	"time"
+
+	"example.com/payonce/provider"
+)
+
+const (
+	// searchLag is twice the longest that a provider's search may take to show an intent.
+	searchLag = 2 * time.Hour
+	// listOverlap makes each scan start a little before the newest intent of the last
+	// one, since an intent can appear in the list just after one that is newer.
+	listOverlap = 2 * time.Second
+)
+
+// findIntents returns the intents that bear the order's id, in their present state,
+// apart from the known ones. It finds none if the provider is no Finder.
+func (p *pass) findIntents(ctx context.Context, orderID string, known []provider.Intent) ([]provider.Intent, error) {
+	if p.service.finder == nil {
+		return nil, nil
+	}
+	var ids []string
+	for cursor := ""; ; {
+		page, err := p.Search(ctx, orderID, cursor)
+		if err != nil {
+			return nil, err
+		}
+		for _, intent := range page.Intents {
+			ids = append(ids, intent.ID)
+		}
+		if cursor = page.Next; cursor == "" {
+			break
+		}
+	}
+	recent, err := p.service.recent.of(ctx, orderID, p.List)
+	if err != nil {
+		return nil, err
+	}
+	ids = append(ids, recent...)
+	slices.Sort(ids)
+
+	var found []provider.Intent
+	for _, id := range slices.Compact(ids) {
+		if slices.ContainsFunc(known, func(i provider.Intent) bool { return i.ID == id }) {
+			continue
+		}
+		intent, err := p.Retrieve(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if intent.OrderID == orderID { // a search may ignore letter case
+			found = append(found, intent)
+		}
+	}
+	return found, nil
+}
+
+// recentIntents covers the search's lag. A list does not lag, but cannot be asked for
+// one order, so all the attempts of a process share one index of the account's last
+// two hours. It is filled when first needed, and each later scan adds only what is new.
+type recentIntents struct {
+	seed maphash.Seed
+	// turn is held to touch the fields below. A channel, unlike a mutex, lets a waiter give up.
+	turn chan struct{}
+
+	entries []recentIntent
+	newest  time.Time // the latest creation time that a finished scan saw
+	upTo    time.Time // when the last finished scan began
+	scan    *scan     // one that was cut short; the next caller goes on with it
+}
+
+type recentIntent struct {
+	order   uint64 // a hash of the order's id
+	created int64  // in Unix seconds
+	id      string
+}
+
+type scan struct {
+	began, since time.Time
+	cursor       string
+	entries      []recentIntent
+}
+
+type listFunc func(ctx context.Context, since time.Time, cursor string) (provider.Page, error)
+
+func newRecentIntents() *recentIntents {
+	return &recentIntents{seed: maphash.MakeSeed(), turn: make(chan struct{}, 1)}
+}
+
+// of returns the ids of the order's recent intents, by a scan that began after this call did.
+func (r *recentIntents) of(ctx context.Context, orderID string, list listFunc) ([]string, error) {
+	asked := time.Now()
+	select {
+	case r.turn <- struct{}{}:
+		defer func() { <-r.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	for !r.upTo.After(asked) {
+		if err := r.readPage(ctx, list); err != nil {
+			return nil, err
+		}
+	}
+
+	var ids []string
+	order := maphash.String(r.seed, orderID)
+	for _, entry := range r.entries {
+		if entry.order == order {
+			ids = append(ids, entry.id)
+		}
+	}
+	return ids, nil
+}
+
+func (r *recentIntents) readPage(ctx context.Context, list listFunc) error {
+	now := time.Now()
+	horizon := now.Add(-searchLag)
+	if r.scan == nil || r.scan.began.Before(horizon) {
+		r.scan = &scan{began: now, since: time.Unix(max(horizon.Unix(), r.newest.Add(-listOverlap).Unix()), 0)}
+	}
+	s := r.scan
+	page, err := list(ctx, s.since, s.cursor)
+	if err != nil {
+		if errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrNotFound) {
+			r.scan = nil // the cursor may be what it refuses
+		}
+		return err
+	}
+	for _, intent := range page.Intents {
+		s.entries = append(s.entries, recentIntent{maphash.String(r.seed, intent.OrderID), intent.CreatedAt.Unix(), intent.ID})
+	}
+	if s.cursor = page.Next; s.cursor != "" {
+		return nil
+	}
+
+	// The scan replaces what the index had for its own period.
+	r.entries = append(slices.DeleteFunc(r.entries, func(e recentIntent) bool {
+		return e.created < horizon.Unix() || e.created >= s.since.Unix()
+	}), s.entries...)
+	for _, entry := range s.entries {
+		if created := time.Unix(entry.created, 0); created.After(r.newest) {
+			r.newest = created
+		}
+	}
+	r.upTo, r.scan = s.began, nil
+	return nil
+}

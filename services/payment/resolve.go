@@ -1,0 +1,128 @@
+package payment
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/money"
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/provider"
+)
+
+// Resolve takes a person's word on a payment whose fate we cannot learn: the
+// provider shows a charge that is not ours, or does not know our intent. What the
+// provider does know comes first, so the outcome may not be the one that was asked for.
+func (s *Service) Resolve(ctx context.Context, record *kgo.Record, word retrytopic.Resolution) (retrytopic.Outcome, error) {
+	return s.operate(ctx, record, true, func(a attempt, ctx context.Context, p payment) (payment, error) {
+		switch word.Outcome {
+		case retrytopic.Succeeded:
+			return a.resolveAsPaid(ctx, p, word.Ref)
+		case retrytopic.Failed:
+			a.overrule = true
+			p, err := a.discard(ctx, p)
+			if errors.Is(err, errProcessing) {
+				return p, contradicted("%v, so it may yet be charged", err)
+			}
+			return p, err
+		case retrytopic.Unrelated:
+			return a.resolveAsUnrelated(ctx, p, word.Ref)
+		default:
+			return p, contradicted("%q is no outcome", word.Outcome)
+		}
+	})
+}
+
+func contradicted(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", retrytopic.ErrContradicted, fmt.Sprintf(format, args...))
+}
+
+// resolveAsPaid makes the charge ref the order's, and sees to it that our own intent never adds a second.
+func (a attempt) resolveAsPaid(ctx context.Context, p payment, ref string) (payment, error) {
+	if err := a.checkCharge(ctx, p, ref); err != nil {
+		return p, err
+	}
+	a.overrule = true
+	p, own, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
+	if p.settled() || err != nil && finalCode(err) == "" {
+		return p, err
+	}
+	// Cancelled as a duplicate, ours also stops a ledger that loses this payment from charging it.
+	canFind := a.provider.service.finder != nil
+	if own.State == provider.IntentOpen && canFind {
+		if own, err = a.provider.CancelDuplicate(ctx, own.ID); err != nil {
+			return p, err
+		}
+	}
+	switch {
+	case own.State == provider.IntentSucceeded:
+		return a.settleAs(ctx, p, own)
+	case own.State == provider.IntentProcessing:
+		return p, contradicted("the order's own intent %s is still processing, and may yet be charged too", own.ID)
+	}
+
+	if p, err = a.store(ctx, p, ref); err != nil || p.settled() {
+		return p, err
+	}
+	if p.IntentID != ref {
+		return p, errSuperseded
+	}
+	if own.State == provider.IntentOpen {
+		// A plain cancel reads as a failed order, so it waits until the ledger has let go of the intent.
+		if _, err := a.provider.Cancel(ctx, own.ID); err != nil {
+			return p, err
+		}
+	}
+	return a.settleAs(ctx, p, provider.Intent{State: provider.IntentSucceeded})
+}
+
+// checkCharge refuses a ref that the provider does not show as a charge for this order.
+func (a attempt) checkCharge(ctx context.Context, p payment, ref string) error {
+	if ref == "" {
+		return contradicted("provider_ref must name the charge that paid the order")
+	}
+	if err := a.binding.verify(ctx, a.provider); err != nil {
+		return err
+	}
+	charge, err := a.provider.Retrieve(ctx, ref)
+	switch {
+	case errors.Is(err, provider.ErrNotFound) && ref == p.IntentID:
+		return nil // the provider has forgotten our own intent, so only the person knows
+	case errors.Is(err, provider.ErrNotFound):
+		return contradicted("the provider does not know %q", ref)
+	case err != nil:
+		return err
+	case charge.State != provider.IntentSucceeded:
+		return contradicted("%s is not charged, but %s", ref, charge.State)
+	case charge.Currency != "" && (charge.Amount != p.Amount || charge.Currency != p.Currency):
+		return contradicted("%s charged %s, and the order is for %s",
+			ref, money.Format(charge.Amount, charge.Currency), money.Format(p.Amount, p.Currency))
+	case charge.OrderID != "" && charge.OrderID != p.OrderID:
+		return contradicted("%s was made for order %q", ref, charge.OrderID)
+	case charge.Deployment != "" && charge.Deployment != a.binding.deployment:
+		return contradicted("%s was made by deployment %q", ref, charge.Deployment)
+	}
+	return nil
+}
+
+// resolveAsUnrelated clears the way for a replay: of the intent ref, or without one of all that are in it.
+func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, ref string) (payment, error) {
+	p, _, err := a.resolveIntent(ctx, p, resolveOptions{look: true})
+	if errors.Is(err, provider.ErrNotFound) {
+		return p, contradicted("%s is this order's own intent, and the provider does not know it: say whether it is paid or failed", p.IntentID)
+	}
+	elsewhere, ok := errors.AsType[*elsewhereError](err)
+	switch {
+	case !ok:
+		return p, err
+	case ref == "":
+		return a.ledger.noteUnrelated(ctx, p, elsewhere.intentIDs)
+	case slices.Contains(elsewhere.intentIDs, ref):
+		return a.ledger.noteUnrelated(ctx, p, []string{ref})
+	default:
+		return p, contradicted("%q is not what holds this order; %v", ref, elsewhere)
+	}
+}
