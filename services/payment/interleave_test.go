@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"pgregory.net/rapid"
 
 	"example.com/payonce/internal/retrytopic"
@@ -25,98 +26,147 @@ const (
 	faultDecline   fault = "final decline"
 )
 
-// TestAnyInterleavingChargesOnceAndPublishesOneTrueResult runs several workers on
-// one order. Each stops before and after every call to the provider, and the test
-// picks who goes on, so a worker can sleep through all that the others do.
-func TestAnyInterleavingChargesOnceAndPublishesOneTrueResult(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	orders := 0
-	rapid.Check(t, func(t *rapid.T) {
-		orders++
-		id := fmt.Sprint("o", orders)
-		card := rapid.SampledFrom([]string{cardGood, cardGood, cardSlow, cardBroken, cardDeclined}).Draw(t, "card")
-		record := r.record(t, event(id, card))
-		r.gate = newGate(0, 1, time.Now)
-		ctx := context.Background()
+// interleave runs several workers on one order. Each stops before and after every call
+// to the provider, and the test picks who goes on, so a worker can sleep through all that
+// the others do. Each accident happens once, at any step. It returns what operators were told.
+func (r *rig) interleave(t *rapid.T, record *kgo.Record, accidents ...func()) (outcomes []retrytopic.Outcome) {
+	r.gate, r.recent = newGate(0, 1, time.Now), newRecentIntents()
+	ctx := context.Background()
+	calm := rapid.SampledFrom([]int{4, 40}).Draw(t, "calls that work, for each fault")
 
-		// Only one goroutine runs at a time: a step ends when its worker says so.
-		var steps []func()
-		var outcomes []retrytopic.Outcome
-		var next fault
-		stopped := make(chan struct{})
-		stop := func() {
-			resume := make(chan struct{})
-			steps = append(steps, func() { close(resume); <-stopped })
-			stopped <- struct{}{}
-			<-resume
+	// Only one goroutine runs at a time: a step ends when its worker says so.
+	var steps []func()
+	var next fault
+	stopped := make(chan struct{})
+	stop := func() {
+		resume := make(chan struct{})
+		steps = append(steps, func() { close(resume); <-stopped })
+		stopped <- struct{}{}
+		<-resume
+	}
+	r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op == opList {
+			return do() // its caller holds the shared index, so no other worker could go on
 		}
-		r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
-			stop()
-			defer stop()
-			switch {
-			case next == faultDropped:
-			case next == faultLostReply:
-				_, _ = do()
-			case next == faultLate:
-				steps = append(steps, func() { _, _ = do() })
-			case next == faultDecline && (op == opCreate || op == opConfirm):
-				return provider.Intent{}, &provider.Decline{Code: "do_not_honor"}
-			default:
-				return do()
-			}
-			return provider.Intent{}, errNoAnswer
+		stop()
+		defer stop()
+		switch {
+		case next == faultDropped:
+		case next == faultLostReply:
+			_, _ = do()
+		case next == faultLate:
+			steps = append(steps, func() { _, _ = do() })
+		// A provider that refuses a Create for good does so again after a loss.
+		case next == faultDecline && (op == opCreate && len(accidents) == 0 || op == opConfirm):
+			return provider.Intent{}, &provider.Decline{Code: "do_not_honor"}
+		default:
+			return do()
 		}
-		for _, job := range rapid.SliceOfN(rapid.SampledFrom([]string{"handle", "handle", "cancel", "look up"}), 2, 5).Draw(t, "jobs") {
-			steps = append(steps, func() {
-				go func() {
-					outcome := retrytopic.Unsettled
-					switch job {
-					case "cancel":
-						outcome, _ = r.Cancel(ctx, record)
-					case "look up":
-						outcome, _ = r.LookUp(ctx, record)
-					default:
-						r.try(ctx, record)
-					}
-					outcomes = append(outcomes, outcome)
-					stopped <- struct{}{}
-				}()
-				<-stopped
-			})
-		}
-		steps = append(steps, r.fake.land)
+		return provider.Intent{}, errNoAnswer
+	}
+	for _, job := range rapid.SliceOfN(rapid.SampledFrom([]string{"handle", "handle", "cancel", "look up"}), 2, 5).Draw(t, "jobs") {
+		steps = append(steps, func() {
+			go func() {
+				outcome := retrytopic.Unsettled
+				switch job {
+				case "cancel":
+					outcome, _ = r.Cancel(ctx, record)
+				case "look up":
+					outcome, _ = r.LookUp(ctx, record)
+				default:
+					r.try(ctx, record)
+				}
+				outcomes = append(outcomes, outcome)
+				stopped <- struct{}{}
+			}()
+			<-stopped
+		})
+	}
+	steps = append(steps, r.fake.land)
+	steps = append(steps, accidents...)
 
-		faults := rapid.SampledFrom([]fault{faultNone, faultNone, faultNone, faultNone, faultDropped, faultLostReply, faultLate, faultDecline})
-		for len(steps) > 0 {
-			i := rapid.IntRange(0, len(steps)-1).Draw(t, "step")
-			step := steps[i]
-			steps, next = slices.Delete(steps, i, i+1), faults.Draw(t, "fault")
-			step()
-		}
+	faults := rapid.SampledFrom(append(slices.Repeat([]fault{faultNone}, calm), faultDropped, faultLostReply, faultLate, faultDecline))
+	for len(steps) > 0 {
+		i := rapid.IntRange(0, len(steps)-1).Draw(t, "step")
+		step := steps[i]
+		steps, next = slices.Delete(steps, i, i+1), faults.Draw(t, "fault")
+		step()
+	}
 
-		// With the provider healed, a discard settles whatever is left.
-		r.fake.around = nil
-		r.fake.land()
-		final, err := r.Cancel(ctx, record)
-		require.NoError(t, err)
-		require.Equal(t, "settled", r.try(ctx, record))
+	r.fake.around = nil
+	r.fake.land()
+	return outcomes
+}
 
-		results := r.results(t, id)
-		require.Len(t, results, 1, "one result per order")
-		if results[0].Status == schemas.StatusPaid {
-			require.Equal(t, retrytopic.Succeeded, final)
-			require.Equal(t, 1, r.fake.charges(id), "paid means charged once")
-		} else {
-			require.Equal(t, retrytopic.Failed, final)
-			require.Zero(t, r.fake.charges(id), "failed means not charged")
-		}
-		if ref := results[0].ProviderRef; ref != "" {
+func drawCard(t *rapid.T) string {
+	return rapid.SampledFrom([]string{cardGood, cardGood, cardSlow, cardBroken, cardDeclined}).Draw(t, "card")
+}
+
+// requireTrueEnd discards whatever is left of the order, and checks all that was ever said about it.
+func (r *rig) requireTrueEnd(t *rapid.T, record *kgo.Record, outcomes []retrytopic.Outcome) []schemas.PaymentCompleted {
+	ctx, id := context.Background(), string(record.Key)
+	final, err := r.Cancel(ctx, record)
+	require.NoError(t, err)
+	require.Equal(t, "settled", r.try(ctx, record))
+
+	status, charges := schemas.StatusFailed, 0
+	if final == retrytopic.Succeeded {
+		status, charges = schemas.StatusPaid, 1
+	}
+	require.NotEqual(t, retrytopic.Unsettled, final)
+	require.Equal(t, charges, r.fake.charges(id), "paid means charged once, and failed means not charged")
+	results := r.results(t, id)
+	for _, result := range results {
+		require.Equal(t, status, result.Status)
+		if ref := result.ProviderRef; ref != "" {
 			require.NotEqual(t, provider.IntentOpen, r.fake.intents[ref].State, "nor can it be charged later")
 		}
-		for _, outcome := range outcomes {
-			require.Contains(t, []retrytopic.Outcome{retrytopic.Unsettled, final}, outcome, "an answer once given stays true")
-		}
-		require.NoError(t, r.deps.DB.Exec(`DELETE FROM payment_outbox`).Error)
-	})
+	}
+	for _, outcome := range outcomes {
+		require.Contains(t, []retrytopic.Outcome{retrytopic.Unsettled, final}, outcome, "an answer once given stays true")
+	}
+	require.NoError(t, r.deps.DB.Exec(`DELETE FROM payment_outbox`).Error)
+	clear(r.fake.intents)
+	return results
+}
+
+func TestAnyInterleavingChargesOnceAndPublishesOneTrueResult(t *testing.T) {
+	t.Parallel()
+	for name, adjust := range map[string]func(*Deps){"a provider with no keys": func(*Deps) {}, "a full provider": withFullProvider} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, orders := newRig(t, adjust), 0
+			rapid.Check(t, func(t *rapid.T) {
+				orders++
+				record := r.record(t, event(fmt.Sprint("o", orders), drawCard(t)))
+				require.Len(t, r.requireTrueEnd(t, record, r.interleave(t, record)), 1, "one result per order")
+			})
+		})
+	}
+}
+
+func TestAnyInterleavingWithAnEmptiedLedgerChargesOnce(t *testing.T) {
+	t.Parallel()
+	for name, age := range map[string]time.Duration{"fresh keys": 0, "expired keys": keyLifetime + time.Minute} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, orders := newRig(t, withFullProvider), 0
+			r.binding.keyedSince = time.Time{}
+			rapid.Check(t, func(t *rapid.T) {
+				orders++
+				record := r.record(t, aged(event(fmt.Sprint("o", orders), drawCard(t)), age))
+				empty := func() { r.emptyLedger(t) }
+				// A restore brings back the row as it was before it had an intent.
+				restore := func() {
+					require.NoError(t, r.deps.DB.Exec(`UPDATE payments SET status = 'pending', intent_id = '', failure_code = ''`).Error)
+				}
+				accidents := rapid.SliceOfN(rapid.SampledFrom([]func(){empty, restore}), 1, 3).Draw(t, "losses")
+				if age > 0 {
+					r.fake.keys = nil
+				}
+				r.requireTrueEnd(t, record, r.interleave(t, record, accidents...))
+				empty()
+			})
+		})
+	}
 }

@@ -76,6 +76,16 @@ func event(id, card string) schemas.OrderCreated {
 	}
 }
 
+func aged(e schemas.OrderCreated, age time.Duration) schemas.OrderCreated {
+	e.CreatedAt = e.CreatedAt.Add(-age)
+	return e
+}
+
+// emptyLedger is a restore from before the first order.
+func (r *rig) emptyLedger(t require.TestingT) {
+	require.NoError(t, r.deps.DB.Exec(`DELETE FROM payments`).Error)
+}
+
 func (r *rig) record(t require.TestingT, e schemas.OrderCreated) *kgo.Record {
 	value, err := r.orders.Encode(e)
 	require.NoError(t, err)

@@ -1,0 +1,251 @@
+package payment
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/provider"
+)
+
+// plant puts an intent for the rig's usual 19.99 USD at the provider, as somebody else would.
+func (r *rig) plant(orderID string, state provider.IntentState, adjust ...func(*provider.Intent)) string {
+	intent := provider.Intent{OrderID: orderID, State: state, Amount: 1999, Currency: "USD"}
+	for _, f := range adjust {
+		f(&intent)
+	}
+	r.fake.mu.Lock()
+	defer r.fake.mu.Unlock()
+	return r.fake.add(intent).ID
+}
+
+func named(i *provider.Intent) { i.Deployment = "default" }
+
+// fromBeforeNames is an intent as the first release made them, old enough for the search to show it.
+func fromBeforeNames(i *provider.Intent) { i.Bare, i.CreatedAt = true, time.Now().Add(-3*time.Hour) }
+
+func (r *rig) oldOrder(t *testing.T, id string) *kgo.Record {
+	return r.record(t, aged(event(id, cardGood), 48*time.Hour))
+}
+
+func TestTheCreateKeyNeverChanges(t *testing.T) {
+	t.Parallel()
+	// printf 'default\0o1' | sha256sum
+	require.Equal(t, "create-a87896ba0fab887a839ffb7f31abcafbce3417263afd64365fb2b2554becccb8-0", createKey(provider.Order{Deployment: "default", ID: "o1"}, 0))
+}
+
+func TestACleanPaymentCostsTwoCalls(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	require.Equal(t, "settled", r.try(t.Context(), r.record(t, event("binds the ledger", cardGood))))
+	r.fake.takeCalls()
+	require.Equal(t, "settled", r.try(t.Context(), r.record(t, event("o1", cardGood))))
+	require.Equal(t, []operation{opCreate, opConfirm}, r.fake.takeCalls())
+}
+
+func TestEveryClockCanMakeAnOrderTooOldForItsKey(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	r.binding.keyedSince = time.Time{}
+	long := time.Now().Add(-keyLifetime - time.Minute)
+	for name, age := range map[string]func(*kgo.Record){
+		"record": func(record *kgo.Record) { record.Timestamp = long },
+		"history": func(record *kgo.Record) {
+			record.Headers = []kgo.RecordHeader{{Key: "payonce-history", Value: []byte(long.Format(time.RFC3339) + " orders error")}}
+		},
+		"ledger": func(record *kgo.Record) {
+			p := newPayment(provider.Order{ID: "ledger", CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: cardGood})
+			p.ReceivedAt = long
+			_, err := r.ledger.opens.Do(t.Context(), p)
+			require.NoError(t, err)
+		},
+	} {
+		record := r.record(t, event(name, cardGood))
+		age(record)
+		r.plant(name, provider.IntentSucceeded, named)
+		require.Equal(t, "settled", r.try(t.Context(), record))
+		r.requireResult(t, name, "")
+	}
+}
+
+func TestAFailureStoredUnderAKeyMovesEveryAskerToTheNext(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	record := r.record(t, event("o1", cardGood))
+	order := provider.Order{ID: "o1", CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: cardGood, Deployment: "default"}
+	for n := range 3 {
+		order.Key = createKey(order, n)
+		r.fake.keys[order.Key] = fakeKey{order: order}
+	}
+	r.fake.around = func(_ context.Context, _ operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if _, err := do(); err != nil {
+			return provider.Intent{}, err
+		}
+		return provider.Intent{}, errNoAnswer
+	}
+	require.Equal(t, "wait provider_error", r.try(t.Context(), record))
+	r.fake.takeCalls()
+	require.Equal(t, "wait provider_error", r.try(t.Context(), record))
+	require.Equal(t, []operation{opCreate}, r.fake.takeCalls(), "the failed keys are not tried again")
+
+	r.fake.around = nil
+	for range 2 {
+		require.Equal(t, "settled", r.try(t.Context(), record))
+		r.emptyLedger(t)
+	}
+	require.Len(t, r.fake.intents, 1)
+	require.Equal(t, 1, r.fake.charges("o1"))
+}
+
+func TestACreateThatIsStillRunningSpendsNoAttempt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.fake.around = func(context.Context, operation, string, func() (provider.Intent, error)) (provider.Intent, error) {
+		return provider.Intent{}, provider.ErrBusy
+	}
+	require.Equal(t, "wait provider_busy", r.try(t.Context(), r.record(t, event("o1", cardGood))))
+}
+
+func TestAnOldOrderWaitsWhileTheProviderCannotBeAsked(t *testing.T) {
+	t.Parallel()
+	for _, down := range []operation{opSearch, opList} {
+		r := newRig(t, withFullProvider)
+		r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+			if op == down {
+				return provider.Intent{}, errNoAnswer
+			}
+			return do()
+		}
+		for i := range 3 {
+			require.Equal(t, "wait provider_error", r.try(t.Context(), r.oldOrder(t, "o1")))
+			require.Equal(t, "settled", r.try(t.Context(), r.record(t, event(fmt.Sprint("young", i), cardGood))))
+		}
+		require.Zero(t, r.fake.count("o1", provider.IntentOpen))
+	}
+}
+
+func TestWhatAnOldOrderFindsDecidesItsFate(t *testing.T) {
+	t.Parallel()
+	const open, processing, charged, canceled = provider.IntentOpen, provider.IntentProcessing, provider.IntentSucceeded, provider.IntentCanceled
+	const held = "dead_letter charged_elsewhere"
+	type planted struct {
+		state  provider.IntentState
+		adjust func(*provider.Intent)
+		after  provider.IntentState
+	}
+	nameless := func(*provider.Intent) {}
+	r := newRig(t, withFullProvider)
+	for name, c := range map[string]struct {
+		intents []planted
+		want    string
+		status  status
+		charges int
+	}{
+		"ours, charged":     {[]planted{{open, named, canceled}, {canceled, named, canceled}, {charged, named, charged}}, "settled", statusPaid, 1},
+		"ours, processing":  {[]planted{{open, named, canceled}, {processing, named, processing}}, "retry still_processing", statusPending, 0},
+		"ours, failed":      {[]planted{{open, named, canceled}, {canceled, named, canceled}}, "settled", statusFailed, 0},
+		"ours, open":        {[]planted{{open, func(i *provider.Intent) { named(i); fromBeforeNames(i) }, charged}, {open, named, canceled}}, "settled", statusPaid, 1},
+		"from before names": {[]planted{{charged, fromBeforeNames, charged}}, "settled", statusPaid, 1},
+
+		"another deployment's": {[]planted{{charged, func(i *provider.Intent) { i.Deployment = "staging" }, charged}}, "settled", statusPaid, 2},
+		"for another amount":   {[]planted{{charged, func(i *provider.Intent) { i.Amount++ }, charged}}, "settled", statusPaid, 2},
+		"in another currency":  {[]planted{{charged, func(i *provider.Intent) { i.Currency = "EUR" }, charged}}, "settled", statusPaid, 2},
+		"nameless, uncharged":  {[]planted{{open, nameless, open}, {canceled, nameless, canceled}}, "settled", statusPaid, 1},
+
+		"nameless, charged":    {[]planted{{charged, nameless, charged}, {open, named, open}}, held, statusPending, 1},
+		"nameless, processing": {[]planted{{processing, nameless, processing}}, held, statusPending, 0},
+		"bare, but made since the upgrade": {[]planted{{charged, func(i *provider.Intent) {
+			i.Bare, i.CreatedAt = true, time.Now().Add(time.Second)
+		}, charged}}, held, statusPending, 1},
+		"bare, but with another card": {[]planted{{charged, func(i *provider.Intent) {
+			fromBeforeNames(i)
+			i.PaymentMethod = "another"
+		}, charged}}, held, statusPending, 1},
+		"ours, for another amount": {[]planted{{charged, func(i *provider.Intent) { named(i); i.Amount++ }, charged}}, held, statusPending, 1},
+		"a duplicate of nothing":   {[]planted{{canceled, func(i *provider.Intent) { named(i); i.Duplicate = true }, canceled}}, held, statusPending, 0},
+	} {
+		var ids []string
+		for _, intent := range c.intents {
+			ids = append(ids, r.plant(name, intent.state, intent.adjust))
+		}
+		require.Equal(t, c.want, r.try(t.Context(), r.oldOrder(t, name)), name)
+		p, _, err := r.ledger.find(t.Context(), name)
+		require.NoError(t, err)
+		require.Equal(t, c.status, p.Status, name)
+		require.Equal(t, c.charges, r.fake.charges(name), name)
+		for i, id := range ids {
+			require.Equal(t, c.intents[i].after, r.fake.intents[id].State, "%s: intent %d", name, i)
+		}
+	}
+}
+
+func TestASpareThatIsChargedJustBeforeItsCancelIsAdopted(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	r.plant("o1", provider.IntentOpen, named, fromBeforeNames)
+	spare := r.plant("o1", provider.IntentOpen, named)
+	r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op == opCancel {
+			r.fake.intents[spare].State = provider.IntentSucceeded
+		}
+		return do()
+	}
+	require.Equal(t, "settled", r.try(t.Context(), r.oldOrder(t, "o1")))
+	r.requireResult(t, "o1", "")
+	require.Equal(t, spare, r.results(t, "o1")[0].ProviderRef)
+	require.Zero(t, r.fake.count("o1", provider.IntentOpen))
+}
+
+func TestAnOrderThatComesBackChangedAfterALossIsNotChargedAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	require.Equal(t, "settled", r.try(t.Context(), r.record(t, event("o1", cardGood))))
+	r.emptyLedger(t)
+	require.Equal(t, "settled", r.try(t.Context(), r.record(t, event("o1", "another card"))))
+	require.Equal(t, 1, r.fake.charges("o1"))
+}
+
+func TestADiscardedOrderStaysFailedAfterALoss(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	for id, record := range map[string]*kgo.Record{"young": r.record(t, event("young", cardGood)), "old": r.oldOrder(t, "old")} {
+		requireOutcome(t, retrytopic.Failed, r.Cancel, record)
+		r.emptyLedger(t)
+		if id == "old" {
+			r.fake.forgetKeys()
+		}
+		require.Equal(t, "settled", r.try(t.Context(), record))
+		require.Zero(t, r.fake.charges(id))
+	}
+}
+
+func TestOneScanOfRecentIntentsServesManyOrdersAndSurvivesAFailure(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	const intents = 40
+	for i := range intents {
+		r.plant(fmt.Sprint("o", i), provider.IntentSucceeded, named, func(intent *provider.Intent) {
+			intent.CreatedAt = time.Now().Add(-time.Duration(i) * time.Minute)
+		})
+	}
+	pages := 0
+	r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op == opList {
+			if pages++; pages == 15 {
+				return provider.Intent{}, errNoAnswer
+			}
+		}
+		return do()
+	}
+	require.Equal(t, "wait provider_error", r.try(t.Context(), r.oldOrder(t, "o0")))
+	for i := range intents {
+		require.Equal(t, "settled", r.try(t.Context(), r.oldOrder(t, fmt.Sprint("o", i))))
+		r.requireResult(t, fmt.Sprint("o", i), "")
+	}
+	require.Equal(t, intents/2+1+intents, pages, "the whole list once, the failure, and a page for each order")
+}
