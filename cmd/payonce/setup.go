@@ -54,5 +54,5 @@ func setUp(ctx context.Context, p parts, layout kafka.Layout) error {
 			return err
 		}
 	}
-	return nil
+	return retry.AdoptLetters(ctx, p.db, payment.Hold)
 }

@@ -26,7 +26,7 @@ type bulkFlags struct {
 	All    bool `name:"all" env:"-" json:"all,omitempty" help:"Every open letter. Needed when there is no id and no filter."`
 	Limit  *int `name:"limit" env:"-" json:"limit,omitempty" placeholder:"N" help:"Take only the oldest N."`
 	Rate   *int `name:"rate" env:"-" json:"rate,omitempty" placeholder:"N" help:"Letters a second; 50 by default."`
-	DryRun bool `name:"dry-run" env:"-" json:"dry_run,omitempty" help:"Say what would be done, and do nothing."`
+	DryRun bool `name:"dry-run" env:"-" json:"dry_run,omitempty" help:"Say what would be done, and do nothing. The next job with this filter takes no letter that came later."`
 	Detach bool `name:"detach" env:"-" json:"-" help:"Start the job and return at once."`
 }
 

@@ -23,6 +23,7 @@ type Command struct {
 	Show    showCommand    `cmd:"" help:"Show one dead letter with its content, history and actions."`
 	Replay  replayCommand  `cmd:"" help:"Send dead letters round again, by id or by filter."`
 	Discard discardCommand `cmd:"" help:"Cancel the payments of dead letters and close them, by id or by filter."`
+	Resolve resolveCommand `cmd:"" help:"State what became of a payment that only a person can judge."`
 	Jobs    jobsCommand    `cmd:"" help:"List bulk replays and discards."`
 	Watch   watchCommand   `cmd:"" help:"Follow a job to its end."`
 	Cancel  cancelCommand  `cmd:"" help:"End a running job."`
@@ -31,7 +32,7 @@ type Command struct {
 // Exit statuses besides 0 and 1.
 const (
 	exitUsage       = 2
-	exitTaken       = 3 // somebody else had acted already
+	exitTaken       = 3 // somebody else had acted already, or the letter needs a resolution
 	exitIncomplete  = 4 // a job ended with letters left open
 	exitInterrupted = 130
 )

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync"
 	"testing"
@@ -17,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/dlqcli"
@@ -44,9 +47,28 @@ func (work) Cancel(_ context.Context, record *kgo.Record) (retrytopic.Outcome, e
 		return retrytopic.Succeeded, nil
 	case "away":
 		return retrytopic.Unsettled, errors.New("provider is down")
+	case "by-hand":
+		return retrytopic.Unsettled, retrytopic.DeadLetter("charged_elsewhere", errors.New("pi_1 is not ours"))
 	}
 	return retrytopic.Failed, nil
 }
+
+func (work) Resolve(_ context.Context, _ *kgo.Record, r retrytopic.Resolution) (retrytopic.Outcome, error) {
+	switch r.Outcome {
+	case retrytopic.Unrelated:
+		return retrytopic.Unsettled, nil
+	case retrytopic.Failed:
+		return retrytopic.Unsettled, retrytopic.ErrContradicted
+	default:
+		return r.Outcome, nil
+	}
+}
+
+func (work) Ended(context.Context, []string) (map[string]retrytopic.Outcome, error) { return nil, nil }
+
+func (work) Hold(*gorm.DB, []string) error { return nil }
+
+func (work) Release(*gorm.DB, []string) error { return nil }
 
 func (work) Describe(_ context.Context, record *kgo.Record) (retrytopic.Summary, error) {
 	about := retrytopic.Summary{ID: string(record.Key), Amount: 1999, Currency: "USD", Content: string(record.Value), InDoubt: true}
@@ -60,22 +82,15 @@ func (work) Describe(_ context.Context, record *kgo.Record) (retrytopic.Summary,
 }
 
 type terminal struct {
-	t   *testing.T
-	url string
+	t      *testing.T
+	url    string
+	arrive func(keys ...string) // adds letters, and waits until they are stored
 }
 
 // serve starts a retry service whose letters 1, 2 and so on have these keys.
 func serve(t *testing.T, keys ...string) terminal {
 	cluster := testenv.Kafka(t)
 	testenv.Topics(t, cluster, 1, kafka.RetryTopic(0), kafka.DeadLetterTopic)
-	var records []*kgo.Record
-	for _, key := range keys {
-		records = append(records, &kgo.Record{
-			Topic: cluster.Name(kafka.DeadLetterTopic), Key: []byte(key), Value: []byte(hostile),
-			Headers: []kgo.RecordHeader{{Key: "payonce-cause", Value: []byte("timeout")}, {Key: hostile, Value: []byte(hostile)}},
-		})
-	}
-	testenv.Produce(t, cluster, records...)
 
 	db, err := database.Open(t.Context(), database.Config{URL: testenv.DatabaseURL(t), Connections: 3})
 	require.NoError(t, err)
@@ -95,10 +110,22 @@ func serve(t *testing.T, keys ...string) terminal {
 	running.Go(func() { assert.NoError(t, service.Run(t.Context())) })
 	t.Cleanup(running.Wait)
 
-	term := terminal{t, server.URL}
-	testenv.Eventually(t, "the letters", func() bool {
-		return strings.HasPrefix(term.want(0, "summary --json"), fmt.Sprintf(`{"count":%d,`, len(keys)))
-	})
+	term, stored := terminal{t: t, url: server.URL}, 0
+	term.arrive = func(keys ...string) {
+		var records []*kgo.Record
+		for _, key := range keys {
+			records = append(records, &kgo.Record{
+				Topic: cluster.Name(kafka.DeadLetterTopic), Key: []byte(key), Value: []byte(hostile),
+				Headers: []kgo.RecordHeader{{Key: "payonce-cause", Value: []byte("timeout")}, {Key: hostile, Value: []byte(hostile)}},
+			})
+		}
+		testenv.Produce(t, cluster, records...)
+		stored += len(keys)
+		testenv.Eventually(t, "the letters", func() bool {
+			return strings.HasPrefix(term.want(0, "summary --state all --json"), fmt.Sprintf(`{"count":%d,`, stored))
+		})
+	}
+	term.arrive(keys...)
 	return term
 }
 
@@ -185,9 +212,56 @@ func TestBulkActions(t *testing.T) {
 	assert.Regexp(t, `2 +done +1 of 2 discarded, 1 failed`, term.want(0, "jobs"))
 }
 
+func TestResolving(t *testing.T) {
+	t.Parallel()
+	term := serve(t, "by-hand")
+
+	assert.Contains(t, term.want(3, "discard 1"), "payonce dlq resolve")
+	assert.Contains(t, term.want(2, "resolve 1 --outcome failed"), "refused")
+	assert.Contains(t, term.want(2, "resolve 1 --outcome paid"), "provider_ref")
+	assert.Contains(t, term.want(0, "resolve 1 --outcome unrelated"), "stays open")
+	assert.Equal(t, "Dead letter 1 is settled: order by-hand is paid.\n", term.want(0, "resolve 1 --outcome PAID --provider-ref pi_1 --by ann --reason phoned"))
+	assert.Regexp(t, `resolve paid pi_1 +ann +settled +- +phoned`, term.want(0, "show 1"))
+}
+
+func TestAJobLeavesOutLettersThatCameAfterItsDryRun(t *testing.T) {
+	t.Parallel()
+	term := serve(t, "shown")
+	term.want(0, "discard --since 2h --dry-run")
+	term.arrive("unseen")
+
+	status, result, progress := term.run(t.Context(), "discard --since 2h --by ann --reason stale")
+	require.Zero(t, status, progress)
+	assert.Equal(t, "Job 1 is done: 1 of 1 discarded.\n", result)
+	assert.Contains(t, progress, "came after the dry run: 1")
+	assert.Contains(t, term.want(0, "list"), "unseen")
+}
+
+func TestACommandRunAgainStartsAnotherJobOnlyIfItsFirstAnswerArrived(t *testing.T) {
+	t.Parallel()
+	term := serve(t, "a", "b", "c")
+	server, err := url.Parse(term.url)
+	require.NoError(t, err)
+	lossy := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		httputil.NewSingleHostReverseProxy(server).ServeHTTP(httptest.NewRecorder(), r)
+		panic(http.ErrAbortHandler)
+	}))
+	defer lossy.Close()
+
+	const line = "replay --all --limit 1"
+	assert.Contains(t, terminal{t: t, url: lossy.URL}.want(1, line), "the same command finds it")
+	term.want(0, "watch 1")
+	assert.Equal(t, "Job 1 is done: 1 of 1 replayed.\n", term.want(0, line))
+	assert.Equal(t, "Job 2 is done: 1 of 1 replayed.\n", term.want(0, line))
+}
+
 func TestAJobOutlivesItsTerminal(t *testing.T) {
 	t.Parallel()
-	term := serve(t, strings.Fields(strings.Repeat("a ", 100))...)
+	var keys []string
+	for i := range 100 {
+		keys = append(keys, fmt.Sprint("o", i))
+	}
+	term := serve(t, keys...)
 	assert.Contains(t, term.want(0, "replay --all --rate 1 --detach"), "payonce dlq watch 1")
 
 	testenv.Eventually(t, "an interrupt that finds watch following", func() bool {
@@ -204,17 +278,17 @@ func TestAWrongServerIsNamed(t *testing.T) {
 	t.Parallel()
 	other := httptest.NewServer(httpserve.New(httpserve.Config{}, testenv.Logger(t), nil))
 	defer other.Close()
-	assert.Contains(t, terminal{t, other.URL}.want(1, "list"), "does not serve dead letters")
+	assert.Contains(t, terminal{t: t, url: other.URL}.want(1, "list"), "does not serve dead letters")
 
 	rude := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	defer rude.Close()
-	complaint := terminal{t, strings.Replace(rude.URL, "//", "//ann:hunter2@", 1)}.want(1, "list")
+	complaint := terminal{t: t, url: strings.Replace(rude.URL, "//", "//ann:hunter2@", 1)}.want(1, "list")
 	assert.Contains(t, complaint, "correct --url")
 	assert.NotContains(t, complaint, "hunter2")
-	assert.Contains(t, terminal{t, "ftp://"}.want(2, "list"), "--url must look like")
+	assert.Contains(t, terminal{t: t, url: "ftp://"}.want(2, "list"), "--url must look like")
 }
 
 func TestTheEnvironmentCannotWidenABulkAction(t *testing.T) {
 	t.Setenv("PAYONCE_ALL", "true")
-	assert.Contains(t, terminal{t, ""}.want(2, "discard"), "say which letters")
+	assert.Contains(t, terminal{t: t}.want(2, "discard"), "say which letters")
 }

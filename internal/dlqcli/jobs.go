@@ -28,6 +28,8 @@ type job struct {
 	Total     int64     `json:"total"`
 	Totals    []total   `json:"totals"`
 	TooOld    int64     `json:"too_old"`
+	NotShown  int64     `json:"not_shown"`
+	Repeated  bool      `json:"repeated"`
 	Done      int64     `json:"done"`
 	Skipped   int64     `json:"skipped"`
 	Failed    int64     `json:"failed"`
@@ -40,6 +42,9 @@ func (j job) plan() string {
 	s := fmt.Sprintf("%s %s at %d a second.", j.Action, lettersText(j.Total, j.Totals), j.Rate)
 	if j.TooOld > 0 {
 		s += fmt.Sprintf(" Left out as too old: %d (see --allow-old).", j.TooOld)
+	}
+	if j.NotShown > 0 {
+		s += fmt.Sprintf(" Left out because they came after the dry run: %d.", j.NotShown)
 	}
 	return clean(s)
 }
@@ -68,9 +73,20 @@ func (j job) print(c *Command, k *kong.Context, answer []byte) error {
 func startJob(ctx context.Context, c *Command, k *kong.Context, action string, request actRequest) error {
 	var j job
 	answer, err := c.post(ctx, action, request, &j)
-	switch {
-	case err != nil:
+	if errors.Is(err, errAway) && !request.DryRun {
+		return fmt.Errorf("%w; if the job has started, the same command finds it and starts no other", err)
+	}
+	if err != nil {
 		return err
+	}
+	if j.Repeated {
+		fmt.Fprintf(k.Stderr, "The same request has started job %s already, so no other is started.\n", clean(j.ID))
+	}
+	if !request.DryRun {
+		// Until it hears this, the server takes the same command for a resend. If this is lost, the next run says so.
+		_, _ = c.post(ctx, "jobs/"+clean(j.ID)+"/acknowledge", struct{}{}, &job{})
+	}
+	switch {
 	case c.JSON && (request.DryRun || request.Detach):
 		return printJSON(k.Stdout, answer)
 	case request.DryRun:
@@ -111,7 +127,7 @@ func follow(ctx context.Context, c *Command, k *kong.Context, j job, answer []by
 	case j.State != "done":
 		return failWith(exitIncomplete, "job %s did not finish: %s", id, clean(j.Note))
 	case j.Failed > 0:
-		return failWith(exitIncomplete, "job %s left %s open, since the provider could not end the payments: run it again", id, lettersText(j.Failed, nil))
+		return failWith(exitIncomplete, "job %s left %s open, whose payments could not be ended: run it again, or see `payonce dlq list --in-doubt`", id, lettersText(j.Failed, nil))
 	}
 	return nil
 }

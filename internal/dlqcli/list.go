@@ -25,6 +25,7 @@ type letter struct {
 	Replays  int       `json:"replays"`
 	DeadAt   time.Time `json:"dead_at"`
 	Payment  string    `json:"payment"`
+	JoinedTo string    `json:"joined_to"`
 }
 
 type stateFlag struct {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -29,7 +30,10 @@ type detail struct {
 		At                         time.Time
 		Action, By, Result, Reason string
 		JobID                      string `json:"job_id"`
+		Outcome                    string
+		ProviderRef                string `json:"provider_ref"`
 	} `json:"actions"`
+	Joined []string `json:"joined"`
 }
 
 type showCommand struct {
@@ -50,6 +54,12 @@ func (s *showCommand) Run(ctx context.Context, c *Command, k *kong.Context) erro
 	t.row("id", d.ID)
 	t.row("order", d.OrderID)
 	t.row("state", d.State)
+	if d.JoinedTo != "" {
+		t.row("joined to", d.JoinedTo)
+	}
+	if len(d.Joined) > 0 {
+		t.row("further records", strings.Join(d.Joined, " "))
+	}
 	if d.Payment != "" {
 		t.row("payment", d.Payment)
 	}
@@ -67,7 +77,7 @@ func (s *showCommand) Run(ctx context.Context, c *Command, k *kong.Context) erro
 	}
 	section(t, len(d.Actions), "ACTED AT", "ACTION", "BY", "RESULT", "JOB", "REASON")
 	for _, a := range d.Actions {
-		t.row(a.At, a.Action, a.By, a.Result, a.JobID, a.Reason)
+		t.row(a.At, strings.TrimSpace(a.Action+" "+a.Outcome+" "+a.ProviderRef), a.By, a.Result, a.JobID, a.Reason)
 	}
 	return t.Flush()
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/retrytopic"
@@ -27,20 +28,32 @@ const (
 	paymentUntouched = "untouched"
 )
 
+var errStillWorking = errors.New("the provider is still working on it")
+
 // discard claims a letter, ends its payment and closes it. The claim decides any race before the payment is touched.
 // The letter stays open until the payment has ended, so no crash leaves a pending order out of view.
 func (o *office) discard(ctx context.Context, id int64, who action) (letter, error) {
+	who.Action = actionDiscard
 	l, who, err := o.claim(ctx, id, who)
 	if err != nil {
 		return l, err
 	}
-	outcome, err := o.cancelWork(ctx, l)
+	outcome, err := o.callWork(ctx, l, o.work.Cancel)
+	if err == nil && outcome == retrytopic.Unsettled {
+		err = errStillWorking
+	}
 
 	// What was done must be written down, even if the caller has gone.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 	defer cancel()
+	if forPerson(err) {
+		if err := errors.Join(o.escalate(ctx, l, err), o.unclaim(ctx, l, who, resultRefused)); err != nil {
+			return l, err
+		}
+		return l, fmt.Errorf("dead letter %d stays open: %w: %w", l.ID, errNeedsPerson, err)
+	}
 	if err != nil {
-		return l, errors.Join(fmt.Errorf("dead letter %d stays open: %w: %w", id, errNotEnded, err), o.release(ctx, l, who))
+		return l, errors.Join(fmt.Errorf("dead letter %d stays open: %w: %w", l.ID, errNotEnded, err), o.unclaim(ctx, l, who, resultGaveUp))
 	}
 	state := stateDiscarded
 	if outcome == retrytopic.Succeeded {
@@ -50,7 +63,7 @@ func (o *office) discard(ctx context.Context, id int64, who action) (letter, err
 }
 
 func (o *office) claim(ctx context.Context, id int64, who action) (letter, action, error) {
-	who.LetterID, who.Action, who.At, who.Result = id, actionDiscard, now(), resultStarted
+	who.LetterID, who.At, who.Result = id, now(), resultStarted
 	token := rand.Text()
 	if who.JobID != 0 {
 		token = "job " + strconv.FormatInt(who.JobID, 10) // a job that resumes takes over its own claims at once
@@ -75,7 +88,10 @@ func (o *office) claim(ctx context.Context, id int64, who action) (letter, actio
 	return claimed[0], who, nil
 }
 
-func (o *office) cancelWork(ctx context.Context, l letter) (retrytopic.Outcome, error) {
+// callWork hands a letter's record to one of Work's methods.
+func (o *office) callWork(
+	ctx context.Context, l letter, call func(context.Context, *kgo.Record) (retrytopic.Outcome, error),
+) (retrytopic.Outcome, error) {
 	// What could not be decoded then may be an order now, as when the registry has its schema again.
 	if l.Unrelated && l.Cause != retrytopic.CauseUndecodable {
 		return retrytopic.Unrelated, nil // it may bear the id of somebody's real payment
@@ -86,21 +102,17 @@ func (o *office) cancelWork(ctx context.Context, l letter) (retrytopic.Outcome, 
 	if err != nil {
 		return retrytopic.Unsettled, err
 	}
-	outcome, err := o.work.Cancel(ctx, raw.kafka())
-	if err == nil && outcome == retrytopic.Unsettled {
-		err = errors.New("the provider is still working on it")
-	}
-	return outcome, err
+	return call(ctx, raw.kafka())
 }
 
-func (o *office) release(ctx context.Context, l letter, who action) error {
+func (o *office) unclaim(ctx context.Context, l letter, who action, result string) error {
 	return o.db.Write(ctx, func(tx *gorm.DB) error {
-		// The claim's mark stays: the cancel may have got through, which is for the reconciler to find out.
+		// The claim's mark stays: the call may have got through, which is for the reconciler to find out.
 		err := tx.Exec("UPDATE dead_letters SET claimed_until = 0 WHERE id = ? AND claim = ?", l.ID, l.Claim).Error
 		if err != nil {
 			return err
 		}
-		return tx.Model(&who).Update("result", resultGaveUp).Error
+		return tx.Model(&who).Update("result", result).Error
 	})
 }
 
@@ -127,6 +139,7 @@ func (o *office) close(ctx context.Context, l letter, state string, outcome retr
 		if closed.RowsAffected == 0 {
 			return taken(tx, l.ID)
 		}
+		who := who // Write may run this twice, and Save sets the id
 		if err := tx.Save(&who).Error; err != nil || who.JobID == 0 {
 			return err
 		}

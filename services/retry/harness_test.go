@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
@@ -42,9 +43,38 @@ type testWork struct {
 	handle         func(id string) error
 	cancel, lookUp func(ctx context.Context, id string) (retrytopic.Outcome, error)
 	describe       func(id string) error
+	resolve        func(id string, r retrytopic.Resolution) (retrytopic.Outcome, error)
+	ended          sync.Map // the outcomes of settled orders, by id
 
 	mu    sync.Mutex
 	calls map[string]int // by "method id"
+}
+
+// Hold and Release write to a table, so that they commit and roll back with the caller's transaction.
+func (*testWork) Hold(tx *gorm.DB, ids []string) error {
+	rows := database.Rows(ids, database.Text("id", func(id string) string { return id }))
+	return tx.Exec("INSERT INTO holds (id, held) SELECT id, true FROM ? AS new WHERE true ON CONFLICT DO NOTHING", rows).Error
+}
+
+func (*testWork) Release(tx *gorm.DB, ids []string) error {
+	return tx.Exec("UPDATE holds SET held = false WHERE id IN ?", ids).Error
+}
+
+func (w *testWork) Ended(_ context.Context, ids []string) (map[string]retrytopic.Outcome, error) {
+	outcomes := map[string]retrytopic.Outcome{}
+	for _, id := range ids {
+		if outcome, ok := w.ended.Load(id); ok {
+			outcomes[id] = outcome.(retrytopic.Outcome)
+		}
+	}
+	return outcomes, nil
+}
+
+func (w *testWork) Resolve(_ context.Context, record *kgo.Record, r retrytopic.Resolution) (retrytopic.Outcome, error) {
+	if id := w.note("resolve", record); w.resolve != nil {
+		return w.resolve(id, r)
+	}
+	return r.Outcome, nil
 }
 
 func (w *testWork) note(method string, record *kgo.Record) string {
@@ -121,6 +151,7 @@ func newStoreRig(t testing.TB) *rig {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, r.db.Close()) })
 	require.NoError(t, Migrate(t.Context(), r.db))
+	require.NoError(t, r.db.Exec("CREATE TABLE holds (id text PRIMARY KEY, held boolean NOT NULL)").Error)
 	return r
 }
 
@@ -191,18 +222,22 @@ func (in *instance) run() (stop func()) {
 	})
 }
 
-func (in *instance) request(method, path, body string) *httptest.ResponseRecorder {
+// request takes further headers as pairs of a name and a value.
+func (in *instance) request(method, path, body string, headers ...string) *httptest.ResponseRecorder {
 	request := httptest.NewRequest(method, "http://localhost"+path, strings.NewReader(body))
 	request.Header.Set("Authorization", "Bearer key")
+	for pair := range slices.Chunk(headers, 2) {
+		request.Header.Set(pair[0], pair[1])
+	}
 	response := httptest.NewRecorder()
 	in.server.ServeHTTP(response, request)
 	return response
 }
 
 // call expects a status from a path under /v1/dead-letters.
-func call[T any](in *instance, status int, method, path, body string) T {
+func call[T any](in *instance, status int, method, path, body string, headers ...string) T {
 	in.t.Helper()
-	response := in.request(method, "/v1/dead-letters"+path, body)
+	response := in.request(method, "/v1/dead-letters"+path, body, headers...)
 	require.Equal(in.t, status, response.Code, "%s %s: %s", method, path, response.Body)
 	var answer T
 	require.NoError(in.t, json.Unmarshal(response.Body.Bytes(), &answer))
@@ -214,9 +249,9 @@ func get[T any](in *instance, path string) T {
 	return call[T](in, http.StatusOK, http.MethodGet, path, "")
 }
 
-func post[T any](in *instance, status int, path, body string) T {
+func post[T any](in *instance, status int, path, body string, headers ...string) T {
 	in.t.Helper()
-	return call[T](in, status, http.MethodPost, path, body)
+	return call[T](in, status, http.MethodPost, path, body, headers...)
 }
 
 func (in *instance) awaitOpen(count int) []letter {
@@ -265,6 +300,23 @@ func (r *rig) orders(count int) []*kgo.Record {
 
 // plant stores records as the consumer would. In an empty store they get the ids 1, 2 and so on.
 func (in *instance) plant(records ...*kgo.Record) {
+	for chunk := range slices.Chunk(in.arrivals(records), 1000) {
+		require.NoError(in.t, in.office.store(in.t.Context(), chunk))
+	}
+}
+
+// plantReleased stores records with the columns and the statements of the first release, which knew no holds and no joins.
+func (in *instance) plantReleased(records ...*kgo.Record) {
+	for _, a := range in.arrivals(records) {
+		require.NoError(in.t, in.office.db.Exec("INSERT INTO dead_letter_records VALUES (?, ?)", a.Fingerprint, a.encoded).Error)
+		require.NoError(in.t, in.office.db.Exec(`INSERT INTO dead_letters (fingerprint, state, order_id, cause, error, amount, currency,
+				in_doubt, unrelated, attempts, replays, kafka_partition, kafka_offset, size, ordered_at, dead_at, from_job, from_turn)
+			VALUES (?, 'open', ?, ?, '', ?, ?, ?, ?, 3, ?, 0, ?, ?, ?, ?, 0, 0) ON CONFLICT DO NOTHING`,
+			a.Fingerprint, a.OrderID, a.Cause, a.Amount, a.Currency, a.InDoubt, a.Unrelated, a.Replays, a.Offset, a.Size, a.OrderedAt, a.DeadAt).Error)
+	}
+}
+
+func (in *instance) arrivals(records []*kgo.Record) []arrival {
 	arrivals := make([]arrival, len(records))
 	for i, record := range records {
 		raw := rawRecord{Key: record.Key, Value: record.Value}
@@ -277,9 +329,24 @@ func (in *instance) plant(records ...*kgo.Record) {
 		require.NoError(in.t, err)
 		arrivals[i] = newArrival(record, encoded, about)
 	}
-	for chunk := range slices.Chunk(arrivals, 1000) {
-		require.NoError(in.t, in.office.store(in.t.Context(), chunk))
+	return arrivals
+}
+
+// again is the record as it comes to the dead-letter topic once more, at another offset and with these further headers.
+func again(record *kgo.Record, offset int64, headers ...string) *kgo.Record {
+	next := *record
+	next.Offset, next.Headers = offset, slices.Clone(record.Headers)
+	for pair := range slices.Chunk(headers, 2) {
+		next.Headers = append(next.Headers, kgo.RecordHeader{Key: pair[0], Value: []byte(pair[1])})
 	}
+	return &next
+}
+
+// held lists the orders that are held.
+func (r *rig) held() []string {
+	var ids []string
+	require.NoError(r.t, r.db.Table("holds").Where("held").Pluck("id", &ids).Error)
+	return ids
 }
 
 // queued lists the keys that wait in the replay outbox.

@@ -32,6 +32,9 @@ const (
 	maxAmount     = 1e12
 )
 
+// rowsPerStatement keeps a statement within SQLite's limit on values.
+const rowsPerStatement = 500
+
 // arrival is a letter on its way into the store.
 type arrival struct {
 	letter
@@ -97,8 +100,6 @@ func newArrival(record *kgo.Record, encoded []byte, about retrytopic.Summary) ar
 		Size:        len(encoded),
 		State:       stateOpen,
 		OrderID:     text.Clean(cmp.Or(about.ID, string(record.Key)), maxNameBytes),
-		Cause:       text.Clean(strings.ToLower(cmp.Or(trail.Cause, "unknown")), maxCauseBytes),
-		Error:       text.Clean(trail.Error, maxErrorBytes),
 		Unrelated:   retrytopic.RefusedOnSight(trail.Cause),
 		Attempts:    trail.Attempts,
 		Replays:     trail.Replays,
@@ -107,7 +108,8 @@ func newArrival(record *kgo.Record, encoded []byte, about retrytopic.Summary) ar
 		OrderedAt:   instantOf(about.CreatedAt),
 		DeadAt:      now(),
 	}
-	l.InDoubt = about.InDoubt && !l.Unrelated
+	l.Cause, l.Error = causeOf(trail)
+	l.InDoubt = (about.InDoubt || needsPerson(l.Cause)) && !l.Unrelated
 	l.FromJob, l.FromTurn = turnOf(record.Headers)
 	if currency, err := money.Currency(about.Currency); err == nil && about.Amount > 0 && about.Amount <= maxAmount {
 		l.Amount, l.Currency = about.Amount, currency
@@ -119,40 +121,106 @@ func newArrival(record *kgo.Record, encoded []byte, about retrytopic.Summary) ar
 	if died.After(time.Unix(0, 0)) {
 		l.DeadAt = min(l.DeadAt, instantOf(died))
 	}
+	if l.isOrder() {
+		if about.ID != l.OrderID && text.Check(about.ID, maxNameBytes) == nil {
+			l.ExactID = about.ID
+		}
+		l.JoinKey = orderKey(l)
+	} else {
+		l.JoinKey = refusedKey(l, record)
+	}
 	return arrival{l, string(encoded)}
 }
 
-// store adds the letters that are not there yet.
+func causeOf(trail retrytopic.Trail) (cause, description string) {
+	return text.Clean(strings.ToLower(cmp.Or(trail.Cause, "unknown")), maxCauseBytes), text.Clean(trail.Error, maxErrorBytes)
+}
+
+// store adds the records that are not there yet, and holds their orders in the same transaction.
 func (o *office) store(ctx context.Context, arrivals []arrival) error {
-	var stored int64
+	if err := o.adopt(ctx); err != nil {
+		return err
+	}
+	var opened int
 	err := o.db.Write(ctx, func(tx *gorm.DB) error {
-		stored = 0
-		for chunk := range slices.Chunk(arrivals, 500) { // within SQLite's limit on values
-			err := tx.Exec(`INSERT INTO dead_letter_records (fingerprint, encoded)
-				SELECT * FROM ? AS new WHERE true ON CONFLICT DO NOTHING`, database.Rows(chunk,
-				database.Text("fingerprint", func(a arrival) string { return a.Fingerprint }),
-				database.Text("encoded", func(a arrival) string { return a.encoded }),
-			)).Error
+		if err := lockLetters(tx); err != nil {
+			return err
+		}
+		if err := catchUpSequence(tx); err != nil {
+			return err
+		}
+		opened = 0
+		changed := false
+		for chunk := range slices.Chunk(arrivals, rowsPerStatement) {
+			added, err := insert(tx, chunk)
 			if err != nil {
 				return err
 			}
-			added := tx.Exec(`INSERT INTO dead_letters (fingerprint, state, order_id, cause, error, amount, currency, in_doubt,
-					unrelated, attempts, replays, kafka_partition, kafka_offset, size, ordered_at, dead_at, from_job, from_turn)
-				SELECT * FROM ? AS new WHERE true ON CONFLICT DO NOTHING`, database.Rows(chunk, letterColumns...))
-			if added.Error != nil {
-				return added.Error
+			count, err := admit(tx, added, o.work.Hold)
+			if err != nil {
+				return err
 			}
-			stored += added.RowsAffected
+			opened, changed = opened+count, changed || len(added) > 0
 		}
-		if stored == 0 {
+		if !changed {
 			return database.AwaitStandby(tx)
 		}
 		return nil
 	})
-	if err == nil {
-		o.metrics.stored.Add(float64(stored))
+	if err != nil {
+		return err
 	}
-	return err
+	o.metrics.stored.Add(float64(opened))
+	return o.settleArrivals(ctx, arrivals)
+}
+
+// catchUpSequence moves the sequence of ids past the highest one, should the database have been moved without it.
+// Otherwise each new letter would clash with an old one, or get a low id and pass for one that a dry run has shown.
+// A user who may not move it gets the clash as an error, and the letter waits on its topic.
+func catchUpSequence(tx *gorm.DB) error {
+	if tx.Name() != "postgres" {
+		return nil
+	}
+	return tx.Exec(`SELECT setval(name, highest)
+		FROM (SELECT CAST(pg_get_serial_sequence('dead_letters', 'id') AS regclass) AS name, max(id) AS highest FROM dead_letters) AS ids
+		WHERE CASE WHEN has_sequence_privilege(name, 'SELECT') AND has_sequence_privilege(name, 'UPDATE')
+			THEN highest > coalesce(pg_sequence_last_value(name), 0) END`).Error
+}
+
+// insert returns the rows that are new. Only a known fingerprint is passed over: any other conflict is an error.
+func insert(tx *gorm.DB, arrivals []arrival) (added []letter, err error) {
+	err = tx.Exec(`INSERT INTO dead_letter_records (fingerprint, encoded)
+		SELECT * FROM ? AS new WHERE true ON CONFLICT (fingerprint) DO NOTHING`, database.Rows(arrivals,
+		database.Text("fingerprint", func(a arrival) string { return a.Fingerprint }),
+		database.Text("encoded", func(a arrival) string { return a.encoded }),
+	)).Error
+	if err != nil {
+		return nil, err
+	}
+	err = tx.Raw(`INSERT INTO dead_letters (fingerprint, state, order_id, cause, error, amount, currency, in_doubt, unrelated,
+			attempts, replays, kafka_partition, kafka_offset, size, ordered_at, dead_at, from_job, from_turn, join_key, exact_id)
+		SELECT * FROM ? AS new WHERE true ON CONFLICT (fingerprint) DO NOTHING
+		RETURNING `+admitColumns, database.Rows(arrivals, letterColumns...)).Scan(&added).Error
+	return added, err
+}
+
+// settleArrivals closes the letters of orders that have settled already. It asks after the commit, since a payment
+// could settle, and close its earlier letter, between an answer and the commit.
+func (o *office) settleArrivals(ctx context.Context, arrivals []arrival) error {
+	for chunk := range slices.Chunk(arrivals, rowsPerStatement) {
+		keys := make([]string, len(chunk))
+		for i, a := range chunk {
+			keys[i] = a.JoinKey
+		}
+		var open []letter
+		if err := o.unclaimed(ctx).Where("join_key IN ?", keys).Find(&open).Error; err != nil {
+			return err
+		}
+		if err := o.settleEnded(ctx, open); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 var letterColumns = []database.Column[arrival]{
@@ -174,4 +242,6 @@ var letterColumns = []database.Column[arrival]{
 	database.Int64("dead_at", func(a arrival) int64 { return int64(a.DeadAt) }),
 	database.Int64("from_job", func(a arrival) int64 { return a.FromJob }),
 	database.Int64("from_turn", func(a arrival) int64 { return a.FromTurn }),
+	database.Text("join_key", func(a arrival) string { return a.JoinKey }),
+	database.Text("exact_id", func(a arrival) string { return a.ExactID }),
 }

@@ -74,7 +74,7 @@ func TestAnyRecordIsKeptAndReplayedByteForByte(t *testing.T) {
 func TestARecordIsStoredOnceHoweverOftenItIsDelivered(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1)
-	twin := r.orders(1)[0]
+	twin := r.dead("conflict", order("o1"))
 	testenv.Produce(t, r.kafka, twin, new(*twin)) // equal, but two records
 	in := r.instance()
 	stop := in.run()
@@ -96,13 +96,19 @@ func TestARecordIsStoredOnceHoweverOftenItIsDelivered(t *testing.T) {
 func TestARecreatedTopicHidesNoLetter(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1)
-	testenv.Produce(t, r.kafka, r.orders(2)...)
+	junk := func(count int) (records []*kgo.Record) { // alike in all but their time
+		for range count {
+			records = append(records, r.dead("undecodable", retrytopic.Summary{}))
+		}
+		return records
+	}
+	testenv.Produce(t, r.kafka, junk(2)...)
 	in := r.instance()
 	in.run()
 	in.awaitOpen(2)
 
 	testenv.Recreate(t, r.kafka, 1, kafka.DeadLetterTopic)
-	testenv.Produce(t, r.kafka, r.orders(3)...)
+	testenv.Produce(t, r.kafka, junk(3)...)
 	in.awaitOpen(5)
 }
 

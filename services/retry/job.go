@@ -33,7 +33,8 @@ type job struct {
 
 	Total    int64   `json:"total"`
 	Totals   []total `json:"totals" gorm:"serializer:json"`
-	TooOld   int64   `json:"too_old"` // matched, but left out for want of AllowOld
+	TooOld   int64   `json:"too_old"`   // matched, but left out for want of AllowOld
+	NotShown int64   `json:"not_shown"` // matched, but left out because they came after the dry run
 	Done     int64   `json:"done"`
 	Skipped  int64   `json:"skipped"`   // somebody else got there first
 	Failed   int64   `json:"failed"`    // discards that left their letter open
@@ -47,6 +48,15 @@ type job struct {
 	// back is a new letter with a higher id, so a job cannot chase its own tail.
 	AfterID int64 `json:"-"`
 	LastID  int64 `json:"-"`
+
+	Plan    string  `json:"plan,omitempty"` // names a dry run
+	ShownAt instant `json:"-"`              // when that was made, or else when the job began
+
+	// These tell a request that is sent again from one for another job.
+	IdempotencyKey string `json:"-"`
+	RequestHash    string `json:"-"`
+	Acknowledged   bool   `json:"-"`
+	Repeated       bool   `json:"repeated,omitempty" gorm:"-"` // in the answer to such a request
 }
 
 func (job) TableName() string { return "dead_letter_jobs" }
@@ -63,13 +73,19 @@ func (o *office) candidates(db *gorm.DB, j job) *gorm.DB {
 	if j.sparesOld() {
 		q = q.Where("NOT "+olderThanSQL, sql.Named("cutoff", o.replayCutoff()))
 	}
+	// A letter that has come to match the filter since it was shown is not one of those shown.
+	if j.ShownAt != 0 && j.Filter.Cause != "" {
+		q = q.Where("cause_changed_at < ?", j.ShownAt)
+	}
+	if j.ShownAt != 0 && j.Filter.InDoubt != nil {
+		q = q.Where("doubt_changed_at < ?", j.ShownAt)
+	}
 	return q
 }
 
-// plan fixes the letters that a job covers: the oldest that match, up to limit if that is not 0.
-func (o *office) plan(ctx context.Context, j job, limit int) (job, error) {
-	db := o.db.WithContext(ctx)
-	chosen := o.candidates(db, j).Select("id, cause, in_doubt, currency, amount, dead_at")
+// plan fixes the letters that a job covers: the oldest that match, with ids up to upTo, and limit at most if that is not 0.
+func (o *office) plan(db *gorm.DB, j job, upTo int64, limit int) (job, error) {
+	chosen := o.candidates(db, j).Where("id <= ?", upTo).Select("id, cause, in_doubt, currency, amount, dead_at")
 	if limit > 0 {
 		chosen = chosen.Order("id").Limit(limit)
 	}
@@ -90,31 +106,7 @@ func (o *office) plan(ctx context.Context, j job, limit int) (job, error) {
 		sum.add(row.Slice)
 		j.LastID = max(j.LastID, row.LastID)
 	}
-	j.State, j.Total, j.Totals, j.StartedAt = jobDryRun, sum.Count, sum.Totals, now()
-	return j, nil
-}
-
-// start stores a planned job, for the leading instance to run.
-func (o *office) start(ctx context.Context, j job) (job, error) {
-	var running int64
-	if err := o.db.WithContext(ctx).Model(&job{}).Where("state = ?", jobRunning).Count(&running).Error; err != nil {
-		return j, fmt.Errorf("count running jobs: %w", err)
-	}
-	if running >= maxRunningJobs {
-		return j, fmt.Errorf("%w: %d is the limit; wait for one or cancel it", errTooManyJobs, maxRunningJobs)
-	}
-	j.State = jobRunning
-	if j.Total == 0 {
-		j.State, j.EndedAt = jobDone, j.StartedAt
-	}
-	if err := o.db.Write(ctx, func(tx *gorm.DB) error { return tx.Create(&j).Error }); err != nil {
-		return j, fmt.Errorf("store the job: %w", err)
-	}
-	o.log.Info("dead-letter job started", "job", j.ID, "action", j.Action, "letters", j.Total, "by", j.By, "reason", j.Reason)
-	select {
-	case o.jobStarted <- struct{}{}:
-	default:
-	}
+	j.Total, j.Totals, j.StartedAt = sum.Count, sum.Totals, now()
 	return j, nil
 }
 

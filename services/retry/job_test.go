@@ -48,8 +48,8 @@ func TestRivalJobsAndRunnersActOnEachLetterOnce(t *testing.T) {
 	records := r.orders(120)
 	in.plant(records...)
 	var jobs []job
-	for _, path := range []string{"/replay", "/replay", "/discard"} {
-		jobs = append(jobs, post[job](in, http.StatusAccepted, path, `{"all":true,"rate":200}`))
+	for i, path := range []string{"/replay", "/replay", "/discard"} {
+		jobs = append(jobs, post[job](in, http.StatusAccepted, path, `{"all":true,"rate":200}`, "Idempotency-Key", fmt.Sprint(i)))
 	}
 	// Without the lock, as when a paused leader wakes.
 	background(t, in.office.runJobs)
@@ -101,10 +101,10 @@ func TestOnlySoManyJobsRun(t *testing.T) {
 	r := newStoreRig(t)
 	in := r.instance()
 	in.plant(r.orders(1)...)
-	for range maxRunningJobs {
-		post[job](in, http.StatusAccepted, "/replay", `{"all":true}`)
+	for i := range maxRunningJobs {
+		post[job](in, http.StatusAccepted, "/replay", `{"all":true}`, "Idempotency-Key", fmt.Sprint(i))
 	}
-	post[httpserve.Problem](in, http.StatusTooManyRequests, "/replay", `{"all":true}`)
+	post[httpserve.Problem](in, http.StatusTooManyRequests, "/discard", `{"all":true}`)
 }
 
 func TestAReplayJobStopsWhenItsLettersKeepComingBack(t *testing.T) {

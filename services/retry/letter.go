@@ -1,11 +1,17 @@
 package retry
 
+import (
+	"cmp"
+	"slices"
+)
+
 // A letter starts open and moves to one of the other states, once.
 const (
 	stateOpen      = "open"
 	stateReplayed  = "replayed"
 	stateDiscarded = "discarded"
-	stateSettled   = "settled" // its payment had ended without us
+	stateSettled   = "settled" // its payment had ended without us, or on a person's word
+	stateJoined    = "joined"  // a further record of the letter JoinedTo
 )
 
 // letter is a row of dead_letters, and an item of the API.
@@ -26,12 +32,16 @@ type letter struct {
 	DeadAt    instant `json:"dead_at"`
 	ClosedAt  instant `json:"closed_at,omitzero"`
 	Payment   string  `json:"payment,omitempty"` // paid, failed or untouched, once discarded or settled
+	JoinedTo  int64   `json:"joined_to,string,omitempty"`
 
 	Fingerprint string `json:"-"` // identifies the Kafka record
 	Size        int    `json:"-"` // of the stored bytes
 	Unrelated   bool   `json:"-"` // refused on sight, so Work must not act on it, unless it was undecodable and is no longer
 
-	// A discard holds the letter while it calls Work, which no SQL transaction may wait for.
+	JoinKey string `json:"-"` // empty in a row of the first release, until it is adopted
+	ExactID string `json:"-"` // the order's id, where OrderID had to be escaped
+
+	// A discard or a resolution claims the letter while it calls Work, which no SQL transaction may wait for.
 	Claim        string  `json:"-"`
 	ClaimedUntil instant `json:"-"`
 
@@ -41,6 +51,28 @@ type letter struct {
 }
 
 func (letter) TableName() string { return "dead_letters" }
+
+// isOrder reports whether the record was decoded and accepted as an order. Any other record may bear the id of
+// somebody's real order, so it holds nothing, releases nothing and joins no order's letter.
+func (l letter) isOrder() bool { return !l.Unrelated && (l.Amount != 0 || l.OrderedAt != 0) }
+
+// isOrderSQL is isOrder for a query.
+const isOrderSQL = "(NOT unrelated AND (amount <> 0 OR ordered_at <> 0))"
+
+// workID is the name of the letter's order for [Work].
+func (l letter) workID() string { return cmp.Or(l.ExactID, l.OrderID) }
+
+// workIDs names the orders among the letters, each once.
+func workIDs(of []letter) []string {
+	var ids []string
+	for _, l := range of {
+		if l.isOrder() {
+			ids = append(ids, l.workID())
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
 
 // olderThan goes by the order's time. Where that is unknown the order is at least as old as its letter.
 func (l letter) olderThan(cutoff instant) bool {
@@ -53,6 +85,7 @@ const olderThanSQL = "(dead_at < @cutoff OR (ordered_at <> 0 AND ordered_at < @c
 const (
 	actionReplay    = "replay"
 	actionDiscard   = "discard"
+	actionResolve   = "resolve"
 	actionReconcile = "reconcile"
 )
 
@@ -66,12 +99,17 @@ type action struct {
 	AllowOld bool    `json:"allow_old,omitempty"`
 	JobID    int64   `json:"job_id,string,omitempty"`
 	At       instant `json:"at" gorm:"column:acted_at"`
-	Result   string  `json:"result"` // the state that it led to, or one of the two below
+	Result   string  `json:"result"` // the state that it led to, or one of those below
+
+	// What a person stated in a resolution.
+	Outcome     string `json:"outcome,omitempty"`
+	ProviderRef string `json:"provider_ref,omitempty"`
 }
 
 const (
-	resultStarted = "started" // a discard under way, or cut short by a crash
+	resultStarted = "started" // under way, or cut short by a crash
 	resultGaveUp  = "gave_up"
+	resultRefused = "refused"
 )
 
 func (action) TableName() string { return "dead_letter_actions" }

@@ -2,6 +2,7 @@ package retry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -82,6 +83,11 @@ func (o *office) lead(ctx context.Context) {
 			var duties sync.WaitGroup
 			duties.Go(func() { o.runJobs(ctx) })
 			duties.Go(func() { o.reconcile(ctx) })
+			duties.Go(func() {
+				_ = backoff.Retry(ctx, o.log, "take over stored dead letters", func() error { // fails only when ctx has ended
+					return errors.Join(o.adopt(ctx), o.restoreOrphans(ctx))
+				})
+			})
 			duties.Wait()
 			return ctx.Err()
 		})

@@ -27,7 +27,9 @@ type filter struct {
 // letters starts a query for the letters in a state that match f.
 func letters(db *gorm.DB, state string, f filter) *gorm.DB {
 	q := db.Model(&letter{})
-	if state != stateAny {
+	if state == stateAny {
+		q = q.Where("state <> ?", stateJoined)
+	} else {
 		q = q.Where("state = ?", state)
 	}
 	if f.Cause != "" {
@@ -115,6 +117,7 @@ type detail struct {
 	Record       rawRecord       `json:"record"`
 	History      []failure       `json:"history"`
 	Actions      []action        `json:"actions"`
+	Joined       []string        `json:"joined"` // the ids of the latest records that joined it
 }
 
 type failure struct {
@@ -135,6 +138,10 @@ func (o *office) show(ctx context.Context, id int64) (detail, error) {
 	}
 	if err := db.Where("letter_id = ?", id).Order("id").Find(&d.Actions).Error; err != nil {
 		return d, fmt.Errorf("load the actions on dead letter %d: %w", id, err)
+	}
+	err = db.Model(&letter{}).Where("joined_to = ? AND joined_to <> 0", id).Order("id DESC").Limit(defaultPageSize).Pluck("id", &d.Joined).Error
+	if err != nil {
+		return d, fmt.Errorf("load the records that joined dead letter %d: %w", id, err)
 	}
 	record := d.Record.kafka()
 	for _, f := range retrytopic.TrailOf(record.Headers).History {

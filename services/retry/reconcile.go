@@ -4,17 +4,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"golang.org/x/time/rate"
+	"gorm.io/gorm"
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/retrytopic"
 )
 
-// maxLookUpFailures in a row mean that the provider is away, and end the round.
-const maxLookUpFailures = 5
+const (
+	// maxLookUpFailures in a row mean that the provider is away, and end a pass through the letters.
+	maxLookUpFailures = 5
+	maxLookUpPause    = 24 * time.Hour
+	lookUpBatch       = 100
 
-// reconcile settles the letters whose payment has ended at the provider, round after round until ctx ends.
+	// A claim that is no longer held marks an action that crashed or gave up, perhaps after its call got through.
+	uncertainSQL = "(in_doubt OR claim <> '')"
+)
+
+// reconcile settles the letters whose payment has ended, round after round until ctx ends.
 func (o *office) reconcile(ctx context.Context) {
 	if o.cfg.ReconcileInterval == 0 {
 		return
@@ -28,18 +38,72 @@ func (o *office) reconcile(ctx context.Context) {
 	}
 }
 
-// reconcileRound goes through the letters above an id, and returns where the next round should start: a round that is
-// cut short does not begin again, so letters that always fail cannot starve the rest.
+// reconcileRound asks the ledger about every open letter, and then the provider about some. It returns the id after
+// which the next round takes up the letters in doubt.
 func (o *office) reconcileRound(ctx context.Context, after int64) (int64, error) {
+	if err := errors.Join(o.adopt(ctx), o.settleAllEnded(ctx)); err != nil {
+		return after, err
+	}
 	pace := rate.NewLimiter(rate.Limit(o.cfg.ReconcileRate), 1)
-	failures := 0
-	for {
-		// A claim that is no longer held marks a discard that crashed or gave up, perhaps after its cancel got through.
+	after, err := o.lookUpUncertain(ctx, &lookUps{office: o, pace: pace}, after)
+	return after, errors.Join(err, o.lookUpOthers(ctx, &lookUps{office: o, pace: pace}))
+}
+
+// unclaimed starts a query for the open letters that nobody is acting on.
+func (o *office) unclaimed(ctx context.Context) *gorm.DB {
+	return letters(o.db.WithContext(ctx), stateOpen, filter{}).Where("claimed_until < ?", now())
+}
+
+func (o *office) settleAllEnded(ctx context.Context) error {
+	for after := int64(0); ; {
 		var batch []letter
-		err := letters(o.db.WithContext(ctx), stateOpen, filter{}).
-			Where("id > ? AND (in_doubt OR claim <> '') AND claimed_until < ?", after, now()).
-			Where("(NOT unrelated OR cause = ?)", retrytopic.CauseUndecodable).
-			Order("id").Limit(100).Find(&batch).Error
+		err := o.unclaimed(ctx).Where("id > ? AND "+isOrderSQL, after).Order("id").Limit(rowsPerStatement).Find(&batch).Error
+		if err != nil {
+			return fmt.Errorf("list open dead letters: %w", err)
+		}
+		if len(batch) == 0 {
+			return nil
+		}
+		if err := o.settleEnded(ctx, batch); err != nil {
+			return err
+		}
+		after = batch[len(batch)-1].ID
+	}
+}
+
+// settleEnded closes those of the open letters whose payment the ledger has settled.
+func (o *office) settleEnded(ctx context.Context, open []letter) error {
+	open = slices.DeleteFunc(open, func(l letter) bool { return !l.isOrder() })
+	if len(open) == 0 {
+		return nil
+	}
+	outcomes, err := o.work.Ended(ctx, workIDs(open))
+	if err != nil {
+		return fmt.Errorf("ask which payments have ended: %w", err)
+	}
+	for _, l := range open {
+		if outcome, ended := outcomes[l.workID()]; ended {
+			if err := o.settle(ctx, l, outcome); err != nil && !errors.Is(err, errTaken) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (o *office) settle(ctx context.Context, l letter, outcome retrytopic.Outcome) error {
+	who := action{LetterID: l.ID, Action: actionReconcile, By: "reconciler", Reason: "the payment had ended", At: now()}
+	_, err := o.close(ctx, l, stateSettled, outcome, who)
+	return err
+}
+
+// lookUpUncertain goes through the letters in doubt above an id, and returns where the next round should start: a pass
+// that is cut short does not begin again, so letters that always fail cannot starve the rest.
+func (o *office) lookUpUncertain(ctx context.Context, pass *lookUps, after int64) (int64, error) {
+	for {
+		var batch []letter
+		err := o.unclaimed(ctx).Where("id > ? AND "+uncertainSQL, after).Where("(NOT unrelated OR cause = ?)", retrytopic.CauseUndecodable).
+			Order("id").Limit(lookUpBatch).Find(&batch).Error
 		if err != nil {
 			return after, fmt.Errorf("list dead letters in doubt: %w", err)
 		}
@@ -47,42 +111,80 @@ func (o *office) reconcileRound(ctx context.Context, after int64) (int64, error)
 			return 0, nil
 		}
 		for _, l := range batch {
-			if err := pace.Wait(ctx); err != nil {
-				return after, err
-			}
 			after = l.ID
-			if err := o.reconcileLetter(ctx, l); err == nil || errors.Is(err, errTaken) {
-				failures = 0
-			} else if failures++; failures == maxLookUpFailures {
-				return after, fmt.Errorf("look up dead letter %d: %w", l.ID, err)
+			if err := pass.next(ctx, l); err != nil {
+				return after, err
 			}
 		}
 	}
 }
 
-func (o *office) reconcileLetter(ctx context.Context, l letter) error {
-	ctx, cancel := context.WithTimeout(ctx, workTimeout)
-	defer cancel()
-	raw, err := findRecord(o.db.WithContext(ctx), l)
-	if err != nil {
-		return err
+// lookUpOthers asks about the letters that are not in doubt, since somebody may have charged their orders by hand.
+// It takes the most overdue first, and about one interval's worth, so that a large backlog cannot delay the next round.
+func (o *office) lookUpOthers(ctx context.Context, pass *lookUps) error {
+	began := now()
+	for {
+		var batch []letter
+		err := o.unclaimed(ctx).Where("look_up_at < ? AND NOT "+uncertainSQL+" AND "+isOrderSQL, began).
+			Order("look_up_at, id").Limit(lookUpBatch).Find(&batch).Error
+		if err != nil {
+			return fmt.Errorf("list dead letters to look up: %w", err)
+		}
+		for _, l := range batch {
+			err := pass.next(ctx, l)
+			pause := min(time.Since(l.DeadAt.time())/2, maxLookUpPause)
+			if pass.failures > 0 {
+				pause = 0 // it goes to the back of the queue
+			}
+			if err := errors.Join(err, o.exec(ctx, "UPDATE dead_letters SET look_up_at = ? WHERE id = ?", now().add(pause), l.ID)); err != nil {
+				return err
+			}
+		}
+		if len(batch) < lookUpBatch || time.Since(began.time()) >= o.cfg.ReconcileInterval {
+			return nil
+		}
 	}
-	record := raw.kafka()
-	outcome, err := o.work.LookUp(ctx, record)
-	if err != nil {
-		return err
-	}
-	if outcome == retrytopic.Succeeded || outcome == retrytopic.Failed {
-		who := action{LetterID: l.ID, Action: actionReconcile, By: "reconciler", Reason: "the payment had ended", At: now()}
-		_, err := o.close(ctx, l, stateSettled, outcome, who)
-		return err
-	}
+}
 
-	// The look-up may have shown that no money moved.
-	summary, err := o.describe(ctx, record)
-	if err != nil || summary.InDoubt {
+// lookUps is one pass of calls to the provider.
+type lookUps struct {
+	*office
+	pace     *rate.Limiter
+	failures int // in a row
+}
+
+// next looks up one letter, and fails only when the pass should end.
+func (p *lookUps) next(ctx context.Context, l letter) error {
+	if err := p.pace.Wait(ctx); err != nil {
 		return err
 	}
-	return o.exec(ctx, `UPDATE dead_letters SET in_doubt = ?, claim = ''
-		WHERE id = ? AND state = ? AND claim = ? AND claimed_until = ?`, false, l.ID, stateOpen, l.Claim, l.ClaimedUntil)
+	if err := p.lookUp(ctx, l); err == nil || errors.Is(err, errTaken) {
+		p.failures = 0
+	} else if p.failures++; p.failures == maxLookUpFailures {
+		return fmt.Errorf("look up dead letter %d: %w", l.ID, err)
+	}
+	return nil
+}
+
+func (o *office) lookUp(ctx context.Context, l letter) error {
+	outcome, err := o.callWork(ctx, l, o.work.LookUp)
+	switch {
+	case forPerson(err):
+		return o.escalate(ctx, l, err)
+	case err != nil:
+		return err
+	case outcome == retrytopic.Succeeded || outcome == retrytopic.Failed:
+		return o.settle(ctx, l, outcome)
+	case outcome == retrytopic.Unsettled:
+		ctx, cancel := context.WithTimeout(ctx, workTimeout)
+		defer cancel()
+		if err := o.reassess(ctx, l); err != nil {
+			return err
+		}
+	}
+	if l.Claim == "" {
+		return nil
+	}
+	return o.exec(ctx, "UPDATE dead_letters SET claim = '' WHERE id = ? AND state = ? AND claim = ? AND claimed_until = ?",
+		l.ID, stateOpen, l.Claim, l.ClaimedUntil)
 }

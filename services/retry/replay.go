@@ -43,8 +43,9 @@ func (o *office) replay(ctx context.Context, id int64, who action) (letter, erro
 
 func (o *office) replayCutoff() instant { return now().add(-o.cfg.MaxReplayAge) }
 
-// replayIn closes those of the letters that nobody else has closed or claimed, and puts their records in the outbox.
-// Both happen or neither does, so a letter is replayed once. In a job, the letters take the turns from firstTurn on.
+// replayIn closes those of the letters that nobody else has closed or claimed, lifts the holds on their orders, and
+// puts their records in the outbox. All of that happens or none does, so a letter is replayed once. In a job, the
+// letters take the turns from firstTurn on.
 func (o *office) replayIn(tx *gorm.DB, ids []int64, who action, firstTurn int64) ([]letter, error) {
 	who.Action, who.At, who.Result = actionReplay, now(), stateReplayed
 	var sent []letter
@@ -53,6 +54,11 @@ func (o *office) replayIn(tx *gorm.DB, ids []int64, who action, firstTurn int64)
 		stateReplayed, who.At, ids, stateOpen, who.At).Scan(&sent).Error
 	if err != nil || len(sent) == 0 {
 		return nil, err
+	}
+	if orders := workIDs(sent); len(orders) > 0 {
+		if err := o.work.Release(tx, orders); err != nil {
+			return nil, fmt.Errorf("release the orders of dead letters: %w", err)
+		}
 	}
 	records, err := findRecords(tx, sent)
 	if err != nil {

@@ -203,32 +203,73 @@ type bulkRequest struct {
 	Limit   int    `json:"limit"`
 	Rate    int    `json:"rate"`
 	DryRun  bool   `json:"dry_run"`
+	Plan    string `json:"plan"`
 }
 
-func (b bulkRequest) job(name string, r *http.Request) (job, error) {
+func (b bulkRequest) submission(name string, r *http.Request) (submission, error) {
 	const status = http.StatusUnprocessableEntity
 	who, err := b.who(r)
 	if err != nil {
-		return job{}, err
+		return submission{}, err
 	}
-	j := job{
+	s := submission{limit: b.Limit, job: job{
 		Action: name, Filter: filter{InDoubt: b.InDoubt}, Rate: cmp.Or(b.Rate, defaultRate),
 		By: who.By, Reason: who.Reason, AllowOld: who.AllowOld,
-	}
+		Plan: strings.ToUpper(strings.TrimSpace(b.Plan)), IdempotencyKey: strings.TrimSpace(r.Header.Get("Idempotency-Key")),
+	}}
 	for field, value := range map[string]string{"cause": b.Cause, "order_id": b.OrderID, "since": b.Since, "until": b.Until} {
 		if value = strings.TrimSpace(value); value != "" {
-			if err := j.Filter.setText(field, value); err != nil {
-				return j, refuse(status, field, err)
+			if err := s.Filter.setText(field, value); err != nil {
+				return s, refuse(status, field, err)
 			}
 		}
 	}
-	switch {
-	case j.Filter == filter{} && !b.All:
-		return j, refuse(status, "all", fmt.Errorf("must be true to %s every open dead letter; or give cause, order_id, since, until or in_doubt", name))
-	case b.Limit < 0:
-		return j, refuse(status, "limit", errors.New("must be positive, or left out"))
-	case j.Rate < 1 || j.Rate > maxRate:
-		return j, refuse(status, "rate", fmt.Errorf("must be from 1 to %d letters a second", maxRate))
+	for field, value := range map[string]string{"plan": s.Plan, "Idempotency-Key": s.IdempotencyKey} {
+		if err := text.Check(value, maxNameBytes); err != nil {
+			return s, refuse(status, field, err)
+		}
 	}
-	return j, nil
+	switch {
+	case s.Filter == filter{} && !b.All:
+		return s, refuse(status, "all", fmt.Errorf("must be true to %s every open dead letter; or give cause, order_id, since, until or in_doubt", name))
+	case b.Limit < 0:
+		return s, refuse(status, "limit", errors.New("must be positive, or left out"))
+	case s.Rate < 1 || s.Rate > maxRate:
+		return s, refuse(status, "rate", fmt.Errorf("must be from 1 to %d letters a second", maxRate))
+	}
+
+	typed := func(value string) string { return strings.ToLower(strings.TrimSpace(value)) }
+	s.filterHash = digest(name, s.Filter.Cause, s.Filter.OrderID, typed(b.Since), typed(b.Until), b.InDoubt != nil, b.InDoubt != nil && *b.InDoubt)
+	// The name is taken as it was sent: its default is an address, which can differ when a request is sent again.
+	s.RequestHash = digest(s.filterHash, s.limit, s.Rate, strings.TrimSpace(b.By), s.Reason, s.AllowOld)
+	return s, nil
+}
+
+// readResolution reads a request to resolve the letter in its path.
+func readResolution(w http.ResponseWriter, r *http.Request) (id int64, who action, err error) {
+	const status = http.StatusUnprocessableEntity
+	if id, err = pathID(r); err != nil {
+		return 0, who, err
+	}
+	var body struct {
+		signature
+		Outcome     string `json:"outcome"`
+		ProviderRef string `json:"provider_ref"`
+	}
+	if err := readBody(w, r, &body); err != nil {
+		return 0, who, err
+	}
+	if who, err = body.who(r); err != nil {
+		return 0, who, err
+	}
+	who.Outcome, who.ProviderRef = strings.ToLower(strings.TrimSpace(body.Outcome)), strings.TrimSpace(body.ProviderRef)
+	switch {
+	case resolutions[who.Outcome] == "":
+		err = refuse(status, "outcome", errors.New("must be paid, failed or unrelated"))
+	case who.Outcome == paymentPaid && who.ProviderRef == "":
+		err = refuse(status, "provider_ref", errors.New("must name the provider's charge that paid the order"))
+	case text.Clean(who.ProviderRef, maxNameBytes) != who.ProviderRef:
+		err = refuse(status, "provider_ref", fmt.Errorf("must be up to %d bytes of printable text", maxNameBytes))
+	}
+	return id, who, err
 }

@@ -2,11 +2,13 @@ package retry
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
 )
 
@@ -18,16 +20,18 @@ type accepted struct{ job }
 
 func (o *office) mount(srv *httpserve.Server) {
 	for pattern, handle := range map[string]route{
-		"GET /v1/dead-letters":                   o.serveList,
-		"GET /v1/dead-letters/summary":           o.serveSummary,
-		"GET /v1/dead-letters/{id}":              o.serveLetter,
-		"POST /v1/dead-letters/{id}/replay":      o.serveAction(actionReplay),
-		"POST /v1/dead-letters/{id}/discard":     o.serveAction(actionDiscard),
-		"POST /v1/dead-letters/replay":           o.serveBulk(actionReplay),
-		"POST /v1/dead-letters/discard":          o.serveBulk(actionDiscard),
-		"GET /v1/dead-letters/jobs":              o.serveJobs,
-		"GET /v1/dead-letters/jobs/{id}":         o.serveJob,
-		"POST /v1/dead-letters/jobs/{id}/cancel": o.serveCancel,
+		"GET /v1/dead-letters":                        o.serveList,
+		"GET /v1/dead-letters/summary":                o.serveSummary,
+		"GET /v1/dead-letters/{id}":                   o.serveLetter,
+		"POST /v1/dead-letters/{id}/replay":           o.serveAction(readSigned, o.replay),
+		"POST /v1/dead-letters/{id}/discard":          o.serveAction(readSigned, o.discard),
+		"POST /v1/dead-letters/{id}/resolve":          o.serveAction(readResolution, o.resolve),
+		"POST /v1/dead-letters/replay":                o.serveBulk(actionReplay),
+		"POST /v1/dead-letters/discard":               o.serveBulk(actionDiscard),
+		"GET /v1/dead-letters/jobs":                   o.serveJobs,
+		"GET /v1/dead-letters/jobs/{id}":              o.serveJob,
+		"POST /v1/dead-letters/jobs/{id}/cancel":      o.serveCancel,
+		"POST /v1/dead-letters/jobs/{id}/acknowledge": o.serveAcknowledge,
 	} {
 		srv.Handle(httpserve.Operator, pattern, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			answer, err := handle(w, r)
@@ -53,8 +57,10 @@ func (o *office) problemFor(r *http.Request, err error) httpserve.Problem {
 	switch {
 	case errors.Is(err, errNotFound):
 		p.Status = http.StatusNotFound
-	case errors.Is(err, errTaken):
+	case errors.Is(err, errTaken), errors.Is(err, errNeedsPerson):
 		p.Status = http.StatusConflict
+	case errors.Is(err, retrytopic.ErrContradicted), errors.Is(err, errNoPayment):
+		p.Status = http.StatusUnprocessableEntity
 	case errors.Is(err, errTooOld):
 		p.Status, p.Field = http.StatusUnprocessableEntity, "allow_old"
 	case errors.Is(err, errTooManyJobs):
@@ -96,19 +102,20 @@ func (o *office) serveLetter(_ http.ResponseWriter, r *http.Request) (any, error
 	return o.show(r.Context(), id)
 }
 
-func (o *office) serveAction(name string) route {
-	act := o.replay
-	if name == actionDiscard {
-		act = o.discard
-	}
+func (o *office) serveAction(
+	read func(http.ResponseWriter, *http.Request) (int64, action, error), act func(context.Context, int64, action) (letter, error),
+) route {
 	return func(w http.ResponseWriter, r *http.Request) (any, error) {
-		id, who, err := readSigned(w, r)
+		id, who, err := read(w, r)
 		if err != nil {
 			return nil, err
 		}
-		l, err := act(r.Context(), id, who)
-		if err == nil {
-			o.log.InfoContext(r.Context(), "dead letter closed", "id", id, "order_id", l.OrderID, "state", l.State, "by", who.By, "reason", who.Reason)
+		l, err := o.target(r.Context(), id)
+		if err != nil {
+			return nil, err
+		}
+		if l, err = act(r.Context(), l.ID, who); err == nil && l.State != stateOpen {
+			o.log.InfoContext(r.Context(), "dead letter closed", "id", l.ID, "order_id", l.OrderID, "state", l.State, "by", who.By, "reason", who.Reason)
 		}
 		return l, err
 	}
@@ -120,14 +127,17 @@ func (o *office) serveBulk(name string) route {
 		if err := readBody(w, r, &body); err != nil {
 			return nil, err
 		}
-		j, err := body.job(name, r)
+		s, err := body.submission(name, r)
 		if err != nil {
 			return nil, err
 		}
-		if j, err = o.plan(r.Context(), j, body.Limit); err != nil || body.DryRun {
-			return j, err
+		if err := o.adopt(r.Context()); err != nil {
+			return nil, err
 		}
-		j, err = o.start(r.Context(), j)
+		if body.DryRun {
+			return o.preview(r.Context(), s)
+		}
+		j, err := o.start(r.Context(), s)
 		return accepted{j}, err
 	}
 }
@@ -142,6 +152,18 @@ func (o *office) serveJobs(_ http.ResponseWriter, r *http.Request) (any, error) 
 func (o *office) serveJob(_ http.ResponseWriter, r *http.Request) (any, error) {
 	id, err := pathID(r)
 	if err != nil {
+		return nil, err
+	}
+	return findJob(o.db.WithContext(r.Context()), id)
+}
+
+// serveAcknowledge notes that the answer which started a job has reached its caller, who will not be resending it.
+func (o *office) serveAcknowledge(w http.ResponseWriter, r *http.Request) (any, error) {
+	id, _, err := readSigned(w, r)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.exec(r.Context(), "UPDATE dead_letter_jobs SET acknowledged = ? WHERE id = ?", true, id); err != nil {
 		return nil, err
 	}
 	return findJob(o.db.WithContext(r.Context()), id)

@@ -164,7 +164,7 @@ func (r *runner) discardStep(ctx context.Context, j job, ids []int64) error {
 		switch {
 		case errors.Is(err, errTaken):
 			skipped++
-		case errors.Is(err, errNotEnded):
+		case errors.Is(err, errNotEnded), errors.Is(err, errNeedsPerson):
 			failed, lastFailure = failed+1, err
 			r.failedTurns = append(r.failedTurns[max(len(r.failedTurns)-failureLimit-maxDiscardStep, 0):], r.turn)
 		case err != nil:

@@ -1,8 +1,8 @@
 // Package retry consumes the retry topics and keeps the dead letters.
 //
 // Every record on the dead-letter topic is stored once, with its exact bytes, however often it is delivered. A stored
-// letter is closed once: by a replay, by a discard, or by the reconciler, whichever comes first. The package knows
-// nothing of payments; it reaches them only through [Work].
+// letter is closed once: by a replay, a discard, a resolution or the reconciler, whichever comes first. An order has
+// one open letter at most. The package knows nothing of payments; it reaches them only through [Work].
 package retry
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
+	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
@@ -32,12 +33,20 @@ type Work interface {
 	// Handle makes one attempt. Its error says where the record goes next: see package retrytopic.
 	Handle(msg *message.Message) error
 	// Cancel ends the work for good. It reports Succeeded when that comes too late, and Unrelated for a record
-	// that it cannot decode.
+	// that stands for no work. An error made by retrytopic.DeadLetter says that only a person can end the work.
 	Cancel(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error)
-	// LookUp settles work that has ended elsewhere. It starts nothing.
+	// LookUp settles work that has ended elsewhere. It starts nothing, and fails as Cancel does.
 	LookUp(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error)
 	// Describe says what a record is about. It fails only for a passing fault.
 	Describe(ctx context.Context, record *kgo.Record) (retrytopic.Summary, error)
+	// Resolve acts on a person's word, and reports the true outcome. That is Unsettled once an obstacle has been
+	// declared unrelated. It refuses a word that the facts contradict with retrytopic.ErrContradicted.
+	Resolve(ctx context.Context, record *kgo.Record, r retrytopic.Resolution) (retrytopic.Outcome, error)
+	// Ended gives the outcomes of those of the ids whose work has ended. It reads only the database.
+	Ended(ctx context.Context, ids []string) (map[string]retrytopic.Outcome, error)
+	// Hold keeps Handle from doing this work, whatever record asks for it, until Release. Both write within tx.
+	Hold(tx *gorm.DB, ids []string) error
+	Release(tx *gorm.DB, ids []string) error
 }
 
 // Deps are the parts that the service runs on.

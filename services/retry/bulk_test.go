@@ -1,0 +1,123 @@
+package retry
+
+import (
+	"fmt"
+	"net/http"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/internal/httpserve"
+)
+
+func (in *instance) finish(action, body string, headers ...string) job {
+	in.t.Helper()
+	return in.awaitJob(post[job](in, http.StatusAccepted, action, body, headers...).ID, ended)
+}
+
+func (in *instance) openOrders() (ids []string) {
+	for _, l := range get[page](in, "").Items {
+		ids = append(ids, l.OrderID)
+	}
+	return ids
+}
+
+func TestAJobTakesOnlyWhatItsDryRunShowed(t *testing.T) {
+	t.Parallel()
+	for _, action := range []string{"/replay", "/discard"} {
+		r := newStoreRig(t)
+		in := r.instance()
+		background(t, in.office.lead)
+		records := r.orders(5)
+		in.plant(records[:3]...)
+
+		post[job](in, http.StatusOK, action, `{"cause":"timeout","limit":2,"dry_run":true}`)
+		post[letter](in, http.StatusOK, "/1/discard", "")
+		in.finish(action, `{"cause":" Timeout","limit":2,"by":"ann"}`)
+		require.Equal(t, []string{"o3"}, in.openOrders(), "it does not make up for a letter that somebody else took")
+
+		post[job](in, http.StatusOK, action, `{"all":true,"dry_run":true,"by":"ann"}`)
+		in.plant(records[3:]...)
+		post[job](in, http.StatusOK, action, `{"all":true,"dry_run":true,"by":"bo"}`)
+		j := in.finish(action, `{"all":true,"by":"ann"}`)
+		require.Equal(t, []string{"o5", "o4"}, in.openOrders())
+		assert.Equal(t, 2.0, get[map[string]any](in, fmt.Sprint("/jobs/", j.ID))["not_shown"])
+	}
+}
+
+func TestALetterThatMatchesOnlyAfterTheDryRunIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	r := newStoreRig(t)
+	in := r.instance()
+	background(t, in.office.lead)
+	aging := r.dead("timeout", order("aging"))
+	aging.Timestamp = time.Now()
+	shown := r.dead("timeout", order("shown"))
+	shown.Timestamp = time.Now().Add(-2 * time.Hour)
+	doubted := r.dead("timeout", notInDoubt("doubted"))
+	doubted.Timestamp = shown.Timestamp
+	in.plant(aging, doubted, shown)
+
+	plan := post[job](in, http.StatusOK, "/discard", `{"in_doubt":true,"until":"1h","dry_run":true}`)
+	require.Equal(t, int64(1), plan.Total)
+	require.NoError(t, r.db.Exec("UPDATE dead_letters SET dead_at = ? WHERE id = 1", plan.Filter.Until).Error)
+	in.plant(again(r.dead("timeout", order("doubted")), 1))
+	in.finish("/discard", `{"in_doubt":true,"until":"1h"}`)
+	assert.Equal(t, []string{"doubted", "aging"}, in.openOrders())
+}
+
+func TestAPlanNamesItsDryRunAndStartsOneJob(t *testing.T) {
+	t.Parallel()
+	r := newStoreRig(t)
+	in := r.instance()
+	background(t, in.office.lead)
+	records := r.orders(2)
+	in.plant(records[0])
+	plan := post[map[string]any](in, http.StatusOK, "/discard", `{"all":true,"dry_run":true}`)["plan"]
+	in.plant(records[1])
+	post[job](in, http.StatusOK, "/discard", `{"all":true,"dry_run":true}`)
+
+	for path, body := range map[string]string{"/replay": `{"all":true,"plan":%q}`, "/discard": `{"cause":"timeout","plan":%q}`} {
+		assert.Equal(t, "plan", post[httpserve.Problem](in, http.StatusUnprocessableEntity, path, fmt.Sprintf(body, plan)).Field)
+	}
+	first := in.finish("/discard", fmt.Sprintf(`{"all":true,"plan":%q}`, plan))
+	assert.Equal(t, first.ID, in.finish("/discard", fmt.Sprintf(`{"all":true,"plan":%q,"reason":"once more"}`, plan)).ID)
+	assert.Equal(t, []string{"o2"}, in.openOrders())
+}
+
+func TestARequestThatIsSentAgainStartsOneJob(t *testing.T) {
+	t.Parallel()
+	r := newStoreRig(t)
+	instances := []*instance{r.instance(), r.instance()}
+	in := instances[0]
+	in.plant(r.orders(10)...)
+	const body = `{"since":"2h","limit":1,"rate":100,"reason":"issuer is back"}`
+	var racing sync.WaitGroup
+	for i := range 4 {
+		racing.Go(func() {
+			assert.Equal(t, http.StatusAccepted, instances[i%2].request(http.MethodPost, "/v1/dead-letters/replay", body).Code)
+		})
+	}
+	racing.Wait()
+	require.Len(t, get[struct{ Items []job }](in, "/jobs").Items, 1)
+	background(t, in.office.lead)
+	in.awaitJob(1, ended)
+	assert.Subset(t, post[map[string]any](in, http.StatusAccepted, "/replay", body), map[string]any{"id": "1", "repeated": true})
+
+	// Each of these says that the caller means another job.
+	post[job](in, http.StatusOK, "/jobs/1/acknowledge", "")
+	assert.Equal(t, int64(2), in.finish("/replay", body).ID)
+	post[job](in, http.StatusOK, "/replay", `{"since":"2h","dry_run":true}`)
+	assert.Equal(t, int64(3), in.finish("/replay", body).ID)
+	assert.Equal(t, int64(3), in.finish("/replay", body).ID)
+	assert.Equal(t, int64(4), in.finish("/replay", body, "Idempotency-Key", "k").ID)
+	require.NoError(t, r.db.Exec("UPDATE dead_letter_jobs SET ended_at = ended_at - ?", time.Hour.Milliseconds()).Error)
+	assert.Equal(t, int64(5), in.finish("/replay", body).ID)
+
+	assert.Equal(t, int64(4), in.finish("/replay", body, "Idempotency-Key", "k").ID)
+	post[httpserve.Problem](in, http.StatusUnprocessableEntity, "/discard", body, "Idempotency-Key", "k")
+	assert.Len(t, r.queued(), 5)
+}

@@ -1,0 +1,188 @@
+package retry
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"gorm.io/gorm"
+)
+
+const (
+	// dryRunLifetime is how long a dry run waits for its confirmation.
+	dryRunLifetime = 24 * time.Hour
+	// resendWindow is how long after a job's end the same request is still taken for a resend.
+	resendWindow = 10 * time.Minute
+)
+
+// submission is a bulk request that has been checked.
+type submission struct {
+	job
+	limit int
+	// filterHash stands for the action and the filter as they were typed, so that "2h" matches itself a minute later.
+	filterHash string
+}
+
+// dryRun is what a dry run showed. The server remembers it, so the job that follows is bound by it even if the caller
+// only sends the same line again without dry_run.
+type dryRun struct {
+	ID         string `gorm:"primaryKey"`
+	FilterHash string
+	Filter     filter `gorm:"column:criteria;serializer:json"` // with its times fixed
+	By         string `gorm:"column:actor"`
+	AllowOld   bool
+	AtMost     int
+	NewestID   int64 // of the whole store
+	LastID     int64 // of the letters that it showed
+	ShownAt    instant
+	Used       bool // a job has followed it
+}
+
+func (dryRun) TableName() string { return "dead_letter_dry_runs" }
+
+func newestID(db *gorm.DB) (id int64, err error) {
+	err = db.Model(&letter{}).Select("coalesce(max(id), 0)").Scan(&id).Error
+	return id, err
+}
+
+// preview plans a job without starting it.
+func (o *office) preview(ctx context.Context, s submission) (job, error) {
+	db := o.db.WithContext(ctx)
+	s.ShownAt = now()
+	newest, err := newestID(db)
+	if err != nil {
+		return job{}, err
+	}
+	j, err := o.plan(db, s.job, newest, s.limit)
+	if err != nil {
+		return j, err
+	}
+	j.State, j.Plan = jobDryRun, rand.Text()
+	return j, o.db.Write(ctx, func(tx *gorm.DB) error {
+		if err := tx.Where("shown_at < ?", now().add(-dryRunLifetime)).Delete(&dryRun{}).Error; err != nil {
+			return err
+		}
+		return tx.Create(&dryRun{
+			ID: j.Plan, FilterHash: s.filterHash, Filter: j.Filter, By: j.By, AllowOld: j.AllowOld, AtMost: s.limit,
+			NewestID: newest, LastID: j.LastID, ShownAt: j.ShownAt,
+		}).Error
+	})
+}
+
+// start stores a job for the leading instance to run, or returns the one that this request has started before.
+func (o *office) start(ctx context.Context, s submission) (j job, err error) {
+	err = o.db.Write(ctx, func(tx *gorm.DB) error {
+		if err := lockLetters(tx); err != nil {
+			return err
+		}
+		shown, err := findDryRun(tx, s)
+		if err != nil {
+			return err
+		}
+		if j, err = findResent(tx, s, shown); err != nil || j.Repeated {
+			return err
+		}
+		j, err = o.create(tx, s, shown)
+		return err
+	})
+	if err != nil || j.Repeated {
+		return j, err
+	}
+	o.log.Info("dead-letter job started", "job", j.ID, "action", j.Action, "letters", j.Total, "by", j.By, "reason", j.Reason)
+	select {
+	case o.jobStarted <- struct{}{}:
+	default:
+	}
+	return j, nil
+}
+
+// findDryRun gives the dry run that a request confirms, or one without an ID. Unless the request names its plan, that
+// is the caller's latest with this filter. Failing that it is anybody's, since people often sign only the real thing.
+func findDryRun(tx *gorm.DB, s submission) (shown dryRun, err error) {
+	alike := func() *gorm.DB {
+		return tx.Where("filter_hash = ? AND shown_at >= ?", s.filterHash, now().add(-dryRunLifetime)).Order("shown_at DESC, newest_id DESC").Limit(1)
+	}
+	if s.Plan != "" {
+		if err = alike().Where("id = ?", s.Plan).Find(&shown).Error; err == nil && shown.ID == "" {
+			err = refuse(http.StatusUnprocessableEntity, "plan", errors.New("names no dry run of the last day with this action and filter"))
+		}
+		return shown, err
+	}
+	if err = alike().Where("NOT used AND actor = ?", s.By).Find(&shown).Error; err != nil || shown.ID != "" {
+		return shown, err
+	}
+	err = alike().Where("NOT used").Find(&shown).Error
+	return shown, err
+}
+
+// findResent gives the job, marked as repeated, that an earlier copy of the request started.
+func findResent(tx *gorm.DB, s submission, shown dryRun) (earlier job, err error) {
+	q := tx.Order("id DESC").Limit(1)
+	switch {
+	case s.IdempotencyKey != "":
+		q = q.Where("idempotency_key = ?", s.IdempotencyKey)
+	case s.Plan != "":
+		q = q.Where("plan = ?", s.Plan)
+	default:
+		// Nothing tells a resend from a second job here, so take the side that touches fewer letters. A dry run since
+		// then, or the acknowledgement of a job that has ended, shows that the caller does want another.
+		q = q.Where("request_hash = ? AND started_at > ?", s.RequestHash, shown.ShownAt).
+			Where("(state = ? OR (NOT acknowledged AND ended_at > ?))", jobRunning, now().add(-resendWindow))
+	}
+	if err := q.Find(&earlier).Error; err != nil {
+		return earlier, fmt.Errorf("look for an earlier job: %w", err)
+	}
+	earlier.Repeated = earlier.ID != 0
+	if earlier.Repeated && s.IdempotencyKey != "" && earlier.RequestHash != s.RequestHash {
+		return earlier, refuse(http.StatusUnprocessableEntity, "Idempotency-Key", fmt.Errorf("was used for another request, which started job %d", earlier.ID))
+	}
+	return earlier, nil
+}
+
+func (o *office) create(tx *gorm.DB, s submission, shown dryRun) (job, error) {
+	var running int64
+	if err := tx.Model(&job{}).Where("state = ?", jobRunning).Count(&running).Error; err != nil {
+		return job{}, fmt.Errorf("count running jobs: %w", err)
+	}
+	if running >= maxRunningJobs {
+		return job{}, fmt.Errorf("%w: %d is the limit; wait for one or cancel it", errTooManyJobs, maxRunningJobs)
+	}
+	s.ShownAt = now()
+	upTo, err := newestID(tx)
+	if err == nil && shown.ID != "" {
+		upTo, err = confirm(tx, &s, shown)
+	}
+	if err != nil {
+		return job{}, err
+	}
+	j, err := o.plan(tx, s.job, upTo, s.limit)
+	if err != nil {
+		return j, err
+	}
+	j.State = jobRunning
+	if j.Total == 0 {
+		j.State, j.EndedAt = jobDone, j.StartedAt
+	}
+	if err := tx.Create(&j).Error; err != nil {
+		return j, fmt.Errorf("store the job: %w", err)
+	}
+	return j, nil
+}
+
+// confirm binds a submission to its dry run, and returns the highest id that the job may take.
+func confirm(tx *gorm.DB, s *submission, shown dryRun) (upTo int64, err error) {
+	upTo = shown.NewestID
+	// A request for no more than was shown must not move on to other letters when some of those have closed.
+	if s.AllowOld == shown.AllowOld && (s.Plan != "" || s.limit > 0 && s.limit <= shown.AtMost) {
+		upTo = shown.LastID
+	}
+	if err := letters(tx, stateOpen, s.Filter).Where("id > ?", shown.NewestID).Count(&s.NotShown).Error; err != nil {
+		return 0, err
+	}
+	s.Plan, s.Filter, s.ShownAt = shown.ID, shown.Filter, shown.ShownAt
+	return upTo, tx.Model(&dryRun{}).Where("filter_hash = ? AND actor = ? AND shown_at <= ?", shown.FilterHash, shown.By, shown.ShownAt).
+		Update("used", true).Error
+}
