@@ -109,6 +109,64 @@ func TestConsoleShowsMarkupAndEscapesAsTextAndActsInBulk(t *testing.T) {
 	b.see("main", "The retry service is not answering")
 }
 
+func TestConsoleDiscardsOnlyWhatItShowedAndStartsOneJobAfterALostReply(t *testing.T) {
+	t.Parallel()
+	b := openBrowser(t)
+	p := rig.Start(t)
+	taken, shown := p.AwaitLetter(p.Place(check.Broken)), p.Place(check.Broken)
+	p.AwaitLetter(shown)
+	b.visit(p.Exec("console", "--retry-url", p.Retry.URL()).URL() + "/#/dead-letters")
+	b.click(".discard-many")
+	b.see("dialog", "Dry run: 2 letters")
+
+	// The count is the same as before, but one of the letters is new.
+	p.Discard(taken)
+	unseen := p.AwaitLetter(p.Place(check.Broken))
+	evaluate[bool](b, `((send) => {
+		window.fetch = async (url, options) => {
+			const answer = await send(url, options);
+			if (options.method !== 'POST') return answer;
+			window.fetch = send;
+			throw new TypeError('the reply is lost');
+		};
+		return true;
+	})(window.fetch)`)
+	b.click("dialog [type=submit]")
+	b.see("dialog", "may or may not have been made")
+	p.RequireFailedUncharged(shown)
+	b.click("dialog [type=submit]")
+	b.see("#toasts", "Job 1 has started", "came after the dry run: 1")
+
+	assert.Len(t, rig.Get[struct{ Items []any }](t, p.Retry.URL()+"/v1/dead-letters/jobs").Items, 1)
+	assert.Equal(t, []rig.Letter{unseen}, p.Letters(""))
+}
+
+func TestConsoleResolvesAnOrderThatWasChargedByHand(t *testing.T) {
+	t.Parallel()
+	b := openBrowser(t)
+	p := rig.Start(t)
+	order := p.Place(check.Broken)
+	letter := p.AwaitLetter(order)
+	intent := chargeByHand(t, p, order)
+
+	b.visit(p.Exec("console", "--retry-url", p.Retry.URL()).URL() + "/#/dead-letters/" + letter.ID)
+	b.see("#failure", "no charge known")
+	b.click(".discard")
+	b.click("dialog [type=submit]")
+	b.see("dialog", "payonce dlq resolve")
+	b.click("dialog .actions [type=button]")
+	b.see("#failure", "charged_elsewhere", "may have moved")
+
+	b.click(".resolve")
+	b.await(`(document.querySelector('dialog [name=outcome]').value = 'paid') === 'paid'`)
+	b.click("dialog [type=submit]")
+	b.see("dialog [role=alert]", "provider_ref")
+	b.fill("dialog [name=provider_ref]", intent)
+	b.fill("dialog [name=reason]", "paid by phone"+kb.Enter)
+	b.see("#history", "Resolve as paid ("+intent+") by console: settled", "paid by phone")
+	p.RequirePaidOnce(order)
+}
+
 func TestConsoleNeedsItsKeyAndServesNoOtherSite(t *testing.T) {
 	t.Parallel()
 	b := openBrowser(t)

@@ -51,7 +51,7 @@ func (c Config) upstreams() []upstream {
 		{"orders", "order service", clean(c.OrdersURL), orders},
 		{"retry", "retry service", clean(c.RetryURL), []string{
 			"GET /v1/dead-letters", "GET /v1/dead-letters/summary", "GET /v1/dead-letters/{id}",
-			"POST /v1/dead-letters/{id}/replay", "POST /v1/dead-letters/{id}/discard",
+			"POST /v1/dead-letters/{id}/replay", "POST /v1/dead-letters/{id}/discard", "POST /v1/dead-letters/{id}/resolve",
 			"POST /v1/dead-letters/replay", "POST /v1/dead-letters/discard",
 			"GET /v1/dead-letters/jobs", "POST /v1/dead-letters/jobs/{id}/cancel",
 		}},

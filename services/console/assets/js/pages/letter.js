@@ -3,6 +3,7 @@
 import { h } from '../lib/dom.js';
 import { count, moment, money, words } from '../lib/format.js';
 import { use } from '../lib/live.js';
+import { hrefOf } from '../lib/route.js';
 import { asDump, asText } from '../parts/bytes.js';
 import { letterButtons } from '../parts/letter-actions.js';
 import { badge, card, doubt, empty, facts, heading, loaded, orderLink, table } from '../parts/ui.js';
@@ -18,12 +19,16 @@ export function letter(id) {
   ];
 }
 
+const letterLink = (id) => h('a', { href: hrefOf('dead-letters', id) }, `#${id}`);
+
 const failure = (l) => card({ id: 'failure', title: 'What went wrong' }, facts([
   ['Cause', l.cause],
   ['Error', h('code', l.error)],
   ['Amount', money(l.amount, l.currency)],
   l.state === 'open' && ['Money', doubt(l.in_doubt)],
   l.payment && ['Payment', badge(l.payment)],
+  l.joined_to && ['Joined to', letterLink(l.joined_to)],
+  l.joined?.length > 0 && ['Further records', l.joined.map((id) => [letterLink(id), ' '])],
   ['Attempts', count(l.attempts)],
   ['Earlier replays', count(l.replays)],
   ['Arrived', moment(l.dead_at)],
@@ -33,10 +38,12 @@ const content = (l) => card({ id: 'content', title: 'Content' },
   l.content ? facts(Object.entries(l.content).map(([name, value]) => [name, h('code', typeof value === 'object' ? JSON.stringify(value) : String(value))]))
     : [h('div.notice.warn', l.content_error ? `It could not be decoded just now: ${l.content_error}` : 'It cannot be decoded. These are its bytes.'), asDump(l.record.value)]);
 
+const stated = ({ outcome, provider_ref: ref }) => (outcome ? ` as ${outcome}${ref ? ` (${ref})` : ''}` : '');
+
 function history(l) {
   const events = [
     ...l.history.map(({ at, topic, cause }) => [at, ['Failed on ', h('code', topic)], cause]),
-    ...l.actions.map((a) => [a.at, `${words(a.action)} by ${a.by}${a.job_id ? `, in job ${a.job_id}` : ''}: ${a.result}`, a.reason]),
+    ...l.actions.map((a) => [a.at, `${words(a.action)}${stated(a)} by ${a.by}${a.job_id ? `, in job ${a.job_id}` : ''}: ${a.result}`, a.reason]),
   ];
   return card({ id: 'history', title: 'History' }, events.length === 0 ? empty('No history', 'The record came without one, and nobody has acted on it.')
     : table([['When', ([at]) => moment(at), 'nowrap'], ['What', ([, what]) => what], ['Why', ([, , why]) => why]], events));
@@ -44,7 +51,7 @@ function history(l) {
 
 function record({ record: { key, value, headers }, content: decoded, partition, offset }) {
   const left = (headers?.length ?? 0) - HEADERS_SHOWN;
-  return card({ id: 'record', title: 'Kafka record', text: `Partition ${partition}, offset ${offset}` },
+  return card({ id: 'record', title: 'Kafka record', text: offset < 0 ? 'Its place on the topic is not known' : `Partition ${partition}, offset ${offset}` },
     facts([['Key', asText(key)], decoded && ['Value', asDump(value)]]),
     headers && table([['Header', (header) => asText(header.key), 'name'], ['Value', (header) => asText(header.value)]], headers.slice(0, HEADERS_SHOWN)),
     left > 0 && h('p.muted', `And ${count(left)} more, which payonce dlq show prints.`));

@@ -38,7 +38,7 @@ function totals(summary) {
   return h('div.tiles.wide',
     tile({ label: 'Open', value: count(summary.count), note: summary.oldest_at ? `The oldest arrived ${ago(summary.oldest_at)}` : 'None is waiting', href: filtered({}) }),
     tile({ label: 'Money may have moved', value: count(inDoubt), tone: inDoubt > 0 && 'warn', note: sums((t) => t.in_doubt_amount), href: filtered({ in_doubt: true }) }),
-    tile({ label: 'No money has moved', value: count(summary.count - inDoubt), note: sums((t) => t.amount - t.in_doubt_amount), href: filtered({ in_doubt: false }) }));
+    tile({ label: 'No charge known', value: count(summary.count - inDoubt), note: sums((t) => t.amount - t.in_doubt_amount), href: filtered({ in_doubt: false }) }));
 }
 
 const showList = () => document.getElementById('letters').scrollIntoView();
@@ -63,7 +63,7 @@ function list({ cause, order_id, since, until, in_doubt, state, after }, summary
   return card({ id: 'letters', title: 'Letters', text: 'Newest first', actions },
     filters('dead-letters',
       field('Cause', select('cause', cause, [['', 'Any'], ...causes.map((name) => [name, name])])),
-      field('Money', select('in_doubt', in_doubt, [['', 'Any'], ['true', 'May have moved'], ['false', 'Not moved']])),
+      field('Money', select('in_doubt', in_doubt, [['', 'Any'], ['true', 'May have moved'], ['false', 'No charge known']])),
       field('Since', h('input', { name: 'since', value: since, size: 12, placeholder: '2h, 7d or a date' })),
       field('Until', h('input', { name: 'until', value: until, size: 12, placeholder: 'Now' })),
       field('Order', h('input', { name: 'order_id', value: order_id, placeholder: 'Any' })),

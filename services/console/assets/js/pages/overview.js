@@ -27,7 +27,7 @@ export function overview() {
 function lettersTile() {
   const { data, error } = useSummary();
   const inDoubt = data && inDoubtCount(data);
-  const note = inDoubt ? `Money may have moved in ${count(inDoubt)}` : data?.count ? 'No money has moved in any' : 'None is waiting';
+  const note = inDoubt ? `Money may have moved in ${count(inDoubt)}` : data?.count ? 'No charge is known for any' : 'None is waiting';
   return tile({
     label: 'Dead letters', value: count(data?.count), tone: data?.count > 0 && 'warn', href: hrefOf('dead-letters'),
     note: data ? note : error ? 'Unknown without the retry service' : 'Loading…',

@@ -1,10 +1,10 @@
-// Replaying and discarding dead letters, singly or by filter.
+// Replaying and discarding dead letters, singly or by filter, and resolving them.
 
 import { call } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { count, duration, money, plural, words } from '../lib/format.js';
 import { ask } from './dialog.js';
-import { amounts, button, field } from './ui.js';
+import { amounts, button, field, select } from './ui.js';
 
 const EFFECTS = {
   replay: 'A replay goes to the first retry topic. It can charge an order for the first time, never for a second.',
@@ -14,13 +14,40 @@ const EFFECTS = {
 const allowOld = () => h('label.check', h('input', { type: 'checkbox', name: 'allow_old' }), 'Also charge orders past the age limit for replays');
 const extras = (action) => (action === 'replay' ? [allowOld] : []);
 
+export const needsPerson = (letter) => letter.in_doubt && ['charged_elsewhere', 'unknown_intent'].includes(letter.cause);
+
 export const letterButtons = (letter, kind) => (letter.state === 'open' ? h('div.actions',
+  letter.in_doubt && button('Resolve', () => resolve(letter), `resolve ${kind}`),
   button('Replay', () => actOnOne('replay', letter), `replay ${kind}`),
   button('Discard', () => actOnOne('discard', letter), `discard ${kind}`)) : null);
 
+const titleFor = (action, letter) => `${words(action)} letter ${letter.id}${letter.currency ? `, for ${money(letter.amount, letter.currency)}` : ''}?`;
+
+const OUTCOMES = [
+  ['', 'Choose…'],
+  ['paid', 'Paid: the charge below is for this order'],
+  ['failed', 'Failed: this order was not charged, and never will be'],
+  ['unrelated', "Unrelated: the charge that was found is somebody else's"],
+];
+
+const resolve = (letter) => ask({
+  title: titleFor('resolve', letter),
+  text: `Look the order up at the provider, and say what you found. The letter says: ${letter.error || letter.cause}`,
+  verb: 'Resolve',
+  danger: true,
+  fields: [
+    () => field('Outcome', select('outcome', '', OUTCOMES)),
+    () => field("The provider's id of the charge", h('input', { name: 'provider_ref', maxlength: 255, autocomplete: 'off', placeholder: 'Needed for paid' })),
+  ],
+  async act(body) {
+    const { id, state, payment } = await call(`retry/v1/dead-letters/${letter.id}/resolve`, { method: 'POST', body });
+    return state === 'open' ? `Letter ${id} stays open, and can now be replayed or discarded.` : `Letter ${id} is ${state}; its payment is ${payment}.`;
+  },
+});
+
 function actOnOne(action, letter) {
   ask({
-    title: `${words(action)} letter ${letter.id}${letter.currency ? `, for ${money(letter.amount, letter.currency)}` : ''}?`,
+    title: titleFor(action, letter),
     text: EFFECTS[action],
     verb: words(action),
     danger: action === 'discard',
@@ -36,7 +63,8 @@ function actOnOne(action, letter) {
 export const describeFilter = (filter) =>
   Object.entries(filter).filter(([, value]) => value != null && value !== '').map(([name, value]) => `${name} ${value}`).join(', ') || 'all open letters';
 
-// actOnMany shows a dry run first, and then starts a job for no more letters than that showed.
+// actOnMany shows a dry run first. The request names it, so it takes only those letters, and starts one job however
+// often it is sent.
 export function actOnMany(action, filter) {
   const post = (values, more) => call(`retry/v1/dead-letters/${action}`, {
     method: 'POST',
@@ -56,11 +84,12 @@ export function actOnMany(action, filter) {
     ...extras(action)],
     async preview(values) {
       const plan = await post(values, { dry_run: true });
-      return { total: plan.total, ready: plan.total > 0, verb: `${words(action)} ${plural(plan.total, 'letter')}`, view: () => dryRun(plan) };
+      return { plan: plan.plan, ready: plan.total > 0, verb: `${words(action)} ${plural(plan.total, 'letter')}`, view: () => dryRun(plan) };
     },
-    async act(values, { total }) {
-      const job = await post(values, { limit: total, by: values.by, reason: values.reason });
-      return `Job ${job.id} has started, for ${plural(job.total, 'letter')}.`;
+    async act(values, { plan }) {
+      const job = await post(values, { plan, by: values.by, reason: values.reason });
+      const later = job.not_shown > 0 ? ` Left out because they came after the dry run: ${count(job.not_shown)}.` : '';
+      return `Job ${job.id} has started, for ${plural(job.total, 'letter')}.${later}`;
     },
   });
 }

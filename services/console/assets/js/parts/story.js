@@ -5,7 +5,7 @@ import { h } from '../lib/dom.js';
 import { clock, duration, moment, plural, words } from '../lib/format.js';
 import { use } from '../lib/live.js';
 import { hrefOf } from '../lib/route.js';
-import { letterButtons } from './letter-actions.js';
+import { letterButtons, needsPerson } from './letter-actions.js';
 import { notice } from './ui.js';
 
 export function useOrder(id) {
@@ -66,8 +66,10 @@ function ending({ order, payment, letters, audit }) {
   if (result) return { tone: 'end bad', title: 'Failed', text: `${result.failure_code}. It will never be charged.` };
 
   const doubt = payment.data?.in_doubt ? ' Money may have moved.' : '';
-  if (letters.data?.items.some((letter) => letter.state === 'open')) {
-    return { tone: 'waiting', title: 'Waiting for an operator', text: `Replay its letter, or discard it.${doubt}` };
+  const open = letters.data?.items.filter((letter) => letter.state === 'open') ?? [];
+  if (open.length > 0) {
+    const advice = open.some(needsPerson) ? 'Look it up at the provider, then resolve its letter.' : 'Replay its letter, or discard it.';
+    return { tone: 'waiting', title: 'Waiting for an operator', text: `${advice}${doubt}` };
   }
   return { tone: 'waiting', title: 'No result yet', text: doubt };
 }

@@ -17,7 +17,7 @@ export const field = (label, control) => h('label.field', h('span', label), cont
 export const when = (time) => h('time', { datetime: time, title: moment(time) }, ago(time));
 export const orderLink = (id) => (id ? h('a.id', { href: hrefOf('orders', id) }, id) : NONE);
 export const empty = (title, text) => h('div.empty', h('strong', title), h('p', text));
-export const doubt = (inDoubt) => (inDoubt ? badge('may have moved', 'warn') : h('span.muted.nowrap', 'not moved'));
+export const doubt = (inDoubt) => (inDoubt ? badge('may have moved', 'warn') : h('span.muted.nowrap', 'no charge known'));
 
 export const heading = (title, text, ...actions) =>
   h('div.heading', h('div', h('h1', title), h('p', text)), h('div.actions', actions));
