@@ -57,3 +57,23 @@ func TestKeysGuardEveryRouteButTheProbes(t *testing.T) {
 		require.NotContains(t, process.Output(), adminKey)
 	}
 }
+
+func TestTheMockOnAKeyedDemosPortIsForOperators(t *testing.T) {
+	t.Parallel()
+	const apiKey, adminKey = "key-of-the-shop", "key-of-the-operator"
+	keys := []string{"PAYONCE_API_KEY=" + apiKey, "PAYONCE_ADMIN_KEY=" + adminKey}
+	demo := rig.Exec(t, append(demoSettings(t), keys...), "demo", "--rate=0").AwaitReady().URL()
+	alone := rig.Exec(t, keys, "provider", "--listen=127.0.0.1:0").URL()
+	status := func(url, key string) int {
+		return rig.Call(t, http.MethodGet, url, "", "Authorization: Bearer "+key).Status
+	}
+	for _, path := range []string{"/mock/charges", "/mock/faults", "/v1/payment_intents", "/v1/account"} {
+		for _, key := range []string{"", "sk_test_any", apiKey} {
+			require.Equal(t, http.StatusUnauthorized, status(demo+"/provider"+path, key), "%s with key %q", path, key)
+		}
+		require.Equal(t, http.StatusOK, status(demo+"/provider"+path, adminKey), path)
+		require.Equal(t, http.StatusOK, status(alone+path, "sk_test_any"), path)
+	}
+	require.Equal(t, http.StatusOK, status(demo+"/console/api/mock/mock/faults", adminKey))
+	require.Zero(t, rig.Exec(t, keys, "load", "--url="+demo, "--orders=3").Wait())
+}

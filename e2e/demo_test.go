@@ -21,13 +21,17 @@ import (
 	"example.com/payonce/internal/testenv"
 )
 
+// quickDemo is the settings of a demo on its embedded parts.
+func quickDemo() []string {
+	return rig.QuickTakeover("PAYONCE_LISTEN=127.0.0.1:0", "PAYONCE_PARTITIONS=2",
+		"PAYONCE_RETRY_DELAYS=50ms,100ms", "PAYONCE_PROVIDER_TIMEOUT=1s")
+}
+
 // demoSettings leave the demo its own embedded parts, unless the suite runs on real ones.
 func demoSettings(t *testing.T) []string {
-	settings := rig.QuickTakeover("PAYONCE_LISTEN=127.0.0.1:0", "PAYONCE_PARTITIONS=2",
-		"PAYONCE_RETRY_DELAYS=50ms,100ms", "PAYONCE_PROVIDER_TIMEOUT=1s")
+	settings := quickDemo()
 	if testenv.RealKafka() {
-		kafka := testenv.Kafka(t)
-		settings = append(settings, "PAYONCE_BROKERS="+strings.Join(kafka.Brokers, ","), "PAYONCE_TOPIC_PREFIX="+kafka.Prefix)
+		settings = onBrokers(t)
 	}
 	if testenv.RealDatabase() {
 		settings = append(settings, "PAYONCE_DATABASE="+testenv.DatabaseURL(t))

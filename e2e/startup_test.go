@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net/http"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -9,6 +10,8 @@ import (
 
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/internal/rig"
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/testenv"
 )
 
 func TestSetupCanBeRunAgainAndLosesNothing(t *testing.T) {
@@ -26,6 +29,37 @@ func TestSetupCanBeRunAgainAndLosesNothing(t *testing.T) {
 	p.RequirePaidOnce(paid, p.Place(check.Healthy))
 }
 
+func TestADatabaseWhoseSequencesStartAgainGoesOnWorking(t *testing.T) {
+	t.Parallel()
+	if !testenv.RealDatabase() {
+		t.Skip("SQLite has no sequences: set PAYONCE_TEST_DATABASE")
+	}
+	p := rig.Start(t)
+	pauseAndResume := func() {
+		for _, body := range []string{`{"paused":true,"by":"me","reason":"a move"}`, `{"paused":false,"by":"me","reason":"moved"}`} {
+			answer := rig.Call(t, http.MethodPut, p.Retry.URL()+"/v1/charging", body, "Content-Type: application/json")
+			require.Equal(t, http.StatusOK, answer.Status, answer.Body)
+		}
+	}
+	pauseAndResume()
+	p.Discard(p.AwaitLetter(p.Place(check.Broken)))
+	p.Order.Stop()
+	p.Payment.Stop()
+	p.Retry.Stop()
+
+	db, err := database.Open(t.Context(), database.Config{URL: p.Database})
+	require.NoError(t, err)
+	defer db.Close()
+	require.NoError(t, db.Exec(`SELECT setval(oid, 1, false) FROM pg_class WHERE relkind = 'S' AND relnamespace = current_schema()::regnamespace`).Error)
+
+	p.Order, p.Payment, p.Retry = p.Order.Again(), p.Payment.Again(), p.Retry.Again()
+	p.AwaitReady()
+	pauseAndResume()
+	dead := p.Place(check.Broken)
+	p.Discard(p.AwaitLetter(dead))
+	p.RequireFailedUncharged(dead)
+}
+
 func TestAWrongSettingGivesOneLineThatSaysWhatToFixAndHoldsNoPassword(t *testing.T) {
 	t.Parallel()
 	const password = "hunter2-hunter2"
@@ -37,6 +71,8 @@ func TestAWrongSettingGivesOneLineThatSaysWhatToFixAndHoldsNoPassword(t *testing
 		{"unreachable registry", "order --registry=http://me:" + password + "@" + nowhere, "--registry"},
 		{"unreachable database", "retry --database=postgres://me:" + password + "@" + nowhere + "/payonce", "--database"},
 		{"unreachable database in setup", "setup --database=postgres://me@" + nowhere + "/payonce?password=" + password, "--database"},
+		{"an unexpanded database", "order --database=${DATABASE_URL}", "was not expanded"},
+		{"an unexpanded folder", "demo --data=$DATA", "was not expanded"},
 		{"no brokers", "order --brokers=", "--brokers"},
 		{"a URL for a broker", "order --brokers=kafka://me:" + password + "@" + nowhere, "--brokers"},
 		{"a malformed database URL", "order --database=postgres://me:" + password + "@" + nowhere + ":x/%zz", "--database"},

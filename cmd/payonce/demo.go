@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -40,8 +42,10 @@ type demoCommand struct {
 	Audit    audit.Config        `embed:"" group:"Audit"`
 	Gateway  gatewayFlags        `embed:""`
 
-	ownProvider      bool // --provider-url replaces the mock
-	embeddedRegistry bool
+	// These say what the user gave, in the place of a stand-in or a default.
+	ownBrokers, ownRegistry, ownDatabase, ownProviderURL, ownRate bool
+	// ownProvider is set when orders are not charged at the mock: by --provider-url, or in code.
+	ownProvider bool
 }
 
 // AfterApply sets the defaults that differ from a service's.
@@ -49,12 +53,11 @@ func (c *demoCommand) AfterApply(parsed *kong.Context) error {
 	if c.Orders < 0 || c.Rate < 0 || math.IsNaN(c.Rate) {
 		return errors.New("--orders and --rate cannot be negative")
 	}
-	c.ownProvider = given(parsed, "provider-url")
+	parts := c.Pipeline.Parts
+	c.ownBrokers, c.ownRegistry, c.ownDatabase = len(parts.Kafka.Brokers) > 0, parts.Registry.URL != "", parts.Database.URL != ""
+	c.ownProviderURL, c.ownRate = given(parsed, "provider-url"), given(parsed, "rate")
 	if !given(parsed, "log-level") {
 		c.Pipeline.Process.Telemetry.LogLevel = "warn"
-	}
-	if !given(parsed, "rate") && (c.Orders > 0 || c.ownProvider) {
-		c.Rate = 0 // unasked, no sample orders go to somebody's real provider
 	}
 	return nil
 }
@@ -85,11 +88,11 @@ func (c *demoCommand) Run(ctx context.Context) error {
 		return err
 	}
 	p.onClose(func() { _ = parts.db.Close() })
-	if err := setUp(ctx, parts, c.Layout); err != nil {
+	services := pipeline{p, parts, c.Pipeline.Tuning}
+	if err := c.prepare(ctx, services); err != nil {
 		return err
 	}
 
-	services := pipeline{p, parts, c.Pipeline.Tuning}
 	orders, err := services.addOrder(ctx, c.Order)
 	if err != nil {
 		return err
@@ -135,6 +138,42 @@ func (c *demoCommand) Run(ctx context.Context) error {
 	return p.run(ctx)
 }
 
+// prepare sets the parts up, once it is sure that they are not somebody else's.
+func (c *demoCommand) prepare(ctx context.Context, p pipeline) error {
+	deps := p.paymentDeps(true)
+	c.ownProvider = c.ownProviderURL || deps.Provider != nil
+	if !c.ownRate && (c.Orders > 0 || c.ownProvider) {
+		c.Rate = 0 // unasked, no sample orders go to somebody's real provider
+	}
+	if !c.ownProvider {
+		c.Payment.ProviderKey = "sk_test_demo" // the shell may hold a live key, which the mock would refuse
+	}
+
+	if err := payment.CheckLedger(ctx, c.Payment, deps); err != nil {
+		return fmt.Errorf("the demo needs a database of its own: %w", err)
+	}
+	if c.ownDatabase {
+		if err := holdDatabase(p.process, p.db); err != nil {
+			return err
+		}
+	}
+	var topics topicClaim
+	if c.ownBrokers {
+		if err := topics.claim(ctx, p); err != nil {
+			return err
+		}
+	}
+	if c.Data == "" && !c.ownDatabase {
+		// A temporary ledger must not pass for a deployment at the provider. Orders
+		// that an earlier demo left in the topics have intents under that demo's name.
+		c.Payment.Deployment = cmp.Or(c.Payment.Deployment, topics.deployment, "demo-"+strings.ToLower(rand.Text()[:10]))
+	}
+	if err := setUp(ctx, p.parts, c.Layout); err != nil {
+		return err
+	}
+	return topics.mark(ctx, c.Payment.Deployment)
+}
+
 // startStandIns starts each part that the user did not name, and names it.
 func (c *demoCommand) startStandIns(ctx context.Context, p *process) error {
 	dir, err := c.dataFolder(p)
@@ -151,7 +190,7 @@ func (c *demoCommand) startStandIns(ctx context.Context, p *process) error {
 	flags := &c.Pipeline.Parts
 	flags.Database.URL = cmp.Or(flags.Database.URL, filepath.Join(dir, name+".db"))
 
-	if len(flags.Kafka.Brokers) == 0 {
+	if !c.ownBrokers {
 		broker, err := embedded.StartBroker(embedded.BrokerConfig{Listen: c.KafkaListen, Dir: durable("kafka")})
 		if err != nil {
 			return err
@@ -166,24 +205,27 @@ func (c *demoCommand) startStandIns(ctx context.Context, p *process) error {
 	if err := inner.Listen(); err != nil {
 		return err
 	}
-	if flags.Registry.URL == "" {
-		registry, err := embedded.NewRegistry(durable("registry"))
+	if !c.ownRegistry {
+		registry, err := openRegistry(p, durable("registry"))
 		if err != nil {
 			return err
 		}
 		mountRegistry(inner.Under("/registry"), registry)
 		mountRegistry(p.server.Under("/registry"), registry)
 		flags.Registry.URL = localURL(inner.Addr()) + "/registry"
-		c.embeddedRegistry = true
 	}
-	if !c.ownProvider {
+	if !c.ownProviderURL {
 		c.Mock.Data = cmp.Or(c.Mock.Data, durable("provider"))
 		mock, err := startMock(ctx, p, c.Mock, "acct_demo")
 		if err != nil {
 			return err
 		}
 		mock.Mount(inner.Under("/provider"))
-		mock.Mount(p.server.Under("/provider"))
+		if c.Pipeline.Process.HTTP.AdminKey == "" {
+			mock.Mount(p.server.Under("/provider"))
+		} else {
+			mock.MountForOperators(p.server.Under("/provider"))
+		}
 		c.Payment.ProviderURL = localURL(inner.Addr()) + "/provider"
 	}
 	p.background(inner.Serve)
@@ -192,10 +234,7 @@ func (c *demoCommand) startStandIns(ctx context.Context, p *process) error {
 
 func (c *demoCommand) dataFolder(p *process) (string, error) {
 	if c.Data != "" {
-		if err := os.MkdirAll(c.Data, 0o700); err != nil {
-			return "", fmt.Errorf("--data must name a folder that can be written: %w", err)
-		}
-		return c.Data, nil
+		return c.Data, p.claimFolder("--data", c.Data, "demo")
 	}
 	dir, err := os.MkdirTemp("", name+"-demo-")
 	if err != nil {

@@ -69,11 +69,13 @@ func gauge(metrics prometheus.Gatherer, name string) int64 {
 func (c *demoCommand) printAddresses(base string) {
 	flags := c.Pipeline.Parts
 	registry, provider := base+"/registry", base+"/provider"
-	if !c.embeddedRegistry {
+	if c.ownRegistry {
 		registry = withoutSecrets(flags.Registry.URL)
 	}
-	if c.ownProvider {
+	if c.ownProviderURL {
 		provider = withoutSecrets(c.Payment.ProviderURL)
+	} else if c.ownProvider {
+		provider = "your own, as set in the code"
 	}
 
 	fmt.Printf("%s is running.\n\n", name)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"example.com/payonce/internal/embedded"
+	"example.com/payonce/internal/folder"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/services/mockprovider"
 )
@@ -33,6 +34,9 @@ func (c *providerCommand) Run(ctx context.Context) error {
 // startMock keeps the mock running until every request to it has been answered.
 // The account is its id unless it has a data folder.
 func startMock(ctx context.Context, p *process, cfg mockprovider.Config, account string) (*mockprovider.Service, error) {
+	if err := p.claimFolder("--provider-data", cfg.Data, "provider"); err != nil {
+		return nil, err
+	}
 	mock, err := mockprovider.New(ctx, cfg, mockprovider.Deps{Account: account, Logger: p.log, Metrics: p.metrics})
 	if err != nil {
 		return nil, err
@@ -49,12 +53,32 @@ type registryCommand struct {
 
 func (c *registryCommand) Run(ctx context.Context) error {
 	return c.Process.serve(ctx, "registry", "127.0.0.1:8081", func(p *process) error {
-		registry, err := embedded.NewRegistry(c.Data)
+		registry, err := openRegistry(p, c.Data)
 		if err == nil {
 			mountRegistry(p.server, registry)
 		}
 		return err
 	})
+}
+
+func openRegistry(p *process, dir string) (*embedded.Registry, error) {
+	if err := p.claimFolder("--data", dir, "registry"); err != nil {
+		return nil, err
+	}
+	return embedded.NewRegistry(dir)
+}
+
+// claimFolder keeps other processes of the kind out of dir, if there is one, until this one ends.
+func (p *process) claimFolder(flag, dir, kind string) error {
+	if dir == "" {
+		return nil
+	}
+	release, err := folder.Claim(dir, kind)
+	if err != nil {
+		return fmt.Errorf("cannot use folder %q, check %s: %w", dir, flag, err)
+	}
+	p.onClose(release)
+	return nil
 }
 
 // mountRegistry lets anyone read schemas, and operators change them.
