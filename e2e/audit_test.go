@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -85,6 +87,71 @@ func TestAuditNamesALossADuplicateAChangedAmountAndAStrayCharge(t *testing.T) {
 	blind := p.Exec("audit", "--database=")
 	require.Equal(t, 2, blind.Wait(), blind.Output())
 	require.Contains(t, blind.Output(), "could not read provider")
+}
+
+// expire empties a topic, as retention does.
+func expire(t *testing.T, p *rig.Pipeline, topic string) {
+	admin := kadm.NewClient(testenv.Client(t, p.Kafka))
+	ends, err := admin.ListEndOffsets(t.Context(), p.Kafka.Name(topic))
+	require.NoError(t, err)
+	deleted, err := admin.DeleteRecords(t.Context(), ends.Offsets())
+	require.NoError(t, err)
+	require.NoError(t, deleted.Error())
+}
+
+// placeExpired runs only the order service, and deletes its orders from their topic unread.
+func placeExpired(t *testing.T, n int) (*rig.Pipeline, []*rig.Order) {
+	p := rig.Prepare(t)
+	p.Order = p.Exec("order")
+	p.Env = append(p.Env, "PAYONCE_ORDERS_URL="+p.Order.URL())
+	orders := p.PlaceMany(n, check.Healthy)
+	testenv.Eventually(t, "the orders on their topic", func() bool { return len(p.Read(rig.Orders)) == n })
+	expire(t, p, rig.Orders)
+	return p, orders
+}
+
+// expireADeadLetter leaves the audit unable to tell a lost order from one that waits for an operator.
+func expireADeadLetter(t *testing.T, p *rig.Pipeline) {
+	testenv.Produce(t, p.Kafka, &kgo.Record{Topic: p.Kafka.Name(rig.DLQ), Value: []byte("a letter")})
+	expire(t, p, rig.DLQ)
+}
+
+func TestAuditNamesEveryOrderThatRetentionTookUnread(t *testing.T) {
+	t.Parallel()
+	p, orders := placeExpired(t, 40)
+	requireNamed := func(kind string) {
+		command := p.Exec("audit", "--database=")
+		require.Equal(t, 1, command.Wait(), command.Output())
+		require.NotContains(t, command.Output(), "No findings")
+		for _, o := range orders {
+			require.Regexp(t, kind+" +"+o.ID, command.Output())
+		}
+	}
+	requireNamed("lost")
+	expireADeadLetter(t, p)
+	requireNamed("unjudged")
+}
+
+func TestAuditNamesADeadLetterThatWasChargedByHand(t *testing.T) {
+	t.Parallel()
+	p := startAudited(t)
+	order := p.Place(check.Broken)
+	letter := p.AwaitLetter(order)
+	service := p.Exec("audit", "--serve")
+	awaitAudit(t, service)
+
+	byHand := rig.Call(t, http.MethodPost, p.Provider.URL+"/v1/payment_intents",
+		fmt.Sprintf("amount=%d&currency=%s&payment_method=pm_card_visa&confirm=true&metadata[order_id]=%s",
+			order.Amount, strings.ToLower(order.Currency), order.ID),
+		"Authorization: Bearer sk_test_e2e", "Content-Type: application/x-www-form-urlencoded")
+	require.Equal(t, http.StatusOK, byHand.Status, byHand.Body)
+	intent := rig.Decode[struct{ ID string }](t, byHand).ID
+	require.Contains(t, awaitAudit(t, service, "charged_elsewhere "+order.ID).ChargedElsewhere[0].Detail, intent)
+
+	resolved := rig.Call(t, http.MethodPost, p.Retry.URL()+"/v1/dead-letters/"+letter.ID+"/resolve",
+		`{"outcome":"paid","provider_ref":"`+intent+`","by":"ann","reason":"charged by hand"}`, "Content-Type: application/json")
+	require.Equal(t, http.StatusOK, resolved.Status, resolved.Body)
+	awaitAudit(t, service)
 }
 
 func TestAuditCountsEveryOrderOnceAcrossKills(t *testing.T) {

@@ -2,10 +2,12 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/faults/proxy"
@@ -68,6 +70,25 @@ func TestARelayThatDiesBetweenKafkasCommitAndItsCleanUpRepeatsNothing(t *testing
 	commit()
 	p.Order.Kill()
 	p.AwaitRecord(orders[0], rig.Orders)
+	p.Order = p.Order.Again()
+	requireEventsOnce(t, p, orders...)
+}
+
+func TestARelayThatDiesBeforeItsCleanUpAndLosesItsTokenRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	p := rig.Prepare(t)
+	link := p.KafkaLink()
+	commit := link.HoldCommit(proxy.Answered)
+	p.Order = p.Exec("order", link.Flag)
+	orders := p.PlaceMany(10, check.Healthy)
+
+	commit()
+	p.Order.Kill()
+	p.AwaitRecord(orders[0], rig.Orders)
+	client, group := testenv.Client(t, p.Kafka), p.Kafka.Name("order_outbox-relay")
+	require.NotEmpty(t, testenv.Committed(t, client, group, p.Kafka.Name(rig.Orders))[0].Metadata, "the token")
+	deleted, err := kadm.NewClient(client).DeleteGroup(t.Context(), group)
+	require.NoError(t, errors.Join(err, deleted.Err))
 	p.Order = p.Order.Again()
 	requireEventsOnce(t, p, orders...)
 }

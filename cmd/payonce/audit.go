@@ -18,13 +18,14 @@ import (
 const paymentGroup = "payment"
 
 type auditCommand struct {
-	Serve bool   `help:"Keep auditing, and serve GET /v1/audit. Without it, check once: exit with 0 when clean, 1 with findings, 2 when a source cannot be read."`
+	Serve bool   `help:"Keep auditing, and serve GET /v1/audit. Without it, check once: exit with 0 when clean, 1 with findings or orders that it cannot judge, 2 when a source cannot be read."`
 	URL   string `name:"url" default:"http://127.0.0.1:8080" help:"A running audit or demo to ask for its report. Used when there is no --brokers."`
 	JSON  bool   `name:"json" help:"Print the report as JSON."`
 
 	OrdersURL   string `name:"orders-url" default:"http://127.0.0.1:8080" group:"Audit" help:"Base URL of the order API, which is sent --api-key."`
 	ProviderURL string `name:"provider-url" default:"http://127.0.0.1:8090" group:"Audit" help:"Base URL of the payment provider."`
 	ProviderKey string `name:"provider-key" default:"sk_test_payonce" group:"Audit" help:"Key for the provider. It needs only to read PaymentIntents."`
+	Deployment  string `name:"deployment" placeholder:"NAME" group:"Audit" help:"Name that the pipeline's intents bear at the provider. Default: the topic prefix, or else \"default\"."`
 
 	Audit   audit.Config `embed:"" group:"Audit"`
 	Parts   partsFlags   `embed:""`
@@ -56,6 +57,8 @@ func (c *auditCommand) Run(ctx context.Context) error {
 		return unreadError{fmt.Errorf("the audit could not read %s: the report says why", strings.Join(unread, ", "))}
 	case len(report.Findings()) > 0:
 		return errors.New("the audit has findings")
+	case report.Unjudged > 0:
+		return errors.New("the audit could not judge every order")
 	}
 	return nil
 }
@@ -115,7 +118,7 @@ func (c *auditCommand) report(ctx context.Context) (*audit.Report, error) {
 func (c *auditCommand) deps(p parts) audit.Deps {
 	deps := auditDeps(p)
 	deps.OrdersURL, deps.OrdersKey = c.OrdersURL, cmp.Or(c.Process.HTTP.APIKey, c.Process.HTTP.AdminKey)
-	deps.ProviderURL, deps.ProviderKey = c.ProviderURL, c.ProviderKey
+	deps.ProviderURL, deps.ProviderKey, deps.Deployment = c.ProviderURL, c.ProviderKey, c.Deployment
 	return deps
 }
 

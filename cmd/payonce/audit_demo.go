@@ -22,7 +22,7 @@ func (c *demoCommand) addAudit(ctx context.Context, p pipeline, url string) (err
 
 	keys := c.Pipeline.Process.HTTP
 	deps.OrdersURL, deps.OrdersKey = url, cmp.Or(keys.APIKey, keys.AdminKey)
-	deps.ProviderURL, deps.ProviderKey = c.Payment.ProviderURL, c.Payment.ProviderKey
+	deps.ProviderURL, deps.ProviderKey, deps.Deployment = c.Payment.ProviderURL, c.Payment.ProviderKey, c.Payment.Deployment
 	_, err = addAudit(ctx, p.process, c.Audit, deps)
 	return err
 }

@@ -91,7 +91,12 @@ func (s *Service) getOrder(w http.ResponseWriter, r *http.Request) {
 }
 
 func (d *dossier) history() history {
-	h := history{OrderID: d.id, Seen: []appearance{}, OpenIntents: []string{}, Findings: append([]Finding{}, d.findings...)}
+	h := history{OrderID: d.id, Seen: []appearance{}, OpenIntents: []string{}, Findings: []Finding{}}
+	for _, f := range d.findings {
+		if f.Kind != unjudged {
+			h.Findings = append(h.Findings, f)
+		}
+	}
 	if h.Unjudged = d.place == unjudged; !h.Unjudged {
 		h.WaitingAt = d.place
 	}

@@ -243,7 +243,7 @@ func (k *bookkeeper) save(tx *gorm.DB, e *entry, pruning bool) error {
 	if pruning {
 		// Not by the clock: a source that is behind, or a sweep, may have more to say.
 		before := min(k.state.horizon(), k.state.Sources[providerSource].SweptTime) - span(k.cfg.Retention)
-		pruned, err := prune(tx, before, maxPruned)
+		pruned, err := prune(tx, k.state, before, maxPruned)
 		if err != nil {
 			return err
 		}

@@ -55,11 +55,16 @@ type mark struct {
 	amount   int64 // in ISO 4217 minor units
 	currency string
 	status   string // at accepted and in results
-	intent   string // at charged
+
+	intent        string // at charged, as are the next two
+	origin        origin
+	intentCreated millis
+	providerRef   string // in results
 
 	partition int32
 	offset    int64
-	step      int // attempts and replays so far: it grows with every hop
+	step      int  // attempts and replays so far: it grows with every hop
+	resent    bool // it was sent again from SQL, and so its steps start over
 
 	timed bool // its delay is in a bucket
 }
@@ -70,6 +75,9 @@ type openIntent struct {
 	newer   string // its neighbour in the provider's list, from which it is one item away
 	created millis
 	checked millis
+
+	origin     origin
+	processing bool // the money is on its way, or held
 }
 
 // A doubt is a gap that has outlasted the grace.
@@ -87,6 +95,8 @@ type dossier struct {
 	created millis // as the order itself says
 	marks   []mark
 	intents []openIntent
+	// hasNamedIntent is set once an intent with our deployment's name was seen, in any state.
+	hasNamedIntent bool
 
 	statusChecked millis // when the order API was last asked for this order alone
 	// prunedBefore is how far pruning had got when the dossier was opened. An
@@ -106,8 +116,9 @@ type sighting struct {
 	created millis
 	mark    mark // unless intent or unlisted is set
 
+	named    bool       // it is of an intent that bears our deployment's name
 	intent   openIntent // one that is not charged
-	canceled bool       // and never will be
+	canceled bool       // and never will be a charge of ours
 	unlisted bool       // the order API no longer has the order
 	asked    millis     // when the source was asked about this very order, if it was
 }
@@ -118,6 +129,9 @@ type sighting struct {
 func (d *dossier) note(s sighting) (m mark, isNew bool) {
 	d.created = earliest(d.created, s.created)
 	m = s.mark
+	if s.named {
+		d.hasNamedIntent = true
+	}
 	switch {
 	case s.intent.id != "":
 		d.noteIntent(s)
@@ -164,6 +178,7 @@ func (d *dossier) noteIntent(s sighting) {
 		d.closeIntent(s.intent.id)
 	case i >= 0:
 		d.intents[i].checked = max(d.intents[i].checked, s.asked)
+		d.intents[i].origin, d.intents[i].processing = s.intent.origin, s.intent.processing
 	case !d.chargedOn(s.intent.id) && len(d.intents) < 16*maxPerStage:
 		d.intents = append(d.intents, s.intent)
 	}
@@ -201,20 +216,40 @@ func (d *dossier) count(s stage) (n int) {
 	return n
 }
 
-// furthest is the order's latest record on its way to a result, or else its
-// acceptance. Steps decide, since topics are read in no particular order.
+// furthest is the order's latest record on its way to a result, or else its acceptance.
 func (d *dossier) furthest() *mark {
-	var last *mark
-	for i := range d.marks {
-		m := &d.marks[i]
-		if (m.stage == ordered || m.stage.isHop()) && (last == nil || m.step > last.step || m.step == last.step && m.at > last.at) {
-			last = m
-		}
+	// An order that was sent again has started over. A dead letter stays one,
+	// though: only a replay moves it on.
+	last := d.highestStep(0)
+	if times, at := d.resends(); times > 0 && last.stage != deadLettered {
+		last = d.highestStep(at)
 	}
 	if last == nil {
 		return d.first(accepted)
 	}
 	return last
+}
+
+// highestStep is the last of the records from a time on. Steps decide, since
+// topics are read in no particular order.
+func (d *dossier) highestStep(from millis) (last *mark) {
+	for i := range d.marks {
+		m := &d.marks[i]
+		if (m.stage == ordered || m.stage.isHop()) && m.at >= from && (last == nil || m.step > last.step || m.step == last.step && m.at > last.at) {
+			last = m
+		}
+	}
+	return last
+}
+
+// resends says how often the order was sent again from SQL, and when last.
+func (d *dossier) resends() (times int, last millis) {
+	for _, m := range d.marks {
+		if m.resent {
+			times, last = times+1, max(last, m.at)
+		}
+	}
+	return times, last
 }
 
 // lifetime is the first and the last time that is known of the order.

@@ -8,10 +8,10 @@ import (
 
 // A dossier is read and written a few times for every order, so it is stored
 // as varints, not JSON. One function describes the layout for both directions.
-// A new layout needs a new version, and must go on reading this one.
-const dossierVersion = 1
+// A new layout needs a new version, and must go on reading the earlier ones.
+const dossierVersion = 2
 
-func (d *dossier) layout(c *coder) {
+func (d *dossier) layout(c *coder, version byte) {
 	number(c, &d.created)
 	number(c, &d.statusChecked)
 	number(c, &d.prunedBefore)
@@ -50,20 +50,35 @@ func (d *dossier) layout(c *coder) {
 		number(c, &found)
 		f.OrderID, f.FoundAt = d.id, time.UnixMilli(found).UTC()
 	})
+	if version == 1 {
+		return
+	}
+	c.flag(&d.hasNamedIntent)
+	for i := range d.marks {
+		m := &d.marks[i]
+		number(c, &m.origin)
+		number(c, &m.intentCreated)
+		c.text(&m.providerRef)
+		c.flag(&m.resent)
+	}
+	for i := range d.intents {
+		number(c, &d.intents[i].origin)
+		c.flag(&d.intents[i].processing)
+	}
 }
 
 func (d *dossier) encode() []byte {
-	c := coder{bytes: append(make([]byte, 0, 192), dossierVersion)}
-	d.layout(&c)
+	c := coder{bytes: append(make([]byte, 0, 256), dossierVersion)}
+	d.layout(&c, dossierVersion)
 	return c.bytes
 }
 
 func decodeDossier(id string, stored []byte) (*dossier, error) {
-	if len(stored) == 0 || stored[0] != dossierVersion {
+	if len(stored) == 0 || stored[0] < 1 || stored[0] > dossierVersion {
 		return nil, fmt.Errorf("the audit's row for order %q is from a newer payonce: upgrade this one", id)
 	}
 	d, c := &dossier{id: id}, coder{bytes: stored[1:], reading: true}
-	if d.layout(&c); c.damaged || len(c.bytes) > 0 {
+	if d.layout(&c, stored[0]); c.damaged || len(c.bytes) > 0 {
 		return nil, fmt.Errorf("the audit's row for order %q is damaged", id)
 	}
 	return d, nil

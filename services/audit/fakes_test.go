@@ -71,6 +71,8 @@ type intent struct {
 	Currency string            `json:"currency"`
 	Created  int64             `json:"created"`
 	Metadata map[string]string `json:"metadata"`
+
+	MethodTypes []string `json:"payment_method_types"`
 }
 
 type intentList struct {
@@ -79,13 +81,24 @@ type intentList struct {
 	intents []*intent // oldest first
 }
 
+func metadata(orderID, deployment string) map[string]string {
+	if deployment == "" {
+		return map[string]string{"order_id": orderID}
+	}
+	return map[string]string{"order_id": orderID, "deployment": deployment}
+}
+
 func (l *intentList) create(orderID, currency string, age time.Duration) *intent {
+	return l.add(&intent{
+		Status: "requires_confirmation", Currency: strings.ToLower(currency),
+		Created: time.Now().Add(-age).Unix(), Metadata: metadata(orderID, deployment),
+	})
+}
+
+func (l *intentList) add(in *intent) *intent {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	in := &intent{
-		ID: fmt.Sprintf("pi_%d", len(l.intents)), Status: "requires_confirmation", Currency: strings.ToLower(currency),
-		Created: time.Now().Add(-age).Unix(), Metadata: map[string]string{"order_id": orderID},
-	}
+	in.ID = fmt.Sprintf("pi_%d", len(l.intents))
 	l.intents = append(l.intents, in)
 	slices.SortStableFunc(l.intents, func(a, b *intent) int { return cmp.Compare(a.Created, b.Created) })
 	return in

@@ -101,12 +101,12 @@ func TestPruningKeepsWhatIsOpenAndInventsNothing(t *testing.T) {
 	w.consume(kafka.OrdersTopic)
 	r := w.judged()
 	assert.Equal(t, []string{"lost accepted " + gone.ID}, names(r))
-	assert.EqualValues(t, 1, r.Unjudged)
 	assert.EqualValues(t, 1, r.Waiting[dlq])
 
 	w.hop(retry0, waiting, 2, 1)
 	w.consume(retry0)
 	w.expect("lost accepted "+gone.ID, "lost "+retry0+" "+waiting.ID)
+	w.await("the repeat to be pruned too", func(r *audit.Report) bool { return r.Unjudged == 0 && len(r.UnjudgedOrders) == 0 })
 }
 
 func TestRecordsDeletedBeforeTheAuditBeganAreNotLost(t *testing.T) {
@@ -125,7 +125,7 @@ func TestRecordsDeletedBeforeTheAuditBeganAreNotLost(t *testing.T) {
 	w.start()
 	r := w.judged()
 	assert.Empty(t, names(r))
-	assert.EqualValues(t, 5, r.Unjudged)
+	assert.Zero(t, r.Unjudged, "the order API and the provider agree on them")
 	assert.NotZero(t, sourceOf(r, "topics").BlindBefore)
 
 	gone := w.newOrder()

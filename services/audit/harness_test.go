@@ -28,6 +28,7 @@ import (
 
 const (
 	providerKey = "sk_test_secret"
+	deployment  = "east"
 	retry0      = "payment-retry-0"
 	dlq         = kafka.DeadLetterTopic
 	grace       = 100 * time.Millisecond
@@ -58,7 +59,7 @@ func newWorld(t *testing.T) *world {
 	w.deps = audit.Deps{
 		Kafka: testenv.Kafka(t), Chain: retrytopic.PaymentChain([]time.Duration{0}), Logger: testenv.Logger(t),
 		Groups:    map[string]string{kafka.OrdersTopic: kafka.OrdersTopic, retry0: retry0},
-		OrdersURL: api.URL, ProviderURL: provider.URL, ProviderKey: providerKey,
+		OrdersURL: api.URL, ProviderURL: provider.URL, ProviderKey: providerKey, Deployment: deployment,
 	}
 	testenv.Topics(t, w.deps.Kafka, 1, append(w.deps.Chain.Topics(), kafka.PaymentsTopic)...)
 	w.client = testenv.Client(t, w.deps.Kafka, kgo.ProducerLinger(0))

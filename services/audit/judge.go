@@ -5,10 +5,6 @@ import (
 	"time"
 )
 
-// unjudged is the place of an order whose missing events may have been deleted
-// before the audit read them.
-const unjudged = "unjudged"
-
 // slowestRecheck bounds the pause between two looks at something that stays open.
 const slowestRecheck = millis(time.Hour / time.Millisecond)
 
@@ -47,32 +43,39 @@ func (j *judge) rule(d *dossier) (next agenda) {
 	}
 
 	open := false
+	var unprovable *Finding
 	for _, g := range d.gaps(j.aggregate != nil) {
 		q := doubt{kind: g.kind, stage: g.stage, since: g.since}
 		if i := slices.IndexFunc(earlier, q.same); i >= 0 {
 			q = earlier[i]
 		}
 		original, isCopy := originalOf(g.stage)
-		if !q.confirmed && j.blindTo(d, g) {
+		// A finding stays one, whatever is deleted afterwards.
+		proven := slices.ContainsFunc(d.findings, func(f Finding) bool { return f.Kind == g.kind && f.Stage == g.stage.String() })
+		if g.blind = j.blindTo(d, g); g.blind && !proven && (isCopy || d.expired(g)) {
 			if !isCopy {
-				d.place = unjudged
+				d.place = ""
 			}
 			continue
 		}
-		open = true
 		next.judge = earliest(next.judge, j.advance(d, g, &q))
 		if q.raised != 0 {
 			d.doubts = append(d.doubts, q)
 		}
-		if q.confirmed {
+		switch {
+		case !q.confirmed:
+			open = true
+		case g.blind && !proven && !j.provable(d, g):
+			unprovable = &Finding{Kind: unjudged, Stage: g.stage.String(), Detail: d.describe(g) + " The records that would explain it may have been deleted or pruned."}
+		default:
 			findings = append(findings, Finding{Kind: g.kind, Stage: g.stage.String(), Detail: d.describe(g)})
 			if g.kind == lost && !isCopy {
 				d.place = ""
 			}
 		}
 		switch {
-		case g.missing == accepted:
-			next.askOrders = j.nextLook(g.since, d.statusChecked, q.raised)
+		case d.needsStatus(g):
+			next.askOrders = earliest(next.askOrders, j.nextLook(g.since, d.statusChecked, q.raised))
 		case g.missing == charged && len(d.intents) > 0:
 			next.askProvider = j.nextLook(g.since, d.intentsChecked(), max(g.since, q.raised))
 		case isCopy && g.kind == lost && !q.confirmed:
@@ -84,13 +87,26 @@ func (j *judge) rule(d *dossier) (next agenda) {
 		next.askProvider = earliest(next.askProvider, j.nextLook(in.created, in.checked, 0))
 	}
 
+	done := !open && len(findings) == 0 && len(d.intents) == 0
+	if unprovable != nil {
+		d.place, findings = unjudged, append(findings, *unprovable)
+	}
 	j.file(d, findings)
-	if !open && len(findings) == 0 && len(d.intents) == 0 && (d.place == "" || d.place == unjudged) {
+	switch {
+	case done && d.place == "":
 		if _, next.closed = d.lifetime(); next.closed == 0 {
 			next.closed = j.now
 		}
+	case done && d.place == unjudged && !d.pendingAtAPI():
+		// Nothing more will be learned. It stays in view for the retention.
+		next.closed = at(d.findings[0].FoundAt)
 	}
 	return next
+}
+
+// needsStatus reports whether only the order API can close the gap.
+func (d *dossier) needsStatus(g gap) bool {
+	return g.missing == accepted || g.blind && d.pendingAtAPI()
 }
 
 func (q doubt) same(other doubt) bool {
@@ -109,6 +125,10 @@ func (j *judge) advance(d *dossier, g gap, q *doubt) (again millis) {
 		due, horizon = max(due, j.aggregate.ReadableSince+j.grace), min(horizon, j.aggregate.Through)
 		away = j.aggregate.Error != ""
 	}
+	// A one-off check cannot wait to see whether a deleted record was only late.
+	if g.urgent || j.until != 0 && g.blind && g.kind == lost && g.record == nil {
+		due = g.since
+	}
 	// Backing off keeps a long backlog from being judged over and over.
 	later := j.now + min(max(j.confirm, (j.now-g.since)/4), slowestRecheck)
 	if j.until != 0 {
@@ -116,12 +136,17 @@ func (j *judge) advance(d *dossier, g gap, q *doubt) (again millis) {
 	}
 
 	switch {
+	case j.horizon < j.until && j.until < due && g.since <= j.until:
+		q.raised = 0
+		return j.until // by then it is known what was deleted
 	case j.horizon < due && !away:
 		q.raised = 0
 		return due
 	case away, horizon < due, j.until != 0 && j.until < due, g.record != nil && j.topics.holds(g.record):
 		q.raised = 0
 		return later
+	case g.urgent:
+		q.raised = j.now
 	case q.raised == 0:
 		q.raised = j.now
 		return j.now + j.confirm
@@ -129,29 +154,12 @@ func (j *judge) advance(d *dossier, g gap, q *doubt) (again millis) {
 		return q.raised + j.confirm
 	case horizon < q.raised+j.confirm:
 		return j.now + j.confirm
-	case g.missing == accepted && d.statusChecked < q.raised,
+	case d.needsStatus(g) && d.statusChecked < q.raised,
 		g.missing == charged && len(d.intents) > 0 && d.intentsChecked() < q.raised:
 		return 0 // the source's answer brings the dossier back
 	}
 	q.confirmed = true
 	return 0
-}
-
-// blindTo reports whether the event that g misses may have come and gone unseen.
-func (j *judge) blindTo(d *dossier, g gap) bool {
-	before := max(d.prunedBefore, j.topics.BlindBefore[g.missing])
-	if _, isCopy := originalOf(g.missing); isCopy {
-		before = max(before, j.aggregate.BlindBefore[g.missing])
-	}
-	if g.record != nil {
-		for s, t := range j.topics.BlindBefore {
-			if s.isHop() {
-				before = max(before, t)
-			}
-		}
-	}
-	first, _ := d.lifetime()
-	return before != 0 && first <= before
 }
 
 // nextLook is when to ask a source again about something that has been open

@@ -144,3 +144,13 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	require.ErrorContains(t, err, "--provider-url")
 	assert.NotContains(t, err.Error(), "secret")
 }
+
+func TestARepeatOfAPrunedOrderIsUnjudgedForTheRetention(t *testing.T) {
+	t.Parallel()
+	d := seenAt(ordered)
+	d.prunedBefore = 2000
+	assert.Zero(t, ruleAt(d, 9000, 9000, nil).closed)
+	assert.EqualValues(t, 9050, ruleAt(d, 9050, 9050, nil).closed)
+	assert.Equal(t, unjudged, d.place)
+	assert.Empty(t, d.history().Findings)
+}

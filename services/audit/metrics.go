@@ -15,6 +15,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	findingsMetric    = describe("findings", "Open findings.", "kind")
+	unjudgedMetric    = describe("unjudged_orders", "Orders whose fate cannot be told, since records were deleted unread.")
 	seenMetric        = describe("seen_total", "Orders, records or charges seen at a stage.", "stage")
 	undecodableMetric = describe("undecodable_total", "Records at a stage that name no order.", "stage")
 	waitingMetric     = describe("waiting_orders", "Orders without a result, by the stage they wait at.", "stage")
@@ -29,7 +30,7 @@ type collector struct{ service *Service }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		findingsMetric, seenMetric, undecodableMetric, waitingMetric, sourceUpMetric, behindMetric, lagRecordsMetric, lagSecondsMetric,
+		findingsMetric, unjudgedMetric, seenMetric, undecodableMetric, waitingMetric, sourceUpMetric, behindMetric, lagRecordsMetric, lagSecondsMetric,
 	} {
 		out <- desc
 	}
@@ -42,12 +43,13 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if err != nil {
 		return // absent is truer than zero, and the process's other metrics still count
 	}
-	gauge := func(desc *prometheus.Desc, value float64, label string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, label)
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
 	for kind, n := range r.Totals {
 		gauge(findingsMetric, float64(n), kind)
 	}
+	gauge(unjudgedMetric, float64(r.Unjudged))
 	for stage, n := range r.Waiting {
 		gauge(waitingMetric, float64(n), stage)
 	}

@@ -28,15 +28,16 @@ const (
 	second millis = 1000
 )
 
-// provider reads Stripe's list of PaymentIntents, which is sorted by creation,
+// intentList reads Stripe's list of PaymentIntents, which is sorted by creation,
 // newest first. A charge does not move an intent in it, so an intent that was
 // open is looked up again until it is charged or cancelled.
-type provider struct {
+type intentList struct {
 	*endpoint
-	store    store
-	sweepLag millis
-	sweptAt  millis
-	busy     bool // the last round's head took more than a page
+	store      store
+	deployment string
+	sweepLag   millis
+	sweptAt    millis
+	busy       bool // the last round's head took more than a page
 }
 
 type listedIntent struct {
@@ -45,22 +46,42 @@ type listedIntent struct {
 	Received int64  `json:"amount_received"`
 	Currency string `json:"currency"`
 	Created  int64  `json:"created"`
-	Metadata struct {
-		OrderID string `json:"order_id"`
-	} `json:"metadata"`
+
+	Metadata      map[string]string `json:"metadata"`
+	MethodTypes   []string          `json:"payment_method_types"`
+	CaptureMethod string            `json:"capture_method"`
+	Customer      string            `json:"customer"`
+	Description   string            `json:"description"`
 }
 
-func (in listedIntent) sighting(newer string, read millis) sighting {
-	id, created := text.Clean(in.ID, maxIDBytes), millis(in.Created)*second
-	s := sighting{orderID: in.Metadata.OrderID}
+func (in listedIntent) origin(deployment string) origin {
+	switch name := in.Metadata["deployment"]; {
+	case name == deployment:
+		return originOurs
+	case name != "":
+		return originOtherDeployment
+	case len(in.Metadata) == 1 && slices.Equal(in.MethodTypes, []string{"card"}) &&
+		in.Customer == "" && in.Description == "" && in.CaptureMethod != "manual":
+		return originBare
+	}
+	return originOutside
+}
+
+func (in listedIntent) sighting(deployment, newer string, read millis) sighting {
+	id, created, origin := text.Clean(in.ID, maxIDBytes), millis(in.Created)*second, in.origin(deployment)
+	s := sighting{orderID: in.Metadata["order_id"], named: origin == originOurs}
 	if !usableID(s.orderID) {
 		s.orderID = id // a charge that names no order goes by its own id
 	}
-	if in.Status != "succeeded" {
-		s.intent, s.canceled = openIntent{id: id, newer: newer, created: created, checked: read}, in.Status == "canceled"
+	if in.Status != "succeeded" || origin == originOtherDeployment {
+		s.intent = openIntent{
+			id: id, newer: newer, created: created, checked: read,
+			origin: origin, processing: in.Status == "processing" || in.Status == "requires_capture",
+		}
+		s.canceled = in.Status == "canceled" || origin == originOtherDeployment
 		return s
 	}
-	s.mark = mark{stage: charged, at: created, intent: id, currency: currencyCode(in.Currency)}
+	s.mark = mark{stage: charged, at: created, intent: id, origin: origin, intentCreated: created, currency: currencyCode(in.Currency)}
 	var err error
 	if s.mark.amount, err = money.FromProvider(in.Received, s.mark.currency); err != nil {
 		// No order can be for this amount, and none may seem to match it.
@@ -69,7 +90,7 @@ func (in listedIntent) sighting(newer string, read millis) sighting {
 	return s
 }
 
-func (r *provider) read(ctx context.Context, p *progress, out *feed) error {
+func (r *intentList) read(ctx context.Context, p *progress, out *feed) error {
 	if start := now(); start-r.sweptAt >= r.sweepLag/3 {
 		to := wholeSecond(start - r.sweepLag)
 		if _, err := r.window(ctx, out, p.SweptTime, to); err != nil {
@@ -101,7 +122,7 @@ func (r *provider) read(ctx context.Context, p *progress, out *feed) error {
 func wholeSecond(t millis) millis { return t - t%second }
 
 // window sends the intents created from one time up to another, and counts them.
-func (r *provider) window(ctx context.Context, out *feed, from, to millis) (int64, error) {
+func (r *intentList) window(ctx context.Context, out *feed, from, to millis) (int64, error) {
 	if from >= to {
 		return 0, nil
 	}
@@ -117,6 +138,7 @@ func (r *provider) window(ctx context.Context, out *feed, from, to millis) (int6
 				return err
 			}
 			seen.Add(int64(len(intents)))
+			intents = slices.DeleteFunc(intents, func(s sighting) bool { return s.intent.origin == originOtherDeployment })
 			if err := out.send(ctx, batch{sightings: intents}); err != nil || last == nil {
 				return err
 			}
@@ -134,7 +156,7 @@ func (r *provider) window(ctx context.Context, out *feed, from, to millis) (int6
 }
 
 // ask reads open intents again.
-func (r *provider) ask(ctx context.Context, out *feed) error {
+func (r *intentList) ask(ctx context.Context, out *feed) error {
 	due, err := r.store.due(ctx, askProviderAt, now(), maxAskedOrders)
 	if err != nil {
 		return err
@@ -171,7 +193,7 @@ func (r *provider) ask(ctx context.Context, out *feed) error {
 
 // find pages through one second until it has met the wanted intents. One that
 // the provider no longer lists stays open.
-func (r *provider) find(ctx context.Context, out *feed, wanted []sighting, after string, limit int) error {
+func (r *intentList) find(ctx context.Context, out *feed, wanted []sighting, after string, limit int) error {
 	asked, created := now(), wanted[0].intent.created
 	for missing := len(wanted); missing > 0; limit = intentsPage {
 		intents, last, err := r.page(ctx, created, created+second, after, limit)
@@ -202,7 +224,7 @@ func (r *provider) find(ctx context.Context, out *feed, wanted []sighting, after
 }
 
 // page returns the page's last intent if more follow it.
-func (r *provider) page(ctx context.Context, from, to millis, after string, limit int) (intents []sighting, last *listedIntent, err error) {
+func (r *intentList) page(ctx context.Context, from, to millis, after string, limit int) (intents []sighting, last *listedIntent, err error) {
 	query := url.Values{
 		"created[gte]": {strconv.FormatInt(int64(from/second), 10)},
 		"created[lt]":  {strconv.FormatInt(int64(to/second), 10)},
@@ -224,7 +246,7 @@ func (r *provider) page(ctx context.Context, from, to millis, after string, limi
 	}
 	intents = make([]sighting, len(page.Data))
 	for i, in := range page.Data {
-		intents[i], after = in.sighting(after, read), in.ID
+		intents[i], after = in.sighting(r.deployment, after, read), in.ID
 	}
 	if page.HasMore && len(page.Data) > 0 {
 		last = &page.Data[len(page.Data)-1]

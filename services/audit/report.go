@@ -27,11 +27,14 @@ type Report struct {
 	ChargedWithoutOrder []Finding        `json:"charged_without_order"`
 	PaidWithoutCharge   []Finding        `json:"paid_without_charge"`
 	FailedButCharged    []Finding        `json:"failed_but_charged"`
+	ChargedElsewhere    []Finding        `json:"charged_elsewhere"`
 	Totals              map[string]int64 `json:"totals"`
 	// Suspected counts what is overdue and about to become a finding, or to clear.
 	Suspected int64 `json:"suspected"`
-	// Unjudged counts orders with events that may have been deleted unread.
-	Unjudged int64 `json:"unjudged"`
+	// Unjudged counts the orders whose fate cannot be told, since records were
+	// deleted unread. UnjudgedOrders names the oldest 100.
+	Unjudged       int64     `json:"unjudged"`
+	UnjudgedOrders []Finding `json:"unjudged_orders"`
 
 	Sources       []Source         `json:"sources"`
 	Stages        []Stage          `json:"stages"`
@@ -92,7 +95,7 @@ type Aggregate struct {
 
 // Findings returns the listed findings of every kind.
 func (r *Report) Findings() []Finding {
-	return slices.Concat(r.Lost, r.Duplicated, r.Mismatched, r.ChargedWithoutOrder, r.PaidWithoutCharge, r.FailedButCharged)
+	return slices.Concat(r.Lost, r.Duplicated, r.Mismatched, r.ChargedWithoutOrder, r.PaidWithoutCharge, r.FailedButCharged, r.ChargedElsewhere)
 }
 
 // Unread names the sources that fail, have never been read, or are more than a
@@ -135,21 +138,19 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 	}
 	r := &Report{
 		JudgedThrough: state.horizon().time(), GraceSeconds: s.cfg.Grace.Seconds(), BucketSeconds: s.cfg.Bucket.Seconds(),
-		Suspected: state.Doubts, Unjudged: state.Places[unjudged],
-		Totals: map[string]int64{}, Waiting: map[string]int64{}, Buckets: []Bucket{},
+		Suspected: state.Doubts,
+		Totals:    map[string]int64{}, Waiting: map[string]int64{}, Buckets: []Bucket{},
 		Stages: s.describeStages(state.Stages),
 	}
-	for i, list := range []*[]Finding{&r.Lost, &r.Duplicated, &r.Mismatched, &r.ChargedWithoutOrder, &r.PaidWithoutCharge, &r.FailedButCharged} {
-		kind := kinds[i]
-		if *list = []Finding{}; state.Findings[kind] > 0 {
-			if *list, err = s.store.findings(ctx, kind, maxListed); err != nil {
-				return nil, err
-			}
+	for i, list := range []*[]Finding{
+		&r.Lost, &r.Duplicated, &r.Mismatched, &r.ChargedWithoutOrder, &r.PaidWithoutCharge, &r.FailedButCharged, &r.ChargedElsewhere,
+	} {
+		if *list, r.Totals[kinds[i]], err = s.listKind(ctx, state, kinds[i]); err != nil {
+			return nil, err
 		}
-		// The list may be a transaction newer than the totals.
-		if r.Totals[kind] = int64(len(*list)); len(*list) == maxListed {
-			r.Totals[kind] = max(state.Findings[kind], maxListed)
-		}
+	}
+	if r.UnjudgedOrders, r.Unjudged, err = s.listKind(ctx, state, unjudged); err != nil {
+		return nil, err
 	}
 	for _, st := range s.stages() {
 		if st == accepted || st == ordered || st.isHop() {
@@ -178,6 +179,18 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 		}
 	}
 	return r, nil
+}
+
+func (s *Service) listKind(ctx context.Context, state *checkpoint, kind string) (list []Finding, total int64, err error) {
+	if state.Findings[kind] <= 0 {
+		return []Finding{}, 0, nil
+	}
+	list, err = s.store.findings(ctx, kind, maxListed)
+	// The list may be a transaction newer than the totals.
+	if len(list) == maxListed {
+		return list, max(state.Findings[kind], maxListed), err
+	}
+	return list, int64(len(list)), err
 }
 
 func (s *Service) describeSource(name string, p progress) Source {

@@ -2,7 +2,6 @@ package audit
 
 import (
 	"fmt"
-	"slices"
 
 	"example.com/payonce/internal/money"
 )
@@ -15,9 +14,10 @@ const (
 	chargedWithoutOrder = "charged_without_order"
 	paidWithoutCharge   = "paid_without_charge"
 	failedButCharged    = "failed_but_charged"
+	chargedElsewhere    = "charged_elsewhere"
 )
 
-var kinds = []string{lost, duplicated, mismatched, chargedWithoutOrder, paidWithoutCharge, failedButCharged}
+var kinds = []string{lost, duplicated, mismatched, chargedWithoutOrder, paidWithoutCharge, failedButCharged, chargedElsewhere}
 
 // contradictions are findings that rest only on what was seen. Nothing that is
 // still unread could excuse them, so they are reported at once.
@@ -51,9 +51,20 @@ func (d *dossier) contradictions() (found []Finding) {
 	return found
 }
 
+// repeatedHop allows each step once, and once more each time the order was sent again.
 func (d *dossier) repeatedHop() *mark {
+	resends, _ := d.resends()
 	for i, m := range d.marks {
-		if m.stage.isHop() && slices.ContainsFunc(d.marks[:i], func(o mark) bool { return o.stage == m.stage && o.step == m.step }) {
+		if !m.stage.isHop() || m.resent {
+			continue
+		}
+		earlier := 0
+		for _, o := range d.marks[:i] {
+			if o.stage == m.stage && o.step == m.step && !o.resent {
+				earlier++
+			}
+		}
+		if earlier > resends {
 			return &d.marks[i]
 		}
 	}
@@ -101,6 +112,10 @@ type gap struct {
 	missing stage
 	// record, if set, is one that its consumer may simply not have got to.
 	record *mark
+	// urgent is set when waiting cannot close the gap, so it needs no grace.
+	urgent bool
+	// blind is set when the event may have been deleted unread.
+	blind bool
 }
 
 func (d *dossier) gaps(mirrored bool) (gaps []gap) {
@@ -108,22 +123,26 @@ func (d *dossier) gaps(mirrored bool) (gaps []gap) {
 	outcome, decided := d.outcome()
 
 	switch {
-	case order != nil && d.first(ordered) == nil:
-		gaps = append(gaps, gap{kind: lost, stage: accepted, since: order.at, missing: ordered})
 	case result == nil && decided != nil:
 		gaps = append(gaps, gap{kind: mismatched, stage: completed, since: last.at, missing: completed})
+	case last != nil && last.stage == accepted:
+		gaps = append(gaps, gap{kind: lost, stage: accepted, since: order.at, missing: ordered})
 	case result == nil && last != nil && last.stage != deadLettered:
 		gaps = append(gaps, gap{kind: lost, stage: last.stage, since: last.at, missing: completed, record: last})
 	}
 	if result != nil && order != nil && order.status == pending {
 		gaps = append(gaps, gap{kind: mismatched, stage: accepted, since: result.at, missing: accepted})
 	}
-	if outcome == paid && charge == nil {
+	if outcome == paid && !d.hasOwnCharge() {
 		gaps = append(gaps, gap{kind: paidWithoutCharge, stage: decided.stage, since: decided.at, missing: charged})
 	}
 	// A result is no sign of an order: the pipeline writes one for whatever it charges.
 	if charge != nil && last == nil {
 		gaps = append(gaps, gap{kind: chargedWithoutOrder, stage: charged, since: charge.at, missing: ordered})
+	}
+	// What is missing here is a person's word, which comes as a result. A dead letter gets none by itself.
+	if intent, created := d.chargeElsewhere(); intent != "" && last != nil {
+		gaps = append(gaps, gap{kind: chargedElsewhere, stage: charged, since: created, missing: completed, urgent: last.stage == deadLettered})
 	}
 	if !mirrored {
 		return gaps
@@ -168,10 +187,15 @@ func (d *dossier) describe(g gap) string {
 	case g.record != nil:
 		return fmt.Sprintf("It was last on %s (partition %d, offset %d), no consumer has it ahead, and it has no result.",
 			g.stage, g.record.partition, g.record.offset)
+	case g.kind == chargedElsewhere:
+		intent, _ := d.chargeElsewhere()
+		return fmt.Sprintf("The provider has a payment for it on %s, which this pipeline did not make.", intent)
+	case g.kind == lost && g.blind:
+		return fmt.Sprintf("It is pending, and no topic holds it: records of its time were deleted from %s.", ordered)
 	case g.kind == lost:
 		return fmt.Sprintf("The order API accepted it, but it is not on %s.", ordered)
 	case g.kind == paidWithoutCharge:
-		return "It is paid, but the provider has no charge for it."
+		return "It is paid, but the provider has no charge of ours for it."
 	case g.kind == chargedWithoutOrder:
 		charge := d.first(charged)
 		return fmt.Sprintf("The provider charged %s on %s, but there is no such order.", money.Format(charge.amount, charge.currency), charge.intent)

@@ -91,8 +91,9 @@ func saveCheckpoint(tx *gorm.DB, c *checkpoint) error {
 	return tx.Exec(`UPDATE audit_checkpoint SET state = ?`, string(state)).Error
 }
 
-// prune deletes up to limit orders that closed before a time, and the buckets from before it.
-func prune(tx *gorm.DB, before millis, limit int) (int64, error) {
+// prune deletes up to limit orders that closed before a time, and the buckets
+// from before it. It takes the unjudged ones among them out of the totals.
+func prune(tx *gorm.DB, totals *checkpoint, before millis, limit int) (int64, error) {
 	if err := tx.Exec(`DELETE FROM audit_buckets WHERE start < ?`, int64(before)).Error; err != nil {
 		return 0, err
 	}
@@ -100,6 +101,13 @@ func prune(tx *gorm.DB, before millis, limit int) (int64, error) {
 	err := tx.Raw(`SELECT id FROM audit_orders WHERE closed_at < ? ORDER BY closed_at LIMIT ?`, int64(before), limit).Scan(&ids).Error
 	if err != nil || len(ids) == 0 {
 		return 0, err
+	}
+	if totals.Findings[unjudged] > 0 {
+		unfiled := tx.Exec(`DELETE FROM audit_findings WHERE kind = ? AND order_id IN ?`, unjudged, ids)
+		if unfiled.Error != nil {
+			return 0, unfiled.Error
+		}
+		totals.Findings[unjudged] -= unfiled.RowsAffected
 	}
 	return int64(len(ids)), tx.Exec(`DELETE FROM audit_orders WHERE id IN ?`, ids).Error
 }

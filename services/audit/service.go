@@ -13,6 +13,7 @@ import (
 	"embed"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
 
@@ -45,6 +47,8 @@ type Deps struct {
 
 	OrdersURL, OrdersKey     string
 	ProviderURL, ProviderKey string
+	// Deployment is the name that the pipeline's intents bear, if it was given one.
+	Deployment string
 
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
@@ -190,9 +194,10 @@ func (s *Service) sources() map[string]source {
 			region.byName[s.deps.Kafka.Name(name)] = t
 		}
 	}
+	deployment := cmp.Or(strings.TrimSpace(s.deps.Deployment), provider.DefaultDeployment(s.deps.Kafka.Prefix))
 	sources := map[string]source{
 		ordersSource:   &orderAPI{endpoint: s.orderAPI, store: s.store, sweepLag: s.cfg.sweepLag()},
-		providerSource: &provider{endpoint: s.provider, store: s.store, sweepLag: s.cfg.sweepLag()},
+		providerSource: &intentList{endpoint: s.provider, store: s.store, deployment: deployment, sweepLag: s.cfg.sweepLag()},
 		topicsSource:   region,
 	}
 	if s.cfg.mirrored() {

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -46,7 +47,7 @@ func (r *Report) WriteTable(out io.Writer) error {
 		line(fmt.Sprintf("The aggregate is %d records and %s behind region %s.", a.LagRecords, duration(a.LagSeconds), a.Region))
 	}
 
-	if findings := r.Findings(); len(findings) > 0 {
+	if findings := append(r.Findings(), r.UnjudgedOrders...); len(findings) > 0 {
 		line()
 		line("FINDING", "ORDER", "STAGE", "DETAIL")
 		for _, f := range findings {
@@ -80,20 +81,20 @@ func (r *Report) summary() string {
 			counts, total = append(counts, fmt.Sprintf("%d %s", n, strings.ReplaceAll(kind, "_", " "))), total+n
 		}
 	}
-	summary := "No findings."
+	var sentences []string
 	if total > 0 {
-		summary = "Findings: " + strings.Join(counts, ", ") + "."
-	}
-	if listed := len(r.Findings()); int64(listed) < total {
-		summary += fmt.Sprintf(" %d are listed.", listed)
+		sentences = append(sentences, "Findings: "+strings.Join(counts, ", ")+".")
 	}
 	if r.Unjudged > 0 {
-		summary += fmt.Sprintf(" Not judged, since their records may have been deleted: %d.", r.Unjudged)
+		sentences = append(sentences, fmt.Sprintf("Not judged, since their records may have been deleted: %d.", r.Unjudged))
+	}
+	if listed := len(r.Findings()) + len(r.UnjudgedOrders); int64(listed) < total+r.Unjudged {
+		sentences = append(sentences, fmt.Sprintf("%d are listed.", listed))
 	}
 	if unread := r.Unread(); len(unread) > 0 {
-		summary += " The audit is incomplete: it has not read " + strings.Join(unread, ", ") + "."
+		sentences = append(sentences, "The audit is incomplete: it has not read "+strings.Join(unread, ", ")+".")
 	}
-	return summary
+	return cmp.Or(strings.Join(sentences, " "), "No findings.")
 }
 
 func formatSums(sums map[string]int64) string {

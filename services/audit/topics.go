@@ -10,6 +10,7 @@ import (
 
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/text"
 	"example.com/payonce/schemas"
 )
 
@@ -116,6 +117,7 @@ func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, abse
 		var result schemas.PaymentCompleted
 		result, err = t.results.Decode(ctx, r.Value, schemaID)
 		seen.orderID, m.amount, m.currency, m.status = result.OrderID, result.Amount, currencyCode(result.Currency), failed
+		m.providerRef = text.Clean(result.ProviderRef, maxIDBytes)
 		if result.Status == schemas.StatusPaid {
 			m.status = paid
 		}
@@ -127,6 +129,7 @@ func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, abse
 	if s.isHop() {
 		trail := retrytopic.TrailOf(r.Headers)
 		m.step = max(trail.Attempts+trail.Replays, 1)
+		m.resent = s == firstRetry && trail.Attempts == 0 // any other record got here by failing
 	}
 
 	switch {

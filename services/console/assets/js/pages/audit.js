@@ -4,29 +4,36 @@ import { h } from '../lib/dom.js';
 import { findingCount, unread, useAudit } from '../lib/feeds.js';
 import { count, duration, moment, money, NONE, plural, words } from '../lib/format.js';
 import { badge, card, empty, heading, loaded, orderLink, table, when } from '../parts/ui.js';
-import { verdictTiles } from '../parts/verdict.js';
+import { judgedTiles, unjudgedNotice } from '../parts/unjudged.js';
 
 export const audit = () => [
   heading('Audit', 'A second opinion. It reads the order API, the topics and the provider for itself, and compares them order by order.'),
-  loaded(useAudit(), (report) => [h('div.tiles.wide', verdictTiles()), findings(report), stages(report), sources(report)]),
+  loaded(useAudit(), (report) => [h('div.tiles.wide', judgedTiles()), findings(report), unjudged(report), stages(report), sources(report)]),
 ];
 
 function findings(report) {
   const listed = Object.keys(report.totals).flatMap((kind) => report[kind]);
   const total = findingCount(report);
   const none = unread(report).length ? empty('No findings so far', 'The audit is behind on a source, so this proves little.')
+    : report.unjudged > 0 ? empty('Nothing proven', 'Some orders cannot be judged, so this proves little.')
     : empty('No findings', `An order is reported as lost only after its next event is over ${duration(report.grace_seconds * 1000)} late.`);
 
   return card({ id: 'findings', title: 'Findings', text: total > listed.length ? `The oldest ${count(listed.length)} of ${count(total)}` : null },
-    report.unjudged > 0 && h('div.notice.warn', `${plural(report.unjudged, 'order')} cannot be judged: events may have been deleted unread.`),
-    listed.length === 0 ? none : table([
-      ['Kind', (f) => badge(words(f.kind), 'bad')],
-      ['Order', (f) => orderLink(f.order_id)],
-      ['Stage', (f) => h('code', f.stage)],
-      ['Detail', (f) => f.detail],
-      ['Found', (f) => when(f.found_at), 'end'],
-    ], listed));
+    listed.length === 0 ? none : findingTable(listed, 'bad'));
 }
+
+function unjudged({ unjudged: total, unjudged_orders: listed = [] }) {
+  const text = total > listed.length ? `The oldest ${count(listed.length)} of ${count(total)}` : null;
+  return total > 0 && card({ id: 'unjudged-orders', title: 'Not judged', text }, unjudgedNotice(), findingTable(listed, 'warn'));
+}
+
+const findingTable = (listed, tone) => table([
+  ['Kind', (f) => badge(words(f.kind), tone)],
+  ['Order', (f) => orderLink(f.order_id)],
+  ['Stage', (f) => h('code', f.stage)],
+  ['Detail', (f) => f.detail],
+  ['Found', (f) => when(f.found_at), 'end'],
+], listed);
 
 function stages({ stages: all, waiting, aggregate }) {
   const lag = aggregate && `The aggregate cluster is ${plural(aggregate.lag_records, 'record')} and ${duration(aggregate.lag_seconds * 1000)} behind ${aggregate.region}.`;

@@ -11,14 +11,14 @@ import { pipeline } from '../parts/pipeline.js';
 import { playground } from '../parts/playground.js';
 import { trends } from '../parts/trends.js';
 import { heading, tile } from '../parts/ui.js';
-import { verdictTiles } from '../parts/verdict.js';
+import { judgedTiles, unjudgedNotice } from '../parts/unjudged.js';
 
 export function overview() {
   const mock = !session.setup.absent.mock;
   return [
     heading('Overview', 'Orders flow through Kafka to the payment provider. An independent audit checks that none is lost or charged twice.', pauseButton()),
     h('div', { class: mock ? 'with-aside' : 'stack' },
-      h('div.stack', h('div.tiles', verdictTiles(), lettersTile()), pipeline()),
+      h('div.stack', h('div.tiles', judgedTiles(), lettersTile()), unjudgedNotice(), pipeline()),
       mock && h('aside', playground()),
       h('div.stack', mock && faults(), trends())),
   ];

@@ -1,0 +1,24 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestConsoleNamesUnjudgedOrdersAndShowsNothingGreen(t *testing.T) {
+	t.Parallel()
+	b := openBrowser(t)
+	p, orders := placeExpired(t, 2)
+	expireADeadLetter(t, p)
+	service := p.Exec("audit", "--serve", "--audit-grace", auditGrace.String(), "--audit-interval=100ms")
+
+	b.visit(p.Exec("console", "--orders-url", p.Order.URL(), "--audit-url", service.URL()).URL())
+	b.see("#unjudged", "cannot judge 2 orders")
+	assert.False(t, evaluate[bool](b, `!!document.querySelector('.tile.good')`))
+
+	b.click("nav [href='#/audit']")
+	b.see("#unjudged-orders", orders[0].ID, orders[1].ID)
+	b.see("#findings", "Nothing proven")
+	assert.False(t, evaluate[bool](b, `!!document.querySelector('.tile.good')`))
+}

@@ -1,0 +1,3 @@
+-- +goose Up
+-- Orders that were only counted as unjudged are judged again, and so get named.
+UPDATE audit_orders SET judge_at = 1, closed_at = NULL WHERE position('unjudged'::bytea IN dossier) > 0;
