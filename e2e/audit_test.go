@@ -89,8 +89,8 @@ func TestAuditNamesALossADuplicateAChangedAmountAndAStrayCharge(t *testing.T) {
 	require.Contains(t, blind.Output(), "could not read provider")
 }
 
-// expire empties a topic, as retention does.
-func expire(t *testing.T, p *rig.Pipeline, topic string) {
+// emptyTopic deletes every record, as retention does.
+func emptyTopic(t *testing.T, p *rig.Pipeline, topic string) {
 	admin := kadm.NewClient(testenv.Client(t, p.Kafka))
 	ends, err := admin.ListEndOffsets(t.Context(), p.Kafka.Name(topic))
 	require.NoError(t, err)
@@ -106,14 +106,14 @@ func placeExpired(t *testing.T, n int) (*rig.Pipeline, []*rig.Order) {
 	p.Env = append(p.Env, "PAYONCE_ORDERS_URL="+p.Order.URL())
 	orders := p.PlaceMany(n, check.Healthy)
 	testenv.Eventually(t, "the orders on their topic", func() bool { return len(p.Read(rig.Orders)) == n })
-	expire(t, p, rig.Orders)
+	emptyTopic(t, p, rig.Orders)
 	return p, orders
 }
 
 // expireADeadLetter leaves the audit unable to tell a lost order from one that waits for an operator.
 func expireADeadLetter(t *testing.T, p *rig.Pipeline) {
 	testenv.Produce(t, p.Kafka, &kgo.Record{Topic: p.Kafka.Name(rig.DLQ), Value: []byte("a letter")})
-	expire(t, p, rig.DLQ)
+	emptyTopic(t, p, rig.DLQ)
 }
 
 func TestAuditNamesEveryOrderThatRetentionTookUnread(t *testing.T) {

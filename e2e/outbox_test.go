@@ -59,8 +59,8 @@ func TestAnOutboxRowThatCommitsAfterALaterOneIsSentToo(t *testing.T) {
 	requireEventsOnce(t, p, earlier, later)
 }
 
-func TestARelayThatDiesBetweenKafkasCommitAndItsCleanUpRepeatsNothing(t *testing.T) {
-	t.Parallel()
+// killAfterCommit kills the order service between Kafka's commit of a batch and the relay's delete.
+func killAfterCommit(t *testing.T) (*rig.Pipeline, []*rig.Order) {
 	p := rig.Prepare(t)
 	link := p.KafkaLink()
 	commit := link.HoldCommit(proxy.Answered)
@@ -70,21 +70,19 @@ func TestARelayThatDiesBetweenKafkasCommitAndItsCleanUpRepeatsNothing(t *testing
 	commit()
 	p.Order.Kill()
 	p.AwaitRecord(orders[0], rig.Orders)
+	return p, orders
+}
+
+func TestARelayThatDiesBetweenKafkasCommitAndItsCleanUpRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	p, orders := killAfterCommit(t)
 	p.Order = p.Order.Again()
 	requireEventsOnce(t, p, orders...)
 }
 
 func TestARelayThatDiesBeforeItsCleanUpAndLosesItsTokenRepeatsNothing(t *testing.T) {
 	t.Parallel()
-	p := rig.Prepare(t)
-	link := p.KafkaLink()
-	commit := link.HoldCommit(proxy.Answered)
-	p.Order = p.Exec("order", link.Flag)
-	orders := p.PlaceMany(10, check.Healthy)
-
-	commit()
-	p.Order.Kill()
-	p.AwaitRecord(orders[0], rig.Orders)
+	p, orders := killAfterCommit(t)
 	client, group := testenv.Client(t, p.Kafka), p.Kafka.Name("order_outbox-relay")
 	require.NotEmpty(t, testenv.Committed(t, client, group, p.Kafka.Name(rig.Orders))[0].Metadata, "the token")
 	deleted, err := kadm.NewClient(client).DeleteGroup(t.Context(), group)
