@@ -83,7 +83,8 @@ func (s *subscription) saramaConfig() (*sarama.Config, error) {
 	// its database must not hold up the group for long.
 	config.Consumer.Group.Rebalance.Timeout = 10 * time.Second
 	config.Net.ReadTimeout = config.Consumer.Group.Rebalance.Timeout + 2*time.Second
-	config.Consumer.MaxWaitTime = time.Second
+	// Sarama has one connection to a broker, so a heartbeat can wait behind two fetches. Both must fit in a session.
+	config.Consumer.MaxWaitTime = min(time.Second, config.Consumer.Group.Heartbeat.Interval)
 	config.ChannelBufferSize = 16 // records for each partition, and a record can be a megabyte
 	return config, nil
 }
