@@ -24,6 +24,8 @@ The first `start` reads the settings below and keeps them there, so later comman
   PARTS_KAFKA_PORT       first of nine ports; clients use the first three (default 19092)
   PARTS_ADVERTISED_PORT  first of the ports that clients are told to use, for a proxy (default: no proxy)
   PARTS_POSTGRES_PORT    default 15432
+  PARTS_KAFKA_FEATURE    a feature level to format the brokers with, such as transaction.version=0
+  PARTS_KAFKA_SETTINGS   a file of broker properties, which override the script's own
   PARTS_JAVA_OPTS        default: a small heap and the quick compiler only. For benchmarks: "-Xmx1g"
 
 JAVA_HOME and PARTS_POSTGRES_BIN choose an installation. Kafka's jars are kept in the user's cache folder.
@@ -41,15 +43,17 @@ dir=${PARTS_DIR:-${tmp%/}/payonce-parts-$(id -u)}
 dir=${dir%/}
 [[ $dir == /* ]] || dir=$PWD/$dir
 ready_timeout=180
-settings=(PARTS_BROKERS PARTS_KAFKA_PORT PARTS_ADVERTISED_PORT PARTS_POSTGRES_PORT PARTS_JAVA_OPTS)
+settings=(PARTS_BROKERS PARTS_KAFKA_PORT PARTS_ADVERTISED_PORT PARTS_POSTGRES_PORT PARTS_KAFKA_FEATURE PARTS_KAFKA_SETTINGS PARTS_JAVA_OPTS)
 
 # --- Settings
 
 create_settings() {
   : "${PARTS_BROKERS:=1}" "${PARTS_KAFKA_PORT:=19092}" "${PARTS_POSTGRES_PORT:=15432}"
-  : "${PARTS_ADVERTISED_PORT:=$PARTS_KAFKA_PORT}"
+  : "${PARTS_ADVERTISED_PORT:=$PARTS_KAFKA_PORT}" "${PARTS_KAFKA_FEATURE:=}" "${PARTS_KAFKA_SETTINGS:=}"
   : "${PARTS_JAVA_OPTS:=-Xms64m -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData}"
   [[ $PARTS_BROKERS == [13] ]] || die "PARTS_BROKERS must be 1 or 3, not '$PARTS_BROKERS'"
+  [[ -z $PARTS_KAFKA_SETTINGS || $PARTS_KAFKA_SETTINGS == /* && -r $PARTS_KAFKA_SETTINGS ]] ||
+    die "PARTS_KAFKA_SETTINGS must be the absolute path of a file, not '$PARTS_KAFKA_SETTINGS'"
   local name
   for name in PARTS_KAFKA_PORT PARTS_ADVERTISED_PORT PARTS_POSTGRES_PORT; do
     if ! [[ ${!name} =~ ^[1-9][0-9]{3,4}$ ]] || ((${!name} < 1024 || ${!name} > 65527)); then
@@ -198,6 +202,7 @@ num.io.threads=4
 log.cleaner.dedupe.buffer.size=16777216
 log.index.size.max.bytes=1048576
 EOF
+  [[ -z $PARTS_KAFKA_SETTINGS ]] || cat "$PARTS_KAFKA_SETTINGS"
 }
 
 launch_broker() {
@@ -213,7 +218,8 @@ launch_broker() {
   broker_properties "$id" >"$home/server.properties"
   if [[ ! -f $home/data/meta.properties ]]; then
     "$java" "${options[@]}" kafka.tools.StorageTool format --cluster-id cGF5b25jZS1sb2NhbC1rYQ \
-      --config "$home/server.properties" >>"$home/log" 2>&1 || fail_with_log "$1" "could not be formatted"
+      ${PARTS_KAFKA_FEATURE:+--feature "$PARTS_KAFKA_FEATURE"} --config "$home/server.properties" >>"$home/log" 2>&1 ||
+      fail_with_log "$1" "could not be formatted"
   fi
   # Job control gives the broker a process group of its own, out of reach of a later Ctrl-C.
   set -m

@@ -26,6 +26,7 @@ type kind struct {
 
 const (
 	killed     = "SIGKILL"
+	allKilled  = "SIGKILL of every broker"
 	lostCommit = "commit's answer lost"
 	lateCommit = "commit arrives late"
 )
@@ -58,6 +59,7 @@ func kindsOfFault(instances int, realParts bool) []*kind {
 		networks = append(networks, "PostgreSQL network")
 		add("SIGKILL of a leader", 2, 8, killBroker(kmsg.Produce, kmsg.TxnOffsetCommit), "broker")
 		add("SIGKILL of a coordinator", 2, 8, killBroker(kmsg.EndTxn, kmsg.Heartbeat), "broker")
+		add(allKilled, 0, 4, killCluster(request(kmsg.EndTxn)), "broker")
 		add("immediate stop", 1, 6, crashPostgres, "PostgreSQL")
 	}
 	for _, targets := range [][]string{{"Kafka network"}, networks} {
@@ -123,6 +125,33 @@ func killBroker(keys ...kmsg.Key) func(context.Context, *pipeline, fault) (strin
 		caught.Drop()
 		sleep(ctx, f.length)
 		return fmt.Sprintf("%s, as it answered %s", broker, key.Name()), errors.Join(err, p.parts.script(nil, "start", broker))
+	}
+}
+
+// killCluster kills every broker just as one of them answers a request. After an EndTxn the
+// transaction is then decided and its markers are not written yet. Every other time the answer
+// still reaches the client, which so has no reason to doubt it. The bystanders die too.
+func killCluster(match func(proxy.Request) bool, bystanders ...*process) func(context.Context, *pipeline, fault) (string, error) {
+	return func(ctx context.Context, p *pipeline, f fault) (string, error) {
+		caught, err := p.catch(ctx, proxy.Answered, match)
+		if err != nil {
+			return "", err
+		}
+		err = p.parts.killBrokers()
+		note := "as one answered " + kmsg.NameForKey(caught.Key)
+		if f.length.Milliseconds()%2 == 0 {
+			caught.Release()
+		} else {
+			caught.Drop()
+			note += ", which was lost"
+		}
+		for _, bystander := range bystanders {
+			bystander.kill()
+			defer bystander.start()
+			note += "; " + bystander.name + " too"
+		}
+		sleep(ctx, f.length)
+		return note, errors.Join(err, p.parts.script(nil, "start", "kafka"))
 	}
 }
 

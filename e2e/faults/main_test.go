@@ -28,6 +28,7 @@ var (
 	timedFlag      = flag.Bool("timed", true, "judge promise 5, which needs a machine that does nothing else")
 	recoveryFlag   = flag.Bool("recovery", true, "first time the recovery from one kill of each service, which takes most of a minute")
 	delaysFlag     = flag.String("retry-delays", "10s,1m", "the services' --retry-delays; shorter ones shorten the drain")
+	killsFlag      = flag.Int("kills", 3, "how often TestLoneBrokerIsKilled kills it; it goes on until a marker has been skipped")
 	reportFlag     = flag.String("report", "", "folder for the report and the logs, from the repository's root (default: a temporary one, kept on failure)")
 )
 
@@ -78,7 +79,7 @@ func startParts(t *testing.T, brokers int, logs string) *parts {
 	if *partsFlag == "embedded" {
 		return startEmbeddedParts(t)
 	}
-	return startRealParts(t, brokers, logs)
+	return startRealParts(t, "all", brokers, logs)
 }
 
 // folder returns where a test writes: sub under -report, or a temporary folder that outlives a failure.

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -64,7 +67,8 @@ func startEmbeddedParts(t *testing.T) *parts {
 }
 
 // startRealParts starts brokers and PostgreSQL that are this test's own, and keeps their logs in logs.
-func startRealParts(t *testing.T, brokers int, logs string) *parts {
+// The part, "all" or "kafka", and the settings are those of scripts/parts.sh.
+func startRealParts(t *testing.T, part string, brokers int, logs string, settings ...string) *parts {
 	// Not t.TempDir: under root, PostgreSQL runs as another user, who must be able to get in.
 	dir, err := os.MkdirTemp("", "payonce-parts-")
 	require.NoError(t, err)
@@ -84,16 +88,48 @@ func startRealParts(t *testing.T, brokers int, logs string) *parts {
 	}
 	p.postgresVia, err = p.sql.Listen(p.postgres)
 	require.NoError(t, err)
-	require.NoError(t, p.script([]string{
+	require.NoError(t, p.script(append([]string{
 		fmt.Sprint("PARTS_BROKERS=", brokers), fmt.Sprint("PARTS_KAFKA_PORT=", kafkaPort),
 		fmt.Sprint("PARTS_ADVERTISED_PORT=", proxyPort), fmt.Sprint("PARTS_POSTGRES_PORT=", postgresPort),
-	}, "start"))
+	}, settings...), "start", part))
 	return p
 }
 
 func (p *parts) script(settings []string, args ...string) error {
-	env := append(child.EnvironWithout("PARTS_DIR", "PARTS_BROKERS", "PARTS_KAFKA_PORT", "PARTS_ADVERTISED_PORT", "PARTS_POSTGRES_PORT"), "PARTS_DIR="+p.dir)
+	env := append(child.EnvironWithout("PARTS_DIR", "PARTS_BROKERS", "PARTS_KAFKA_", "PARTS_ADVERTISED_PORT", "PARTS_POSTGRES_PORT"), "PARTS_DIR="+p.dir)
 	return testenv.RunParts(append(env, settings...), args...)
+}
+
+// killBrokers sends the signals itself. The script would take longer than a broker needs to finish a transaction.
+func (p *parts) killBrokers() error {
+	for i := range p.brokers {
+		text, err := os.ReadFile(filepath.Join(p.dir, fmt.Sprint("kafka-", i+1), "pid"))
+		if err != nil {
+			return err
+		}
+		pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+		if err != nil {
+			return err
+		}
+		broker, err := os.FindProcess(pid)
+		if err == nil {
+			err = broker.Kill()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return p.script(nil, "kill", "kafka") // waits for them to end
+}
+
+// skippedMarkers counts the times that a coordinator has logged that it left a transaction marker out (KAFKA-20734).
+func (p *parts) skippedMarkers() (n int) {
+	files, _ := filepath.Glob(filepath.Join(p.dir, "kafka-*", "log*"))
+	for _, file := range files {
+		content, _ := os.ReadFile(file)
+		n += bytes.Count(content, []byte("likely deleted already and hence can be skipped"))
+	}
+	return n
 }
 
 func (p *parts) keepLogs(t *testing.T, logs string) {

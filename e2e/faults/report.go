@@ -27,16 +27,17 @@ type report struct {
 	Ended     time.Time `json:"ended"`
 
 	check.Verdict
-	AuditAgrees bool               `json:"audit_agrees"`
-	Charges     int                `json:"charges"`
-	Resends     int64              `json:"resends"`
-	Letters     map[string]int     `json:"dead_letters"`
-	Troubles    []string           `json:"troubles"`
-	Recoveries  []recovery         `json:"recoveries"`
-	CPU         map[string]float64 `json:"cpu_seconds"`
-	Incidents   []incident         `json:"faults"`
-	Calm        []check.Span       `json:"calm"`
-	Timeline    []sample           `json:"timeline"`
+	SkippedMarkers int                `json:"skipped_markers"`
+	AuditAgrees    bool               `json:"audit_agrees"`
+	Charges        int                `json:"charges"`
+	Resends        int64              `json:"resends"`
+	Letters        map[string]int     `json:"dead_letters"`
+	Troubles       []string           `json:"troubles"`
+	Recoveries     []recovery         `json:"recoveries"`
+	CPU            map[string]float64 `json:"cpu_seconds"`
+	Incidents      []incident         `json:"faults"`
+	Calm           []check.Span       `json:"calm"`
+	Timeline       []sample           `json:"timeline"`
 }
 
 func (r *report) fill(p *pipeline, evidence check.Evidence, verdict check.Verdict) {
@@ -100,6 +101,9 @@ func (r *report) markdown() string {
 	md.line("%d instances of each service on %s, at %d orders a second. The provider made %d charges, and clients sent %d requests again. "+
 		"Of the dead letters %d were replayed, %d discarded and %d found settled.\n",
 		r.Instances, parts, r.Rate, r.Charges, r.Resends, r.Letters["replayed"], r.Letters["discarded"], r.Letters["settled"])
+	if r.RealParts {
+		md.line("The brokers logged %d times that they skipped a transaction's markers.\n", r.SkippedMarkers)
+	}
 	md.line("![Faults, throughput and latency over time](timeline.svg)")
 
 	md.table("Promises", "promise", "violation", "found")

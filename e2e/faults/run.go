@@ -29,6 +29,9 @@ type trial struct {
 	warmUp   time.Duration // before promise 5 is judged: brokers that have just started are slow for every order
 	calm     time.Duration // between that and the first fault
 	recovery bool          // time the recovery from an isolated kill of each service, before the seeded faults
+
+	// instead, if set, takes the place of the seeded faults.
+	instead func(context.Context) []incident
 }
 
 // incident is a fault as it happened.
@@ -60,7 +63,11 @@ func (p *pipeline) run(ctx context.Context, tr trial) report {
 			r.Recoveries, r.Incidents = append(r.Recoveries, recovery), append(r.Incidents, incident)
 		}
 	}
-	r.Incidents = append(r.Incidents, p.inject(ctx, plan(tr.seed, kindsOfFault(p.instances, p.parts.real()), tr.duration, tr.pace), tr.duration)...)
+	if tr.instead != nil {
+		r.Incidents = append(r.Incidents, tr.instead(ctx)...)
+	} else {
+		r.Incidents = append(r.Incidents, p.inject(ctx, plan(tr.seed, kindsOfFault(p.instances, p.parts.real()), tr.duration, tr.pace), tr.duration)...)
+	}
 	require.NoError(p.t, ctx.Err(), "interrupted")
 	healed := time.Now()
 
@@ -74,6 +81,9 @@ func (p *pipeline) run(ctx context.Context, tr trial) report {
 	}
 	p.drain(ctx)
 	r.Ended = time.Now()
+	if r.RealParts {
+		r.SkippedMarkers = p.parts.skippedMarkers()
+	}
 
 	if tr.calm > 0 {
 		r.Calm = calmSpans(check.Span{From: r.Began.Add(tr.warmUp), To: healed}, r.Incidents, settleTime)

@@ -9,12 +9,12 @@ import (
 	"fmt"
 	"net"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"example.com/payonce/internal/backoff"
 )
@@ -42,6 +42,11 @@ type Config struct {
 	// BootID ends every transactional id. It is for the embedded broker, which
 	// mixes up the transactions of an id that is used again after its crash.
 	BootID string `kong:"-"`
+
+	// Topics are the full names of those that transactions write to, and are where a
+	// hanging one is looked for. Without any, it is every topic that has the prefix.
+	Topics []string `kong:"-"`
+	groups []string // whose positions transactions commit
 }
 
 var validPrefix = regexp.MustCompile(`^[a-zA-Z0-9._-]{0,100}$`)
@@ -64,6 +69,26 @@ func (c Config) Validate() error {
 
 // Name is the name in the cluster of a topic, group or transactional id.
 func (c Config) Name(name string) string { return c.Prefix + name }
+
+// Committing is the Config for a Transactor that commits a group's positions in a topic. Both are
+// full names, and the transactional id must begin with the group's.
+func (c Config) Committing(group, topic string) Config {
+	c.groups = []string{group}
+	if len(c.Topics) > 0 {
+		c.Topics = append(slices.Clip(c.Topics), topic)
+	}
+	return c
+}
+
+// groupOf returns the group that a transactional id is named after, or "" if there is none.
+func (c Config) groupOf(id string) (longest string) {
+	for _, group := range c.groups {
+		if strings.HasPrefix(strings.TrimPrefix(id, c.Prefix), strings.TrimPrefix(group, c.Prefix)) && len(group) > len(longest) {
+			longest = group
+		}
+	}
+	return longest
+}
 
 // NewClient makes a client that reads committed records only and writes
 // idempotently to all in-sync replicas. It never creates a topic.
@@ -131,36 +156,14 @@ func (c Config) Ping(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*networkTimeout)
 	defer cancel()
 	if err = client.Ping(ctx); err == nil {
-		return nil
+		_, err = askFeatures(ctx, client)
+		return err
 	}
 	suspects := "--brokers, --kafka-tls and --kafka-sasl"
 	if c.Security.mechanism() != "" { // some brokers hang up on a wrong password without a word
 		suspects = "--brokers, --kafka-tls, --kafka-sasl, --kafka-username and --kafka-password"
 	}
 	return fmt.Errorf("cannot reach Kafka at %s (check %s): %w", strings.Join(c.seeds(), ","), suspects, err)
-}
-
-// hasTransactionsV2 reports whether the cluster adds partitions and groups to
-// a transaction by itself, and moves the epoch on at every commit (KIP-890).
-func (c Config) hasTransactionsV2(ctx context.Context) (bool, error) {
-	client, err := c.NewClient()
-	if err != nil {
-		return false, err
-	}
-	defer client.Close()
-
-	req := kmsg.NewPtrApiVersionsRequest()
-	req.ClientSoftwareName, req.ClientSoftwareVersion = clientID, "1"
-	resp, err := req.RequestWith(ctx, client)
-	if err != nil {
-		return false, fmt.Errorf("ask Kafka for its features: %w", err)
-	}
-	for _, feature := range resp.FinalizedFeatures {
-		if feature.Name == "transaction.version" {
-			return feature.MaxVersionLevel >= 2, nil
-		}
-	}
-	return false, nil
 }
 
 func (c Config) seeds() []string {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"example.com/payonce/internal/backoff"
@@ -52,8 +53,8 @@ func (t *Transactor) addPositions(ctx context.Context, by producer, offsets Offs
 	if len(offsets.Positions) == 0 {
 		return nil
 	}
-	if !t.v2 {
-		if err := untilSettled(ctx, func() error { return t.addGroup(ctx, by, offsets.Group) }); err != nil {
+	if !t.v2() {
+		if err := untilSettled(ctx, func() error { return addGroup(ctx, t.client, t.id, by, offsets.Group) }); err != nil {
 			return fmt.Errorf("add group %s to the transaction: %w", offsets.Group, err)
 		}
 	}
@@ -90,10 +91,10 @@ func (t *Transactor) addPositions(ctx context.Context, by producer, offsets Offs
 	return nil
 }
 
-func (t *Transactor) addGroup(ctx context.Context, by producer, group string) error {
+func addGroup(ctx context.Context, client *kgo.Client, id string, by producer, group string) error {
 	req := kmsg.NewPtrAddOffsetsToTxnRequest()
-	req.TransactionalID, req.ProducerID, req.ProducerEpoch, req.Group = t.id, by.id, by.epoch, group
-	resp, err := req.RequestWith(ctx, t.client)
+	req.TransactionalID, req.ProducerID, req.ProducerEpoch, req.Group = id, by.id, by.epoch, group
+	resp, err := req.RequestWith(ctx, client)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,8 +12,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 )
 
 // ErrAborted marks a commit that did not happen and never will. The caller may
@@ -38,20 +37,23 @@ const flushBytes = 900_000
 // Transactor writes records and a group's positions all or nothing. It serves
 // one goroutine at a time.
 type Transactor struct {
-	client  *kgo.Client
+	inspector
 	life    context.Context    // of the client
 	abandon context.CancelFunc // fails whatever the client is doing, for good
 	id      string
 	timeout time.Duration
-	v2      bool
+
+	last   *awaitedMarkers // of the last commit, until they have been seen
+	strays strayRequests
 
 	coordinator *kgo.Broker // of the group in the last commit without records
 }
 
 // NewTransactor takes over the transactional id. When it returns, earlier
-// holders are fenced and their last transaction has been committed or aborted.
+// holders are fenced and their last transaction has been committed or aborted
+// on every partition. If it is to commit positions, pass c through Committing.
 func NewTransactor(ctx context.Context, c Config, id string, opts ...kgo.Opt) (*Transactor, error) {
-	t := &Transactor{id: c.Name(id), timeout: c.commitTimeout()}
+	t := &Transactor{inspector: inspector{cfg: c, log: slog.Default()}, id: c.Name(id), timeout: c.commitTimeout()}
 	if c.BootID != "" {
 		t.id += "-" + c.BootID
 	}
@@ -59,12 +61,13 @@ func NewTransactor(ctx context.Context, c Config, id string, opts ...kgo.Opt) (*
 	defer cancel()
 
 	var err error
-	if t.v2, err = c.hasTransactionsV2(ctx); err != nil {
+	if t.features, err = c.features(ctx); err != nil {
 		return nil, err
 	}
 	t.life, t.abandon = context.WithCancel(context.Background())
 	t.client, err = c.NewClient(append([]kgo.Opt{
 		kgo.WithContext(t.life),
+		kgo.WithHooks(&t.strays),
 		kgo.TransactionalID(t.id),
 		kgo.TransactionTimeout(c.transactionTimeout()),
 		kgo.MaxVersions(t.versions()),
@@ -78,25 +81,15 @@ func NewTransactor(ctx context.Context, c Config, id string, opts ...kgo.Opt) (*
 		t.abandon()
 		return nil, err
 	}
-	if _, _, err := t.client.ProducerID(ctx); err != nil {
+	if err = t.finishLast(ctx, t.id); err == nil {
+		_, _, err = t.client.ProducerID(ctx)
+	}
+	if err != nil {
 		t.Close()
 		return nil, fmt.Errorf("take over transactional id %s: %w", t.id, err)
 	}
+	t.strays.possible.Store(false) // the new epoch shuts them out
 	return t, nil
-}
-
-// versions caps the requests that we build ourselves at the last versions that
-// name topics. Capping TxnOffsetCommit at 4 also keeps the client on the first
-// transaction protocol, so that it and we agree on who registers the group.
-func (t *Transactor) versions() *kversion.Versions {
-	versions := kversion.Stable()
-	versions.SetMaxKeyVersion(int16(kmsg.OffsetCommit), 9)
-	versions.SetMaxKeyVersion(int16(kmsg.OffsetFetch), 9)
-	versions.SetMaxKeyVersion(int16(kmsg.TxnOffsetCommit), 4)
-	if t.v2 {
-		versions.SetMaxKeyVersion(int16(kmsg.TxnOffsetCommit), 5)
-	}
-	return versions
 }
 
 // Commit makes the records and the positions visible together. It leaves the
@@ -132,12 +125,17 @@ func (t *Transactor) commit(ctx context.Context, records []*kgo.Record, offsets 
 		// The client would not end a transaction that holds only offsets.
 		return t.commitPositions(ctx, offsets)
 	}
-	if err := t.client.BeginTransaction(); err != nil {
+	by, err := t.begin(ctx)
+	if err != nil {
 		return fmt.Errorf("begin a transaction: %w", err)
 	}
-	if err := t.fill(ctx, records, offsets); err != nil {
-		if abortErr := t.abort(ctx); abortErr != nil {
+	markers := newAwaitedMarkers(t.id, by, offsets)
+	if err := t.fill(ctx, by, records, offsets); err != nil {
+		if abortErr := t.abort(ctx, records, markers); abortErr != nil {
 			return fmt.Errorf("%w; then the abort failed: %w", err, abortErr)
+		}
+		if t.Spent() {
+			return fmt.Errorf("%w; %w", err, errSpent)
 		}
 		if errors.Is(err, kerr.UnknownTopicID) {
 			return err // only a new client can write to a topic that was deleted and made again
@@ -147,14 +145,39 @@ func (t *Transactor) commit(ctx context.Context, records []*kgo.Record, offsets 
 	if err := t.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
 		return fmt.Errorf("%w: %w", ErrInDoubt, err)
 	}
+	markers.addWritten(records)
+	t.last = markers
 	return nil
 }
 
-func (t *Transactor) fill(ctx context.Context, records []*kgo.Record, offsets Offsets) error {
-	before, err := t.producer(ctx)
-	if err != nil {
-		return err
+// begin waits for the last commit's markers only now, when they have usually long been written.
+func (t *Transactor) begin(ctx context.Context) (producer, error) {
+	if t.last != nil {
+		if err := t.awaitEnd(ctx, t.last); err != nil {
+			return producer{}, err
+		}
+		t.last = nil
 	}
+	if t.Spent() {
+		return producer{}, errSpent
+	}
+	by, err := t.producer(ctx)
+	if err != nil {
+		return by, err
+	}
+	return by, t.client.BeginTransaction()
+}
+
+func (t *Transactor) awaitEnd(ctx context.Context, markers *awaitedMarkers) error {
+	began := time.Now()
+	err := t.await(ctx, markers)
+	if time.Since(began) > sweepEvery/2 {
+		t.strays.possible.Store(true) // several watchdogs may have sent the marker that was missing
+	}
+	return err
+}
+
+func (t *Transactor) fill(ctx context.Context, before producer, records []*kgo.Record, offsets Offsets) error {
 	if err := t.produce(ctx, records); err != nil {
 		return err
 	}
@@ -201,14 +224,30 @@ func (t *Transactor) produce(ctx context.Context, records []*kgo.Record) error {
 	return nil
 }
 
-func (t *Transactor) abort(ctx context.Context) error {
+func (t *Transactor) abort(ctx context.Context, records []*kgo.Record, markers *awaitedMarkers) error {
 	if err := t.client.AbortBufferedRecords(ctx); err != nil {
 		return err
 	}
 	if err := t.client.EndTransaction(ctx, kgo.TryAbort); err != nil {
 		return err
 	}
-	_, err := t.producer(ctx)
+	// A record that failed may have been written all the same, anywhere before the end of its topic.
+	var topics []string
+	for _, r := range records {
+		topics = append(topics, r.Topic)
+	}
+	partitions, err := t.partitions(ctx, topics...)
+	if err != nil {
+		return err
+	}
+	if markers.ends, err = t.offsets(ctx, highWatermark, slices.Values(partitions)); err != nil {
+		return err
+	}
+	// This comes first because the client may recover by taking a new epoch, which erases the outcome.
+	if err := t.awaitEnd(ctx, markers); err != nil || t.Spent() {
+		return err
+	}
+	_, err = t.producer(ctx)
 	return err
 }
 

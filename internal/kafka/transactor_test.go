@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kversion"
 
@@ -40,10 +39,8 @@ func TestRecordsAndPositionsCommitTogetherOrNotAtAll(t *testing.T) {
 	for name, cluster := range map[string]func(*testing.T) kafka.Config{
 		"current": func(t *testing.T) kafka.Config { return testenv.Kafka(t) },
 		"Kafka 3, with the first transaction protocol": func(t *testing.T) kafka.Config {
-			old, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.MaxVersions(kversion.V3_6_0()))
-			require.NoError(t, err)
-			t.Cleanup(old.Close)
-			return kafka.Config{Brokers: old.ListenAddrs()}
+			_, old := fakeCluster(t, kversion.V3_7_0(), nil)
+			return old
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -97,10 +94,7 @@ func TestARecordThatTheClientRefusesOnSightFailsTheCommit(t *testing.T) {
 // A caller that is told ErrAborted goes on with the same Transactor for ever.
 func TestATransactorThatGaveUpItsClientDoesNotInviteAnotherTry(t *testing.T) {
 	t.Parallel()
-	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.MaxVersions(kversion.V3_6_0()))
-	require.NoError(t, err)
-	t.Cleanup(cluster.Close)
-	cfg := kafka.Config{Brokers: cluster.ListenAddrs()}
+	_, cfg := fakeCluster(t, kversion.V3_7_0(), nil)
 	testenv.Topics(t, cfg, 1, "t")
 
 	// The context ends just as a commit succeeds.

@@ -82,6 +82,7 @@ func (o *Outbox) newRelay(cfg RelayConfig) *relay {
 		log = slog.New(slog.DiscardHandler)
 	}
 	id := o.table + "-relay"
+	cluster := cfg.Kafka.Committing(cfg.Kafka.Name(id), cfg.Topic)
 	return &relay{
 		outbox:  o,
 		cluster: cfg.Kafka,
@@ -89,7 +90,7 @@ func (o *Outbox) newRelay(cfg RelayConfig) *relay {
 		topic:   cfg.Topic,
 		log:     log.With("outbox", o.table),
 		metrics: newMetrics(o),
-		fence:   func(ctx context.Context) (transactor, error) { return kafka.NewTransactor(ctx, cfg.Kafka, id) },
+		fence:   func(ctx context.Context) (transactor, error) { return kafka.NewTransactor(ctx, cluster, id) },
 	}
 }
 

@@ -153,7 +153,7 @@ func (p *PubSub) publishNow(records []*kgo.Record) (err error) {
 		}
 	}
 	err = p.direct.Commit(context.Background(), records, kafka.Offsets{})
-	if err != nil && !errors.Is(err, kafka.ErrAborted) {
+	if err != nil && !errors.Is(err, kafka.ErrAborted) || p.direct.Spent() {
 		p.direct.Close()
 		p.direct = nil
 	}

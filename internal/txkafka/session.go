@@ -53,7 +53,7 @@ type session struct {
 }
 
 func newSession(ctx context.Context, sub *subscription) (*session, error) {
-	transactor, err := kafka.NewTransactor(ctx, sub.cfg.Kafka, sub.transactionalID)
+	transactor, err := kafka.NewTransactor(ctx, sub.cfg.Kafka.Committing(sub.cfg.Group, sub.topic), sub.transactionalID)
 	if err != nil {
 		return nil, err
 	}

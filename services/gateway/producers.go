@@ -36,8 +36,8 @@ func newProducers(cfg kafka.Config, size int) *producers {
 		turns:    make(chan struct{}, size),
 		stopping: make(chan struct{}),
 	}
-	// Ids are random so that gateways never fence each other. None has anything
-	// to recover: a transaction that a crash leaves open times out.
+	// Ids are random so that gateways never fence each other. A transaction
+	// that a crash leaves open times out, and a kafka.Watchdog ends one that hangs.
 	process := rand.Text()
 	for i := range size {
 		ps.idle = append(ps.idle, &producer{kafka: cfg, id: fmt.Sprintf("gateway-%s-%d", process, i)})
@@ -103,7 +103,7 @@ func (p *producer) commit(ctx context.Context, records []*kgo.Record) (err error
 	}
 	// A caller who hangs up must not leave a transaction open, holding readers up.
 	err = p.transactor.Append(context.WithoutCancel(ctx), records)
-	if err != nil {
+	if err != nil || p.transactor.Spent() {
 		// The next one ends this one's transaction, and knows of any new partition.
 		p.close()
 	}

@@ -34,7 +34,7 @@ func (p *Proxy) Trap(stage Stage, match func(Request) bool) *Trap {
 	return trap
 }
 
-// Wait returns the exchange, which stays held until Release, Drop or DeliverLate.
+// Wait returns the exchange, which stays held until Release, Drop or Deliver.
 // If ctx ends first, the trap is removed.
 func (t *Trap) Wait(ctx context.Context) (*Caught, error) {
 	select {
@@ -101,25 +101,36 @@ func (c *Caught) Release() { close(c.released) }
 // Drop discards what is held and closes the connection.
 func (c *Caught) Drop() { c.link.close() }
 
-// DeliverLate cuts the client off now and hands its request, held at Sent, to the server after
-// delay. It returns nil only once the server has answered, which proves that it arrived.
-func (c *Caught) DeliverLate(ctx context.Context, delay time.Duration) error {
-	defer c.link.close()
+// Orphan cuts the client off, and keeps its request, held at Sent, for Deliver.
+func (c *Caught) Orphan() {
 	c.link.orphaned.Store(true)
 	c.link.spared.Store(true)
 	_ = c.link.client.Close()
-	select {
-	case <-time.After(delay):
-		c.Release()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+}
+
+// Deliver hands an orphaned request to the server. It returns nil only once the server has
+// answered, which proves that it arrived.
+func (c *Caught) Deliver(ctx context.Context) error {
+	defer c.link.close()
+	c.Release()
 	select {
 	case <-c.answered:
 		return nil
 	case <-c.link.closed:
 		return errors.New("the server closed the connection first")
 	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// DeliverLate is Orphan now, and Deliver after delay.
+func (c *Caught) DeliverLate(ctx context.Context, delay time.Duration) error {
+	c.Orphan()
+	select {
+	case <-time.After(delay):
+		return c.Deliver(ctx)
+	case <-ctx.Done():
+		c.link.close()
 		return ctx.Err()
 	}
 }

@@ -1,0 +1,230 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/backoff"
+)
+
+const (
+	sweepEvery = 2 * time.Second
+	// longestTransaction is a little over the most that a broker allows by default. A producer that
+	// we know nothing about may rightly hold a partition for that long.
+	longestTransaction = 16 * time.Minute
+)
+
+// Watchdog repairs hanging transactions whose producer is idle or gone for good, and reports those
+// that it cannot repair. Any number may watch the same topics.
+type Watchdog struct {
+	cfg     Config
+	log     *slog.Logger
+	level   prometheus.Gauge
+	trouble atomic.Pointer[error]
+
+	// What readers could not get past at the last sweep.
+	partitions map[partition]blockage
+	positions  map[position]time.Time
+}
+
+type blockage struct {
+	offset int64
+	since  time.Time
+}
+
+type position struct {
+	group string
+	partition
+}
+
+// NewWatchdog watches c.Topics, and the positions of the groups in them. Groups are full names, and
+// metrics may be nil.
+func NewWatchdog(c Config, groups []string, log *slog.Logger, metrics prometheus.Registerer) *Watchdog {
+	c.groups = groups
+	w := &Watchdog{cfg: c, log: log}
+	w.level = promauto.With(metrics).NewGauge(prometheus.GaugeOpts{
+		Name: "payonce_kafka_transaction_version",
+		Help: "The cluster's transaction.version; 0 where it has none.",
+	})
+	promauto.With(metrics).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "payonce_kafka_transaction_hanging",
+		Help: "1 while a transaction that cannot be repaired holds up readers.",
+	}, func() float64 {
+		if w.Ready(context.Background()) != nil {
+			return 1
+		}
+		return 0
+	})
+	return w
+}
+
+// Ready names a transaction that needs an operator. An outage of Kafka does not fail it.
+func (w *Watchdog) Ready(context.Context) error {
+	if trouble := w.trouble.Load(); trouble != nil {
+		return *trouble
+	}
+	return nil
+}
+
+// Run watches until ctx ends. It rides out every outage.
+func (w *Watchdog) Run(ctx context.Context) error {
+	var in inspector
+	if backoff.Retry(ctx, w.log, "ask Kafka about its transactions", func() (err error) {
+		in, err = w.connect(ctx)
+		return err
+	}) != nil {
+		return nil
+	}
+	defer in.client.Close()
+	w.log.Info("watching Kafka's transactions", "transaction_version", in.transactionVersion)
+
+	for backoff.Sleep(ctx, sweepEvery) == nil {
+		trouble, err := w.sweep(ctx, in)
+		if err != nil {
+			// The clients that do the work report an outage. A block that spans one proves nothing.
+			w.log.Debug("cannot look for hanging transactions", "error", err)
+			w.partitions, w.positions = nil, nil
+			continue
+		}
+		if before := w.trouble.Swap(&trouble); trouble != nil && (before == nil || *before == nil) {
+			w.log.Error("readers are held up until an operator acts", "error", trouble)
+		}
+	}
+	return nil
+}
+
+func (w *Watchdog) connect(ctx context.Context) (in inspector, err error) {
+	in = inspector{cfg: w.cfg, log: w.log}
+	if in.features, err = w.cfg.features(ctx); err != nil {
+		return in, err
+	}
+	w.level.Set(float64(in.transactionVersion))
+	in.client, err = w.cfg.NewClient(kgo.MaxVersions(in.versions()))
+	return in, err
+}
+
+// sweep repairs what has blocked readers since the last sweep. While nothing has, it asks only for offsets.
+func (w *Watchdog) sweep(ctx context.Context, in inspector) (trouble, err error) {
+	ctx, cancel := context.WithTimeout(ctx, w.cfg.commitTimeout())
+	defer cancel()
+	began := time.Now()
+	partitions, err := in.partitions(ctx, w.cfg.Topics...)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(w.noteBlockedPartitions(ctx, in, partitions), w.noteBlockedPositions(ctx, in, partitions)); err != nil {
+		return nil, err
+	}
+
+	// By now a crashed producer's transaction has timed out, and a repair has had several tries.
+	patience := 3 * w.cfg.commitTimeout()
+	var blocked bool
+	for p, since := range w.positions {
+		blocked = blocked || since.Before(began)
+		if time.Since(since) > patience {
+			trouble = fmt.Errorf("a transaction has held the position of group %s on %s since %s%s", p.group, p.partition, since.Format(time.TimeOnly), seeRunbook)
+		}
+	}
+	for p, b := range w.partitions {
+		blocked = blocked || b.since.Before(began)
+		if time.Since(b.since) > longestTransaction {
+			trouble = fmt.Errorf("a transaction has held %s at offset %d since %s%s", p, b.offset, b.since.Format(time.TimeOnly), seeRunbook)
+		}
+	}
+	if !blocked {
+		return nil, nil
+	}
+
+	hanging, err := in.repairIdle(ctx, partitions)
+	if errors.Is(err, ErrHanging) {
+		return err, nil
+	}
+	for _, o := range hanging {
+		if b, ok := w.partitions[o.partition]; ok && time.Since(b.since) > patience {
+			trouble = errors.Join(fmt.Errorf("the transaction of producer %d on %s from offset %d hangs, and its repair fails%s",
+				o.id, o.partition, o.firstOffset, seeRunbook), err)
+		}
+	}
+	if err != nil {
+		w.log.Debug("cannot repair a transaction", "error", err)
+	}
+	return trouble, nil
+}
+
+func (w *Watchdog) noteBlockedPartitions(ctx context.Context, in inspector, partitions []partition) error {
+	ends, err := in.offsets(ctx, highWatermark, slices.Values(partitions))
+	if len(ends) == 0 {
+		return err
+	}
+	// A partition without a leader must not hide the others.
+	stable, _ := in.offsets(ctx, lastStableOffset, maps.Keys(ends))
+	blocked := map[partition]blockage{}
+	for p, offset := range stable {
+		if before, ok := w.partitions[p]; ok && before.offset == offset {
+			blocked[p] = before
+		} else if offset < ends[p] {
+			blocked[p] = blockage{offset, time.Now()}
+		}
+	}
+	w.partitions = blocked
+	return nil
+}
+
+func (w *Watchdog) noteBlockedPositions(ctx context.Context, in inspector, partitions []partition) error {
+	blocked := map[position]time.Time{}
+	for _, group := range w.cfg.groups {
+		// A busy group is often inside a transaction, so one look says little.
+		held := &awaitedMarkers{group: group, positions: partitions}
+		if err := in.outwait(ctx, held, sweepEvery/10); err != nil {
+			return err
+		}
+		for _, p := range held.positions {
+			blocked[position{group, p}] = cmp.Or(w.positions[position{group, p}], time.Now())
+		}
+	}
+	w.positions = blocked
+	return nil
+}
+
+// repairIdle repairs the transactions that are open although their coordinator has finished with
+// them, and returns them. It leaves alone the ids that lack our prefix.
+func (in inspector) repairIdle(ctx context.Context, partitions []partition) (all []openTransaction, failures error) {
+	open, _, err := in.openAnywhere(ctx, partitions)
+	if err != nil || len(open) == 0 {
+		return nil, err
+	}
+	var producers []int64
+	for _, o := range open {
+		producers = append(producers, o.id)
+	}
+	// One coordinator that is away must not hide the ids of the others.
+	ids, failures := kadm.NewClient(in.client).ListTransactions(ctx, producers, []string{stateEmpty, stateCompleteCommit, stateCompleteAbort})
+	for id := range ids {
+		view, err := in.describe(ctx, id)
+		if err != nil || !view.idle() || !strings.HasPrefix(id, in.cfg.Prefix) {
+			failures = errors.Join(failures, err)
+			continue
+		}
+		hanging, hidden, err := in.hanging(ctx, view, partitions)
+		// Every application's positions share one topic, and those of other groups hold none of our readers up.
+		ours := in.cfg.groupOf(id) != "" || slices.ContainsFunc(hanging, func(o openTransaction) bool { return o.topic != offsetsTopic })
+		if len(hanging) > 0 && ours {
+			all, err = append(all, hanging...), in.repair(ctx, view, hanging, hidden)
+		}
+		failures = errors.Join(failures, err)
+	}
+	return all, failures
+}
