@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -12,6 +11,7 @@ import (
 
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/internal/rig"
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -20,8 +20,8 @@ import (
 var chainTopics = []string{rig.Orders, rig.Retry0, rig.Retry1, rig.DLQ}
 
 // withLetters starts a pipeline in which 15 orders have become dead letters that are too old to replay.
-func withLetters(t *testing.T, settings ...string) (*rig.Pipeline, []*rig.Order) {
-	p := rig.Start(t, append(settings, fmt.Sprint("PAYONCE_MAX_REPLAY_AGE=", time.Millisecond))...)
+func withLetters(t *testing.T) (*rig.Pipeline, []*rig.Order) {
+	p := rig.Start(t, "PAYONCE_MAX_REPLAY_AGE=1ms")
 	orders := p.PlaceMany(15, check.Broken)
 	for _, o := range orders {
 		p.AwaitLetter(o)
@@ -40,6 +40,14 @@ func readAgain(t *testing.T, p *rig.Pipeline, forget func(topic string) error, t
 	p.Payment, p.Retry = p.Payment.Again(), p.Retry.Again()
 	p.AwaitReady()
 	p.AwaitConsumed(chainTopics...)
+}
+
+func rewindToStart(t *testing.T, p *rig.Pipeline, topic string) error {
+	var start kadm.Offsets
+	for partition := range int32(rig.Partitions) {
+		start.AddOffset(p.Kafka.Name(topic), partition, 0, -1)
+	}
+	return p.Admin().CommitAllOffsets(t.Context(), p.Group(topic), start)
 }
 
 func letterTotals(t *testing.T, p *rig.Pipeline) any {
@@ -61,23 +69,40 @@ func TestARewindChargesNoOrderWhoseRetriesRanOut(t *testing.T) {
 	letters, confirms := p.Letters("state=all"), len(p.Provider.Calls(rig.Confirm))
 	p.Provider.SetFaults(`{"healed": true}`)
 
-	readAgain(t, p, func(topic string) error {
-		var start kadm.Offsets
-		for partition := range int32(rig.Partitions) {
-			start.AddOffset(p.Kafka.Name(topic), partition, 0, -1)
-		}
-		return p.Admin().CommitAllOffsets(t.Context(), p.Group(topic), start)
-	}, rig.Orders, rig.Retry0, rig.Retry1)
+	readAgain(t, p, func(topic string) error { return rewindToStart(t, p, topic) }, rig.Orders, rig.Retry0, rig.Retry1)
 
-	require.Greater(t, len(p.Read(rig.DLQ)), len(orders), "the records were read again")
-	require.Len(t, p.Provider.Calls(rig.Confirm), confirms)
 	require.Empty(t, p.Charges())
+	require.Len(t, p.Provider.Calls(rig.Confirm), confirms)
+	require.Greater(t, len(p.Read(rig.DLQ)), len(orders), "the records were read again")
 	require.Equal(t, letters, p.Letters("state=all"))
 
 	replay := p.Exec("dlq", "--url", p.Retry.URL(), "replay", "--all", "--allow-old")
 	require.Zero(t, replay.Wait(), replay.Output())
 	p.RequirePaidOnce(orders...)
 	require.Empty(t, p.Letters(""))
+}
+
+func TestSetupHoldsTheOrdersOfLettersFromBeforeTheUpgrade(t *testing.T) {
+	t.Parallel()
+	p := rig.Start(t)
+	p.AwaitLetter(p.Place(check.Broken))
+	p.AwaitConsumed(rig.Orders)
+	p.Payment.Stop()
+	p.Retry.Stop()
+	db, err := database.Open(t.Context(), database.Config{URL: p.Database, Connections: 1})
+	require.NoError(t, err)
+	defer db.Close()
+	// This is how the migrations leave the rows of the first release.
+	require.NoError(t, db.Exec("UPDATE dead_letters SET join_key = ''").Error)
+	require.NoError(t, db.Exec("UPDATE payments SET hold = ''").Error)
+
+	setup := p.Exec("setup")
+	require.Zero(t, setup.Wait(), setup.Output())
+	p.Provider.SetFaults(`{"healed": true}`)
+	testenv.Eventually(t, "the rewind", func() bool { return rewindToStart(t, p, rig.Orders) == nil })
+	p.Payment = p.Payment.Again() // alone, so the retry service cannot do setup's work
+	p.AwaitConsumed(rig.Orders)
+	require.Empty(t, p.Charges())
 }
 
 func TestDeletedGroupsLeaveOneLetterForEachOrderAndEachRefusedRecord(t *testing.T) {
