@@ -39,7 +39,8 @@ type Provider interface {
 // its key. A Finder fills in every field of the intents that it returns.
 type Finder interface {
 	// Search returns the intents that bear an order's id, whoever made them. It
-	// may miss those of the last hour. The first page's cursor is "".
+	// may miss those of the last hour. The first page's cursor is "". Without a
+	// search, return ErrRejected: the service then lists from the order's time on.
 	Search(ctx context.Context, orderID, cursor string) (Page, error)
 	// List returns all the intents made since a time, and misses none.
 	List(ctx context.Context, since time.Time, cursor string) (Page, error)
@@ -143,7 +144,7 @@ var (
 	// ErrKeyRefused opens the breaker, and the payment waits.
 	ErrKeyRefused = errors.New("the provider refused our key: check --provider-key")
 
-	// ErrReplayedFailure says that the provider has stored a server error under
+	// ErrReplayedFailure says that the provider has stored an error under
 	// Order.Key, and will give no other answer for it. Create is called with the next key.
 	ErrReplayedFailure = errors.New("the provider replayed a failure for this idempotency key")
 	// ErrKeyReused says that Order.Key was used with other parameters. The service

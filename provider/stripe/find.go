@@ -3,6 +3,7 @@ package stripe
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	sdk "github.com/stripe/stripe-go/v85"
 
 	"example.com/payonce/provider"
 )
@@ -42,6 +44,10 @@ func (a *Adapter) List(ctx context.Context, since time.Time, cursor string) (pro
 // that it cannot read whole, since a missed intent can mean a second charge.
 func (a *Adapter) page(ctx context.Context, path, object string) (provider.Page, error) {
 	answer, err := a.send(ctx, call{method: http.MethodGet, path: path, maxBytes: maxPageBytes})
+	if e, ok := errors.AsType[*sdk.Error](err); ok && e.Code == sdk.ErrorCodeResourceMissing {
+		// What is missing is the route or the cursor, and no intent of an order.
+		return provider.Page{}, fmt.Errorf("%w (HTTP %d %s)", provider.ErrRejected, e.HTTPStatusCode, e.Code)
+	}
 	if err != nil {
 		return provider.Page{}, classify(err)
 	}

@@ -70,6 +70,20 @@ func TestARepeatedCreateShowsTheIntentAsItIsNow(t *testing.T) {
 	require.ErrorIs(t, err, provider.ErrReplayedFailure)
 }
 
+func TestAReplayedErrorSpendsItsKeyUnlessItIsAboutTheOrder(t *testing.T) {
+	t.Parallel()
+	for fields, want := range map[string]error{
+		`"code":"testmode_charges_only"`:             provider.ErrReplayedFailure,
+		`"code":"amount_too_small","param":"amount"`: &provider.Decline{Code: "amount_too_small"},
+	} {
+		_, err := stripeAt(t, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Idempotent-Replayed", "true")
+			answering(400, `{"error":{"type":"invalid_request_error",`+fields+`}}`)(w, r)
+		}).Create(t.Context(), orderWithKey("o1", "key"))
+		require.Equal(t, want, err)
+	}
+}
+
 func TestSearchAndListGoThroughEveryPage(t *testing.T) {
 	t.Parallel()
 	adapter, setFaults := atMock(t)
@@ -112,6 +126,8 @@ func TestAPageThatCannotBeReadWholeIsNotAMiss(t *testing.T) {
 		_, err := stripeAt(t, answering(200, body)).Search(t.Context(), "o1", "")
 		require.ErrorContains(t, err, "--provider-url", body)
 	}
+	_, err := stripeAt(t, answering(404, `{"error":{"type":"invalid_request_error","code":"resource_missing"}}`)).Search(t.Context(), "o1", "")
+	require.ErrorIs(t, err, provider.ErrRejected)
 }
 
 func TestOnlyAnIntentWithNothingButAnOrderIDIsBare(t *testing.T) {

@@ -47,14 +47,17 @@ func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.In
 		"&metadata[order_id]=" + url.QueryEscape(order.ID) +
 		"&metadata[deployment]=" + url.QueryEscape(order.Deployment)
 	answer, err := a.send(ctx, call{method: http.MethodPost, path: intentsPath, form: form, key: order.Key})
-	if e, ok := errors.AsType[*sdk.Error](err); ok && answer.replayed && e.HTTPStatusCode >= http.StatusInternalServerError {
-		return provider.Intent{}, provider.ErrReplayedFailure
-	}
 	intent, err := readIntent(answer, err)
-	if err == nil && answer.replayed {
+	switch _, declined := errors.AsType[*provider.Decline](err); {
+	case !answer.replayed || declined:
+		return intent, err
+	case err == nil:
 		return a.Retrieve(ctx, intent.ID) // a replayed answer shows the intent as it was when it was made
+	case answer.body == nil:
+		return intent, provider.ErrReplayedFailure
+	default:
+		return intent, err // an intent was made, and its answer cannot be read
 	}
-	return intent, err
 }
 
 // Confirm charges the intent with the customer away.

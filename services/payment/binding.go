@@ -29,7 +29,7 @@ var errWrongLedger = errors.New("this ledger belongs to another")
 // bindingRow is the one row of payment_binding.
 type bindingRow struct {
 	Deployment, Account, Witness string
-	KeyedSinceMs                 int64
+	LedgerSinceMs, KeyedSinceMs  int64
 }
 
 // accountReader is the calls that a binding makes.
@@ -42,11 +42,14 @@ type accountReader interface {
 type binding struct {
 	db         *database.DB
 	deployment string
-	keyedSince time.Time // orders from before it may have an intent that no key leads to
+	// Between these two times, the ledger's intents bore no name and had random keys.
+	// An order from before keyedSince may have an intent that no key leads to.
+	ledgerSince, keyedSince time.Time
 
-	account  atomic.Pointer[string] // nil until the provider has named it
-	verified atomic.Bool            // the ledger is bound, and to us
-	refused  chan error             // gets an errWrongLedger that was found after the start
+	account  atomic.Pointer[string]   // nil until the provider has named it
+	latest   atomic.Pointer[[]string] // the newest intents of a ledger that was never bound
+	verified atomic.Bool              // the ledger is bound, and to us
+	refused  chan error               // gets an errWrongLedger that was found after the start
 }
 
 func newBinding(db *database.DB, deployment string) *binding {
@@ -137,8 +140,8 @@ func (b *binding) bind(ctx context.Context, calls accountReader, intentID string
 	return b.verify(ctx, calls) // another process may have been first
 }
 
-// check compares the ledger with this process. If that took one of the ledger's
-// intents, which the provider returned, witness is its id.
+// check compares the ledger with this process. When the accounts' names do not settle
+// that, it asks the provider for the ledger's intents, and witness is the one that it returned.
 func (b *binding) check(ctx context.Context, calls accountReader) (row bindingRow, witness string, err error) {
 	const cure = "; if you mean to move it, run `payonce bind` with the same flags"
 	row, intentIDs, err := b.read(ctx)
@@ -185,9 +188,15 @@ func (b *binding) read(ctx context.Context) (row bindingRow, intentIDs []string,
 	case row.Witness != "":
 		intentIDs = []string{row.Witness}
 	case row.Account == "" && slices.Contains(tables, "payments"):
-		// A ledger from before bindings. Its first or last intents may be a stray demo's.
-		const some = `SELECT * FROM (SELECT intent_id FROM payments WHERE intent_id <> '' ORDER BY order_id %s LIMIT 3) AS some_intents`
-		err = db.Raw(fmt.Sprintf(some+` UNION `+some, "DESC", "ASC")).Scan(&intentIDs).Error
+		// A ledger from before bindings. Only its latest intents count, since it may have
+		// begun in test mode. Finding them reads the whole table, so they are kept.
+		if latest := b.latest.Load(); latest != nil {
+			return row, *latest, nil
+		}
+		err = db.Raw(`SELECT intent_id FROM payments WHERE intent_id <> '' ORDER BY received_at DESC LIMIT 3`).Scan(&intentIDs).Error
+		if err == nil && len(intentIDs) > 0 {
+			b.latest.Store(&intentIDs)
+		}
 	}
 	return row, intentIDs, err
 }

@@ -38,7 +38,7 @@ func TestALedgerRefusesAllButItsOwnAccountAndDeployment(t *testing.T) {
 	renamed.Deployment = "staging"
 	require.ErrorContains(t, CheckLedger(t.Context(), renamed, r.deps), `"default" and not "staging"`)
 
-	restrictedKey := start(t, r.beside(&fullProvider{r.fake, "a key that may not read its account"}))
+	restrictedKey := start(t, r.beside(&fullProvider{r.fake, "a key that may not read its account", 2}))
 	require.Equal(t, "settled", restrictedKey.try(t.Context(), r.record(t, event("o2", cardGood))))
 
 	_, account, err := Bind(t.Context(), cfg, stranger)

@@ -59,8 +59,6 @@ func classify(err error) (route, string) {
 	case elsewhere:
 		return routeDeadLetter, causeChargedElsewhere
 
-	case errors.Is(err, errCreateRunning):
-		return routeWait, causeBusy
 	case declined:
 		return routeRetry, causeDeclined
 	case errors.Is(err, errProcessing):
@@ -70,6 +68,8 @@ func classify(err error) (route, string) {
 	case errors.Is(err, provider.ErrNotFound):
 		return routeRetry, causeUnknownIntent
 
+	case errors.Is(err, errCreateRunning):
+		return routeWait, causeBusy
 	case errors.Is(err, provider.ErrRateLimited):
 		return routeWait, causeRateLimited
 	case errors.Is(err, provider.ErrKeyRefused):

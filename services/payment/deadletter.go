@@ -33,7 +33,7 @@ func (s *Service) LookUp(ctx context.Context, record *kgo.Record) (retrytopic.Ou
 
 func (a attempt) discard(ctx context.Context, p payment) (payment, error) {
 	p, intent, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
-	if p.settled() || err != nil && finalCode(err) == "" {
+	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
 	}
 	if err == nil && intent.State != provider.IntentOpen {

@@ -143,14 +143,15 @@ func (f *fakeProvider) cancel(ctx context.Context, id string, duplicate bool) (p
 }
 
 // fullProvider also remembers keys, finds intents and names its account. Its search
-// lags by an hour, and its list gives two intents a page.
+// lags by an hour.
 type fullProvider struct {
 	*fakeProvider
-	account string
+	account  string
+	pageSize int
 }
 
 func newFullProvider(account string) *fullProvider {
-	return &fullProvider{&fakeProvider{keys: map[string]fakeKey{}}, account}
+	return &fullProvider{&fakeProvider{keys: map[string]fakeKey{}}, account, 2}
 }
 
 // withFullProvider is for newRig.
@@ -180,8 +181,8 @@ func (f *fullProvider) page(ctx context.Context, op operation, cursor string, ma
 			if id <= cursor || !match(f.intents[id]) {
 				continue
 			}
-			if len(page.Intents) == 2 {
-				page.Next = page.Intents[1].ID
+			if len(page.Intents) == f.pageSize {
+				page.Next = page.Intents[f.pageSize-1].ID
 				break
 			}
 			page.Intents = append(page.Intents, *f.intents[id])

@@ -37,7 +37,7 @@ func Hold(tx *gorm.DB, orderIDs []string) error {
 	return updateAll(tx, `UPDATE payments SET hold = '`+causeHeld+`' WHERE hold = '' AND NOT replayed`, orderIDs)
 }
 
-// Hold is the function of the same name.
+// Hold lets the dead-letter store call the package's Hold through its Work interface.
 func (s *Service) Hold(tx *gorm.DB, orderIDs []string) error { return Hold(tx, orderIDs) }
 
 // Release lifts the hold on orders, as part of the transaction that replays them.

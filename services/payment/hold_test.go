@@ -15,12 +15,7 @@ import (
 // exhaust has a good card declined on the last retry topic, which holds its order.
 func (r *rig) exhaust(t *testing.T, id string) *kgo.Record {
 	t.Helper()
-	r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
-		if op == opConfirm {
-			return provider.Intent{}, &provider.Decline{Code: "processing_error", Retryable: true}
-		}
-		return do()
-	}
+	r.failOn(opConfirm, &provider.Decline{Code: "processing_error", Retryable: true})
 	defer func() { r.fake.around = nil }()
 	record := r.record(t, event(id, cardGood))
 	last := *record
@@ -126,9 +121,13 @@ func TestAnOrderPaidByAnUnlabelledChargeIsNotChargedAfterALoss(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withFullProvider)
 	record := r.exhaust(t, "o1")
-	outcome, err := r.resolve(t, record, retrytopic.Succeeded, r.plant("", provider.IntentSucceeded))
+	byHand := r.plant("", provider.IntentSucceeded)
+	outcome, err := r.resolve(t, record, retrytopic.Succeeded, byHand)
 	require.NoError(t, err)
 	require.Equal(t, retrytopic.Succeeded, outcome)
+	_, err = r.resolve(t, r.exhaust(t, "o2"), retrytopic.Succeeded, byHand)
+	require.ErrorContains(t, err, `belongs to order "o1"`)
+
 	r.emptyLedger(t)
 	require.Equal(t, "dead_letter charged_elsewhere", r.try(t.Context(), record))
 	require.Zero(t, r.fake.charges("o1"))
@@ -148,9 +147,7 @@ func TestOnlyAPersonEndsAPaymentWhoseIntentTheProviderDoesNotKnow(t *testing.T) 
 		_, err = r.resolve(t, failed, retrytopic.Unrelated, "")
 		require.ErrorIs(t, err, retrytopic.ErrContradicted)
 
-		r.fake.around = func(context.Context, operation, string, func() (provider.Intent, error)) (provider.Intent, error) {
-			return provider.Intent{}, errNoAnswer
-		}
+		r.failOn(opRetrieve, errNoAnswer)
 		_, err = r.resolve(t, failed, retrytopic.Failed, "")
 		require.ErrorIs(t, err, errNoAnswer, "an outage is not a provider that has forgotten")
 		r.fake.around = nil

@@ -24,7 +24,7 @@ import (
 const keyLifetime = 12 * time.Hour
 
 // errCreateRunning means that another attempt's Create holds the order's key.
-var errCreateRunning = errors.New("the order's intent is being made")
+var errCreateRunning = errors.New("create: another call is making the order's intent")
 
 // elsewhereError means that the order may have been charged by somebody else.
 type elsewhereError struct{ intentIDs []string }
@@ -79,12 +79,16 @@ func (a attempt) resolveIntent(ctx context.Context, p payment, options resolveOp
 // lookForIntent asks the provider for all of the order's intents, and leaves one in force.
 func (a attempt) lookForIntent(ctx context.Context, p payment, options resolveOptions) (_ payment, intent provider.Intent, err error) {
 	ours, err := a.find(ctx, p)
-	if err == nil && len(ours) == 0 {
+	// A Create that answered 500 may have made an intent to which no key leads. So a
+	// young order always gets the intent of its key too. If that one is not chosen it is
+	// cancelled, which tells an attempt that knows only the key to look.
+	onlySpares := p.IntentID == "" && !slices.ContainsFunc(ours, func(i provider.Intent) bool { return i.State != provider.IntentOpen })
+	if err == nil && (len(ours) == 0 || onlySpares && a.keyIsAlive(p)) {
 		if !options.create {
 			return p, intent, nil
 		}
 		if p, intent, err = a.create(ctx, p, true); err != nil {
-			return a.dropDuplicate(ctx, p, err)
+			return a.clearIfRefused(ctx, p, err)
 		}
 		// A rival may have found nothing either, and made another under a key that was
 		// forgotten at once. Each looks again, so at least one of them sees both.
@@ -118,10 +122,17 @@ func (a attempt) lookForIntent(ctx context.Context, p payment, options resolveOp
 	return p, intent, err
 }
 
-// dropDuplicate lets an order fail whose Create was refused for good. Any intent
-// that it has stored was cancelled as a duplicate, and so cannot record the failure.
-func (a attempt) dropDuplicate(ctx context.Context, p payment, refusal error) (_ payment, none provider.Intent, err error) {
-	if finalCode(refusal) != "" && p.IntentID != "" {
+// createRefused reports whether the provider has answered that it will not make the
+// order an intent. Such an order can fail without one.
+func createRefused(err error) bool {
+	call, ok := errors.AsType[*unansweredError](err)
+	return finalCode(err) != "" || ok && call.op == opCreate && errors.Is(err, provider.ErrRejected)
+}
+
+// clearIfRefused forgets the stored intent of an order that can get no other. That
+// intent was cancelled as a duplicate, so it cannot be the record of a failure.
+func (a attempt) clearIfRefused(ctx context.Context, p payment, refusal error) (_ payment, none provider.Intent, err error) {
+	if createRefused(refusal) && p.IntentID != "" {
 		p, err = a.ledger.storeIntent(ctx, p, "")
 	}
 	return p, none, cmp.Or(err, refusal)
@@ -144,7 +155,7 @@ func (a attempt) find(ctx context.Context, p payment, created ...provider.Intent
 		}
 		ours = append(ours, stored)
 	}
-	found, err := a.provider.findIntents(ctx, p.OrderID, ours)
+	found, err := a.provider.findIntents(ctx, p.OrderID, a.oldestClock(p), ours)
 	if err != nil {
 		return nil, err
 	}
@@ -161,25 +172,31 @@ func (a attempt) find(ctx context.Context, p payment, created ...provider.Intent
 		}
 	}
 
-	// An intent is a duplicate only of another. If we see no other, it is out of our sight.
+	// If all of ours were cancelled as duplicates, the order may have been charged
+	// through an intent that does not bear its id.
 	if !slices.ContainsFunc(ours, func(i provider.Intent) bool { return !i.Duplicate }) {
 		for _, intent := range ours {
 			doubtful = append(doubtful, intent.ID)
 		}
 	}
 	ours = slices.DeleteFunc(ours, func(i provider.Intent) bool { return i.Duplicate })
-	doubtful = slices.DeleteFunc(doubtful, func(id string) bool { return a.overrule || p.isUnrelated(id) })
+	doubtful = slices.DeleteFunc(doubtful, func(id string) bool { return a.cleared(p, id) })
 	if len(doubtful) > 0 && !slices.ContainsFunc(ours, movesMoney) {
 		return nil, &elsewhereError{doubtful}
 	}
 	return ours, nil
 }
 
+// cleared reports whether a person has said that an intent or a key need not hold the order up.
+func (a attempt) cleared(p payment, id string) bool {
+	return a.overrule || slices.Contains(strings.Split(p.Unrelated, "\n"), id)
+}
+
 // madeBeforeNames recognises an intent that this pipeline made before it named them.
 func (a attempt) madeBeforeNames(p payment, intent provider.Intent) bool {
-	since := a.binding.keyedSince
+	b := a.binding
 	return intent.Bare && intent.Deployment == "" && (intent.PaymentMethod == "" || intent.PaymentMethod == p.PaymentMethod) &&
-		a.oldestClock(p).Before(since) && intent.CreatedAt.Before(since)
+		a.oldestClock(p).Before(b.keyedSince) && intent.CreatedAt.Before(b.keyedSince) && intent.CreatedAt.After(b.ledgerSince)
 }
 
 func movesMoney(intent provider.Intent) bool {
@@ -214,9 +231,11 @@ func (a attempt) create(ctx context.Context, p payment, looked bool) (payment, p
 			if p.failedKeys == n {
 				p.failedKeys++
 			}
+		case looked && errors.Is(err, provider.ErrKeyReused) && a.provider.service.finder == nil && !a.cleared(p, order.Key):
+			return p, intent, &elsewhereError{[]string{order.Key}} // the key made an intent, and we cannot look for it
 		case looked && (errors.Is(err, provider.ErrKeyReused) || intent.Duplicate):
 		case errors.Is(err, provider.ErrBusy):
-			return p, intent, fmt.Errorf("%w: %w", errCreateRunning, err)
+			return p, intent, errCreateRunning
 		default:
 			return p, intent, err
 		}

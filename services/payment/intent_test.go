@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/testenv"
 	"example.com/payonce/provider"
 )
 
@@ -102,12 +103,75 @@ func TestAFailureStoredUnderAKeyMovesEveryAskerToTheNext(t *testing.T) {
 	require.Equal(t, 1, r.fake.charges("o1"))
 }
 
+func TestAnIntentThatAFailedCreateLeftBehindIsNotASecondChance(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	for id, charges := range map[string]int{"replayed": 1, "discarded": 0} {
+		record := r.record(t, event(id, cardGood))
+		order := provider.Order{ID: id, CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: cardGood, Deployment: "default"}
+		order.Key = createKey(order, 0)
+		r.fake.keys[order.Key] = fakeKey{order: order}
+		r.plant(id, provider.IntentOpen, named, func(i *provider.Intent) { i.CreatedAt = time.Now().Add(-time.Minute) })
+
+		requireOutcome(t, retrytopic.Unsettled, r.LookUp, record)
+		if id == "replayed" {
+			require.Equal(t, "settled", r.replay(t, record))
+		} else {
+			requireOutcome(t, retrytopic.Failed, r.Cancel, record)
+		}
+		r.emptyLedger(t)
+		require.Equal(t, "settled", r.try(t.Context(), record))
+		require.Equal(t, charges, r.fake.charges(id))
+	}
+}
+
+// failOn makes every call of one kind fail.
+func (r *rig) failOn(failing operation, err error) {
+	r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op == failing {
+			return provider.Intent{}, err
+		}
+		return do()
+	}
+}
+
+func TestAnAccountWithoutSearchIsListed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	r.failOn(opSearch, provider.ErrRejected)
+	r.plant("o1", provider.IntentSucceeded, named, func(i *provider.Intent) { i.CreatedAt = time.Now().Add(-47 * time.Hour) })
+	require.Equal(t, "settled", r.try(t.Context(), r.oldOrder(t, "o1")))
+	r.requireResult(t, "o1", "")
+}
+
+func TestAnOrderForWhichTheProviderWillMakeNoIntentCanBeDiscarded(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	record := r.record(t, event("o1", cardGood))
+	r.failOn(opList, provider.ErrRejected)
+	_, err := r.Cancel(t.Context(), record)
+	require.ErrorIs(t, err, provider.ErrRejected, "a look that is rejected shows nothing")
+	r.failOn(opCreate, provider.ErrRejected)
+	requireOutcome(t, retrytopic.Failed, r.Cancel, record)
+}
+
+func TestAReusedKeyHoldsTheOrderIfItsIntentCannotBeLookedFor(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(deps *Deps) { deps.Provider = &fakeProvider{keys: map[string]fakeKey{}} })
+	require.Equal(t, "settled", r.try(t.Context(), r.record(t, event("o1", cardGood))))
+	r.emptyLedger(t)
+	changed := r.record(t, event("o1", "another card"))
+	require.Equal(t, "dead_letter charged_elsewhere", r.try(t.Context(), changed))
+	require.Equal(t, 1, r.fake.charges("o1"))
+	_, err := r.resolve(t, changed, retrytopic.Unrelated, "")
+	require.NoError(t, err)
+	require.Equal(t, "settled", r.replay(t, changed))
+}
+
 func TestACreateThatIsStillRunningSpendsNoAttempt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.fake.around = func(context.Context, operation, string, func() (provider.Intent, error)) (provider.Intent, error) {
-		return provider.Intent{}, provider.ErrBusy
-	}
+	r.failOn(opCreate, provider.ErrBusy)
 	require.Equal(t, "wait provider_busy", r.try(t.Context(), r.record(t, event("o1", cardGood))))
 }
 
@@ -115,12 +179,7 @@ func TestAnOldOrderWaitsWhileTheProviderCannotBeAsked(t *testing.T) {
 	t.Parallel()
 	for _, down := range []operation{opSearch, opList} {
 		r := newRig(t, withFullProvider)
-		r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
-			if op == down {
-				return provider.Intent{}, errNoAnswer
-			}
-			return do()
-		}
+		r.failOn(down, errNoAnswer)
 		for i := range 3 {
 			require.Equal(t, "wait provider_error", r.try(t.Context(), r.oldOrder(t, "o1")))
 			require.Equal(t, "settled", r.try(t.Context(), r.record(t, event(fmt.Sprint("young", i), cardGood))))
@@ -140,6 +199,8 @@ func TestWhatAnOldOrderFindsDecidesItsFate(t *testing.T) {
 	}
 	nameless := func(*provider.Intent) {}
 	r := newRig(t, withFullProvider)
+	require.WithinDuration(t, r.binding.keyedSince, r.binding.ledgerSince, testenv.Patience, "the ledger is new")
+	r.binding.ledgerSince = time.Now().Add(-24 * time.Hour)
 	for name, c := range map[string]struct {
 		intents []planted
 		want    string
@@ -161,6 +222,9 @@ func TestWhatAnOldOrderFindsDecidesItsFate(t *testing.T) {
 		"nameless, processing": {[]planted{{processing, nameless, processing}}, held, statusPending, 0},
 		"bare, but made since the upgrade": {[]planted{{charged, func(i *provider.Intent) {
 			i.Bare, i.CreatedAt = true, time.Now().Add(time.Second)
+		}, charged}}, held, statusPending, 1},
+		"bare, but older than the ledger": {[]planted{{charged, func(i *provider.Intent) {
+			i.Bare, i.CreatedAt = true, time.Now().Add(-25*time.Hour)
 		}, charged}}, held, statusPending, 1},
 		"bare, but with another card": {[]planted{{charged, func(i *provider.Intent) {
 			fromBeforeNames(i)
@@ -227,25 +291,27 @@ func TestADiscardedOrderStaysFailedAfterALoss(t *testing.T) {
 func TestOneScanOfRecentIntentsServesManyOrdersAndSurvivesAFailure(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withFullProvider)
-	const intents = 40
+	const intents, pageSize = 500, 100
+	r.deps.Provider.(*fullProvider).pageSize = pageSize
 	for i := range intents {
 		r.plant(fmt.Sprint("o", i), provider.IntentSucceeded, named, func(intent *provider.Intent) {
-			intent.CreatedAt = time.Now().Add(-time.Duration(i) * time.Minute)
+			intent.CreatedAt = time.Now().Add(-time.Duration(i) * 5 * time.Second)
 		})
 	}
 	pages := 0
 	r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		if op == opList {
-			if pages++; pages == 15 {
+			if pages++; pages == 3 {
 				return provider.Intent{}, errNoAnswer
 			}
 		}
 		return do()
 	}
 	require.Equal(t, "wait provider_error", r.try(t.Context(), r.oldOrder(t, "o0")))
-	for i := range intents {
+	const orders = 10
+	for i := 0; i < intents; i += intents / orders {
 		require.Equal(t, "settled", r.try(t.Context(), r.oldOrder(t, fmt.Sprint("o", i))))
 		r.requireResult(t, fmt.Sprint("o", i), "")
 	}
-	require.Equal(t, intents/2+1+intents, pages, "the whole list once, the failure, and a page for each order")
+	require.Equal(t, intents/pageSize+1+orders, pages, "the whole list once, the failure, and a page for each order")
 }

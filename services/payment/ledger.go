@@ -181,6 +181,16 @@ func (l *ledger) find(ctx context.Context, orderID string) (p payment, found boo
 	return p, found, nil
 }
 
+// otherOrderOf names an order other than orderID that has the intent, or is "". It reads
+// the whole table, which is cheaper than an index that only a person's action would use.
+func (l *ledger) otherOrderOf(ctx context.Context, intentID, orderID string) (other string, err error) {
+	err = l.db.WithContext(ctx).Raw(`SELECT order_id FROM payments WHERE intent_id = ? AND order_id <> ? LIMIT 1`, intentID, orderID).Scan(&other).Error
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", errLedger, err)
+	}
+	return other, nil
+}
+
 func write(ctx context.Context, group *database.Group[payment, payment], before, wanted payment) (payment, error) {
 	after, err := group.Do(ctx, wanted)
 	if err != nil {

@@ -1,8 +1,6 @@
 package payment
 
 import (
-	"slices"
-	"strings"
 	"time"
 
 	"example.com/payonce/internal/database"
@@ -48,7 +46,7 @@ type payment struct {
 	Unrelated string // the intents that a person has said are not this order's, one a line
 
 	replaces    string // the intent that a write expects to find stored
-	failedKeys  int    // for the story: see setbacks.FailedKeys
+	failedKeys  int    // what setbacks.FailedKeys becomes if this attempt fails
 	traceParent string // for the result's header
 	written     bool   // whether the last write passed its guard
 }
@@ -89,10 +87,6 @@ func (p payment) outcome() retrytopic.Outcome {
 	default:
 		return retrytopic.Unsettled
 	}
-}
-
-func (p payment) isUnrelated(intentID string) bool {
-	return slices.Contains(strings.Split(p.Unrelated, "\n"), intentID)
 }
 
 func (p payment) order() provider.Order {

@@ -1,6 +1,7 @@
 package payment
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"hash/maphash"
@@ -13,29 +14,26 @@ import (
 const (
 	// searchLag is twice the longest that a provider's search may take to show an intent.
 	searchLag = 2 * time.Hour
-	// listOverlap makes each scan start a little before the newest intent of the last
-	// one, since an intent can appear in the list just after one that is newer.
-	listOverlap = 2 * time.Second
+	// An intent can appear in the list after a newer one, and can be given its order's
+	// id later. So each scan reads again the last overlapTime, or the last overlapCount
+	// intents if they reach further back. That many fit on the page that it needs anyway.
+	overlapTime  = 5 * time.Second
+	overlapCount = 80
 )
 
 // findIntents returns the intents that bear the order's id, in their present state,
 // apart from the known ones. It finds none if the provider is no Finder.
-func (p *pass) findIntents(ctx context.Context, orderID string, known []provider.Intent) ([]provider.Intent, error) {
+func (p *pass) findIntents(ctx context.Context, orderID string, orderedAt time.Time, known []provider.Intent) ([]provider.Intent, error) {
 	if p.service.finder == nil {
 		return nil, nil
 	}
-	var ids []string
-	for cursor := ""; ; {
-		page, err := p.Search(ctx, orderID, cursor)
-		if err != nil {
-			return nil, err
-		}
-		for _, intent := range page.Intents {
-			ids = append(ids, intent.ID)
-		}
-		if cursor = page.Next; cursor == "" {
-			break
-		}
+	ids, err := idsIn(orderID, func(cursor string) (provider.Page, error) { return p.Search(ctx, orderID, cursor) })
+	if errors.Is(err, provider.ErrRejected) {
+		// Stripe does not offer search to every account. Listing takes longer, and finds the same.
+		ids, err = idsIn(orderID, func(cursor string) (provider.Page, error) { return p.List(ctx, orderedAt.Add(-keyLifetime), cursor) })
+	}
+	if err != nil {
+		return nil, err
 	}
 	recent, err := p.service.recent.of(ctx, orderID, p.List)
 	if err != nil {
@@ -53,11 +51,28 @@ func (p *pass) findIntents(ctx context.Context, orderID string, known []provider
 		if err != nil {
 			return nil, err
 		}
-		if intent.OrderID == orderID { // a search may ignore letter case
+		if intent.OrderID == orderID {
 			found = append(found, intent)
 		}
 	}
 	return found, nil
+}
+
+// idsIn goes through every page, for the intents that bear exactly this order id.
+func idsIn(orderID string, read func(cursor string) (provider.Page, error)) (ids []string, err error) {
+	for page := (provider.Page{}); ; {
+		if page, err = read(page.Next); err != nil {
+			return nil, err
+		}
+		for _, intent := range page.Intents {
+			if intent.OrderID == orderID {
+				ids = append(ids, intent.ID)
+			}
+		}
+		if page.Next == "" {
+			return ids, nil
+		}
+	}
 }
 
 // recentIntents covers the search's lag. A list does not lag, but cannot be asked for
@@ -68,10 +83,9 @@ type recentIntents struct {
 	// turn is held to touch the fields below. A channel, unlike a mutex, lets a waiter give up.
 	turn chan struct{}
 
-	entries []recentIntent
-	newest  time.Time // the latest creation time that a finished scan saw
-	upTo    time.Time // when the last finished scan began
-	scan    *scan     // one that was cut short; the next caller goes on with it
+	entries []recentIntent // oldest first
+	upTo    time.Time      // when the last finished scan began
+	scan    *scan          // one that was cut short; the next caller goes on with it
 }
 
 type recentIntent struct {
@@ -121,12 +135,16 @@ func (r *recentIntents) readPage(ctx context.Context, list listFunc) error {
 	now := time.Now()
 	horizon := now.Add(-searchLag)
 	if r.scan == nil || r.scan.began.Before(horizon) {
-		r.scan = &scan{began: now, since: time.Unix(max(horizon.Unix(), r.newest.Add(-listOverlap).Unix()), 0)}
+		since := horizon.Unix()
+		if n := len(r.entries); n > overlapCount {
+			since = max(since, min(r.entries[n-overlapCount].created, r.entries[n-1].created-int64(overlapTime.Seconds())))
+		}
+		r.scan = &scan{began: now, since: time.Unix(since, 0)}
 	}
 	s := r.scan
 	page, err := list(ctx, s.since, s.cursor)
 	if err != nil {
-		if errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrNotFound) {
+		if errors.Is(err, provider.ErrRejected) {
 			r.scan = nil // the cursor may be what it refuses
 		}
 		return err
@@ -138,15 +156,11 @@ func (r *recentIntents) readPage(ctx context.Context, list listFunc) error {
 		return nil
 	}
 
+	slices.SortFunc(s.entries, func(a, b recentIntent) int { return cmp.Compare(a.created, b.created) })
 	// The scan replaces what the index had for its own period.
 	r.entries = append(slices.DeleteFunc(r.entries, func(e recentIntent) bool {
 		return e.created < horizon.Unix() || e.created >= s.since.Unix()
 	}), s.entries...)
-	for _, entry := range s.entries {
-		if created := time.Unix(entry.created, 0); created.After(r.newest) {
-			r.newest = created
-		}
-	}
 	r.upTo, r.scan = s.began, nil
 	return nil
 }

@@ -1,6 +1,7 @@
 package payment
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,7 +48,7 @@ func (a attempt) resolveAsPaid(ctx context.Context, p payment, ref string) (paym
 	}
 	a.overrule = true
 	p, own, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
-	if p.settled() || err != nil && finalCode(err) == "" {
+	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
 	}
 	// Cancelled as a duplicate, ours also stops a ledger that loses this payment from charging it.
@@ -87,6 +88,9 @@ func (a attempt) checkCharge(ctx context.Context, p payment, ref string) error {
 	if err := a.binding.verify(ctx, a.provider); err != nil {
 		return err
 	}
+	if other, err := a.ledger.otherOrderOf(ctx, ref, p.OrderID); err != nil || other != "" {
+		return cmp.Or(err, contradicted("%s belongs to order %q", ref, other))
+	}
 	charge, err := a.provider.Retrieve(ctx, ref)
 	switch {
 	case errors.Is(err, provider.ErrNotFound) && ref == p.IntentID:
@@ -108,9 +112,12 @@ func (a attempt) checkCharge(ctx context.Context, p payment, ref string) error {
 	return nil
 }
 
-// resolveAsUnrelated clears the way for a replay: of the intent ref, or without one of all that are in it.
+// resolveAsUnrelated lets a replay ignore the intent ref, or with no ref every intent that holds the order.
 func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, ref string) (payment, error) {
-	p, _, err := a.resolveIntent(ctx, p, resolveOptions{look: true})
+	p, _, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
+	if createRefused(err) {
+		return p, nil // nothing holds it, and a replay will show why it cannot be charged
+	}
 	if errors.Is(err, provider.ErrNotFound) {
 		return p, contradicted("%s is this order's own intent, and the provider does not know it: say whether it is paid or failed", p.IntentID)
 	}

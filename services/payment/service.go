@@ -93,7 +93,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errLedger, err)
 	}
-	s.binding.keyedSince = time.UnixMilli(row.KeyedSinceMs)
+	s.binding.ledgerSince, s.binding.keyedSince = time.UnixMilli(row.LedgerSinceMs), time.UnixMilli(row.KeyedSinceMs)
 	if s.finder == nil {
 		s.log.WarnContext(ctx, "this provider adapter cannot find an order's intents: "+
 			"if the ledger loses an order, it is charged once only while the provider remembers its idempotency key")

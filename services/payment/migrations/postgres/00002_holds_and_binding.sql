@@ -6,10 +6,13 @@ ALTER TABLE payments
 
 -- One row: whose ledger this is. The three texts are empty until it is bound.
 CREATE TABLE payment_binding (
-    id             integer PRIMARY KEY,
-    deployment     text NOT NULL,
-    account        text NOT NULL,
-    witness        text NOT NULL,   -- one of the ledger's intents, which only its account can return
-    keyed_since_ms bigint NOT NULL  -- older orders may have an intent that no idempotency key leads to
+    id              integer PRIMARY KEY,
+    deployment      text NOT NULL,
+    account         text NOT NULL,
+    witness         text NOT NULL,    -- one of the ledger's intents, which only its account can return
+    ledger_since_ms bigint NOT NULL,  -- just before the ledger was made, so no older intent is its own
+    keyed_since_ms  bigint NOT NULL   -- older orders may have an intent that no idempotency key leads to
 );
-INSERT INTO payment_binding VALUES (1, '', '', '', floor(extract(epoch FROM clock_timestamp()) * 1000));
+INSERT INTO payment_binding
+SELECT 1, '', '', '', floor(extract(epoch FROM min(tstamp)::timestamptz)) * 1000 - 1, floor(extract(epoch FROM clock_timestamp()) * 1000)
+FROM payment_schema_version;
