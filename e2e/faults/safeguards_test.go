@@ -69,7 +69,7 @@ var safeguards = []safeguard{
 		name:        "relay token",
 		file:        "internal/outbox/takeover.go",
 		snippet:     `parseToken(metadata); ok {`,
-		replacement: `parseToken(metadata); ok && false {`,
+		replacement: `parseToken(metadata); ok { sent = token{}`,
 		provoke: func(ctx context.Context, p *pipeline) string {
 			return p.crashAt(ctx, relayStep("order", "commits", kmsg.EndTxn), proxy.Answered)
 		},
