@@ -17,7 +17,6 @@ import (
 const (
 	// maxLookUpFailures in a row mean that the provider is away, and end a pass through the letters.
 	maxLookUpFailures = 5
-	maxLookUpPause    = 24 * time.Hour
 	lookUpBatch       = 100
 
 	// A claim that is no longer held marks an action that crashed or gave up, perhaps after its call got through.
@@ -102,8 +101,8 @@ func (o *office) settle(ctx context.Context, l letter, outcome retrytopic.Outcom
 func (o *office) lookUpUncertain(ctx context.Context, pass *lookUps, after int64) (int64, error) {
 	for {
 		var batch []letter
-		err := o.unclaimed(ctx).Where("id > ? AND "+uncertainSQL, after).Where("(NOT unrelated OR cause = ?)", retrytopic.CauseUndecodable).
-			Order("id").Limit(lookUpBatch).Find(&batch).Error
+		err := o.unclaimed(ctx).Where("id > ? AND (claim <> '' OR in_doubt AND look_up_at <= ?)", after, now()).
+			Where("(NOT unrelated OR cause = ?)", retrytopic.CauseUndecodable).Order("id").Limit(lookUpBatch).Find(&batch).Error
 		if err != nil {
 			return after, fmt.Errorf("list dead letters in doubt: %w", err)
 		}
@@ -131,12 +130,7 @@ func (o *office) lookUpOthers(ctx context.Context, pass *lookUps) error {
 			return fmt.Errorf("list dead letters to look up: %w", err)
 		}
 		for _, l := range batch {
-			err := pass.next(ctx, l)
-			pause := min(time.Since(l.DeadAt.time())/2, maxLookUpPause)
-			if pass.failures > 0 {
-				pause = 0 // it goes to the back of the queue
-			}
-			if err := errors.Join(err, o.exec(ctx, "UPDATE dead_letters SET look_up_at = ? WHERE id = ?", now().add(pause), l.ID)); err != nil {
+			if err := pass.next(ctx, l); err != nil {
 				return err
 			}
 		}
@@ -153,17 +147,28 @@ type lookUps struct {
 	failures int // in a row
 }
 
-// next looks up one letter, and fails only when the pass should end.
+// next looks up one letter and says when it is due again. It fails only when the pass should end.
 func (p *lookUps) next(ctx context.Context, l letter) error {
 	if err := p.pace.Wait(ctx); err != nil {
 		return err
 	}
+	due := now() // after a failure it goes to the back of the queue
+	var stop error
 	if err := p.lookUp(ctx, l); err == nil || errors.Is(err, errTaken) {
-		p.failures = 0
+		p.failures, due = 0, due.add(lookUpPause(l))
 	} else if p.failures++; p.failures == maxLookUpFailures {
-		return fmt.Errorf("look up dead letter %d: %w", l.ID, err)
+		stop = fmt.Errorf("look up dead letter %d: %w", l.ID, err)
 	}
-	return nil
+	return errors.Join(stop, p.exec(ctx, "UPDATE dead_letters SET look_up_at = ? WHERE id = ?", due, l.ID))
+}
+
+// lookUpPause grows with the letter's age, because a provider allows only so many reads a month.
+func lookUpPause(l letter) time.Duration {
+	age := time.Since(l.DeadAt.time())
+	if l.InDoubt {
+		return min(age/24, time.Hour)
+	}
+	return min(age/2, 24*time.Hour)
 }
 
 func (o *office) lookUp(ctx context.Context, l letter) error {
