@@ -63,7 +63,7 @@ func (f partsFlags) connectFor(ctx context.Context, proc *process) (parts, error
 		return p, err
 	}
 	proc.onClose(func() { _ = p.db.Close() })
-	return p, kafka.CheckTopics(ctx, p.kafka, append(p.chain.Topics(), kafka.PaymentsTopic)...)
+	return p, kafka.CheckTopics(ctx, p.kafka, append(p.chain.Topics(), kafka.PaymentsTopic, kafka.RecoveryTopic)...)
 }
 
 // delays is a list such as "10s, 1m".

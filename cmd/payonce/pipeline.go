@@ -51,6 +51,7 @@ func (c *orderCommand) Run(ctx context.Context) error {
 func (p pipeline) addOrder(ctx context.Context, cfg order.Config) (*order.Service, error) {
 	s, err := order.New(ctx, cfg, order.Deps{
 		DB: p.db, Kafka: p.kafka, Registry: p.registry, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
+		Chain: p.chain,
 	})
 	if err == nil {
 		p.add(s)
@@ -102,7 +103,8 @@ func (c *retryCommand) Run(ctx context.Context) error {
 	})
 }
 
-func (p pipeline) addRetry(ctx context.Context, cfg retry.Config, work retry.Work) error {
+func (p pipeline) addRetry(ctx context.Context, cfg retry.Config, work *payment.Service) error {
+	work.LimitResendAge(cfg.MaxReplayAge)
 	s, err := retry.New(ctx, cfg, retry.Deps{
 		DB: p.db, Kafka: p.kafka, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
 		Chain: p.chain, Work: work,

@@ -18,7 +18,12 @@ const (
 	OrdersTopic     = "orders"
 	PaymentsTopic   = "payments"
 	DeadLetterTopic = "payment-dlq"
+	// RecoveryTopic carries reports of gaps in the other topics, and results that are sent again after one.
+	RecoveryTopic = "payment-recovery"
 )
+
+// PaymentGroup is the consumer group that reads OrdersTopic, before Config.Name.
+const PaymentGroup = "payment"
 
 // RetryTopic names the nth retry topic, counting from 0.
 func RetryTopic(n int) string { return "payment-retry-" + strconv.Itoa(n) }
@@ -47,7 +52,8 @@ func PipelineTopics(retryTopics int) []Topic {
 	for n := range retryTopics {
 		topics = append(topics, Topic{Name: RetryTopic(n), Retention: 14 * day, TakesCopies: true})
 	}
-	return append(topics, Topic{Name: DeadLetterTopic, Retention: 365 * day, TakesCopies: true})
+	return append(topics,
+		Topic{Name: DeadLetterTopic, Retention: 365 * day, TakesCopies: true}, Topic{Name: RecoveryTopic, Retention: 365 * day})
 }
 
 // Layout is how new topics are spread over the cluster.

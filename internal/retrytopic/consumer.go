@@ -68,6 +68,9 @@ func NewConsumer(cfg ConsumerConfig, handler message.NoPublishHandlerFunc) (*Con
 	}
 
 	subscription := txkafka.Config{Kafka: cfg.Kafka, Group: cfg.Kafka.Name(cfg.Group), Tuning: cfg.Tuning, Logger: cfg.Logger, Metrics: cfg.Metrics}
+	if cfg.Chain.Source == kafka.OrdersTopic { // only orders are kept in SQL, from where they can be sent again
+		subscription.OnGap = cfg.Kafka.ReportGap
+	}
 	if cfg.Topic != cfg.Chain.Source {
 		subscription.DueAt = func(record *kgo.Record) time.Time { return c.policy.dueAt(record, time.Now()) }
 		c.lateness = metrics.NewHistogram(prometheus.HistogramOpts{

@@ -23,6 +23,9 @@ const (
 	historyHeader  = headerPrefix + "history" // "time topic cause" for each recent failure, joined by commas
 )
 
+// resentHeader marks a copy that was made from SQL after a gap in a topic. A hop keeps it.
+const resentHeader = headerPrefix + "resent"
+
 // These bounds keep a record's size flat however often it goes round.
 const (
 	maxHistory    = 12
@@ -82,6 +85,16 @@ func ReplayHeaders(headers []kgo.RecordHeader) []kgo.RecordHeader {
 	t.Replays = min(t.Replays, maxCount-1) + 1
 	t.DueAt = time.Unix(0, 0)
 	return t.replace(headers)
+}
+
+// ResendHeaders are the headers with which lost work goes to the first retry topic, due at once.
+func ResendHeaders() []kgo.RecordHeader {
+	return withHeader(Trail{DueAt: time.Unix(0, 0)}.replace(nil), resentHeader, "true")
+}
+
+// Resent reports whether a record was sent with ResendHeaders, and no person has replayed it since.
+func Resent(headers []kgo.RecordHeader) bool {
+	return Header(headers, resentHeader) != nil && TrailOf(headers).Replays == 0
 }
 
 // Header returns the last header with the key, or nil.

@@ -2,6 +2,7 @@ package txkafka
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,6 +24,11 @@ type Config struct {
 	// DueAt, if set, says when a record may be delivered. Until then it waits
 	// without counting as in flight.
 	DueAt func(*kgo.Record) time.Time
+
+	// OnGap, if set, hears that a partition has lost records which the group had not
+	// finished. It is called until it succeeds, and only then does the position move.
+	// A group with no position has a gap if the partition's oldest records are gone.
+	OnGap func(context.Context, kafka.Gap) error
 
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer // optional

@@ -36,6 +36,9 @@ type flow struct {
 	idle    chan struct{} // nothing is running
 	workers sync.WaitGroup
 
+	// startMu is held from finding a gap until the position has moved past it.
+	startMu sync.Mutex
+
 	mu         sync.Mutex
 	partitions map[int32]*partition
 	backlogged []*partition // those with fetched records, in turn

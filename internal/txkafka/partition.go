@@ -97,6 +97,9 @@ func (f *flow) receive(id int32, records []*kgo.Record) error {
 	if len(records) == 0 {
 		return nil
 	}
+	if err := f.checkFirstFetch(id, records[0].Offset); err != nil {
+		return err
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 
@@ -112,6 +115,25 @@ func (f *flow) receive(id int32, records []*kgo.Record) error {
 	f.advance()
 	f.setPaused(p, len(p.fetched) > 0)
 	return nil
+}
+
+// unread reports whether the partition is ours, and the group has yet to get past offset 0 of it.
+func (f *flow) unread(id int32) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p := f.partitions[id]
+	return p != nil && p.fetchedTo == 0
+}
+
+// skipUnread gives a partition its first position, unless it has got one meanwhile.
+func (f *flow) skipUnread(id int32, start int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if p := f.partitions[id]; p != nil && p.fetchedTo == 0 {
+		p.fetchedTo = start
+		p.progress.skipTo(start)
+		f.touch(p)
+	}
 }
 
 // moveTo follows the broker when it no longer has the offset that we would

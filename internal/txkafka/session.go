@@ -45,8 +45,6 @@ type session struct {
 	// commitMu keeps a partition from leaving in the middle of a commit.
 	commitMu sync.Mutex
 
-	unplaced sync.Map // of partitions that came without a position, until watchLoop has seen where they start
-
 	health        health
 	logFetchError rate.Sometimes
 	logAbort      rate.Sometimes
@@ -199,9 +197,6 @@ func (s *session) onOffsetsFetched(_ context.Context, client *kgo.Client, resp *
 				metadata = *committed.Metadata
 			}
 			s.flow.assign(committed.Partition, member, resume(committed.Offset, metadata))
-			if committed.Offset < 0 {
-				s.unplaced.Store(committed.Partition, true)
-			}
 		}
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/kafka"
 )
 
 const (
@@ -63,44 +64,74 @@ func (s *session) watchLoop() {
 		if err == nil {
 			s.metrics.lag.Add(float64(lag - reported))
 			reported = lag
-			s.reportUnplaced()
 		}
 	}
 }
 
 func (s *session) measureLag() (int64, error) {
-	ends, err := s.list((*kadm.Client).ListCommittedOffsets)
+	ends, err := s.flow.list((*kadm.Client).ListCommittedOffsets)
 	if err != nil || s.flow.lag(nil, ends) == 0 {
 		return 0, err
 	}
 	// A group that has never committed stands at 0, wherever the log starts.
-	starts, err := s.list((*kadm.Client).ListStartOffsets)
+	starts, err := s.flow.list((*kadm.Client).ListStartOffsets)
+	for partition, start := range starts {
+		if err == nil { // A partition that retention has emptied gives no fetch that would show its gap.
+			err = s.flow.startAt(partition, start.Offset)
+		}
+	}
 	return s.flow.lag(starts, ends), err
 }
 
-// reportUnplaced speaks up for a group that starts after records were deleted. Kafka forgets
-// the positions of a group that stays away, which then cannot be told from a new one.
-func (s *session) reportUnplaced() {
-	var starts map[int32]kadm.ListedOffset
-	for partition := range s.unplaced.Range {
-		if starts == nil {
-			if starts, _ = s.list((*kadm.Client).ListStartOffsets); starts == nil {
-				return // until the next round
-			}
-		}
-		s.unplaced.Delete(partition)
-		if start := starts[partition.(int32)].Offset; start > 0 {
-			s.log.Warn("this group has no position, and the partition's oldest records are gone; "+
-				"unless the group is new, raise the brokers' offsets.retention.minutes and run `payonce audit`",
-				"partition", partition, "starting_at", start)
-		}
+// checkFirstFetch looks for a gap before the first records of a group that has no position.
+func (f *flow) checkFirstFetch(partition int32, firstOffset int64) error {
+	if firstOffset == 0 || !f.unread(partition) {
+		return nil
 	}
+	// Aborted records and compaction leave offsets out too, so only the log's start is proof.
+	var starts map[int32]kadm.ListedOffset
+	err := backoff.Retry(f.ctx, f.log, "find where the partitions start", func() (err error) {
+		starts, err = f.list((*kadm.Client).ListStartOffsets)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return f.startAt(partition, min(starts[partition].Offset, firstOffset))
+}
+
+// startAt reports the gap of a group that starts after records were deleted. Kafka forgets the
+// positions of a group that stays away, which then cannot be told from a new one.
+func (f *flow) startAt(partition int32, start int64) error {
+	f.startMu.Lock()
+	defer f.startMu.Unlock()
+	if start == 0 || !f.unread(partition) {
+		return nil
+	}
+	if err := f.reportGap(partition, start); err != nil {
+		return err
+	}
+	f.skipUnread(partition, start)
+	f.log.Warn("this group has no position, and the partition's oldest records are gone; "+
+		"unless the group is new, raise the brokers' offsets.retention.minutes and run `payonce audit`",
+		"partition", partition, "starting_at", start)
+	return nil
+}
+
+// reportGap fails only when the session has ended.
+func (f *flow) reportGap(partition int32, resumeAt int64) error {
+	if f.cfg.OnGap == nil {
+		return nil
+	}
+	return backoff.Retry(f.ctx, f.log, "report a gap", func() error {
+		return f.cfg.OnGap(f.ctx, kafka.Gap{Topic: f.topic, Partition: partition, ResumeAt: resumeAt})
+	})
 }
 
 // restartPartition goes on from the oldest record that the partition still has.
 // Stopping would bring nothing back, and would let retention take more.
 func (s *session) restartPartition(partition int32) error {
-	starts, err := s.list((*kadm.Client).ListStartOffsets)
+	starts, err := s.flow.list((*kadm.Client).ListStartOffsets)
 	if err != nil {
 		return err
 	}
@@ -112,8 +143,13 @@ func (s *session) restartPartition(partition int32) error {
 	return nil
 }
 
-// jump is the only way that a position moves without its records being handled.
+// jump moves a position past records that the partition no longer has.
 func (s *session) jump(partition int32, offset int64) {
+	s.flow.startMu.Lock()
+	defer s.flow.startMu.Unlock()
+	if s.flow.reportGap(partition, offset) != nil {
+		return // the next owner finds the same gap
+	}
 	position, resumeAt := s.flow.moveTo(partition, offset)
 	s.consumer.SetOffsets(map[string]map[int32]kgo.EpochOffset{s.topic: {partition: {Epoch: -1, Offset: resumeAt}}})
 	s.metrics.offsetsLost.Inc()
@@ -123,15 +159,15 @@ func (s *session) jump(partition int32, offset int64) {
 
 type offsetLister func(*kadm.Client, context.Context, ...string) (kadm.ListedOffsets, error)
 
-func (s *session) list(lister offsetLister) (map[int32]kadm.ListedOffset, error) {
-	ctx, cancel := context.WithTimeout(s.ctx, watchTimeout)
+func (f *flow) list(lister offsetLister) (map[int32]kadm.ListedOffset, error) {
+	ctx, cancel := context.WithTimeout(f.ctx, watchTimeout)
 	defer cancel()
-	listed, err := lister(kadm.NewClient(s.consumer), ctx, s.topic)
+	listed, err := lister(kadm.NewClient(f.fetcher), ctx, f.topic)
 	if err == nil {
 		err = listed.Error()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("list the offsets of %s: %w", s.topic, err)
+		return nil, fmt.Errorf("list the offsets of %s: %w", f.topic, err)
 	}
-	return listed[s.topic], nil
+	return listed[f.topic], nil
 }

@@ -1,16 +1,20 @@
 package txkafka_test
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/internal/txkafka"
 )
@@ -43,4 +47,45 @@ func TestANewGroupOnlyWarnsOfWhatWasDeletedBeforeIt(t *testing.T) {
 		logged, _ := os.ReadFile(logFile.Name())
 		return warning.Match(logged)
 	})
+}
+
+func TestAPositionMovesPastAGapOnlyOnceTheGapIsReported(t *testing.T) {
+	for name, c := range map[string]struct{ position, deleteTo int64 }{
+		"from a position":         {2, 7},
+		"from no position":        {-1, 7},
+		"in an emptied partition": {-1, 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 1)
+			r.produce(10, nil)
+			at := func(offset int64) kadm.Offsets {
+				return kadm.Offsets{r.in: {0: {Topic: r.in, At: offset, LeaderEpoch: -1}}}
+			}
+			if c.position >= 0 {
+				require.NoError(t, r.admin.CommitAllOffsets(t.Context(), r.group, at(c.position)))
+			}
+			_, err := r.admin.DeleteRecords(t.Context(), at(c.deleteTo))
+			require.NoError(t, err)
+
+			var tries atomic.Int32
+			var working atomic.Bool
+			reported := make(chan kafka.Gap, 100)
+			r.join(r.echo, func(cfg *txkafka.Config) {
+				cfg.OnGap = func(_ context.Context, gap kafka.Gap) error {
+					if tries.Add(1); !working.Load() {
+						return errors.New("not now")
+					}
+					reported <- gap
+					return nil
+				}
+			})
+			testenv.Eventually(t, "the report to fail for longer than a commit takes", func() bool { return tries.Load() >= 6 })
+			require.Equal(t, max(c.position, 0), r.committed()[0].At)
+
+			working.Store(true)
+			testenv.Eventually(t, "the position to move", func() bool { return r.committed()[0].At == 10 })
+			require.Len(t, reported, 1)
+			require.Equal(t, kafka.Gap{Topic: r.in, ResumeAt: c.deleteTo}, <-reported)
+		})
+	}
 }

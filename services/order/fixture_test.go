@@ -1,6 +1,7 @@
 package order
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -35,7 +36,7 @@ type parts struct {
 	http         httpserve.Config
 	deps         Deps
 	registryDown atomic.Bool
-	turnedAway   atomic.Int64 // requests to the registry while it was down
+	registryURL  string // past the switch
 }
 
 func newParts(t testing.TB) *parts {
@@ -49,12 +50,12 @@ func newParts(t testing.TB) *parts {
 	require.NoError(t, Migrate(ctx, db))
 	p.deps.DB = db
 
-	target, err := url.Parse(testenv.RegistryURL(t))
+	p.registryURL = testenv.RegistryURL(t)
+	target, err := url.Parse(p.registryURL)
 	require.NoError(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if p.registryDown.Load() {
-			p.turnedAway.Add(1)
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
@@ -69,7 +70,18 @@ func newParts(t testing.TB) *parts {
 }
 
 func (p *parts) createTopics() {
-	testenv.Topics(p.t, p.deps.Kafka, 1, kafka.OrdersTopic, kafka.PaymentsTopic)
+	testenv.Topics(p.t, p.deps.Kafka, 1, kafka.OrdersTopic, kafka.PaymentsTopic, kafka.RecoveryTopic)
+}
+
+// register adds a version of a topic's schema.
+func (p *parts) register(topic, schema string) {
+	p.t.Helper()
+	body, err := json.Marshal(map[string]string{"schema": schema})
+	require.NoError(p.t, err)
+	answer, err := http.Post(p.registryURL+"/subjects/"+p.deps.Kafka.Name(topic)+"-value/versions", "application/json", bytes.NewReader(body))
+	require.NoError(p.t, err)
+	defer answer.Body.Close()
+	require.Equal(p.t, http.StatusOK, answer.StatusCode)
 }
 
 func (p *parts) published() []*kgo.Record {

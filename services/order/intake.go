@@ -119,15 +119,19 @@ func insertOrFind(tx *gorm.DB, proposed []order) ([]order, error) {
 	return stored, nil
 }
 
-func (in *intake) event(o order, traceParent string) (outbox.Event, error) {
-	value, err := in.codec.Encode(schemas.OrderCreated{
+func (o order) event() schemas.OrderCreated {
+	return schemas.OrderCreated{
 		OrderID:       o.ID,
 		CustomerID:    o.CustomerID,
 		Amount:        o.Amount,
 		Currency:      o.Currency,
 		PaymentMethod: o.PaymentMethod,
 		CreatedAt:     time.Time(o.CreatedAt),
-	})
+	}
+}
+
+func (in *intake) event(o order, traceParent string) (outbox.Event, error) {
+	value, err := in.codec.Encode(o.event())
 	if err != nil {
 		return outbox.Event{}, fmt.Errorf("%w: %w", database.ErrBadRow, err)
 	}

@@ -13,6 +13,7 @@ import (
 type metrics struct {
 	accepted, repeated                 prometheus.Counter
 	ignoredResults, undecodableResults prometheus.Counter
+	keptResults                        prometheus.Gauge
 	refusals, completions              *prometheus.CounterVec
 	latency                            *prometheus.HistogramVec
 }
@@ -30,7 +31,7 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		}
 		return vec
 	}
-	skipped := counters("payonce_order_results_skipped_total", "Payment results that changed no order.", "reason")
+	skipped := counters("payonce_order_results_skipped_total", "Payment results that changed no order when they arrived.", "reason")
 	m := &metrics{
 		accepted: counter("payonce_orders_accepted_total", "New orders stored."),
 		repeated: counter("payonce_orders_repeated_total", "Requests answered with the order that their key already had."),
@@ -40,6 +41,10 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 			"status", string(paid), string(failed)),
 		ignoredResults:     skipped.WithLabelValues("not_pending"),
 		undecodableResults: skipped.WithLabelValues("undecodable"),
+		keptResults: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "payonce_order_results_kept",
+			Help: "Payment results that cannot be decoded yet, and wait in the database. Every instance shows the same number.",
+		}),
 		latency: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "payonce_order_completion_seconds",
 			Help:    "Time from accepting an order to recording its final status.",

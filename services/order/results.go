@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"golang.org/x/time/rate"
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
@@ -19,10 +20,14 @@ import (
 
 // results gives orders their final status from the payments topic.
 type results struct {
+	db      *database.DB
 	codec   *schemas.Codec[schemas.PaymentCompleted]
 	log     *slog.Logger
 	metrics *metrics
 	writes  *database.Group[verdict, completion]
+	keeps   *database.Group[keptResult, struct{}]
+
+	undecodedLog rate.Sometimes // a missing schema fails every result
 }
 
 type verdict struct {
@@ -39,14 +44,17 @@ type completion struct {
 
 func newResults(db *database.DB, codec *schemas.Codec[schemas.PaymentCompleted], log *slog.Logger, m *metrics) *results {
 	return &results{
-		codec: codec, log: log, metrics: m,
+		db: db, codec: codec, log: log, metrics: m, undecodedLog: rate.Sometimes{Interval: 10 * time.Second},
 		writes: database.NewGroup(db, complete, database.GroupOptions[verdict]{
 			Key: func(v verdict) string { return v.orderID },
+		}),
+		keeps: database.NewGroup(db, insertKept, database.GroupOptions[keptResult]{
+			Key: func(k keptResult) string { return k.orderID },
 		}),
 	}
 }
 
-// handle returns an error only while the registry or the database is away. The
+// handle returns an error only while the database is away. The
 // record then comes again, so no result is skipped because of an outage.
 func (r *results) handle(msg *message.Message) ([]*message.Message, error) {
 	record := txkafka.RecordOf(msg)
@@ -54,15 +62,20 @@ func (r *results) handle(msg *message.Message) ([]*message.Message, error) {
 	ctx, span := telemetry.StartSpan(ctx, "record payment result")
 	defer span.End()
 
-	result, err := r.codec.Decode(ctx, record.Value, retrytopic.Header(record.Headers, schemas.SchemaIDHeader))
-	if errors.Is(err, schemas.ErrUndecodable) {
-		r.metrics.undecodableResults.Inc()
-		r.log.ErrorContext(ctx, "skipping a payment result that cannot be decoded",
-			"topic", record.Topic, "partition", record.Partition, "offset", record.Offset, "error", err)
+	schemaHeader := retrytopic.Header(record.Headers, schemas.SchemaIDHeader)
+	result, decodeErr := r.codec.Decode(ctx, record.Value, schemaHeader)
+	if decodeErr != nil {
+		if err := r.keep(ctx, record.Key, record.Value, schemaHeader); err != nil {
+			return nil, err
+		}
+		if errors.Is(decodeErr, schemas.ErrUndecodable) {
+			r.metrics.undecodableResults.Inc()
+		}
+		r.undecodedLog.Do(func() {
+			r.log.ErrorContext(ctx, "a payment result cannot be decoded; if its order is pending, it is kept and tried again",
+				"topic", record.Topic, "partition", record.Partition, "offset", record.Offset, "error", decodeErr)
+		})
 		return nil, nil
-	}
-	if err != nil {
-		return nil, fmt.Errorf("decode a payment result: %w", err)
 	}
 
 	v := verdictOf(result)

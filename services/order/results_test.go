@@ -1,6 +1,7 @@
 package order
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -81,23 +82,69 @@ func TestAResultWaitsOutADatabaseOutage(t *testing.T) {
 	testenv.Eventually(t, "the order to be paid", func() bool { return in.order(placed.ID).Status == paid })
 }
 
-func TestAResultIsNotSkippedWhileTheRegistryIsAway(t *testing.T) {
+// laterSchema is a version of PaymentCompleted that the registry does not have yet, and will give id 3.
+var laterSchema = strings.Replace(schemas.Text[schemas.PaymentCompleted](), "The one final result", "The result", 1)
+
+func inLaterSchema(result *kgo.Record) *kgo.Record {
+	result.Value = slices.Concat([]byte{0, 0, 0, 0, 3}, result.Value[5:])
+	return result
+}
+
+func TestAResultIsKeptUntilTheRegistryGivesItsSchema(t *testing.T) {
+	t.Parallel()
+	for name, away := range map[string]bool{"the registry lacks it": false, "the registry is away": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := newParts(t)
+			p.createTopics()
+			p.deps.Tuning.MaxInFlight = 1
+			in, next := p.instance(), p.instance()
+			late, keyless, behind := in.place("late", sample), in.place("keyless", sample), in.place("behind", sample)
+			p.registryDown.Store(away)
+			stop := in.run()
+
+			withoutKey := inLaterSchema(in.result(keyless.ID, schemas.StatusFailed, "card_declined"))
+			withoutKey.Key = nil
+			twice := inLaterSchema(in.result(late.ID, schemas.StatusPaid, ""))
+			testenv.Produce(t, p.deps.Kafka, twice, new(*twice), withoutKey, in.result(behind.ID, schemas.StatusPaid, ""))
+			testenv.Eventually(t, "the result behind to be applied", func() bool { return in.order(behind.ID).Status == paid })
+			in.awaitMetric("payonce_order_results_kept 2")
+			assert.Equal(t, pending, in.order(late.ID).Status)
+			stop()
+
+			next.run()
+			p.registryDown.Store(false)
+			p.register(kafka.PaymentsTopic, laterSchema)
+			testenv.Eventually(t, "the kept results to go", func() bool { return p.rows("order_kept_results") == 0 })
+			assert.Equal(t, paid, next.order(late.ID).Status)
+			assert.Equal(t, "card_declined", next.order(keyless.ID).FailureCode)
+			counts, err := next.Counts(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, Counts{Paid: 2, Failed: 1}, counts)
+		})
+	}
+}
+
+func TestJunkAmongTheResultsIsKeptOnlyWithinBounds(t *testing.T) {
 	t.Parallel()
 	p := newParts(t)
 	p.createTopics()
 	in := p.instance()
 	placed := in.place("k", sample)
-	p.registryDown.Store(true)
 	in.run()
 
-	// Only the registry can say whether this schema id exists.
-	unknownSchema := in.result(placed.ID, schemas.StatusFailed, "")
-	unknownSchema.Value = slices.Concat([]byte{0, 0, 0, 1, 0}, unknownSchema.Value[5:])
-	testenv.Produce(t, p.deps.Kafka, unknownSchema, in.result(placed.ID, schemas.StatusPaid, ""))
-	testenv.Eventually(t, "a second try at the registry", func() bool { return p.turnedAway.Load() >= 2 })
-	in.awaitMetric(`payonce_order_results_skipped_total{reason="undecodable"} 0`)
-	assert.Equal(t, pending, in.order(placed.ID).Status)
+	junk := func(key string, value []byte) *kgo.Record {
+		return &kgo.Record{Topic: p.deps.Kafka.Name(kafka.PaymentsTopic), Key: []byte(key), Value: value}
+	}
+	records := []*kgo.Record{junk("no order of ours", []byte("x")), junk("\x00\xff", nil), junk(placed.ID, make([]byte, maxKeptBytes+1))}
+	for n := range maxKeptPerOrder + 1 {
+		records = append(records, junk(placed.ID, fmt.Append(nil, n)))
+	}
+	testenv.Produce(t, p.deps.Kafka, records...)
+	in.awaitMetric(fmt.Sprint(`payonce_order_results_skipped_total{reason="undecodable"} `, len(records)))
+	assert.EqualValues(t, maxKeptPerOrder, p.rows("order_kept_results"))
 
-	p.registryDown.Store(false)
-	testenv.Eventually(t, "the order to be paid", func() bool { return in.order(placed.ID).Status == paid })
+	testenv.Produce(t, p.deps.Kafka, in.result(placed.ID, schemas.StatusPaid, ""))
+	testenv.Eventually(t, "the junk to go once its order is paid", func() bool { return p.rows("order_kept_results") == 0 })
+	assert.Equal(t, paid, in.order(placed.ID).Status)
 }

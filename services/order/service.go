@@ -21,6 +21,8 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
+	"example.com/payonce/internal/recovery"
+	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/txkafka"
 	"example.com/payonce/schemas"
 )
@@ -56,6 +58,7 @@ type Deps struct {
 	DB       *database.DB
 	Kafka    kafka.Config
 	Registry *schemas.Registry
+	Chain    retrytopic.Chain // the payment service's
 	Tuning   txkafka.Tuning
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
@@ -69,11 +72,12 @@ type Service struct {
 	log     *slog.Logger
 	metrics *metrics
 
-	outbox  *outbox.Outbox
-	intake  *intake
-	reader  *reader
-	results *results
-	pubsub  *txkafka.PubSub
+	outbox   *outbox.Outbox
+	intake   *intake
+	reader   *reader
+	results  *results
+	pubsub   *txkafka.PubSub
+	recovery *recovery.Consumer
 
 	outageLog rate.Sometimes
 }
@@ -104,13 +108,22 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 
 	log := deps.Logger.With("service", serviceName)
 	pubsub, err := txkafka.New(txkafka.Config{
-		Kafka: deps.Kafka, Group: deps.Kafka.Name(statusGroup), Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
+		Kafka: deps.Kafka, Group: deps.Kafka.Name(statusGroup), OnGap: deps.Kafka.ReportGap,
+		Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read payment results: %w", err)
 	}
 	metrics := newMetrics(deps.Metrics)
 	events := outbox.New(deps.DB, outboxTable)
+	results := newResults(deps.DB, resultCodec, log, metrics)
+	resender, err := recovery.New(recovery.Config{
+		Kafka: deps.Kafka, Chain: deps.Chain, Service: serviceName, Orders: pendingOrders{deps.DB}, Codec: orderCodec,
+		OnResult: results.handle, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the reports of gaps: %w", err)
+	}
 	return &Service{
 		cfg:       cfg,
 		deps:      deps,
@@ -119,7 +132,8 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		outbox:    events,
 		intake:    newIntake(deps.DB, events, orderCodec, ordersTopic),
 		reader:    newReader(deps.DB),
-		results:   newResults(deps.DB, resultCodec, log, metrics),
+		results:   results,
+		recovery:  resender,
 		pubsub:    pubsub,
 		outageLog: rate.Sometimes{Interval: 10 * time.Second},
 	}, nil
@@ -135,6 +149,11 @@ func (s *Service) Run(ctx context.Context) error {
 	})
 	tasks.Go(func() error {
 		return s.pubsub.Run(ctx, s.deps.Kafka.Name(kafka.PaymentsTopic), s.results.handle)
+	})
+	tasks.Go(func() error { return s.recovery.Run(ctx) })
+	tasks.Go(func() error {
+		s.results.retryKept(ctx)
+		return nil
 	})
 	return tasks.Wait()
 }

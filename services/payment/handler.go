@@ -42,7 +42,12 @@ func (s *Service) handle(ctx context.Context, record *kgo.Record) (route, string
 	}
 	ctx = telemetry.WithOrderID(ctx, a.order.ID)
 
-	p, err := a.charge(ctx)
+	var p payment
+	if retrytopic.Resent(record.Headers) {
+		p, err = s.chargeResent(ctx, a)
+	} else {
+		p, err = a.charge(ctx)
+	}
 	if err == nil {
 		pass.leave()
 		s.log.LogAttrs(ctx, slog.LevelDebug, "payment is settled", slog.String("status", string(p.Status)))
@@ -51,7 +56,7 @@ func (s *Service) handle(ctx context.Context, record *kgo.Record) (route, string
 
 	route, cause := pass.judge(ctx, err)
 	if p.Hold == "" {
-		s.noteSetback(ctx, p, a.topic, cause, err, pass.leavesDoubt(p, route, cause, err))
+		s.noteSetback(ctx, p, a, cause, err, pass.leavesDoubt(p, route, cause, err))
 		if s.becomesLetter(a.topic, route, cause) {
 			// The mark comes before the hop, so no copy of the record finds a letter without it.
 			if _, holdErr := s.ledger.hold(ctx, p, cause); holdErr != nil {

@@ -24,6 +24,7 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/txkafka"
 	"example.com/payonce/provider"
@@ -31,7 +32,7 @@ import (
 	"example.com/payonce/schemas"
 )
 
-// name is the service's consumer group, and the owner of its migrations.
+// name is the owner of the service's migrations.
 const name = "payment"
 
 //go:embed migrations
@@ -72,6 +73,10 @@ type Service struct {
 	binding  *binding
 	gate     *gate
 	consumer *retrytopic.Consumer // nil without ConsumeOrders
+	recovery *recovery.Consumer   // likewise
+
+	maxResendAge  time.Duration
+	resentResults *database.Group[payment, struct{}]
 
 	outageLog rate.Sometimes // an outage of the database fails every payment in flight
 }
@@ -112,12 +117,20 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, err
 	}
 	s.ledger = newLedger(deps.DB, results, resultsTopic, s.metrics)
+	s.resentResults = database.NewGroup(deps.DB, s.addResentResults, database.GroupOptions[payment]{AfterCommit: s.ledger.outbox.Wake})
 
 	if deps.ConsumeOrders {
 		s.consumer, err = retrytopic.NewConsumer(retrytopic.ConsumerConfig{
-			Kafka: deps.Kafka, Chain: deps.Chain, Topic: deps.Chain.Source, Group: name,
+			Kafka: deps.Kafka, Chain: deps.Chain, Topic: deps.Chain.Source, Group: kafka.PaymentGroup,
 			Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
 		}, s.Handle)
+		if err != nil {
+			return nil, err
+		}
+		s.recovery, err = recovery.New(recovery.Config{
+			Kafka: deps.Kafka, Chain: deps.Chain, Service: name, Orders: pendingPayments{deps.DB}, Codec: s.orders,
+			Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -190,6 +203,9 @@ func (s *Service) Run(ctx context.Context) error {
 		s.watchControl(ctx)
 		return nil
 	})
+	if s.recovery != nil {
+		group.Go(func() error { return s.recovery.Run(ctx) })
+	}
 	group.Go(func() error {
 		defer stopRelay()
 		if s.consumer == nil {

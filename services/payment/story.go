@@ -37,6 +37,8 @@ type setbacks struct {
 	// FailedKeys counts the order's first idempotency keys, under which the provider has
 	// stored a failure. Without it, each try in a long outage would go through them all.
 	FailedKeys int `json:"failed_keys,omitempty"`
+	// OrderedAt keeps the order's age for a copy that is made from the ledger: see resend.go.
+	OrderedAt time.Time `json:"ordered_at,omitzero"`
 }
 
 func (s setbacks) last() storyEntry {
@@ -75,7 +77,7 @@ func (s *setbacks) add(entry storyEntry, doubt, repeatable bool) bool {
 
 // noteSetback adds a failed attempt to the payment's story. No decision to charge
 // rests on a story, so a write that fails, or loses to a rival attempt's, is let go.
-func (s *Service) noteSetback(ctx context.Context, p payment, topic, cause string, failure error, doubt bool) {
+func (s *Service) noteSetback(ctx context.Context, p payment, a attempt, cause string, failure error, doubt bool) {
 	if p.OrderID == "" || cause == causeDatabase || cause == causeInterrupted {
 		return
 	}
@@ -83,11 +85,12 @@ func (s *Service) noteSetback(ctx context.Context, p payment, topic, cause strin
 
 	// A long outage is one entry and one write, however often the payment is tried.
 	story := p.setbacks()
-	entry := storyEntry{Topic: topic, At: time.Now().UTC(), Cause: cause, Answer: text.Clean(failure.Error(), maxAnswerLength)}
+	entry := storyEntry{Topic: a.topic, At: time.Now().UTC(), Cause: cause, Answer: text.Clean(failure.Error(), maxAnswerLength)}
 	if !story.add(entry, doubt, route != routeWait) && p.failedKeys <= story.FailedKeys {
 		return
 	}
 	story.FailedKeys = max(story.FailedKeys, p.failedKeys)
+	story.OrderedAt = earliest(a.orderedAt, story.OrderedAt)
 	encoded, err := json.Marshal(story)
 	if err == nil {
 		p.Setbacks = string(encoded)

@@ -158,7 +158,7 @@ func newStoreRig(t testing.TB) *rig {
 func newRig(t testing.TB, partitions int) *rig {
 	r := newStoreRig(t)
 	r.kafka = testenv.Kafka(t)
-	testenv.Topics(t, r.kafka, partitions, kafka.RetryTopic(0), kafka.RetryTopic(1), kafka.DeadLetterTopic)
+	testenv.Topics(t, r.kafka, partitions, kafka.RetryTopic(0), kafka.RetryTopic(1), kafka.DeadLetterTopic, kafka.RecoveryTopic)
 	return r
 }
 

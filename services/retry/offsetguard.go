@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/kafka"
 )
 
 const (
@@ -85,22 +86,22 @@ func (g *offsetGuard) repairOffsets(session sarama.ConsumerGroupSession) error {
 		if !hasStart || !hasEnd {
 			continue
 		}
-		if !committed || commit.At < 0 {
-			if start.Offset > 0 {
-				g.sub.log.Warn("this group has no position, and the oldest dead letters are gone; "+
-					"unless the group is new, raise the brokers' offsets.retention.minutes and run `payonce audit`",
-					"topic", topic, "partition", partition, "starting_at", start.Offset)
-			}
-			continue
-		}
 		var problem string
 		switch {
+		case !committed || commit.At < 0:
+			if start.Offset == 0 {
+				continue
+			}
+			problem = "this group has no position, and the oldest dead letters are gone: raise the brokers' offsets.retention.minutes"
 		case strings.HasPrefix(commit.Metadata, topicMarkPrefix) && commit.Metadata != g.topicMark, commit.At > end.Offset:
-			problem = "the dead-letter topic was replaced or truncated: letters that were not stored by then are lost"
+			problem = "the dead-letter topic was replaced or truncated, perhaps with letters that were not stored yet"
 		case commit.At < start.Offset:
 			problem = "dead letters were deleted before they were stored: raise the topic's retention"
 		default:
 			continue
+		}
+		if err := g.sub.kafka.ReportGap(session.Context(), kafka.Gap{Topic: topic, Partition: partition, ResumeAt: start.Offset}); err != nil {
+			return err
 		}
 		g.sub.log.Error(problem, "topic", topic, "partition", partition, "committed", commit.At, "resuming_at", start.Offset)
 		g.sub.gaps.Inc()

@@ -1,0 +1,39 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// GapHeader marks the report of a Gap. Every report has it as its key too, so they share a partition.
+const GapHeader = "payonce-gap"
+
+// Gap is the proof that a partition lost records which its consumer group had not finished.
+type Gap struct {
+	Topic     string // the full name
+	Partition int32
+	ResumeAt  int64 // the oldest offset that is left
+}
+
+// ReportGap writes a gap to RecoveryTopic, from which the services send the lost orders again. A consumer
+// calls it before its position moves, since the old position is the only other proof.
+func (c Config) ReportGap(ctx context.Context, gap Gap) error {
+	client, err := c.NewClient()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, 2*networkTimeout)
+	defer cancel()
+
+	report := &kgo.Record{
+		Topic: c.Name(RecoveryTopic), Key: []byte(GapHeader),
+		Headers: []kgo.RecordHeader{{Key: GapHeader, Value: fmt.Appendf(nil, "%s/%d/%d", gap.Topic, gap.Partition, gap.ResumeAt)}},
+	}
+	if err := client.ProduceSync(ctx, report).FirstErr(); err != nil {
+		return fmt.Errorf("report a gap in %s to %s (`payonce setup` creates it): %w", gap.Topic, report.Topic, err)
+	}
+	return nil
+}

@@ -1,0 +1,139 @@
+package order
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/text"
+)
+
+// A result that cannot be decoded now may be good: the registry may be away or lack its schema, or a
+// newer release may have written it. It waits in a table, where it holds up no other result.
+//
+// A result's key is its order's id, so only one that names a pending order is kept, and only while
+// that order is pending. Records with no key share the room of one order.
+const (
+	maxKeptPerOrder = 100
+	maxKeptBytes    = 64 << 10 // a real result has a few hundred
+
+	keptPage      = 100
+	keptRoundRest = 2 * time.Second
+	// keptPageRest spares the registry, which is asked about each result whose schema it lacks.
+	keptPageRest = 250 * time.Millisecond
+)
+
+// keptResult is a row of order_kept_results.
+type keptResult struct {
+	digest, orderID     string
+	value, schemaHeader database.Blob
+}
+
+// keep stores a result unless the bounds rule it out. A record that comes twice is stored once.
+func (r *results) keep(ctx context.Context, key, value, schemaHeader []byte) error {
+	if len(value)+len(schemaHeader) > maxKeptBytes || text.Check(string(key), maxTextBytes) != nil {
+		return nil
+	}
+	digest := sha256.Sum256(fmt.Appendf(nil, "%x/%x/%x", key, value, schemaHeader))
+	_, err := r.keeps.Do(ctx, keptResult{hex.EncodeToString(digest[:16]), string(key), value, schemaHeader})
+	return err
+}
+
+func insertKept(tx *gorm.DB, results []keptResult) ([]struct{}, error) {
+	err := tx.Exec(`
+		INSERT INTO order_kept_results (digest, order_id, value, schema_header)
+		SELECT * FROM ? AS new
+		WHERE (new.order_id = '' OR EXISTS (SELECT 1 FROM orders WHERE id = new.order_id AND status = 'pending'))
+			AND (SELECT count(*) FROM order_kept_results WHERE order_id = new.order_id) < ?
+		ON CONFLICT (digest) DO NOTHING`,
+		database.Rows(results,
+			database.Text("digest", func(k keptResult) string { return k.digest }),
+			database.Text("order_id", func(k keptResult) string { return k.orderID }),
+			database.Bytes("value", func(k keptResult) []byte { return k.value }),
+			database.Bytes("schema_header", func(k keptResult) []byte { return k.schemaHeader }),
+		), maxKeptPerOrder).Error
+	if err != nil {
+		return nil, fmt.Errorf("keep payment results: %w", err)
+	}
+	return make([]struct{}, len(results)), database.AwaitStandby(tx)
+}
+
+// retryKept goes through the kept results again and again, until ctx ends. Every instance does.
+func (r *results) retryKept(ctx context.Context) {
+	for backoff.Sleep(ctx, keptRoundRest) == nil {
+		_ = backoff.Retry(ctx, r.log, "apply kept payment results", func() error { return r.retryRound(ctx) }) // fails only when ctx has ended
+	}
+}
+
+func (r *results) retryRound(ctx context.Context) error {
+	var kept int64
+	if err := r.db.WithContext(ctx).Table("order_kept_results").Count(&kept).Error; err != nil {
+		return err
+	}
+	r.metrics.keptResults.Set(float64(kept))
+	for after := ""; kept > 0; {
+		var page []keptResult
+		var k keptResult
+		query := r.db.WithContext(ctx).Raw(`SELECT digest, order_id, value, schema_header FROM order_kept_results
+			WHERE digest > ? ORDER BY digest LIMIT ?`, after, keptPage)
+		err := database.Each(query, func() { page = append(page, k) }, &k.digest, &k.orderID, &k.value, &k.schemaHeader)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		decoded, err := r.applyKept(ctx, page)
+		if err == nil && decoded == 0 {
+			err = backoff.Sleep(ctx, keptPageRest)
+		}
+		if err != nil {
+			return err
+		}
+		after = k.digest
+	}
+	return nil
+}
+
+// applyKept applies and deletes the results that can be decoded now, and deletes those whose order has ended.
+func (r *results) applyKept(ctx context.Context, page []keptResult) (int, error) {
+	byOrder := map[string]verdict{}
+	var all, decoded []string
+	for _, k := range page {
+		all = append(all, k.digest)
+		if result, err := r.codec.Decode(ctx, k.value, k.schemaHeader); err == nil {
+			v := verdictOf(result)
+			byOrder[v.orderID], decoded = v, append(decoded, k.digest)
+		}
+	}
+	// Sorted as a database.Group sorts them, so that all instances lock rows in the same order.
+	var verdicts []verdict
+	for _, id := range slices.Sorted(maps.Keys(byOrder)) {
+		verdicts = append(verdicts, byOrder[id])
+	}
+
+	var completions []completion
+	err := r.db.Write(ctx, func(tx *gorm.DB) (err error) {
+		if len(verdicts) > 0 {
+			if completions, err = complete(tx, verdicts); err != nil {
+				return err
+			}
+		}
+		return tx.Exec(`DELETE FROM order_kept_results WHERE digest IN ? AND (digest IN ? OR order_id <> ''
+			AND NOT EXISTS (SELECT 1 FROM orders WHERE id = order_id AND status = 'pending'))`, all, decoded).Error
+	})
+	if err != nil {
+		return 0, err
+	}
+	for i, done := range completions {
+		if done.applied {
+			r.metrics.completed(verdicts[i].status, done.took)
+		}
+	}
+	return len(decoded), nil
+}

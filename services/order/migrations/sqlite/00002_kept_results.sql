@@ -1,0 +1,9 @@
+-- +goose Up
+-- Payment results that could not be decoded yet, with their exact bytes.
+CREATE TABLE order_kept_results (
+    digest        TEXT PRIMARY KEY,  -- of the other three columns
+    order_id      TEXT NOT NULL,     -- the record's key; empty if it has none
+    value         BLOB,
+    schema_header BLOB
+);
+CREATE INDEX order_kept_results_order ON order_kept_results (order_id);

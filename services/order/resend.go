@@ -1,0 +1,57 @@
+package order
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/recovery"
+	"example.com/payonce/schemas"
+)
+
+// pendingOrders lists the orders that package recovery sends again after a gap in a topic.
+type pendingOrders struct{ db *database.DB }
+
+// Last waits for the relay, because an order that is still in the outbox was not lost.
+func (p pendingOrders) Last(ctx context.Context) (last string, err error) {
+	conn := p.db.WithContext(ctx)
+	if err := conn.Raw(`SELECT coalesce(max(id), '') FROM orders WHERE status = 'pending'`).Scan(&last).Error; err != nil {
+		return "", fmt.Errorf("read the last pending order: %w", err)
+	}
+	for {
+		// Orders enter the outbox in the order of their ids, so its oldest row tells how far the relay is.
+		var unsent int
+		err := conn.Raw(`SELECT count(*) FROM (SELECT key FROM order_outbox WHERE refusal IS NULL ORDER BY id LIMIT 1) AS oldest
+			WHERE key <= ?`, []byte(last)).Scan(&unsent).Error
+		if err != nil {
+			return "", fmt.Errorf("read the outbox: %w", err)
+		}
+		if unsent == 0 {
+			return last, nil
+		}
+		if err := backoff.Sleep(ctx, 200*time.Millisecond); err != nil {
+			return "", err
+		}
+	}
+}
+
+// Pending leaves out an order whose event Kafka refused: that stays in the outbox until it is mended.
+func (p pendingOrders) Pending(ctx context.Context, after, last string) ([]schemas.OrderCreated, string, error) {
+	idAsKey := `CAST(orders.id AS BLOB)`
+	if p.db.Postgres() {
+		idAsKey = `convert_to(orders.id, 'UTF8')`
+	}
+	orders, err := selectOrders(p.db.WithContext(ctx), `WHERE status = 'pending' AND id > ? AND id <= ?
+		AND NOT EXISTS (SELECT 1 FROM order_outbox WHERE refusal IS NOT NULL AND key = `+idAsKey+`)
+		ORDER BY id LIMIT ?`, after, last, recovery.PageSize)
+	events := make([]schemas.OrderCreated, len(orders))
+	for i, o := range orders {
+		events[i] = o.event()
+	}
+	if len(orders) == recovery.PageSize {
+		last = orders[len(orders)-1].ID
+	}
+	return events, last, err
+}

@@ -1,0 +1,101 @@
+package payment
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/outbox"
+	"example.com/payonce/internal/recovery"
+	"example.com/payonce/schemas"
+)
+
+// After a gap in a topic, package recovery sends pending orders again. This file is the
+// ledger's side of that: which payments it sends, and what happens to a copy that arrives.
+
+const causeTooOld = "too_old"
+
+// LimitResendAge sets the age past which an order that was sent again becomes a dead letter
+// in place of a charge. Call it before Handle. Without it, every such order does.
+func (s *Service) LimitResendAge(age time.Duration) { s.maxResendAge = age }
+
+// chargeResent charges an order that was sent again after a gap, unless it is held or too old.
+func (s *Service) chargeResent(ctx context.Context, a attempt) (payment, error) {
+	p, err := s.ledger.open(ctx, a.order)
+	if err != nil {
+		return p, err
+	}
+	if !p.settled() && p.Hold == "" && time.Since(earliest(p.orderedAt(), a.orderedAt)) > s.maxResendAge {
+		if p, err = s.ledger.hold(ctx, p, causeTooOld); err != nil {
+			return p, err
+		}
+	}
+	if !p.settled() {
+		return a.charge(ctx)
+	}
+
+	// The gap may have taken the result. It goes to the order service by the recovery
+	// topic, because others who read the payments topic may have seen it there already.
+	_, err = s.resentResults.Do(ctx, p)
+	if err != nil {
+		err = fmt.Errorf("%w: %w", errLedger, err)
+	}
+	return p, err
+}
+
+func (s *Service) addResentResults(tx *gorm.DB, payments []payment) ([]struct{}, error) {
+	events := make([]outbox.Event, len(payments))
+	for i, p := range payments {
+		value, err := s.ledger.results.Encode(p.result())
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", database.ErrBadRow, err)
+		}
+		events[i] = outbox.Event{Topic: s.deps.Kafka.Name(kafka.RecoveryTopic), Key: []byte(p.OrderID), Value: value}
+	}
+	return make([]struct{}, len(payments)), s.ledger.outbox.Add(tx, events...)
+}
+
+// orderedAt is the oldest time that the ledger has for an order.
+func (p payment) orderedAt() time.Time { return earliest(p.ReceivedAt, p.setbacks().OrderedAt) }
+
+// pendingPayments lists the payments that are sent again. They include other producers'
+// orders, which the order service does not know, and held ones, whose dead letter may be lost.
+type pendingPayments struct{ db *database.DB }
+
+// rowsPerScan keeps each query short on a large ledger, which has no index of pending payments.
+const rowsPerScan = 20 * recovery.PageSize
+
+func (l pendingPayments) Last(ctx context.Context) (last string, err error) {
+	err = l.db.WithContext(ctx).Raw(`SELECT coalesce(max(order_id), '') FROM payments`).Scan(&last).Error
+	return last, err
+}
+
+func (l pendingPayments) Pending(ctx context.Context, after, last string) ([]schemas.OrderCreated, string, error) {
+	var through string
+	err := l.db.WithContext(ctx).Raw(`SELECT coalesce(
+		(SELECT order_id FROM payments WHERE order_id > ? AND order_id <= ? ORDER BY order_id LIMIT 1 OFFSET ?), ?)`,
+		after, last, rowsPerScan, last).Scan(&through).Error
+	if err != nil {
+		return nil, "", err
+	}
+	var payments []payment
+	err = l.db.WithContext(ctx).Raw(`
+		SELECT order_id, customer_id, amount, currency, payment_method, received_at, setbacks FROM payments
+		WHERE status = 'pending' AND order_id > ? AND order_id <= ? ORDER BY order_id LIMIT ?`,
+		after, through, recovery.PageSize).Scan(&payments).Error
+	if len(payments) == recovery.PageSize {
+		through = payments[len(payments)-1].OrderID
+	}
+	orders := make([]schemas.OrderCreated, len(payments))
+	for i, p := range payments {
+		orders[i] = schemas.OrderCreated{
+			OrderID: p.OrderID, CustomerID: p.CustomerID, Amount: p.Amount, Currency: p.Currency,
+			PaymentMethod: p.PaymentMethod, CreatedAt: p.orderedAt(),
+		}
+	}
+	return orders, through, err
+}

@@ -1,0 +1,46 @@
+package payment
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/recovery"
+	"example.com/payonce/internal/testenv"
+)
+
+func TestPagesOfPendingPaymentsMissNoneInALargeLedger(t *testing.T) {
+	t.Parallel()
+	db, err := database.Open(t.Context(), database.Config{URL: testenv.DatabaseURL(t)})
+	require.NoError(t, err)
+	defer db.Close()
+	require.NoError(t, Migrate(t.Context(), db))
+
+	// More than a page is pending, then more than a scan is paid, and the last row is pending again.
+	const first, dense, last = 100_000, 100_000 + recovery.PageSize + 1, 100_000 + 2*rowsPerScan
+	require.NoError(t, db.Exec(fmt.Sprintf(`
+		WITH RECURSIVE ids(n) AS (SELECT %d UNION ALL SELECT n + 1 FROM ids WHERE n < %[3]d)
+		INSERT INTO payments (order_id, customer_id, amount, currency, payment_method, received_at, status)
+		SELECT CAST(n AS text), 'c', 1, 'USD', 'pm', current_timestamp, CASE WHEN n < %[2]d OR n = %[3]d THEN 'pending' ELSE 'paid' END
+		FROM ids`, first, dense, last)).Error)
+	var want, got []string
+	for n := first; n < dense; n++ {
+		want = append(want, fmt.Sprint(n))
+	}
+
+	pending := pendingPayments{db}
+	end, err := pending.Last(t.Context())
+	require.NoError(t, err)
+	for after := ""; after != end; {
+		orders, through, err := pending.Pending(t.Context(), after, end)
+		require.NoError(t, err)
+		require.LessOrEqual(t, len(orders), recovery.PageSize)
+		for _, order := range orders {
+			got = append(got, order.OrderID)
+		}
+		after = through
+	}
+	require.Equal(t, append(want, fmt.Sprint(last)), got)
+}
