@@ -42,7 +42,7 @@ type demoCommand struct {
 	Audit    audit.Config        `embed:"" group:"Audit"`
 	Gateway  gatewayFlags        `embed:""`
 
-	// These say what the user gave, in the place of a stand-in or a default.
+	// Each is true if the user set that option, so that the demo's stand-in or default is not used.
 	ownBrokers, ownRegistry, ownDatabase, ownProviderURL, ownRate bool
 	// ownProvider is set when orders are not charged at the mock: by --provider-url, or in code.
 	ownProvider bool

@@ -44,7 +44,7 @@ func (j job) plan() string {
 		s += fmt.Sprintf(" Left out as too old: %d (see --allow-old).", j.TooOld)
 	}
 	if j.NotShown > 0 {
-		s += fmt.Sprintf(" Left out because they came after the dry run: %d.", j.NotShown)
+		s += fmt.Sprintf(" Left out because they came after the dry run: %d (a new --dry-run includes them).", j.NotShown)
 	}
 	return clean(s)
 }

@@ -25,11 +25,13 @@ type leftover struct {
 // arrived reports whether the batch's topics hold it. The relay that stamped it
 // must have been fenced, so that the answer cannot change.
 //
-// Equal bytes are not enough, since a dead letter can be replayed with the bytes
-// of an earlier replay. But a batch's records bear the time of its stamp, and it
-// is committed whole, so one such record proves it. The first release put no
-// time in its stamps, and a topic can replace timestamps with its own. Then
-// every row needs an equal record, written after the rows were queued.
+// A record with equal bytes is no proof, since a dead letter can be replayed with
+// the bytes of an earlier replay. So the record's timestamp must also be the time
+// in the batch's stamp. One such record is enough, as a batch is committed whole.
+//
+// That test cannot be used on a stamp of the first release, which has no time, or
+// on a topic that replaces timestamps with the broker's. In those cases every row
+// must have an equal record that was written after the rows were queued.
 func (b leftover) arrived(ctx context.Context, cluster kafka.Config) (bool, error) {
 	unseen, topics := map[[sha256.Size]byte]int{}, map[string]bool{}
 	for _, r := range b.rows {

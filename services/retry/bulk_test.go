@@ -1,6 +1,7 @@
 package retry
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"sync"
@@ -11,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/testenv"
 )
 
 func (in *instance) finish(action, body string, headers ...string) job {
@@ -65,7 +68,9 @@ func TestALetterThatMatchesOnlyAfterTheDryRunIsLeftAlone(t *testing.T) {
 	require.Equal(t, int64(1), plan.Total)
 	require.NoError(t, r.db.Exec("UPDATE dead_letters SET dead_at = ? WHERE id = 1", plan.Filter.Until).Error)
 	in.plant(again(r.dead("timeout", order("doubted")), 1))
-	in.finish("/discard", `{"in_doubt":true,"until":"1h"}`)
+	testenv.Eventually(t, "a letter to pass the hour", func() bool { return now().add(-time.Hour) > plan.Filter.Until })
+	j := in.finish("/discard", `{"in_doubt":true,"until":"1h"}`)
+	assert.Equal(t, int64(2), j.NotShown)
 	assert.Equal(t, []string{"doubted", "aging"}, in.openOrders())
 }
 
@@ -120,4 +125,78 @@ func TestARequestThatIsSentAgainStartsOneJob(t *testing.T) {
 	assert.Equal(t, int64(4), in.finish("/replay", body, "Idempotency-Key", "k").ID)
 	post[httpserve.Problem](in, http.StatusUnprocessableEntity, "/discard", body, "Idempotency-Key", "k")
 	assert.Len(t, r.queued(), 5)
+}
+
+func TestADryRunStillBindsAfterAJobThatLeftSomeOfItsLetters(t *testing.T) {
+	t.Parallel()
+	for name, firstJob := range map[string]func(*rig, *instance){
+		"a few first": func(_ *rig, in *instance) {
+			background(in.t, in.office.lead)
+			in.finish("/discard", `{"all":true,"limit":1}`)
+		},
+		"cancelled": func(_ *rig, in *instance) {
+			post[job](in, http.StatusAccepted, "/discard", `{"all":true,"rate":1}`)
+			post[job](in, http.StatusOK, "/jobs/1/cancel", "")
+			background(in.t, in.office.lead)
+		},
+		"the provider is away": func(r *rig, in *instance) {
+			r.work.cancel = func(_ context.Context, id string) (retrytopic.Outcome, error) {
+				if r.work.count("cancel "+id) == 1 && id == "o1" {
+					return retrytopic.Unsettled, errAway
+				}
+				return retrytopic.Failed, nil
+			}
+			background(in.t, in.office.lead)
+			in.finish("/discard", `{"all":true,"reason":"first try"}`)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newStoreRig(t)
+			in := r.instance()
+			records := r.orders(3)
+			in.plant(records[:2]...)
+			post[job](in, http.StatusOK, "/discard", `{"all":true,"dry_run":true}`)
+			in.plant(records[2])
+
+			firstJob(r, in)
+			in.finish("/discard", `{"all":true}`)
+			require.Equal(t, []string{"o3"}, in.openOrders())
+			in.finish("/discard", `{"all":true,"reason":"nothing that was shown is left"}`)
+			assert.Empty(t, in.openOrders())
+		})
+	}
+}
+
+func TestAnotherPersonsDryRunAddsNoLetterAndNoJob(t *testing.T) {
+	t.Parallel()
+	r := newStoreRig(t)
+	in := r.instance()
+	background(t, in.office.lead)
+	records := r.orders(3)
+	in.plant(records[0])
+	post[job](in, http.StatusOK, "/discard", `{"all":true,"dry_run":true}`)
+	in.plant(records[1:]...)
+	post[job](in, http.StatusOK, "/discard", `{"all":true,"dry_run":true,"by":"bo"}`)
+	first := in.finish("/discard", `{"all":true,"by":"ann"}`)
+	assert.Equal(t, []string{"o3", "o2"}, in.openOrders(), "the unsigned dry run from her address is hers")
+
+	post[job](in, http.StatusOK, "/discard", `{"all":true,"dry_run":true,"by":"bo"}`)
+	assert.Equal(t, first.ID, in.finish("/discard", `{"all":true,"by":"ann"}`).ID, "she has only sent her request again")
+}
+
+func TestAnotherPersonsOldDryRunDoesNotWidenAFilter(t *testing.T) {
+	t.Parallel()
+	r := newStoreRig(t)
+	in := r.instance()
+	background(t, in.office.lead)
+	records := r.orders(2)
+	records[0].Timestamp, records[1].Timestamp = time.Now().Add(-11*time.Hour), time.Now().Add(-time.Hour)
+	in.plant(records...)
+	post[job](in, http.StatusOK, "/discard", `{"since":"2h","dry_run":true,"by":"bo"}`)
+	asTenHoursAgo := dryRun{Filter: filter{Since: now().add(-12 * time.Hour)}}
+	require.NoError(t, r.db.Where("actor = 'bo'").Updates(&asTenHoursAgo).Error)
+
+	in.finish("/discard", `{"since":"2h","by":"ann"}`)
+	assert.Equal(t, []string{"o1"}, in.openOrders())
 }

@@ -181,10 +181,11 @@ func catchUpSequence(tx *gorm.DB) error {
 	if tx.Name() != "postgres" {
 		return nil
 	}
+	// A sequence shows no last value until it is first used after a restart. Drawing a value then tells where it is.
 	return tx.Exec(`SELECT setval(name, highest)
 		FROM (SELECT CAST(pg_get_serial_sequence('dead_letters', 'id') AS regclass) AS name, max(id) AS highest FROM dead_letters) AS ids
-		WHERE CASE WHEN has_sequence_privilege(name, 'SELECT') AND has_sequence_privilege(name, 'UPDATE')
-			THEN highest > coalesce(pg_sequence_last_value(name), 0) END`).Error
+		WHERE CASE WHEN highest IS NOT NULL AND has_sequence_privilege(name, 'SELECT') AND has_sequence_privilege(name, 'UPDATE')
+			THEN highest > coalesce(pg_sequence_last_value(name), nextval(name)) END`).Error
 }
 
 // insert returns the rows that are new. Only a known fingerprint is passed over: any other conflict is an error.

@@ -34,7 +34,7 @@ type job struct {
 	Total    int64   `json:"total"`
 	Totals   []total `json:"totals" gorm:"serializer:json"`
 	TooOld   int64   `json:"too_old"`   // matched, but left out for want of AllowOld
-	NotShown int64   `json:"not_shown"` // matched, but left out because they came after the dry run
+	NotShown int64   `json:"not_shown"` // matched, but left out because they came, or came to match, after the dry run
 	Done     int64   `json:"done"`
 	Skipped  int64   `json:"skipped"`   // somebody else got there first
 	Failed   int64   `json:"failed"`    // discards that left their letter open
@@ -50,7 +50,7 @@ type job struct {
 	LastID  int64 `json:"-"`
 
 	Plan    string  `json:"plan,omitempty"` // names a dry run
-	ShownAt instant `json:"-"`              // when that was made, or else when the job began
+	ShownAt instant `json:"-"`              // when the dry run was made; without one, when the job began
 
 	// These tell a request that is sent again from one for another job.
 	IdempotencyKey string `json:"-"`
@@ -134,7 +134,11 @@ func (o *office) endJob(ctx context.Context, id int64, state, note string) (job,
 		if j, err = findJob(tx, id); err == nil && ended.RowsAffected == 0 {
 			return fmt.Errorf("job %d is already %s: %w", id, j.State, errTaken)
 		}
-		return err
+		if err != nil || state == jobDone && j.Failed == 0 {
+			return err
+		}
+		// The job has left letters open. When the operator runs it again, its dry run must still keep newer letters out.
+		return tx.Model(&dryRun{}).Where("id = ?", j.Plan).Update("used", false).Error
 	})
 	if err != nil {
 		return j, err

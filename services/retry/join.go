@@ -59,8 +59,8 @@ func lockLetters(tx *gorm.DB) error {
 	return tx.Exec("SELECT pg_advisory_xact_lock(CAST(CAST('dead_letters' AS regclass) AS bigint))").Error
 }
 
-// admit joins rows that have just got their key to older letters, and holds the orders of those that were open.
-// It returns how many remain letters of their own. The caller has called lockLetters.
+// admit takes rows that have just been given a join key. It joins each to the oldest letter with that key, if there is
+// one, and holds the orders of the open rows. It returns how many were not joined. The caller has called lockLetters.
 func admit(tx *gorm.DB, rows []letter, hold HoldFunc) (int, error) {
 	if len(rows) == 0 {
 		return 0, nil

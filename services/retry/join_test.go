@@ -160,6 +160,10 @@ func TestNoLetterVanishesWhenTheSequenceStartsAgain(t *testing.T) {
 	require.NoError(t, r.db.Exec("ALTER TABLE dead_letters ALTER COLUMN id RESTART").Error)
 	in.plant(records[3:]...)
 	assert.Equal(t, int64(6), get[summary](in, "/summary").Count)
+
+	require.NoError(t, r.db.Exec("ALTER TABLE dead_letters ALTER COLUMN id RESTART WITH 1000").Error)
+	in.plant(r.dead("timeout", order("later")))
+	assert.GreaterOrEqual(t, get[page](in, "").Items[0].ID, int64(1000), "a sequence that was set ahead stays ahead")
 }
 
 func TestBytesWithoutALetterComeBackIntoView(t *testing.T) {

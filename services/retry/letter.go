@@ -36,7 +36,7 @@ type letter struct {
 
 	Fingerprint string `json:"-"` // identifies the Kafka record
 	Size        int    `json:"-"` // of the stored bytes
-	Unrelated   bool   `json:"-"` // refused on sight, so Work must not act on it, unless it was undecodable and is no longer
+	Unrelated   bool   `json:"-"` // refused on sight: Work never gets it, except to try an undecodable record again
 
 	JoinKey string `json:"-"` // empty in a row of the first release, until it is adopted
 	ExactID string `json:"-"` // the order's id, where OrderID had to be escaped

@@ -171,12 +171,16 @@ func (s signature) who(r *http.Request) (action, error) {
 	if err := text.Check(s.Reason, maxReasonBytes); err != nil {
 		return action{}, refuse(http.StatusUnprocessableEntity, "reason", err)
 	}
-	address, _, _ := net.SplitHostPort(r.RemoteAddr)
 	return action{
-		By:       text.Clean(cmp.Or(strings.TrimSpace(s.By), address, "unknown"), math.MaxInt),
+		By:       text.Clean(cmp.Or(strings.TrimSpace(s.By), addressOf(r)), math.MaxInt),
 		Reason:   text.Clean(strings.TrimSpace(s.Reason), math.MaxInt),
 		AllowOld: s.AllowOld,
 	}, nil
+}
+
+func addressOf(r *http.Request) string {
+	address, _, _ := net.SplitHostPort(r.RemoteAddr)
+	return cmp.Or(address, "unknown")
 }
 
 // readSigned reads a request about the one letter or job in its path.
@@ -212,7 +216,7 @@ func (b bulkRequest) submission(name string, r *http.Request) (submission, error
 	if err != nil {
 		return submission{}, err
 	}
-	s := submission{limit: b.Limit, job: job{
+	s := submission{limit: b.Limit, address: addressOf(r), job: job{
 		Action: name, Filter: filter{InDoubt: b.InDoubt}, Rate: cmp.Or(b.Rate, defaultRate),
 		By: who.By, Reason: who.Reason, AllowOld: who.AllowOld,
 		Plan: strings.ToUpper(strings.TrimSpace(b.Plan)), IdempotencyKey: strings.TrimSpace(r.Header.Get("Idempotency-Key")),

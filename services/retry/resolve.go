@@ -12,7 +12,7 @@ import (
 	"example.com/payonce/internal/text"
 )
 
-// needsPerson reports whether a cause is one that neither a replay nor a discard can end.
+// needsPerson reports whether a letter with this cause must be resolved, since neither a replay nor a discard can end it.
 func needsPerson(cause string) bool { return cause == "charged_elsewhere" || cause == "unknown_intent" }
 
 // resolutions are the outcomes that a person can state.

@@ -21,10 +21,14 @@ const (
 // submission is a bulk request that has been checked.
 type submission struct {
 	job
-	limit int
+	limit   int
+	address string // the caller's, which stands for a name in a request that has none
 	// filterHash stands for the action and the filter as they were typed, so that "2h" matches itself a minute later.
 	filterHash string
 }
+
+// madeByCaller allows for a dry run without a name, since people often sign only the real request.
+func (s submission) madeByCaller(d dryRun) bool { return d.By == s.By || d.By == s.address }
 
 // dryRun is what a dry run showed. The server remembers it, so the job that follows is bound by it even if the caller
 // only sends the same line again without dry_run.
@@ -38,7 +42,7 @@ type dryRun struct {
 	NewestID   int64 // of the whole store
 	LastID     int64 // of the letters that it showed
 	ShownAt    instant
-	Used       bool // a job has followed it
+	Used       bool // a job has taken on all that it showed, so it binds no further job
 }
 
 func (dryRun) TableName() string { return "dead_letter_dry_runs" }
@@ -99,8 +103,8 @@ func (o *office) start(ctx context.Context, s submission) (j job, err error) {
 	return j, nil
 }
 
-// findDryRun gives the dry run that a request confirms, or one without an ID. Unless the request names its plan, that
-// is the caller's latest with this filter. Failing that it is anybody's, since people often sign only the real thing.
+// findDryRun gives the dry run that a request confirms, or one without an ID if there is none. A request can name its
+// plan. Otherwise it gets the latest with this filter: under the caller's name, else from their address, else anybody's.
 func findDryRun(tx *gorm.DB, s submission) (shown dryRun, err error) {
 	alike := func() *gorm.DB {
 		return tx.Where("filter_hash = ? AND shown_at >= ?", s.filterHash, now().add(-dryRunLifetime)).Order("shown_at DESC, newest_id DESC").Limit(1)
@@ -111,8 +115,10 @@ func findDryRun(tx *gorm.DB, s submission) (shown dryRun, err error) {
 		}
 		return shown, err
 	}
-	if err = alike().Where("NOT used AND actor = ?", s.By).Find(&shown).Error; err != nil || shown.ID != "" {
-		return shown, err
+	for _, actor := range []string{s.By, s.address} {
+		if err = alike().Where("NOT used AND actor = ?", actor).Find(&shown).Error; err != nil || shown.ID != "" {
+			return shown, err
+		}
 	}
 	err = alike().Where("NOT used").Find(&shown).Error
 	return shown, err
@@ -127,10 +133,12 @@ func findResent(tx *gorm.DB, s submission, shown dryRun) (earlier job, err error
 	case s.Plan != "":
 		q = q.Where("plan = ?", s.Plan)
 	default:
-		// Nothing tells a resend from a second job here, so take the side that touches fewer letters. A dry run since
-		// then, or the acknowledgement of a job that has ended, shows that the caller does want another.
-		q = q.Where("request_hash = ? AND started_at > ?", s.RequestHash, shown.ShownAt).
-			Where("(state = ? OR (NOT acknowledged AND ended_at > ?))", jobRunning, now().add(-resendWindow))
+		// A resend looks the same as a request for a second job. It is taken for a resend, which touches fewer letters,
+		// unless the caller has acknowledged the ended job or has made a new dry run since it started.
+		q = q.Where("request_hash = ? AND (state = ? OR (NOT acknowledged AND ended_at > ?))", s.RequestHash, jobRunning, now().add(-resendWindow))
+		if s.madeByCaller(shown) {
+			q = q.Where("(started_at > ? OR plan = ?)", shown.ShownAt, shown.ID)
+		}
 	}
 	if err := q.Find(&earlier).Error; err != nil {
 		return earlier, fmt.Errorf("look for an earlier job: %w", err)
@@ -169,20 +177,44 @@ func (o *office) create(tx *gorm.DB, s submission, shown dryRun) (job, error) {
 	if err := tx.Create(&j).Error; err != nil {
 		return j, fmt.Errorf("store the job: %w", err)
 	}
-	return j, nil
+	// After a job that only tries the first few letters, the dry run also binds the job that takes the rest.
+	firstFew := s.limit > 0 && j.Total == int64(s.limit) && j.LastID < shown.LastID
+	if shown.ID == "" || firstFew {
+		return j, nil
+	}
+	return j, tx.Model(&dryRun{}).Where("filter_hash = ? AND actor = ? AND shown_at <= ?", shown.FilterHash, shown.By, shown.ShownAt).
+		Update("used", true).Error
 }
 
 // confirm binds a submission to its dry run, and returns the highest id that the job may take.
 func confirm(tx *gorm.DB, s *submission, shown dryRun) (upTo int64, err error) {
 	upTo = shown.NewestID
-	// A request for no more than was shown must not move on to other letters when some of those have closed.
+	// If some of the letters shown have closed since, a limit must not be filled up with the next ones, which were not shown.
 	if s.AllowOld == shown.AllowOld && (s.Plan != "" || s.limit > 0 && s.limit <= shown.AtMost) {
 		upTo = shown.LastID
 	}
-	if err := letters(tx, stateOpen, s.Filter).Where("id > ?", shown.NewestID).Count(&s.NotShown).Error; err != nil {
+	if err := letters(tx, stateOpen, s.Filter).Where(matchedAfter(tx, shown)).Count(&s.NotShown).Error; err != nil {
 		return 0, err
 	}
+	// In somebody else's dry run from hours ago, "since 2h" reaches further back than this caller has asked for.
+	if s.Plan == "" && shown.By != s.By {
+		shown.Filter.Since = s.Filter.Since
+	}
 	s.Plan, s.Filter, s.ShownAt = shown.ID, shown.Filter, shown.ShownAt
-	return upTo, tx.Model(&dryRun{}).Where("filter_hash = ? AND actor = ? AND shown_at <= ?", shown.FilterHash, shown.By, shown.ShownAt).
-		Update("used", true).Error
+	return upTo, nil
+}
+
+// matchedAfter is the condition for letters that arrived after a dry run, or came to match its filter only later.
+func matchedAfter(tx *gorm.DB, shown dryRun) *gorm.DB {
+	late := tx.Where("id > ?", shown.NewestID)
+	if shown.Filter.Until != 0 {
+		late = late.Or("dead_at >= ?", shown.Filter.Until)
+	}
+	if shown.Filter.Cause != "" {
+		late = late.Or("cause_changed_at >= ?", shown.ShownAt)
+	}
+	if shown.Filter.InDoubt != nil {
+		late = late.Or("doubt_changed_at >= ?", shown.ShownAt)
+	}
+	return late
 }
