@@ -61,7 +61,7 @@ func TestRecordsComeAgainWhenTheirWriteFails(t *testing.T) {
 	instance := f.readAhead()
 	for goodFlushes := range 2 {
 		link := &brokenLink{httptest.NewRecorder(), goodFlushes}
-		f.routes.ServeHTTP(link, httptest.NewRequest("GET", f.url+instance+"/records?timeout=30000", nil))
+		f.routes.ServeHTTP(link, httptest.NewRequest(http.MethodGet, f.url+instance+"/records?timeout=30000", nil))
 		require.Contains(t, link.Body.String(), `"value":1`)
 	}
 	require.Equal(t, numbers(1, 3), values(f.fetchAtLeast(2, instance, "")))
@@ -113,7 +113,7 @@ func TestAFetchThatTheCallerGaveUpOnTakesNoRecords(t *testing.T) {
 	abandoned := httptest.NewRecorder()
 	var waiting sync.WaitGroup
 	waiting.Go(func() {
-		f.routes.ServeHTTP(abandoned, httptest.NewRequest("GET", f.url+instance+"/records?timeout=30000", nil))
+		f.routes.ServeHTTP(abandoned, httptest.NewRequest(http.MethodGet, f.url+instance+"/records?timeout=30000", nil))
 	})
 	// A fetch commits the one before it, and then waits.
 	admin := testenv.Client(t, f.kafka)

@@ -58,10 +58,10 @@ func (a attempt) resolveAsPaid(ctx context.Context, p payment, ref string) (paym
 			return p, err
 		}
 	}
-	switch {
-	case own.State == provider.IntentSucceeded:
+	switch own.State {
+	case provider.IntentSucceeded:
 		return a.settleAs(ctx, p, own)
-	case own.State == provider.IntentProcessing:
+	case provider.IntentProcessing:
 		return p, contradicted("the order's own intent %s is still processing, and may yet be charged too", own.ID)
 	}
 
