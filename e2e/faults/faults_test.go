@@ -56,7 +56,7 @@ func requireSound(t *testing.T, r report, dir string) {
 	}
 	// A run in which the faults hit nothing proves nothing.
 	for _, i := range r.Incidents {
-		if i.Kind == lostCommit || i.Kind == lateCommit || i.Kind == killed {
+		if i.Kind == lostCommit || i.Kind == lateCommit || i.Kind == killed || i.Kind == allKilled {
 			assert.Positive(t, r.happened(i.Kind), "%s never happened", i.Kind)
 		}
 	}

@@ -29,6 +29,7 @@ var (
 	recoveryFlag   = flag.Bool("recovery", true, "first time the recovery from one kill of each service, which takes most of a minute")
 	delaysFlag     = flag.String("retry-delays", "10s,1m", "the services' --retry-delays; shorter ones shorten the drain")
 	killsFlag      = flag.Int("kills", 3, "how often TestLoneBrokerIsKilled kills it; it goes on until a marker has been skipped")
+	levelFlag      = flag.Int("transaction-version", 2, "the real brokers' transaction.version; 0 behaves like Kafka 3")
 	reportFlag     = flag.String("report", "", "folder for the report and the logs, from the repository's root (default: a temporary one, kept on failure)")
 )
 
@@ -79,7 +80,7 @@ func startParts(t *testing.T, brokers int, logs string) *parts {
 	if *partsFlag == "embedded" {
 		return startEmbeddedParts(t)
 	}
-	return startRealParts(t, "all", brokers, logs)
+	return startRealParts(t, "all", brokers, logs, fmt.Sprint("PARTS_KAFKA_FEATURE=transaction.version=", *levelFlag))
 }
 
 // folder returns where a test writes: sub under -report, or a temporary folder that outlives a failure.

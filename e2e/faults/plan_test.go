@@ -3,6 +3,7 @@ package faults
 import (
 	"encoding/json"
 	"encoding/xml"
+	"slices"
 	"testing"
 	"time"
 
@@ -30,6 +31,11 @@ func TestTwentyMinutesHoldAHundredOverlappingFaultsOfEveryKind(t *testing.T) {
 		require.Len(t, dealt, len(kinds))
 		require.Greater(t, overlaps, len(faults)/3)
 	}
+}
+
+func TestTheDefaultRunKillsEveryBrokerAtOnce(t *testing.T) {
+	faults := plan(1, kindsOfFault(2, true), 2*time.Minute, fullPace)
+	require.True(t, slices.ContainsFunc(faults, func(f fault) bool { return f.name == allKilled }))
 }
 
 func TestAPauseOutlastsTheTimeouts(t *testing.T) {

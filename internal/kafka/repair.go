@@ -193,6 +193,9 @@ func (in inspector) repair(ctx context.Context, view coordinatorView, hanging []
 // endAgain has the coordinator write the markers, for a user who may not. It adds the partitions
 // and the id's group to an empty transaction of the same producer, and ends that like the last one.
 func (in inspector) endAgain(ctx context.Context, view coordinatorView, partitions []partition) error {
+	if err := ctx.Err(); err != nil {
+		return err // the view may be stale by now
+	}
 	// Left half done, this would be aborted, and the hanging records with it. So no caller may cancel it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), in.cfg.commitTimeout())
 	defer cancel()
