@@ -54,8 +54,8 @@ func newResults(db *database.DB, codec *schemas.Codec[schemas.PaymentCompleted],
 	}
 }
 
-// handle returns an error only while the database is away. The
-// record then comes again, so no result is skipped because of an outage.
+// handle returns an error only while the database is away. The record then
+// comes again, so no result is skipped because of an outage.
 func (r *results) handle(msg *message.Message) ([]*message.Message, error) {
 	record := txkafka.RecordOf(msg)
 	ctx := telemetry.WithTraceParent(msg.Context(), string(retrytopic.Header(record.Headers, telemetry.TraceHeader)))

@@ -3,7 +3,8 @@
 // An order that is answered 202 is on disk together with its OrderCreated
 // event, which reaches the orders topic once, however long Kafka is away. One
 // Idempotency-Key makes one order. Its status moves from pending to paid or
-// failed when its result arrives on the payments topic, and never again.
+// failed when its result arrives, and never again. An order whose record Kafka
+// has lost is sent again: see package recovery.
 package order
 
 import (
