@@ -15,7 +15,7 @@ import (
 func TestTheDemoFinishesTheWorkInAReleasesFolder(t *testing.T) {
 	t.Parallel()
 	eachVersion(t, "sqlite.zip", func(t *testing.T, dir string, m manifest) {
-		finish(t, startDemo(t, dir, ""), m)
+		finish(t, startDemo(t, dir, "", "--log-level=info"), m)
 	})
 }
 
@@ -68,6 +68,12 @@ func finish(t *testing.T, p *rig.Pipeline, m manifest) {
 			require.Equal(t, id, p.Submit(o.Order).ID, "the order that the key of %s stands for", o.CustomerID)
 		}
 	}
+
+	// A relay that cannot read its token falls back on the topic, and a consumer on the databases. Neither had to.
+	for _, process := range []*rig.Process{p.Order, p.Payment, p.Retry} {
+		require.NotContains(t, process.Output(), "Kafka has no token")
+	}
+	require.Empty(t, p.Read("payment-recovery"), "reports of gaps")
 
 	junk := &rig.Order{ID: junkKey}
 	require.Len(t, p.RecordsOf(junk, rig.DLQ), 1, "the commit's metadata says that the junk was finished")
