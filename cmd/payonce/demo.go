@@ -88,6 +88,7 @@ func (c *demoCommand) Run(ctx context.Context) error {
 		return err
 	}
 	p.onClose(func() { _ = parts.db.Close() })
+	p.watchTransactions(parts.kafka, parts.transactionalGroups()...)
 	services := pipeline{p, parts, c.Pipeline.Tuning}
 	if err := c.prepare(ctx, services); err != nil {
 		return err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strings"
 
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
@@ -31,6 +32,12 @@ func (c *gatewayCommand) Run(ctx context.Context) error {
 		registry, err := reach(ctx, c.Kafka, c.Registry)
 		if err != nil {
 			return err
+		}
+		for topic := range strings.FieldsSeq(strings.Join(c.Gateway.Config.WriteTopics, " ")) {
+			c.Kafka.Topics = append(c.Kafka.Topics, c.Kafka.Name(topic))
+		}
+		if len(c.Kafka.Topics) > 0 {
+			p.watchTransactions(c.Kafka)
 		}
 		return c.Gateway.add(ctx, p, parts{kafka: c.Kafka, registry: registry}, p.server)
 	})

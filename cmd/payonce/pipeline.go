@@ -29,6 +29,8 @@ func (f pipelineFlags) serve(ctx context.Context, command, defaultListen string,
 		if err != nil {
 			return err
 		}
+		parts.kafka.Topics = parts.topics()
+		p.watchTransactions(parts.kafka, parts.transactionalGroups()...)
 		return wire(pipeline{p, parts, f.Tuning})
 	})
 }

@@ -49,6 +49,14 @@ groups:
           summary: Events wait in an outbox and do not reach Kafka.
           runbook: docs/operations.md#outboxstuck
 
+      - alert: TransactionHanging
+        expr: max(payonce_kafka_transaction_hanging) == 1
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: Kafka has left a transaction open that the services cannot repair, and readers are held up.
+          runbook: docs/operations.md#transactionhanging
+
       - alert: BreakerOpen
         expr: max(payonce_breaker_open) == 1
         for: 2m

@@ -74,6 +74,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'payonce_kafka_transaction_hanging{service="order"}', values: 0x10 1x60}
+      - {series: 'payonce_kafka_transaction_hanging{service="gateway"}', values: 0x70}
+    alert_rule_test:
+      - {alertname: TransactionHanging, eval_time: 9m, exp_alerts: []}
+      - alertname: TransactionHanging
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: Kafka has left a transaction open that the services cannot repair, and readers are held up.
+              runbook: docs/operations.md#transactionhanging
+
+  - interval: 1m
+    input_series:
       - {series: 'payonce_breaker_open', values: 0 1 0x8 1x60}
     alert_rule_test:
       - {alertname: BreakerOpen, eval_time: 9m, exp_alerts: []}
