@@ -22,7 +22,7 @@ func (p parts) topics() (names []string) {
 
 // transactionalGroups are the full names of the groups whose positions are committed in transactions.
 func (p parts) transactionalGroups() []string {
-	groups := []string{"payment", "order_outbox-relay", "payment_outbox-relay", "replay_outbox-relay"}
+	groups := []string{kafka.PaymentGroup, "order_outbox-relay", "payment_outbox-relay", "replay_outbox-relay"}
 	for _, step := range p.chain.Retries {
 		groups = append(groups, step.Topic)
 	}

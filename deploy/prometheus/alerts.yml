@@ -15,6 +15,7 @@ groups:
         expr: >-
           sum(increase(payonce_consumer_offset_resets_total[1h])) > 0
           or sum(increase(payonce_dead_letter_offset_gaps_total[1h])) > 0
+          or sum(increase(payonce_orders_resent_total[1h])) > 0
           or sum(payonce_consumer_offset_resets_total unless payonce_consumer_offset_resets_total offset 1h) > 0
           or sum(payonce_dead_letter_offset_gaps_total unless payonce_dead_letter_offset_gaps_total offset 1h) > 0
         labels: {severity: page}
@@ -106,3 +107,27 @@ groups:
         annotations:
           summary: The audit cannot read a source, so it can find nothing new.
           runbook: docs/operations.md#auditblind
+
+      - alert: ResendWaiting
+        expr: max(payonce_resend_in_progress) > 0
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: Orders that a topic lost have waited an hour to be sent again.
+          runbook: docs/operations.md#resendwaiting
+
+      - alert: ResultsKept
+        expr: max(payonce_order_results_kept) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Results cannot be decoded, so their orders stay pending.
+          runbook: docs/operations.md#resultskept
+
+      - alert: AuditCannotJudge
+        expr: max(payonce_audit_unjudged_orders) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Records were deleted unread, so the audit cannot tell what became of some orders.
+          runbook: docs/operations.md#auditcannotjudge

@@ -166,3 +166,42 @@ tests:
             exp_annotations:
               summary: The audit cannot read a source, so it can find nothing new.
               runbook: docs/operations.md#auditblind
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_resend_in_progress', values: 0x10 1x70}
+    alert_rule_test:
+      - {alertname: ResendWaiting, eval_time: 12m, exp_alerts: []}
+      - alertname: ResendWaiting
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Orders that a topic lost have waited an hour to be sent again.
+              runbook: docs/operations.md#resendwaiting
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_order_results_kept', values: 0x10 1x70}
+    alert_rule_test:
+      - {alertname: ResultsKept, eval_time: 12m, exp_alerts: []}
+      - alertname: ResultsKept
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: Results cannot be decoded, so their orders stay pending.
+              runbook: docs/operations.md#resultskept
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_audit_unjudged_orders', values: 0x10 1x70}
+    alert_rule_test:
+      - {alertname: AuditCannotJudge, eval_time: 12m, exp_alerts: []}
+      - alertname: AuditCannotJudge
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Records were deleted unread, so the audit cannot tell what became of some orders.
+              runbook: docs/operations.md#auditcannotjudge

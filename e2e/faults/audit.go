@@ -34,6 +34,8 @@ type auditReport struct {
 	ChargedWithoutOrder []finding `json:"charged_without_order"`
 	PaidWithoutCharge   []finding `json:"paid_without_charge"`
 	FailedButCharged    []finding `json:"failed_but_charged"`
+	ChargedElsewhere    []finding `json:"charged_elsewhere"`
+	Unjudged            []finding `json:"unjudged_orders"`
 	Stages              []struct {
 		Name  string `json:"name"`
 		Count int    `json:"count"`
@@ -41,7 +43,8 @@ type auditReport struct {
 }
 
 func (a auditReport) findings() []finding {
-	return slices.Concat(a.Lost, a.Duplicated, a.Mismatched, a.ChargedWithoutOrder, a.PaidWithoutCharge, a.FailedButCharged)
+	return slices.Concat(a.Lost, a.Duplicated, a.Mismatched, a.ChargedWithoutOrder, a.PaidWithoutCharge, a.FailedButCharged,
+		a.ChargedElsewhere, a.Unjudged)
 }
 
 func (a auditReport) count(stage string) int {

@@ -28,15 +28,19 @@ var safeguards = []safeguard{
 	{
 		name:    "stored intent",
 		file:    "services/payment/charge.go",
-		snippet: `var intent Intent`,
+		snippet: `if p.Hold != "" {`,
 		// Not for flaky cards: they decline each new intent, and would never end.
-		replacement: `var intent Intent
-			if order.PaymentMethod == "pm_card_visa" {
+		replacement: `if a.order.PaymentMethod == "pm_card_visa" {
 				p.IntentID = ""
-				a.ledger.db.Exec("UPDATE payments SET intent_id = '' WHERE order_id = ?", order.ID)
-			}`,
-		provoke: func(ctx context.Context, p *pipeline) string { return p.crashAt(ctx, confirming, proxy.Answered) },
-		want:    check.ChargedTwice,
+				a.ledger.db.Exec("UPDATE payments SET intent_id = '' WHERE order_id = ?", a.order.ID)
+			}
+			if p.Hold != "" {`,
+		provoke: func(ctx context.Context, p *pipeline) string {
+			// While the provider remembers the order's key, that leads to the same intent too.
+			require.NoError(p.t, p.setSwitch(ctx, "key_ttl_s", 0))
+			return p.crashAt(ctx, confirming, proxy.Answered)
+		},
+		want: check.ChargedTwice,
 	},
 	{
 		name:        "guarded settle",
