@@ -110,6 +110,11 @@ func (p *pipeline) crashAt(ctx context.Context, s step, stage proxy.Stage) (orde
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	p.awaitIdle(ctx)
+	return p.crashIdleAt(ctx, s, stage)
+}
+
+// crashIdleAt is crashAt for a pipeline that is idle already.
+func (p *pipeline) crashIdleAt(ctx context.Context, s step, stage proxy.Stage) (orderID string) {
 	network, match := p.parts.kafka, func(r proxy.Request) bool { return r.Contains(p.prefix) && s.match(r) }
 	if s.provider {
 		network, match = p.providerProxy, s.match

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"context"
+	"net/http"
 	"path"
 	"path/filepath"
 	"testing"
@@ -56,18 +57,8 @@ var safeguards = []safeguard{
 		snippet: `err := s.transactor.Commit(s.ctx, b.outputs, offsets)`,
 		replacement: `err := s.transactor.Commit(s.ctx, b.outputs, kafka.Offsets{})
 			if err == nil { err = s.transactor.Commit(s.ctx, nil, offsets) }`,
-		provoke: func(ctx context.Context, p *pipeline) string {
-			hopped := false // a position from before the hop only passes over markers
-			position := func(r proxy.Request) bool {
-				if r.Contains("-relay") {
-					return false
-				}
-				hopped = hopped || request(kmsg.Produce)(r)
-				return request(kmsg.TxnOffsetCommit, ".orders")(r) || hopped && request(kmsg.OffsetCommit, ".orders")(r)
-			}
-			return p.crashAt(ctx, step{"sends its position", "payment", check.Broken, false, position}, proxy.Sent)
-		},
-		want: check.DuplicateHop,
+		provoke: crashBetweenHopAndPosition,
+		want:    check.DuplicateHop,
 	},
 	{
 		name:        "relay token",
@@ -124,6 +115,35 @@ func TestSafeguardsAreWhereExpected(t *testing.T) {
 	for _, s := range safeguards {
 		replaceOnce(t, s.file, s.snippet, s.replacement)
 	}
+}
+
+// crashBetweenHopAndPosition keeps the retry service down until the order has been read again.
+// Otherwise the first copy could become a dead letter by then, and its hold would stop the second.
+func crashBetweenHopAndPosition(ctx context.Context, p *pipeline) string {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	p.awaitIdle(ctx)
+	retry := p.instance("retry", 1)
+	retry.kill()
+
+	hopped := false // a position from before the hop only passes over markers
+	position := func(r proxy.Request) bool {
+		if r.Contains("-relay") {
+			return false
+		}
+		hopped = hopped || request(kmsg.Produce)(r)
+		return request(kmsg.TxnOffsetCommit, ".orders")(r) || hopped && request(kmsg.OffsetCommit, ".orders")(r)
+	}
+	id := p.crashIdleAt(ctx, step{"sends its position", "payment", check.Broken, false, position}, proxy.Sent)
+	var story struct {
+		Attempts []any `json:"attempts"`
+	}
+	for len(story.Attempts) < 2 {
+		require.True(p.t, sleep(ctx, 50*time.Millisecond), "the order was not read again")
+		require.NoError(p.t, call(ctx, http.MethodGet, p.instance("payment", 1).url()+"/v1/payments/"+id, nil, &story))
+	}
+	require.NoError(p.t, startAll(ctx, retry))
+	return id
 }
 
 // raceTwoCopies holds one handler between its charge and its settle, while a copy of the order on the other partition overtakes it.
