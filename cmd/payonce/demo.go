@@ -98,7 +98,9 @@ func (c *demoCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	payments, err := services.addPayment(ctx, c.Payment, true)
+	deps := services.paymentDeps(true)
+	deps.MaxResendAge = c.Retry.MaxReplayAge
+	payments, err := services.addPayment(ctx, c.Payment, deps)
 	if err != nil {
 		return err
 	}

@@ -68,13 +68,13 @@ type paymentCommand struct {
 
 func (c *paymentCommand) Run(ctx context.Context) error {
 	return c.Pipeline.serve(ctx, "payment", "127.0.0.1:8082", func(p pipeline) error {
-		_, err := p.addPayment(ctx, c.Payment, true)
+		_, err := p.addPayment(ctx, c.Payment, p.paymentDeps(true))
 		return err
 	})
 }
 
-func (p pipeline) addPayment(ctx context.Context, cfg payment.Config, consumeOrders bool) (*payment.Service, error) {
-	s, err := payment.New(ctx, cfg, p.paymentDeps(consumeOrders))
+func (p pipeline) addPayment(ctx context.Context, cfg payment.Config, deps payment.Deps) (*payment.Service, error) {
+	s, err := payment.New(ctx, cfg, deps)
 	if err == nil {
 		p.add(s)
 	}
@@ -97,7 +97,9 @@ type retryCommand struct {
 
 func (c *retryCommand) Run(ctx context.Context) error {
 	return c.Pipeline.serve(ctx, "retry", "127.0.0.1:8083", func(p pipeline) error {
-		payments, err := p.addPayment(ctx, c.Payment, false)
+		deps := p.paymentDeps(false)
+		deps.MaxResendAge = c.Retry.MaxReplayAge
+		payments, err := p.addPayment(ctx, c.Payment, deps)
 		if err != nil {
 			return err
 		}
@@ -105,8 +107,7 @@ func (c *retryCommand) Run(ctx context.Context) error {
 	})
 }
 
-func (p pipeline) addRetry(ctx context.Context, cfg retry.Config, work *payment.Service) error {
-	work.LimitResendAge(cfg.MaxReplayAge)
+func (p pipeline) addRetry(ctx context.Context, cfg retry.Config, work retry.Work) error {
 	s, err := retry.New(ctx, cfg, retry.Deps{
 		DB: p.db, Kafka: p.kafka, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
 		Chain: p.chain, Work: work,

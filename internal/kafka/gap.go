@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// GapHeader marks the report of a Gap. Every report has it as its key too, so they share a partition.
+// GapHeader marks the report of a Gap. It is also every report's key, which puts all reports in one partition.
 const GapHeader = "payonce-gap"
 
 // Gap is the proof that a partition lost records which its consumer group had not finished.

@@ -59,8 +59,10 @@ type Config struct {
 	Service string // names its group
 	Orders  Orders
 	Codec   *schemas.Codec[schemas.OrderCreated]
-	// OnResult, if set, gets the topic's other records: results that the ledger has sent again.
-	OnResult message.HandlerFunc
+
+	// These two are set by a service that learns from the payments topic how its orders ended.
+	ResultsGroup string              // reads that topic; before Kafka.Name
+	OnResult     message.HandlerFunc // gets the results that the ledger sends again on the recovery topic
 
 	Tuning  txkafka.Tuning
 	Logger  *slog.Logger
@@ -75,8 +77,10 @@ type Consumer struct {
 	resent prometheus.Counter
 	active prometheus.Gauge
 
-	mu       sync.Mutex
-	answered kadm.ListedOffsets // reports below these offsets came before the last complete pass began
+	mu sync.Mutex // held for a whole pass
+	// The last complete pass has answered every report from before it began.
+	passBegan time.Time
+	passEnds  kadm.ListedOffsets // of the recovery topic, at that time
 }
 
 // New connects to nothing until Run.
@@ -101,6 +105,7 @@ func New(cfg Config) (*Consumer, error) {
 	return c, err
 }
 
+// dueAt makes a report wait for gatherReports after it was written. A result is due at once.
 func dueAt(record *kgo.Record) time.Time {
 	if retrytopic.Header(record.Headers, kafka.GapHeader) == nil {
 		return time.Time{}
@@ -131,9 +136,11 @@ func (c *Consumer) Run(ctx context.Context) error {
 func (c *Consumer) answer(ctx context.Context, report *kgo.Record) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if report.Offset < c.answered[c.topic][report.Partition].Offset {
+	// Neither test is enough alone: clocks differ, and a topic that is created again starts at offset 0.
+	if report.Offset < c.passEnds[c.topic][report.Partition].Offset && report.Timestamp.Before(c.passBegan) {
 		return nil
 	}
+	began := time.Now()
 	c.active.Set(1)
 	defer c.active.Set(0)
 	log := c.cfg.Logger.With("gap", text.Clean(string(retrytopic.Header(report.Headers, kafka.GapHeader)), 300))
@@ -145,8 +152,8 @@ func (c *Consumer) answer(ctx context.Context, report *kgo.Record) error {
 	}
 	defer client.Close()
 	admin := kadm.NewClient(client)
-	reports, err := admin.ListEndOffsets(ctx, c.topic)
-	if err = errors.Join(err, reports.Error()); err != nil {
+	ends, err := admin.ListEndOffsets(ctx, c.topic)
+	if err = errors.Join(err, ends.Error()); err != nil {
 		return fmt.Errorf("list the offsets of %s: %w", c.topic, err)
 	}
 
@@ -160,13 +167,13 @@ func (c *Consumer) answer(ctx context.Context, report *kgo.Record) error {
 	if err != nil {
 		return fmt.Errorf("send pending orders again: %w", err)
 	}
-	c.answered = reports
+	c.passBegan, c.passEnds = began, ends
 	log.InfoContext(ctx, "pending orders were sent again", "orders", sent)
 	return nil
 }
 
-// awaitSurvivors follows the records that Kafka still has down the chain. Without it a backlog would be
-// sent twice, and an old order in that backlog would become a dead letter although it was never lost.
+// awaitSurvivors waits, topic by topic, until the records that Kafka still has are handled. Without it a backlog
+// would be sent twice, and an old order in that backlog would become a dead letter although it was never lost.
 func (c *Consumer) awaitSurvivors(ctx context.Context, admin *kadm.Client) error {
 	if err := c.awaitGroup(ctx, admin, kafka.PaymentGroup, kafka.OrdersTopic); err != nil {
 		return err
@@ -176,29 +183,35 @@ func (c *Consumer) awaitSurvivors(ctx context.Context, admin *kadm.Client) error
 			return err
 		}
 	}
-	return nil
+	if c.cfg.ResultsGroup == "" {
+		return nil
+	}
+	return c.awaitGroup(ctx, admin, c.cfg.ResultsGroup, kafka.PaymentsTopic)
 }
 
 // awaitGroup returns once a group has finished the records that its topic holds now.
 func (c *Consumer) awaitGroup(ctx context.Context, admin *kadm.Client, group, topic string) error {
 	group, topic = c.cfg.Kafka.Name(group), c.cfg.Kafka.Name(topic)
-	ends, err := admin.ListEndOffsets(ctx, topic)
-	if err = errors.Join(err, ends.Error()); err != nil {
-		return fmt.Errorf("list the offsets of %s: %w", topic, err)
-	}
+	var goals kadm.ListedOffsets
 	return backoff.Retry(ctx, c.cfg.Logger, "read the position of group "+group, func() error {
 		for {
 			starts, startsErr := admin.ListStartOffsets(ctx, topic)
+			ends, endsErr := admin.ListEndOffsets(ctx, topic)
 			positions, err := admin.FetchOffsets(ctx, group)
 			if errors.Is(err, kerr.GroupIDNotFound) {
 				err = nil
 			}
-			if err = cmp.Or(startsErr, starts.Error(), err, positions.Error()); err != nil {
+			if err = cmp.Or(startsErr, starts.Error(), endsErr, ends.Error(), err, positions.Error()); err != nil {
 				return err
 			}
+			if goals == nil {
+				goals = ends
+			}
 			behind := false
-			for partition, end := range ends[topic] {
-				behind = behind || max(positions[topic][partition].At, starts[topic][partition].Offset) < end.Offset
+			for partition, goal := range goals[topic] {
+				// Nobody will finish records that have gone meanwhile, from either end of the log.
+				reached := max(positions[topic][partition].At, starts[topic][partition].Offset)
+				behind = behind || reached < min(goal.Offset, ends[topic][partition].Offset)
 			}
 			if !behind {
 				return nil

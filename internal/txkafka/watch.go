@@ -75,9 +75,10 @@ func (s *session) measureLag() (int64, error) {
 	}
 	// A group that has never committed stands at 0, wherever the log starts.
 	starts, err := s.flow.list((*kadm.Client).ListStartOffsets)
+	// If retention has emptied a partition, no fetch will show its gap, so it is looked for here too.
 	for partition, start := range starts {
-		if err == nil { // A partition that retention has emptied gives no fetch that would show its gap.
-			err = s.flow.startAt(partition, start.Offset)
+		if err := s.flow.startAt(partition, start.Offset); err != nil {
+			return 0, err
 		}
 	}
 	return s.flow.lag(starts, ends), err
@@ -100,8 +101,9 @@ func (f *flow) checkFirstFetch(partition int32, firstOffset int64) error {
 	return f.startAt(partition, min(starts[partition].Offset, firstOffset))
 }
 
-// startAt reports the gap of a group that starts after records were deleted. Kafka forgets the
-// positions of a group that stays away, which then cannot be told from a new one.
+// startAt reports a gap if the group has no position and the partition's oldest records are gone.
+// The group may only be new. But Kafka also forgets the positions of a group that stays away for
+// long, and the two cases look the same.
 func (f *flow) startAt(partition int32, start int64) error {
 	f.startMu.Lock()
 	defer f.startMu.Unlock()

@@ -19,8 +19,8 @@ import (
 // A result that cannot be decoded now may be good: the registry may be away or lack its schema, or a
 // newer release may have written it. It waits in a table, where it holds up no other result.
 //
-// A result's key is its order's id, so only one that names a pending order is kept, and only while
-// that order is pending. Records with no key share the room of one order.
+// The table stays small whatever is written to the topic. A result's key is its order's id, and the
+// result is kept only while that order is pending. Records with no key count together as one order's.
 const (
 	maxKeptPerOrder = 100
 	maxKeptBytes    = 64 << 10 // a real result has a few hundred

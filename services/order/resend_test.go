@@ -3,13 +3,17 @@ package order
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/recovery"
+	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/schemas"
 )
 
 func TestReportsOfAGapSendEachPendingOrderAgainOnce(t *testing.T) {
@@ -38,10 +42,7 @@ func TestReportsOfAGapSendEachPendingOrderAgainOnce(t *testing.T) {
 	}
 	in.run()
 
-	client := testenv.Client(t, p.deps.Kafka)
-	testenv.Eventually(t, "the reports to be answered", func() bool {
-		return testenv.Committed(t, client, p.deps.Kafka.Name("order-recovery"), p.deps.Kafka.Name(kafka.RecoveryTopic))[0].At == 3
-	})
+	p.awaitAnswered(3)
 	var want, got []string
 	for _, r := range receipts[2:] {
 		want = append(want, r.order.ID)
@@ -51,4 +52,69 @@ func TestReportsOfAGapSendEachPendingOrderAgainOnce(t *testing.T) {
 	}
 	require.Equal(t, want, got)
 	require.Empty(t, p.published())
+}
+
+// awaitAnswered waits until the service has committed that many records of the recovery topic.
+func (p *parts) awaitAnswered(reports int64) {
+	p.t.Helper()
+	cfg := p.deps.Kafka
+	client := testenv.Client(p.t, cfg)
+	testenv.Eventually(p.t, "the reports to be answered", func() bool {
+		return testenv.Committed(p.t, client, cfg.Name("order-recovery"), cfg.Name(kafka.RecoveryTopic))[0].At == reports
+	})
+}
+
+// afterAGap makes an instance that has yet to run, with one pending order whose event is gone, and a report of the gap.
+func afterAGap(t *testing.T) (p *parts, in *instance, orderID string) {
+	t.Helper()
+	p = newParts(t)
+	p.deps.Chain = retrytopic.PaymentChain([]time.Duration{time.Second})
+	p.createTopics()
+	testenv.Topics(t, p.deps.Kafka, 1, kafka.RetryTopic(0))
+	in = p.instance()
+	orderID = in.place("k", sample).ID
+	p.exec(`DELETE FROM order_outbox`)
+	require.NoError(t, p.deps.Kafka.ReportGap(t.Context(), kafka.Gap{Topic: kafka.OrdersTopic}))
+	return p, in, orderID
+}
+
+// holdUpAPass gives a pass something to wait for, and lets it come to that wait.
+func holdUpAPass(in *instance, record *kgo.Record) {
+	testenv.Produce(in.t, in.deps.Kafka, record)
+	in.run()
+	in.awaitMetric(`payonce_resend_in_progress{source="order"} 1`)
+	time.Sleep(time.Second) // nothing shows that it waits; on a slow machine the test only proves less
+}
+
+func TestAnOrderWhoseResultIsStillToBeReadIsNotSentAgain(t *testing.T) {
+	t.Parallel()
+	p, in, id := afterAGap(t)
+	p.exec("ALTER TABLE order_totals RENAME TO away")
+	holdUpAPass(in, in.result(id, schemas.StatusPaid, ""))
+	p.exec("ALTER TABLE away RENAME TO order_totals")
+
+	p.awaitAnswered(1)
+	require.Empty(t, testenv.ReadAll(t, p.deps.Kafka, p.deps.Kafka.Name(kafka.RetryTopic(0))))
+	require.Equal(t, paid, in.order(id).Status)
+}
+
+func TestAPassStopsWaitingForRecordsOfATopicThatWasReplaced(t *testing.T) {
+	t.Parallel()
+	p, in, _ := afterAGap(t)
+	holdUpAPass(in, &kgo.Record{Topic: p.deps.Kafka.Name(kafka.RetryTopic(0))})
+	testenv.Recreate(t, p.deps.Kafka, 1, kafka.RetryTopic(0))
+	in.awaitMetric(`payonce_orders_resent_total{source="order"} 1`)
+}
+
+func TestAReportOnAReplacedRecoveryTopicIsAnswered(t *testing.T) {
+	t.Parallel()
+	p, _, _ := afterAGap(t)
+	p.deps.Chain = retrytopic.Chain{} // nobody reads the retry topic here, so a second pass must not wait for it
+	in := p.instance()
+	in.run()
+	p.awaitAnswered(1)
+
+	testenv.Recreate(t, p.deps.Kafka, 1, kafka.RecoveryTopic)
+	require.NoError(t, p.deps.Kafka.ReportGap(t.Context(), kafka.Gap{Topic: kafka.OrdersTopic}))
+	in.awaitMetric(`payonce_orders_resent_total{source="order"} 2`)
 }

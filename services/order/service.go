@@ -120,7 +120,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	results := newResults(deps.DB, resultCodec, log, metrics)
 	resender, err := recovery.New(recovery.Config{
 		Kafka: deps.Kafka, Chain: deps.Chain, Service: serviceName, Orders: pendingOrders{deps.DB}, Codec: orderCodec,
-		OnResult: results.handle, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
+		ResultsGroup: statusGroup, OnResult: results.handle, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read the reports of gaps: %w", err)

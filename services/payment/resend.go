@@ -3,6 +3,7 @@ package payment
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -19,17 +20,13 @@ import (
 
 const causeTooOld = "too_old"
 
-// LimitResendAge sets the age past which an order that was sent again becomes a dead letter
-// in place of a charge. Call it before Handle. Without it, every such order does.
-func (s *Service) LimitResendAge(age time.Duration) { s.maxResendAge = age }
-
 // chargeResent charges an order that was sent again after a gap, unless it is held or too old.
 func (s *Service) chargeResent(ctx context.Context, a attempt) (payment, error) {
 	p, err := s.ledger.open(ctx, a.order)
 	if err != nil {
 		return p, err
 	}
-	if !p.settled() && p.Hold == "" && time.Since(earliest(p.orderedAt(), a.orderedAt)) > s.maxResendAge {
+	if !p.settled() && p.Hold == "" && time.Since(earliest(p.orderedAt(), a.orderedAt)) > s.deps.MaxResendAge {
 		if p, err = s.ledger.hold(ctx, p, causeTooOld); err != nil {
 			return p, err
 		}
@@ -62,19 +59,25 @@ func (s *Service) addResentResults(tx *gorm.DB, payments []payment) ([]struct{},
 // orderedAt is the oldest time that the ledger has for an order.
 func (p payment) orderedAt() time.Time { return earliest(p.ReceivedAt, p.setbacks().OrderedAt) }
 
-// pendingPayments lists the payments that are sent again. They include other producers'
-// orders, which the order service does not know, and held ones, whose dead letter may be lost.
-type pendingPayments struct{ db *database.DB }
+// pendingPayments lists the payments that are sent again. They include other producers' orders, which the
+// order service does not know. They include held ones too, since the gap may have taken their dead letter:
+// such a copy is never charged, and joins the order's letter if that is still there.
+type pendingPayments struct {
+	db *database.DB
+	// passBegan leaves out the payments that come during a pass. Last cannot: other producers' ids are in no order.
+	passBegan time.Time
+}
 
 // rowsPerScan keeps each query short on a large ledger, which has no index of pending payments.
 const rowsPerScan = 20 * recovery.PageSize
 
-func (l pendingPayments) Last(ctx context.Context) (last string, err error) {
+func (l *pendingPayments) Last(ctx context.Context) (last string, err error) {
+	l.passBegan = time.Now()
 	err = l.db.WithContext(ctx).Raw(`SELECT coalesce(max(order_id), '') FROM payments`).Scan(&last).Error
 	return last, err
 }
 
-func (l pendingPayments) Pending(ctx context.Context, after, last string) ([]schemas.OrderCreated, string, error) {
+func (l *pendingPayments) Pending(ctx context.Context, after, last string) ([]schemas.OrderCreated, string, error) {
 	var through string
 	err := l.db.WithContext(ctx).Raw(`SELECT coalesce(
 		(SELECT order_id FROM payments WHERE order_id > ? AND order_id <= ? ORDER BY order_id LIMIT 1 OFFSET ?), ?)`,
@@ -90,6 +93,7 @@ func (l pendingPayments) Pending(ctx context.Context, after, last string) ([]sch
 	if len(payments) == recovery.PageSize {
 		through = payments[len(payments)-1].OrderID
 	}
+	payments = slices.DeleteFunc(payments, func(p payment) bool { return p.ReceivedAt.After(l.passBegan) })
 	orders := make([]schemas.OrderCreated, len(payments))
 	for i, p := range payments {
 		orders[i] = schemas.OrderCreated{

@@ -3,6 +3,7 @@ package payment
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -11,7 +12,7 @@ import (
 	"example.com/payonce/internal/testenv"
 )
 
-func TestPagesOfPendingPaymentsMissNoneInALargeLedger(t *testing.T) {
+func TestPagesOfPendingPaymentsHoldAllThatCameBeforeThePass(t *testing.T) {
 	t.Parallel()
 	db, err := database.Open(t.Context(), database.Config{URL: testenv.DatabaseURL(t)})
 	require.NoError(t, err)
@@ -30,9 +31,12 @@ func TestPagesOfPendingPaymentsMissNoneInALargeLedger(t *testing.T) {
 		want = append(want, fmt.Sprint(n))
 	}
 
-	pending := pendingPayments{db}
+	pending := pendingPayments{db: db}
 	end, err := pending.Last(t.Context())
 	require.NoError(t, err)
+	// Other producers choose their own ids, so an order that comes during the pass can sort anywhere.
+	require.NoError(t, db.Exec(`INSERT INTO payments (order_id, customer_id, amount, currency, payment_method, received_at)
+		VALUES ('0', 'c', 1, 'USD', 'pm', ?)`, time.Now().UTC().Add(time.Millisecond)).Error)
 	for after := ""; after != end; {
 		orders, through, err := pending.Pending(t.Context(), after, end)
 		require.NoError(t, err)

@@ -57,6 +57,9 @@ type Deps struct {
 	// ConsumeOrders makes Run consume the chain's source topic. A process that
 	// only serves the retry topics leaves it off.
 	ConsumeOrders bool
+	// MaxResendAge is the age past which an order that is sent again after a gap
+	// becomes a dead letter instead of being charged.
+	MaxResendAge time.Duration
 }
 
 // Service charges orders. It is safe for concurrent use.
@@ -75,7 +78,6 @@ type Service struct {
 	consumer *retrytopic.Consumer // nil without ConsumeOrders
 	recovery *recovery.Consumer   // likewise
 
-	maxResendAge  time.Duration
 	resentResults *database.Group[payment, struct{}]
 
 	outageLog rate.Sometimes // an outage of the database fails every payment in flight
@@ -128,7 +130,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 			return nil, err
 		}
 		s.recovery, err = recovery.New(recovery.Config{
-			Kafka: deps.Kafka, Chain: deps.Chain, Service: name, Orders: pendingPayments{deps.DB}, Codec: s.orders,
+			Kafka: deps.Kafka, Chain: deps.Chain, Service: name, Orders: &pendingPayments{db: deps.DB}, Codec: s.orders,
 			Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
 		})
 		if err != nil {

@@ -147,6 +147,30 @@ func TestLettersDeletedWhileTheGroupHasNoPositionAreWarnedOf(t *testing.T) {
 	in.run()
 	assert.Equal(t, "o2", in.awaitOpen(1)[0].OrderID)
 	assert.True(t, in.log.has("offsets.retention.minutes"))
+	assert.Contains(t, in.scrape(), "payonce_dead_letter_offset_gaps_total 0", "a new deployment looks the same, and has lost nothing")
+	assert.Len(t, testenv.ReadAll(t, r.kafka, r.kafka.Name(kafka.RecoveryTopic)), 1)
+}
+
+func TestStoredLettersThatExpireWithTheirTransactionMarkerLeaveNoGap(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1)
+	client, topic, records := testenv.Client(t, r.kafka), r.kafka.Name(kafka.DeadLetterTopic), r.orders(2)
+	writer, err := kafka.NewTransactor(t.Context(), r.kafka, "writer")
+	require.NoError(t, err)
+	defer writer.Close()
+	require.NoError(t, writer.Append(t.Context(), records[:1]))
+	stop := r.instance().run()
+	testenv.Eventually(t, "a commit past the marker", func() bool { return testenv.Committed(t, client, topic, topic)[0].At == 2 })
+	stop()
+
+	_, err = kadm.NewClient(client).DeleteRecords(t.Context(), kadm.Offsets{topic: {0: {Topic: topic, At: 2}}})
+	require.NoError(t, err)
+	require.NoError(t, writer.Append(t.Context(), records[1:]))
+	in := r.instance()
+	in.run()
+	in.awaitOpen(2)
+	assert.Contains(t, in.scrape(), "payonce_dead_letter_offset_gaps_total 0")
+	assert.Empty(t, testenv.ReadAll(t, r.kafka, r.kafka.Name(kafka.RecoveryTopic)))
 }
 
 func TestIntakeWaitsForTheRegistryAndTheDatabase(t *testing.T) {

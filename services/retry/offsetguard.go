@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
 	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/kafka"
@@ -19,6 +21,9 @@ const (
 	topicMarkPrefix  = "topic-id:"
 	topicCheckPeriod = 2 * time.Second
 	adminTimeout     = 8 * time.Second
+
+	quietPeriod      = time.Second // without a letter, before passMarkers runs
+	markerFetchBytes = 16 << 10
 )
 
 // offsetGuard checks the group's committed offsets before each session consumes. Given an offset that the topic no
@@ -87,12 +92,13 @@ func (g *offsetGuard) repairOffsets(session sarama.ConsumerGroupSession) error {
 			continue
 		}
 		var problem string
+		hasPosition := committed && commit.At >= 0
 		switch {
-		case !committed || commit.At < 0:
-			if start.Offset == 0 {
-				continue
-			}
-			problem = "this group has no position, and the oldest dead letters are gone: raise the brokers' offsets.retention.minutes"
+		case !hasPosition && start.Offset == 0:
+			continue
+		case !hasPosition:
+			problem = "this group has no position, and the oldest dead letters are gone; " +
+				"unless the group is new, raise the brokers' offsets.retention.minutes"
 		case strings.HasPrefix(commit.Metadata, topicMarkPrefix) && commit.Metadata != g.topicMark, commit.At > end.Offset:
 			problem = "the dead-letter topic was replaced or truncated, perhaps with letters that were not stored yet"
 		case commit.At < start.Offset:
@@ -103,13 +109,50 @@ func (g *offsetGuard) repairOffsets(session sarama.ConsumerGroupSession) error {
 		if err := g.sub.kafka.ReportGap(session.Context(), kafka.Gap{Topic: topic, Partition: partition, ResumeAt: start.Offset}); err != nil {
 			return err
 		}
-		g.sub.log.Error(problem, "topic", topic, "partition", partition, "committed", commit.At, "resuming_at", start.Offset)
-		g.sub.gaps.Inc()
+		log := g.sub.log.With("topic", topic, "partition", partition, "resuming_at", start.Offset)
+		if hasPosition {
+			log.Error(problem, "committed", commit.At)
+			g.sub.gaps.Inc()
+		} else {
+			log.Warn(problem) // no alert, since a new group has lost nothing
+		}
 		// One of these moves only forwards, the other only backwards.
 		session.MarkOffset(topic, partition, start.Offset, g.topicMark)
 		session.ResetOffset(topic, partition, start.Offset, g.topicMark)
 	}
 	return nil
+}
+
+// passMarkers moves a position past the transaction markers that follow it. Sarama hides markers, so its position stays
+// just before the last one. When retention deletes that marker from a quiet partition, it would look like a gap.
+//
+// A failure is let go: at worst it leads to such a false alarm, and the next letter or session tries again.
+func (g *offsetGuard) passMarkers(ctx context.Context, session sarama.ConsumerGroupSession, partition int32, position int64) {
+	if position < 0 { // the group has none yet
+		return
+	}
+	client, err := g.sub.kafka.NewClient(
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{g.sub.topic: {partition: kgo.NewOffset().At(position)}}),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // a reset would carry the position over a real gap
+		kgo.KeepControlRecords(), kgo.FetchMaxPartitionBytes(markerFetchBytes))
+	if err != nil {
+		return
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
+	defer cancel()
+	for {
+		fetches := client.PollFetches(ctx)
+		for record := range fetches.RecordsAll() {
+			if !record.Attrs.IsControl() {
+				return
+			}
+			session.MarkOffset(g.sub.topic, partition, record.Offset+1, g.topicMark)
+		}
+		if fetches.Err() != nil {
+			return
+		}
+	}
 }
 
 func (g *offsetGuard) WrapConsumerGroupHandler(next sarama.ConsumerGroupHandler) sarama.ConsumerGroupHandler {
@@ -130,7 +173,25 @@ func (h guardedHandler) Setup(session sarama.ConsumerGroupSession) error {
 }
 
 func (h guardedHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
-	return h.next.ConsumeClaim(markingSession{session, h.guard.topicMark}, claim)
+	marking := markingSession{session, h.guard.topicMark, make(chan int64, 1)}
+	marking.moved <- claim.InitialOffset()
+	ctx, stop := context.WithCancel(session.Context())
+	var follower sync.WaitGroup
+	follower.Go(func() {
+		for {
+			select {
+			case position := <-marking.moved:
+				if backoff.Sleep(ctx, quietPeriod) == nil && len(marking.moved) == 0 {
+					h.guard.passMarkers(ctx, session, claim.Partition(), position)
+				}
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	defer follower.Wait()
+	defer stop()
+	return h.next.ConsumeClaim(marking, claim)
 }
 
 func (h guardedHandler) Cleanup(session sarama.ConsumerGroupSession) error {
@@ -141,8 +202,14 @@ func (h guardedHandler) Cleanup(session sarama.ConsumerGroupSession) error {
 type markingSession struct {
 	sarama.ConsumerGroupSession
 	topicMark string
+	moved     chan int64 // holds the newest position, until passMarkers gets it
 }
 
 func (s markingSession) MarkMessage(m *sarama.ConsumerMessage, _ string) {
 	s.ConsumerGroupSession.MarkMessage(m, s.topicMark)
+	select {
+	case <-s.moved:
+	default:
+	}
+	s.moved <- m.Offset + 1
 }
