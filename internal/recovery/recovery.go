@@ -209,8 +209,12 @@ func (c *Consumer) awaitGroup(ctx context.Context, admin *kadm.Client, group, to
 			}
 			behind := false
 			for partition, goal := range goals[topic] {
-				// Nobody will finish records that have gone meanwhile, from either end of the log.
-				reached := max(positions[topic][partition].At, starts[topic][partition].Offset)
+				// A position below the log's start still counts: a consumer may hold those records in memory.
+				reached := starts[topic][partition].Offset
+				if position, ok := positions.Lookup(topic, partition); ok && position.At >= 0 {
+					reached = position.At
+				}
+				// The log ends below the goal if the topic was replaced meanwhile.
 				behind = behind || reached < min(goal.Offset, ends[topic][partition].Offset)
 			}
 			if !behind {

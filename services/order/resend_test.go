@@ -2,10 +2,12 @@ package order
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"gorm.io/gorm"
 
@@ -78,11 +80,14 @@ func afterAGap(t *testing.T) (p *parts, in *instance, orderID string) {
 	return p, in, orderID
 }
 
-// holdUpAPass gives a pass something to wait for, and lets it come to that wait.
-func holdUpAPass(in *instance, record *kgo.Record) {
-	testenv.Produce(in.t, in.deps.Kafka, record)
+func runUntilAPassWaits(in *instance) {
+	in.t.Helper()
 	in.run()
-	in.awaitMetric(`payonce_resend_in_progress{source="order"} 1`)
+	testenv.Eventually(in.t, "a pass to begin", func() bool {
+		metrics := in.fetch("/metrics").Body.String()
+		require.Contains(in.t, metrics, `payonce_orders_resent_total{source="order"} 0`, "the pass did not wait")
+		return strings.Contains(metrics, `payonce_resend_in_progress{source="order"} 1`)
+	})
 	time.Sleep(time.Second) // nothing shows that it waits; on a slow machine the test only proves less
 }
 
@@ -90,7 +95,8 @@ func TestAnOrderWhoseResultIsStillToBeReadIsNotSentAgain(t *testing.T) {
 	t.Parallel()
 	p, in, id := afterAGap(t)
 	p.exec("ALTER TABLE order_totals RENAME TO away")
-	holdUpAPass(in, in.result(id, schemas.StatusPaid, ""))
+	testenv.Produce(t, p.deps.Kafka, in.result(id, schemas.StatusPaid, ""))
+	runUntilAPassWaits(in)
 	p.exec("ALTER TABLE away RENAME TO order_totals")
 
 	p.awaitAnswered(1)
@@ -98,10 +104,29 @@ func TestAnOrderWhoseResultIsStillToBeReadIsNotSentAgain(t *testing.T) {
 	require.Equal(t, paid, in.order(id).Status)
 }
 
+func TestAPassWaitsForDeletedRecordsThatAConsumerStillHolds(t *testing.T) {
+	t.Parallel()
+	p, in, _ := afterAGap(t)
+	admin, topic := kadm.NewClient(testenv.Client(t, p.deps.Kafka)), p.deps.Kafka.Name(kafka.RetryTopic(0))
+	at := func(offset int64) kadm.Offsets {
+		return kadm.Offsets{topic: {0: {Topic: topic, At: offset, LeaderEpoch: -1}}}
+	}
+	testenv.Produce(t, p.deps.Kafka, &kgo.Record{Topic: topic})
+	require.NoError(t, admin.CommitAllOffsets(t.Context(), topic, at(0)))
+	_, err := admin.DeleteRecords(t.Context(), at(1))
+	require.NoError(t, err)
+	runUntilAPassWaits(in)
+	require.Empty(t, testenv.ReadAll(t, p.deps.Kafka, topic))
+
+	require.NoError(t, admin.CommitAllOffsets(t.Context(), topic, at(1)))
+	in.awaitMetric(`payonce_orders_resent_total{source="order"} 1`)
+}
+
 func TestAPassStopsWaitingForRecordsOfATopicThatWasReplaced(t *testing.T) {
 	t.Parallel()
 	p, in, _ := afterAGap(t)
-	holdUpAPass(in, &kgo.Record{Topic: p.deps.Kafka.Name(kafka.RetryTopic(0))})
+	testenv.Produce(t, p.deps.Kafka, &kgo.Record{Topic: p.deps.Kafka.Name(kafka.RetryTopic(0))})
+	runUntilAPassWaits(in)
 	testenv.Recreate(t, p.deps.Kafka, 1, kafka.RetryTopic(0))
 	in.awaitMetric(`payonce_orders_resent_total{source="order"} 1`)
 }
