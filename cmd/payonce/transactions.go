@@ -21,6 +21,7 @@ func (p parts) topics() (names []string) {
 }
 
 // transactionalGroups are the full names of the groups whose positions are committed in transactions.
+// The status and recovery groups write no records, so they commit without one.
 func (p parts) transactionalGroups() []string {
 	groups := []string{kafka.PaymentGroup, "order_outbox-relay", "payment_outbox-relay", "replay_outbox-relay"}
 	for _, step := range p.chain.Retries {

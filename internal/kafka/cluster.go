@@ -20,6 +20,8 @@ type features struct {
 	transactionVersion int16
 	// describable is set if the cluster can say which transactions are open, and how an id's last one ended (KIP-664).
 	describable bool
+	// takesMarkers is set if the cluster lets clients send WriteTxnMarkers. Some managed ones do not.
+	takesMarkers bool
 }
 
 // v2 reports whether the cluster adds partitions and groups to a transaction by
@@ -57,7 +59,10 @@ func askFeatures(ctx context.Context, client *kgo.Client) (features, error) {
 		return features{}, fmt.Errorf("%w (it would accept an offset commit that arrives after its transaction)", ErrTooOld)
 	}
 
-	f := features{describable: has(kmsg.DescribeProducers, 0) && has(kmsg.DescribeTransactions, 0) && has(kmsg.ListTransactions, 0)}
+	f := features{
+		describable:  has(kmsg.DescribeProducers, 0) && has(kmsg.DescribeTransactions, 0) && has(kmsg.ListTransactions, 0),
+		takesMarkers: has(kmsg.WriteTxnMarkers, 0),
+	}
 	for _, feature := range resp.FinalizedFeatures {
 		if feature.Name == "transaction.version" {
 			f.transactionVersion = feature.MaxVersionLevel

@@ -36,6 +36,7 @@ type awaitedMarkers struct {
 	ends      map[partition]int64
 	group     string
 	positions []partition
+	endAsked  time.Time // just before EndTxn was sent
 }
 
 func newAwaitedMarkers(id string, by producer, offsets Offsets) *awaitedMarkers {
@@ -67,6 +68,9 @@ func (m *awaitedMarkers) String() string {
 // await returns once every marker has been seen. That is normally at the first look, which costs
 // one round trip and needs no right beyond those to write the transaction.
 func (in inspector) await(ctx context.Context, m *awaitedMarkers) error {
+	if !in.describable {
+		return nil // nothing can be repaired here, and we could not tell our transaction from another's
+	}
 	for wait := time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
 		err := in.crossOffStable(ctx, m)
 		if len(m.ends) > 0 {
@@ -99,7 +103,7 @@ func (in inspector) crossOffStable(ctx context.Context, m *awaitedMarkers) error
 // crossOffClosed drops the partitions where it is only another producer that holds readers up, and
 // those that were deleted.
 func (in inspector) crossOffClosed(ctx context.Context, m *awaitedMarkers) error {
-	// A leader shows a marker that it may yet lose, until the coordinator has finished.
+	// While the coordinator is writing markers, a leader may show one that is not replicated yet.
 	view, err := in.describe(ctx, m.id)
 	if err != nil || view.state != "" && view.state != stateOngoing && !view.idle() {
 		return err

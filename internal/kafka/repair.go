@@ -18,7 +18,7 @@ import (
 
 const (
 	// fenceAfter is how long a takeover lets an open transaction run. It may be another process's
-	// repair, and aborting that would drop the records that it is about to commit.
+	// repair (see endAgain), and aborting that would drop the records that it is about to commit.
 	fenceAfter = 500 * time.Millisecond
 	// suspectAfter is how long a place that we cannot look into must stay blocked before we repair it.
 	suspectAfter = time.Second
@@ -41,7 +41,7 @@ func (in inspector) finishLast(ctx context.Context, id string) error {
 		case view.state == "":
 			return nil
 		case view.state == stateOngoing && time.Since(began) >= fenceAfter:
-			err = in.abortOngoing(ctx, id)
+			err = in.abortOngoing(ctx, view)
 		case view.state == stateOngoing:
 		case view.idle():
 			var clean bool
@@ -60,7 +60,21 @@ func (in inspector) finishLast(ctx context.Context, id string) error {
 
 // abortOngoing fences the holder of an id. A coordinator does that for an InitProducerId that meets an
 // open transaction, and then refuses the request. It is sent only once, as a second copy would succeed.
-func (in inspector) abortOngoing(ctx context.Context, id string) error {
+func (in inspector) abortOngoing(ctx context.Context, view coordinatorView) error {
+	ours, err := in.partitions(ctx, in.cfg.Topics...)
+	if err != nil {
+		return err
+	}
+	open, _, err := in.hanging(ctx, view, ours)
+	if err != nil {
+		return err
+	}
+	// Records of an earlier epoch belong to an earlier transaction, so the open one is their repair.
+	if slices.ContainsFunc(open, func(o openTransaction) bool { return o.epoch < view.epoch }) {
+		return errors.New("another process is still repairing its last transaction")
+	}
+
+	id := view.id
 	coordinator := kadm.NewClient(in.client).FindTxnCoordinators(ctx, id)[id]
 	if coordinator.Err != nil {
 		return coordinator.Err
@@ -91,8 +105,9 @@ func (in inspector) repairOwn(ctx context.Context, view coordinatorView) (clean 
 		return true, nil
 	}
 
-	// Where we may not look, a lasting block is the only sign. It may be another producer's, but ending
-	// our last transaction once more does no harm. Only the id's owner can do this safely.
+	// Where we lack the right to see open transactions, the only sign of one is that readers stay
+	// blocked. Another producer may be the cause, but ending our last transaction again does no harm.
+	// A watchdog must not act on so little, because the id's holder may be about to use it.
 	suspects := &awaitedMarkers{id: view.id, producerID: view.producer.id, group: in.cfg.groupOf(view.id)}
 	if suspects.ends, err = in.offsets(ctx, highWatermark, slices.Values(hidden.partitions)); err != nil {
 		return false, err
@@ -102,6 +117,9 @@ func (in inspector) repairOwn(ctx context.Context, view coordinatorView) (clean 
 	}
 	if err := in.outwait(ctx, suspects, suspectAfter); err != nil || suspects.none() {
 		return err == nil, err
+	}
+	if err := in.unchanged(ctx, view); err != nil {
+		return false, err // the last holder is alive, and it may be its new transaction that blocks
 	}
 	err = in.endAgain(ctx, view, slices.Collect(maps.Keys(suspects.ends)))
 	return err == nil, err
@@ -138,9 +156,16 @@ func (in inspector) openAnywhere(ctx context.Context, partitions []partition) (o
 	return open, hidden, err
 }
 
-var errMovedOn = errors.New("the transactional id is in use")
+// unchanged fails if the id has been used since the view was taken.
+func (in inspector) unchanged(ctx context.Context, view coordinatorView) error {
+	now, err := in.describe(ctx, view.id)
+	if err == nil && now != view {
+		return errors.New("the transactional id is in use")
+	}
+	return err
+}
 
-// hanging returns where the producer of an idle id has a transaction open. It asks the
+// hanging returns where the producer of an id has a transaction open. It asks the
 // coordinator again afterwards, so that a new transaction is never taken for a hanging one.
 func (in inspector) hanging(ctx context.Context, view coordinatorView, partitions []partition) ([]openTransaction, hiddenPlaces, error) {
 	open, hidden, err := in.openAnywhere(ctx, partitions)
@@ -148,11 +173,21 @@ func (in inspector) hanging(ctx context.Context, view coordinatorView, partition
 	if err != nil || len(open) == 0 {
 		return nil, hidden, err
 	}
-	now, err := in.describe(ctx, view.id)
-	if err != nil || now != view {
-		return nil, hidden, cmp.Or(err, errMovedOn)
+	if err := in.unchanged(ctx, view); err != nil {
+		return nil, hidden, err
 	}
 	return open, hidden, nil
+}
+
+// knowsOutcome reports whether the coordinator's outcome can be that of the open transaction. Ending
+// one moves the epoch on by one at most, and a commit below transaction.version 2 does not move it.
+// If it has moved further, a client that does not wait for markers has used the id since.
+func (in inspector) knowsOutcome(view coordinatorView, o openTransaction) bool {
+	moved := int(view.epoch) - int(o.epoch)
+	if view.state == stateCompleteCommit && !in.v2() {
+		return moved <= 0
+	}
+	return view.state != stateEmpty && moved <= 1
 }
 
 // repair gives a hanging transaction the outcome that its coordinator has stored.
@@ -160,9 +195,7 @@ func (in inspector) repair(ctx context.Context, view coordinatorView, hanging []
 	var partitions []partition
 	var markers []kadm.TxnMarkers
 	for _, o := range hanging {
-		// Ending a transaction moves the epoch on by one at most. After more, somebody who does not
-		// wait for markers has used the id, and the stored outcome is that of a later transaction.
-		if view.state == stateEmpty || int(view.epoch) > int(o.epoch)+1 {
+		if !in.knowsOutcome(view, o) {
 			return fmt.Errorf("%w: id %s, producer %d, on %s from offset %d", ErrHanging, view.id, o.id, o.partition, o.firstOffset)
 		}
 		partitions = append(partitions, o.partition)
@@ -174,8 +207,9 @@ func (in inspector) repair(ctx context.Context, view coordinatorView, hanging []
 	}
 	in.log.Warn("Kafka left a transaction open after ending it (KAFKA-20734); ending it again the same way",
 		"transactional_id", view.id, "outcome", view.state, "partitions", partitions)
-	if hidden.positions && in.cfg.groupOf(view.id) != "" {
-		return in.endAgain(ctx, view, partitions) // its positions may hang too, and only this reaches them
+	// Positions that we cannot see may hang too, and only the coordinator can reach them.
+	if !in.takesMarkers || hidden.positions && in.cfg.groupOf(view.id) != "" {
+		return in.endAgain(ctx, view, partitions)
 	}
 	for _, marker := range markers {
 		written, err := kadm.NewClient(in.client).WriteTxnMarkers(ctx, marker)

@@ -43,8 +43,10 @@ type Transactor struct {
 	id      string
 	timeout time.Duration
 
-	last   *awaitedMarkers // of the last commit, until they have been seen
-	strays strayRequests
+	lastMu   sync.Mutex
+	last     *awaitedMarkers // of the last commit, until they have been seen
+	whenIdle *time.Timer     // looks for them if no transaction follows soon
+	strays   strayRequests
 
 	coordinator *kgo.Broker // of the group in the last commit without records
 }
@@ -142,21 +144,22 @@ func (t *Transactor) commit(ctx context.Context, records []*kgo.Record, offsets 
 		}
 		return fmt.Errorf("%w: %w", ErrAborted, err)
 	}
+	markers.endAsked = time.Now()
 	if err := t.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
 		return fmt.Errorf("%w: %w", ErrInDoubt, err)
 	}
 	markers.addWritten(records)
+	t.lastMu.Lock()
+	defer t.lastMu.Unlock()
 	t.last = markers
+	t.whenIdle = time.AfterFunc(repairAfter/8, func() { _ = t.awaitLast(t.life) })
 	return nil
 }
 
 // begin waits for the last commit's markers only now, when they have usually long been written.
 func (t *Transactor) begin(ctx context.Context) (producer, error) {
-	if t.last != nil {
-		if err := t.awaitEnd(ctx, t.last); err != nil {
-			return producer{}, err
-		}
-		t.last = nil
+	if err := t.awaitLast(ctx); err != nil {
+		return producer{}, err
 	}
 	if t.Spent() {
 		return producer{}, errSpent
@@ -168,11 +171,26 @@ func (t *Transactor) begin(ctx context.Context) (producer, error) {
 	return by, t.client.BeginTransaction()
 }
 
+func (t *Transactor) awaitLast(ctx context.Context) error {
+	t.lastMu.Lock()
+	defer t.lastMu.Unlock()
+	if t.last == nil {
+		return nil
+	}
+	t.whenIdle.Stop()
+	err := t.awaitEnd(ctx, t.last)
+	if err == nil {
+		t.last = nil
+	}
+	return err
+}
+
 func (t *Transactor) awaitEnd(ctx context.Context, markers *awaitedMarkers) error {
-	began := time.Now()
 	err := t.await(ctx, markers)
-	if time.Since(began) > sweepEvery/2 {
-		t.strays.possible.Store(true) // several watchdogs may have sent the marker that was missing
+	// After this long the marker may be a watchdog's. A second watchdog's may then be on its way, and
+	// would end our next transaction.
+	if t.describable && time.Since(markers.endAsked) >= repairAfter {
+		t.strays.possible.Store(true)
 	}
 	return err
 }
@@ -228,6 +246,7 @@ func (t *Transactor) abort(ctx context.Context, records []*kgo.Record, markers *
 	if err := t.client.AbortBufferedRecords(ctx); err != nil {
 		return err
 	}
+	markers.endAsked = time.Now()
 	if err := t.client.EndTransaction(ctx, kgo.TryAbort); err != nil {
 		return err
 	}

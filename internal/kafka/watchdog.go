@@ -8,13 +8,13 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/backoff"
@@ -22,6 +22,9 @@ import (
 
 const (
 	sweepEvery = 2 * time.Second
+	// repairAfter is the least time that a transaction hangs before a watchdog repairs it, since two
+	// sweeps must find it. A producer that sees its markers sooner knows that no repair is on its way.
+	repairAfter = sweepEvery
 	// longestTransaction is a little over the most that a broker allows by default. A producer that
 	// we know nothing about may rightly hold a partition for that long.
 	longestTransaction = 16 * time.Minute
@@ -37,12 +40,14 @@ type Watchdog struct {
 
 	// What readers could not get past at the last sweep.
 	partitions map[partition]blockage
-	positions  map[position]time.Time
+	positions  map[position]blockage
+	hanging    []coordinatorView
 }
 
 type blockage struct {
-	offset int64
-	since  time.Time
+	offset   int64
+	metadata string // of a position
+	since    time.Time
 }
 
 type position struct {
@@ -132,10 +137,10 @@ func (w *Watchdog) sweep(ctx context.Context, in inspector) (trouble, err error)
 	// By now a crashed producer's transaction has timed out, and a repair has had several tries.
 	patience := 3 * w.cfg.commitTimeout()
 	var blocked bool
-	for p, since := range w.positions {
-		blocked = blocked || since.Before(began)
-		if time.Since(since) > patience {
-			trouble = fmt.Errorf("a transaction has held the position of group %s on %s since %s%s", p.group, p.partition, since.Format(time.TimeOnly), seeRunbook)
+	for p, b := range w.positions {
+		blocked = blocked || b.since.Before(began)
+		if time.Since(b.since) > patience {
+			trouble = fmt.Errorf("a transaction has held the position of group %s on %s since %s%s", p.group, p.partition, b.since.Format(time.TimeOnly), seeRunbook)
 		}
 	}
 	for p, b := range w.partitions {
@@ -148,7 +153,16 @@ func (w *Watchdog) sweep(ctx context.Context, in inspector) (trouble, err error)
 		return nil, nil
 	}
 
-	hanging, err := in.repairIdle(ctx, partitions)
+	// A repair depends on transaction.version, which an operator can change while we run.
+	if now, err := askFeatures(ctx, in.client); err != nil {
+		return nil, err
+	} else if now != in.features {
+		if in, err = w.connect(ctx); err != nil {
+			return nil, err
+		}
+		defer in.client.Close()
+	}
+	hanging, err := w.repairIdle(ctx, in, partitions)
 	if errors.Is(err, ErrHanging) {
 		return err, nil
 	}
@@ -176,7 +190,7 @@ func (w *Watchdog) noteBlockedPartitions(ctx context.Context, in inspector, part
 		if before, ok := w.partitions[p]; ok && before.offset == offset {
 			blocked[p] = before
 		} else if offset < ends[p] {
-			blocked[p] = blockage{offset, time.Now()}
+			blocked[p] = blockage{offset: offset, since: time.Now()}
 		}
 	}
 	w.partitions = blocked
@@ -184,24 +198,40 @@ func (w *Watchdog) noteBlockedPartitions(ctx context.Context, in inspector, part
 }
 
 func (w *Watchdog) noteBlockedPositions(ctx context.Context, in inspector, partitions []partition) error {
-	blocked := map[position]time.Time{}
+	blocked := map[position]blockage{}
 	for _, group := range w.cfg.groups {
 		// A busy group is often inside a transaction, so one look says little.
 		held := &awaitedMarkers{group: group, positions: partitions}
 		if err := in.outwait(ctx, held, sweepEvery/10); err != nil {
 			return err
 		}
+		if held.none() {
+			continue
+		}
+		// On a slow cluster even many looks can all meet a transaction. A position that moves is not blocked.
+		committed, err := kadm.NewClient(in.client).FetchOffsets(ctx, group)
+		if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+			return fmt.Errorf("read the positions of group %s: %w", group, err)
+		}
 		for _, p := range held.positions {
-			blocked[position{group, p}] = cmp.Or(w.positions[position{group, p}], time.Now())
+			now, _ := committed.Lookup(p.topic, p.index)
+			b, ok := w.positions[position{group, p}]
+			if !ok || b.offset != now.At || b.metadata != now.Metadata {
+				b = blockage{now.At, now.Metadata, time.Now()}
+			}
+			blocked[position{group, p}] = b
 		}
 	}
 	w.positions = blocked
 	return nil
 }
 
-// repairIdle repairs the transactions that are open although their coordinator has finished with
-// them, and returns them. It leaves alone the ids that lack our prefix.
-func (in inspector) repairIdle(ctx context.Context, partitions []partition) (all []openTransaction, failures error) {
+// repairIdle returns the transactions that are open although their coordinator has finished with them,
+// and repairs those that it found last time too. It leaves other applications' ids alone: their producers
+// do not wait for markers, so the stored outcome may be that of a later transaction.
+func (w *Watchdog) repairIdle(ctx context.Context, in inspector, partitions []partition) (all []openTransaction, failures error) {
+	foundBefore := w.hanging
+	w.hanging = nil
 	open, _, err := in.openAnywhere(ctx, partitions)
 	if err != nil || len(open) == 0 {
 		return nil, err
@@ -213,8 +243,11 @@ func (in inspector) repairIdle(ctx context.Context, partitions []partition) (all
 	// One coordinator that is away must not hide the ids of the others.
 	ids, failures := kadm.NewClient(in.client).ListTransactions(ctx, producers, []string{stateEmpty, stateCompleteCommit, stateCompleteAbort})
 	for id := range ids {
+		if !in.cfg.owns(id) {
+			continue
+		}
 		view, err := in.describe(ctx, id)
-		if err != nil || !view.idle() || !strings.HasPrefix(id, in.cfg.Prefix) {
+		if err != nil || !view.idle() {
 			failures = errors.Join(failures, err)
 			continue
 		}
@@ -222,7 +255,10 @@ func (in inspector) repairIdle(ctx context.Context, partitions []partition) (all
 		// Every application's positions share one topic, and those of other groups hold none of our readers up.
 		ours := in.cfg.groupOf(id) != "" || slices.ContainsFunc(hanging, func(o openTransaction) bool { return o.topic != offsetsTopic })
 		if len(hanging) > 0 && ours {
-			all, err = append(all, hanging...), in.repair(ctx, view, hanging, hidden)
+			all, w.hanging = append(all, hanging...), append(w.hanging, view)
+			if slices.Contains(foundBefore, view) {
+				err = in.repair(ctx, view, hanging, hidden)
+			}
 		}
 		failures = errors.Join(failures, err)
 	}

@@ -147,13 +147,17 @@ func (p *PubSub) publishNow(records []*kgo.Record) (err error) {
 	if p.closing.Err() != nil {
 		return ErrClosed
 	}
+	if p.direct != nil && p.direct.Spent() {
+		p.direct.Close()
+		p.direct = nil
+	}
 	if p.direct == nil {
 		if p.direct, err = kafka.NewTransactor(p.closing, p.cfg.Kafka, newTransactionalID(p.cfg)); err != nil {
 			return err
 		}
 	}
 	err = p.direct.Commit(context.Background(), records, kafka.Offsets{})
-	if err != nil && !errors.Is(err, kafka.ErrAborted) || p.direct.Spent() {
+	if err != nil && !errors.Is(err, kafka.ErrAborted) {
 		p.direct.Close()
 		p.direct = nil
 	}

@@ -96,6 +96,9 @@ type producer struct {
 // commit writes the records in one transaction, and sets their partitions and
 // offsets. After any error but kafka.ErrInDoubt, no reader will ever see them.
 func (p *producer) commit(ctx context.Context, records []*kgo.Record) (err error) {
+	if p.transactor != nil && p.transactor.Spent() {
+		p.close()
+	}
 	if p.transactor == nil {
 		if p.transactor, err = kafka.NewTransactor(ctx, p.kafka, p.id, kgo.RecordPartitioner(partitioner{})); err != nil {
 			return err
@@ -103,7 +106,7 @@ func (p *producer) commit(ctx context.Context, records []*kgo.Record) (err error
 	}
 	// A caller who hangs up must not leave a transaction open, holding readers up.
 	err = p.transactor.Append(context.WithoutCancel(ctx), records)
-	if err != nil || p.transactor.Spent() {
+	if err != nil {
 		// The next one ends this one's transaction, and knows of any new partition.
 		p.close()
 	}
