@@ -230,8 +230,8 @@ func TestAChargeMadeByHandStopsAReplayAndADiscard(t *testing.T) {
 	t.Parallel()
 	p := rig.Start(t)
 	p.Provider.SetFaults(`{"search_lag_ms": 3600000}`)
-	replayed, discarded := p.Place(check.Broken), p.Place(check.Broken)
-	replayedLetter, discardedLetter := p.AwaitLetter(replayed), p.AwaitLetter(discarded)
+	replayed, discarded, resolved := p.Place(check.Broken), p.Place(check.Broken), p.Place(check.Broken)
+	replayedLetter, discardedLetter, resolvedLetter := p.AwaitLetter(replayed), p.AwaitLetter(discarded), p.AwaitLetter(resolved)
 	p.Provider.SetFaults(`{"search_lag_ms": 3600000, "healed": true}`)
 	chargeByHand(t, p, replayed)
 	chargeByHand(t, p, discarded)
@@ -245,4 +245,13 @@ func TestAChargeMadeByHandStopsAReplayAndADiscard(t *testing.T) {
 		require.Len(t, p.Charges()[o.ID], 1)
 		require.Equal(t, "pending", p.Status(o))
 	}
+
+	// A resolution stops too, until the letter has shown the charge.
+	chargeByHand(t, p, resolved)
+	resolve := func() rig.Answer {
+		return rig.Call(t, http.MethodPost, p.Retry.URL()+"/v1/dead-letters/"+resolvedLetter.ID+"/resolve", `{"outcome":"unrelated"}`)
+	}
+	require.Equal(t, http.StatusUnprocessableEntity, resolve().Status)
+	require.Equal(t, "charged_elsewhere", p.AwaitLetter(resolved).Cause)
+	require.Equal(t, http.StatusOK, resolve().Status)
 }

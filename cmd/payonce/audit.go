@@ -10,16 +10,15 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/alecthomas/kong"
+
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/services/audit"
 )
 
-// paymentGroup is the payment service's consumer group. Each retry topic's group is named after it.
-const paymentGroup = "payment"
-
 type auditCommand struct {
 	Serve bool   `help:"Keep auditing, and serve GET /v1/audit. Without it, check once: exit with 0 when clean, 1 with findings or orders that it cannot judge, 2 when a source cannot be read."`
-	URL   string `name:"url" default:"http://127.0.0.1:8080" help:"A running audit or demo to ask for its report. Used when there is no --brokers."`
+	URL   string `name:"url" default:"http://127.0.0.1:8080" help:"A running audit or demo to ask for its report. Used when it is on the command line, or there is no --brokers."`
 	JSON  bool   `name:"json" help:"Print the report as JSON."`
 
 	OrdersURL   string `name:"orders-url" default:"http://127.0.0.1:8080" group:"Audit" help:"Base URL of the order API, which is sent --api-key."`
@@ -30,6 +29,14 @@ type auditCommand struct {
 	Audit   audit.Config `embed:"" group:"Audit"`
 	Parts   partsFlags   `embed:""`
 	Process processFlags `embed:""`
+
+	ask bool // --url was typed, which outranks a PAYONCE_BROKERS that the shell exports
+}
+
+// AfterApply notes how the flags were given.
+func (c *auditCommand) AfterApply(parsed *kong.Context) error {
+	c.ask = typed(parsed, "url")
+	return nil
 }
 
 // unreadError gives a check that could not be made its own exit status, apart from one that found something.
@@ -88,7 +95,7 @@ func addAudit(ctx context.Context, p *process, cfg audit.Config, deps audit.Deps
 }
 
 func (c *auditCommand) report(ctx context.Context) (*audit.Report, error) {
-	if len(c.Parts.Kafka.Brokers) == 0 {
+	if len(c.Parts.Kafka.Brokers) == 0 || c.ask {
 		report, err := audit.Ask(ctx, c.URL, c.Process.HTTP.AdminKey)
 		if err != nil {
 			return nil, fmt.Errorf("ask a running audit, or give --brokers to read the pipeline itself: %w", err)
@@ -124,7 +131,7 @@ func (c *auditCommand) deps(p parts) audit.Deps {
 
 // auditDeps leaves the URLs and keys to its caller.
 func auditDeps(p parts) audit.Deps {
-	groups := map[string]string{kafka.OrdersTopic: paymentGroup}
+	groups := map[string]string{kafka.OrdersTopic: kafka.PaymentGroup}
 	for _, step := range p.chain.Retries {
 		groups[step.Topic] = step.Topic
 	}

@@ -69,6 +69,11 @@ func given(parsed *kong.Context, flag string) bool {
 			return true
 		}
 	}
+	return typed(parsed, flag)
+}
+
+// typed reports whether a flag is on the command line.
+func typed(parsed *kong.Context, flag string) bool {
 	return slices.ContainsFunc(parsed.Path, func(p *kong.Path) bool { return p.Flag != nil && p.Flag.Name == flag })
 }
 

@@ -35,6 +35,9 @@ type Resolution struct {
 	Outcome Outcome
 	// Ref is the provider's id of the charge that the person means.
 	Ref string
+	// Shown is the letter's error as the person saw it. Their word covers only the
+	// charges that it or Ref names.
+	Shown string
 }
 
 // ErrContradicted refuses a Resolution that does not agree with the facts.

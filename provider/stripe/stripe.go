@@ -96,7 +96,7 @@ func (a *Adapter) Account(ctx context.Context) (string, error) {
 	}
 	answer, err := a.send(ctx, call{method: http.MethodGet, path: "/v1/account"})
 	e, refused := errors.AsType[*sdk.Error](err)
-	if refused && e.Type != "" && (e.HTTPStatusCode == http.StatusForbidden || e.HTTPStatusCode == http.StatusNotFound) {
+	if refused && (e.HTTPStatusCode == http.StatusForbidden || e.HTTPStatusCode == http.StatusNotFound) {
 		digest := sha256.Sum256([]byte(a.key))
 		return fmt.Sprintf("Stripe in %s mode, by the key with digest %x", mode, digest[:6]), nil
 	}

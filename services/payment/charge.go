@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/provider"
 )
 
@@ -30,9 +31,9 @@ type attempt struct {
 	orderedAt time.Time // by the oldest clock that its record shows
 	topic     string    // where the order was read, for its story
 
-	// overrule is set when a person ends the payment. Their word then stands in for
-	// what we cannot know: whose a strange charge is, and what became of a lost intent.
-	overrule bool
+	// word is set when a person ends the payment. It then stands in for what we
+	// cannot know: whose a strange charge is, and what became of a lost intent.
+	word *retrytopic.Resolution
 }
 
 // charge takes the order's money, unless that has been done or ruled out.

@@ -37,7 +37,7 @@ func (a attempt) discard(ctx context.Context, p payment) (payment, error) {
 		return p, err
 	}
 	if err == nil && intent.State != provider.IntentOpen {
-		if intent.State == provider.IntentCanceled && a.overrule {
+		if intent.State == provider.IntentCanceled && a.word != nil {
 			// The provider may not know this intent at all, and then it cannot be cancelled.
 			if p, err = a.ledger.noteFailure(ctx, p, codeDiscarded); err != nil || p.settled() {
 				return p, err

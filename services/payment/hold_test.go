@@ -30,8 +30,11 @@ func (r *rig) replay(t *testing.T, record *kgo.Record) string {
 	return r.try(t.Context(), record)
 }
 
+// resolve is for a person who has read the order's latest failure.
 func (r *rig) resolve(t *testing.T, record *kgo.Record, outcome retrytopic.Outcome, ref string) (retrytopic.Outcome, error) {
-	return r.Resolve(t.Context(), record, retrytopic.Resolution{Outcome: outcome, Ref: ref})
+	p, _, err := r.ledger.find(t.Context(), string(record.Key))
+	require.NoError(t, err)
+	return r.Resolve(t.Context(), record, retrytopic.Resolution{Outcome: outcome, Ref: ref, Shown: p.setbacks().last().Answer})
 }
 
 func (r *rig) requireNeedsAPerson(t *testing.T, record *kgo.Record, cause string) {
@@ -115,6 +118,21 @@ func TestAChargeMadeByHandWaitsForAPerson(t *testing.T) {
 	require.Equal(t, "dead_letter charged_elsewhere", r.try(t.Context(), record), "it still takes a replay")
 	require.Equal(t, "settled", r.replay(t, record))
 	require.NotEqual(t, byHand, r.results(t, "unrelated")[0].ProviderRef)
+}
+
+func TestAPersonsWordCoversNoChargeThatTheyWereNotShown(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	record := r.exhaust(t, "o1")
+	r.plant("o1", provider.IntentSucceeded)
+	require.Equal(t, "dead_letter charged_elsewhere", r.replay(t, record))
+	later := r.plant("o1", provider.IntentSucceeded)
+	for _, word := range []retrytopic.Outcome{retrytopic.Failed, retrytopic.Unrelated} {
+		_, err := r.resolve(t, record, word, "")
+		require.ErrorContains(t, err, later)
+	}
+	require.Empty(t, r.results(t, "o1"))
+	require.Equal(t, "dead_letter charged_elsewhere", r.replay(t, record))
 }
 
 func TestAnOrderPaidByAnUnlabelledChargeIsNotChargedAfterALoss(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/provider"
 )
 
@@ -144,7 +145,7 @@ func (a attempt) find(ctx context.Context, p payment, created ...provider.Intent
 	ours := created
 	if p.IntentID != "" {
 		stored, err := a.provider.Retrieve(ctx, p.IntentID)
-		if a.overrule && errors.Is(err, provider.ErrNotFound) {
+		if a.word != nil && errors.Is(err, provider.ErrNotFound) {
 			stored, err = provider.Intent{ID: p.IntentID, State: provider.IntentCanceled}, nil
 		}
 		if err != nil {
@@ -189,7 +190,9 @@ func (a attempt) find(ctx context.Context, p payment, created ...provider.Intent
 
 // cleared reports whether a person has said that an intent or a key need not hold the order up.
 func (a attempt) cleared(p payment, id string) bool {
-	return a.overrule || slices.Contains(strings.Split(p.Unrelated, "\n"), id)
+	// An order that is said to be paid takes no charge of ours, whatever else is found.
+	return a.word != nil && (a.word.Outcome == retrytopic.Succeeded || covers(*a.word, id)) ||
+		slices.Contains(strings.Split(p.Unrelated, "\n"), id)
 }
 
 // madeBeforeNames recognises an intent that this pipeline made before it named them.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -21,20 +22,26 @@ func (s *Service) Resolve(ctx context.Context, record *kgo.Record, word retrytop
 	return s.operate(ctx, record, true, func(a attempt, ctx context.Context, p payment) (payment, error) {
 		switch word.Outcome {
 		case retrytopic.Succeeded:
+			a.word = &word
 			return a.resolveAsPaid(ctx, p, word.Ref)
 		case retrytopic.Failed:
-			a.overrule = true
+			a.word = &word
 			p, err := a.discard(ctx, p)
 			if errors.Is(err, errProcessing) {
 				return p, contradicted("%v, so it may yet be charged", err)
 			}
 			return p, err
 		case retrytopic.Unrelated:
-			return a.resolveAsUnrelated(ctx, p, word.Ref)
+			return a.resolveAsUnrelated(ctx, p, word)
 		default:
 			return p, contradicted("%q is no outcome", word.Outcome)
 		}
 	})
+}
+
+// covers reports whether the person knew of an intent when they gave their word.
+func covers(word retrytopic.Resolution, intentID string) bool {
+	return intentID == word.Ref || slices.Contains(strings.Fields(strings.ReplaceAll(word.Shown, ",", " ")), intentID)
 }
 
 func contradicted(format string, args ...any) error {
@@ -46,7 +53,6 @@ func (a attempt) resolveAsPaid(ctx context.Context, p payment, ref string) (paym
 	if err := a.checkCharge(ctx, p, ref); err != nil {
 		return p, err
 	}
-	a.overrule = true
 	p, own, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
 	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
@@ -112,8 +118,8 @@ func (a attempt) checkCharge(ctx context.Context, p payment, ref string) error {
 	return nil
 }
 
-// resolveAsUnrelated lets a replay ignore the intent ref, or with no ref every intent that holds the order.
-func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, ref string) (payment, error) {
+// resolveAsUnrelated lets a replay ignore the intent that the person names, or else all that they were shown.
+func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, word retrytopic.Resolution) (payment, error) {
 	p, _, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
 	if createRefused(err) {
 		return p, nil // nothing holds it, and a replay will show why it cannot be charged
@@ -125,11 +131,13 @@ func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, ref string) 
 	switch {
 	case !ok:
 		return p, err
-	case ref == "":
+	case word.Ref == "" && slices.ContainsFunc(elsewhere.intentIDs, func(id string) bool { return !covers(word, id) }):
+		return p, err
+	case word.Ref == "":
 		return a.ledger.noteUnrelated(ctx, p, elsewhere.intentIDs)
-	case slices.Contains(elsewhere.intentIDs, ref):
-		return a.ledger.noteUnrelated(ctx, p, []string{ref})
+	case slices.Contains(elsewhere.intentIDs, word.Ref):
+		return a.ledger.noteUnrelated(ctx, p, []string{word.Ref})
 	default:
-		return p, contradicted("%q is not what holds this order; %v", ref, elsewhere)
+		return p, contradicted("%q is not what holds this order; %v", word.Ref, elsewhere)
 	}
 }

@@ -47,10 +47,7 @@ func (o *office) discard(ctx context.Context, id int64, who action) (letter, err
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 	defer cancel()
 	if forPerson(err) {
-		if err := errors.Join(o.escalate(ctx, l, err), o.unclaim(ctx, l, who, resultRefused)); err != nil {
-			return l, err
-		}
-		return l, fmt.Errorf("dead letter %d stays open: %w: %w", l.ID, errNeedsPerson, err)
+		return l, o.refuse(ctx, l, who, errNeedsPerson, err)
 	}
 	if err != nil {
 		return l, errors.Join(fmt.Errorf("dead letter %d stays open: %w: %w", l.ID, errNotEnded, err), o.unclaim(ctx, l, who, resultGaveUp))

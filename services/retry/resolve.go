@@ -28,7 +28,7 @@ func (o *office) resolve(ctx context.Context, id int64, who action) (letter, err
 	if err != nil {
 		return l, err
 	}
-	word := retrytopic.Resolution{Outcome: resolutions[who.Outcome], Ref: who.ProviderRef}
+	word := retrytopic.Resolution{Outcome: resolutions[who.Outcome], Ref: who.ProviderRef, Shown: l.Error}
 	outcome, err := o.callWork(ctx, l, func(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error) {
 		return o.work.Resolve(ctx, record, word)
 	})
@@ -39,6 +39,8 @@ func (o *office) resolve(ctx context.Context, id int64, who action) (letter, err
 	switch {
 	case errors.Is(err, retrytopic.ErrContradicted):
 		return l, errors.Join(fmt.Errorf("dead letter %d stays open: %w", l.ID, err), o.unclaim(ctx, l, who, resultRefused))
+	case forPerson(err):
+		return l, o.refuse(ctx, l, who, fmt.Errorf("%w, since the letter did not show this yet", retrytopic.ErrContradicted), err)
 	case err != nil:
 	case outcome == retrytopic.Unrelated:
 		return l, errors.Join(fmt.Errorf("dead letter %d: %w", l.ID, errNoPayment), o.unclaim(ctx, l, who, resultRefused))
@@ -59,6 +61,14 @@ func (o *office) resolve(ctx context.Context, id int64, who action) (letter, err
 func forPerson(err error) bool {
 	route, _ := retrytopic.Classify(err)
 	return route == retrytopic.RouteDeadLetter
+}
+
+// refuse ends an action in which Work found something that a person must see, and gives its caller's error.
+func (o *office) refuse(ctx context.Context, l letter, who action, why, found error) error {
+	if err := errors.Join(o.escalate(ctx, l, found), o.unclaim(ctx, l, who, resultRefused)); err != nil {
+		return err
+	}
+	return fmt.Errorf("dead letter %d stays open: %w: %w", l.ID, why, found)
 }
 
 // escalate gives an open letter the cause and the text of such an error, and marks it in doubt.
