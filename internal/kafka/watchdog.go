@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +36,9 @@ type Watchdog struct {
 	log     *slog.Logger
 	level   prometheus.Gauge
 	trouble atomic.Pointer[error]
+
+	// clearAt is where the partitions ended at the last sweep, if that found nothing blocked.
+	clearAt map[partition]int64
 
 	// What readers could not get past at the last sweep.
 	partitions map[partition]blockage
@@ -130,8 +132,21 @@ func (w *Watchdog) sweep(ctx context.Context, in inspector) (trouble, err error)
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(w.noteBlockedPartitions(ctx, in, partitions), w.noteBlockedPositions(ctx, in, partitions)); err != nil {
+	// A partition without a leader must not hide the others.
+	ends, err := in.offsets(ctx, highWatermark, slices.Values(partitions))
+	if len(ends) == 0 {
 		return nil, err
+	}
+	if maps.Equal(ends, w.clearAt) {
+		return nil, nil // every transaction of ours writes a record, so there has been none
+	}
+	w.clearAt = nil
+	sawAll := w.noteBlockedPartitions(ctx, in, ends)
+	if err := w.noteBlockedPositions(ctx, in, partitions); err != nil {
+		return nil, err
+	}
+	if sawAll && len(w.partitions) == 0 && len(w.positions) == 0 {
+		w.clearAt = ends
 	}
 
 	// By now a crashed producer's transaction has timed out, and a repair has had several tries.
@@ -178,12 +193,7 @@ func (w *Watchdog) sweep(ctx context.Context, in inspector) (trouble, err error)
 	return trouble, nil
 }
 
-func (w *Watchdog) noteBlockedPartitions(ctx context.Context, in inspector, partitions []partition) error {
-	ends, err := in.offsets(ctx, highWatermark, slices.Values(partitions))
-	if len(ends) == 0 {
-		return err
-	}
-	// A partition without a leader must not hide the others.
+func (w *Watchdog) noteBlockedPartitions(ctx context.Context, in inspector, ends map[partition]int64) (sawAll bool) {
 	stable, _ := in.offsets(ctx, lastStableOffset, maps.Keys(ends))
 	blocked := map[partition]blockage{}
 	for p, offset := range stable {
@@ -194,7 +204,7 @@ func (w *Watchdog) noteBlockedPartitions(ctx context.Context, in inspector, part
 		}
 	}
 	w.partitions = blocked
-	return nil
+	return len(stable) == len(ends)
 }
 
 func (w *Watchdog) noteBlockedPositions(ctx context.Context, in inspector, partitions []partition) error {
