@@ -101,6 +101,7 @@ func forgottenOutcome(s *stage) {
 	testenv.Eventually(s, "the alarm", func() bool { return watchdog.Ready(s.ctx) != nil })
 	require.ErrorIs(s, watchdog.Ready(s.ctx), kafka.ErrHanging)
 	require.ErrorContains(s, watchdog.Ready(s.ctx), s.topic+"-0")
+	require.ErrorContains(s, watchdog.Ready(s.ctx), "__consumer_offsets-")
 	require.Equal(s, map[string]float64{"hanging": 1, "version": float64(s.level)}, metrics())
 
 	// The runbook's cure: kafka-transactions abort sends these markers.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -194,9 +195,10 @@ func (in inspector) knowsOutcome(view coordinatorView, o openTransaction) bool {
 func (in inspector) repair(ctx context.Context, view coordinatorView, hanging []openTransaction, hidden hiddenPlaces) error {
 	var partitions []partition
 	var markers []kadm.TxnMarkers
+	var unknown []string
 	for _, o := range hanging {
 		if !in.knowsOutcome(view, o) {
-			return fmt.Errorf("%w: id %s, producer %d, on %s from offset %d", ErrHanging, view.id, o.id, o.partition, o.firstOffset)
+			unknown = append(unknown, fmt.Sprintf("%s from offset %d", o.partition, o.firstOffset))
 		}
 		partitions = append(partitions, o.partition)
 		// With the hanging transaction's own epoch, a partition refuses this marker once a later epoch has written.
@@ -204,6 +206,10 @@ func (in inspector) repair(ctx context.Context, view coordinatorView, hanging []
 			ProducerID: o.id, ProducerEpoch: o.epoch, CoordinatorEpoch: max(o.coordinatorEpoch, 0),
 			Commit: view.state == stateCompleteCommit, Topics: kadm.TopicsSet{o.topic: {o.index: {}}},
 		})
+	}
+	if len(unknown) > 0 {
+		slices.Sort(unknown)
+		return fmt.Errorf("%w: id %s, producer %d, on %s", ErrHanging, view.id, view.producer.id, strings.Join(unknown, ", "))
 	}
 	in.log.Warn("Kafka left a transaction open after ending it (KAFKA-20734); ending it again the same way",
 		"transactional_id", view.id, "outcome", view.state, "partitions", partitions)
