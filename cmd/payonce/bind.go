@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"example.com/payonce/internal/database"
 	"example.com/payonce/services/payment"
 )
 
@@ -15,7 +14,7 @@ type bindCommand struct {
 }
 
 func (c *bindCommand) Run(ctx context.Context) error {
-	db, err := database.Open(ctx, c.Parts.Database)
+	db, err := openDatabase(ctx, c.Parts.Database)
 	if err != nil {
 		return err
 	}

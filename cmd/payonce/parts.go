@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/preflight"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/schemas"
 )
@@ -37,8 +39,20 @@ func (f partsFlags) connect(ctx context.Context) (parts, error) {
 	if p.registry, err = reach(ctx, f.Kafka, f.Registry); err != nil {
 		return p, err
 	}
-	p.db, err = database.Open(ctx, f.Database)
+	p.db, err = openDatabase(ctx, f.Database)
 	return p, err
+}
+
+// openDatabase connects, and checks that the database can be used.
+func openDatabase(ctx context.Context, cfg database.Config) (*database.DB, error) {
+	db, err := database.Open(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := preflight.Run(ctx, slog.Default(), preflight.Database(db)...); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
 }
 
 // reach checks that Kafka and the registry answer, and returns the registry's client.
@@ -50,10 +64,7 @@ func reach(ctx context.Context, cluster kafka.Config, cfg schemas.RegistryConfig
 	if err != nil {
 		return nil, err
 	}
-	if err := cluster.Ping(ctx); err != nil {
-		return nil, err
-	}
-	return registry, registry.Ping(ctx)
+	return registry, preflight.Run(ctx, slog.Default(), append(preflight.Cluster(cluster), preflight.Registry(registry)...)...)
 }
 
 // connectFor connects for a service, which needs setup to have been run.
@@ -63,7 +74,7 @@ func (f partsFlags) connectFor(ctx context.Context, proc *process) (parts, error
 		return p, err
 	}
 	proc.onClose(func() { _ = p.db.Close() })
-	return p, kafka.CheckTopics(ctx, p.kafka, append(p.chain.Topics(), kafka.PaymentsTopic, kafka.RecoveryTopic)...)
+	return p, preflight.Run(ctx, proc.log, preflight.Topics(p.kafka, len(p.chain.Retries))...)
 }
 
 // delays is a list such as "10s, 1m".
