@@ -31,7 +31,7 @@
 //		RETURNING orders.id`, rows).Scan(&changed)
 //
 // A write that may find its work done already calls [AwaitStandby] then.
-// [Unavailable] tells an error to wait out from one that is the row's fault.
+// [Unavailable] is an error to wait out, and [Refused] one that is the row's fault.
 // [DB.Exclusively] runs work in one process at a time, and a [Signal] wakes it
 // from the others.
 package database
