@@ -66,7 +66,7 @@ linters:
           list-mode: lax
           files: ["$all", "!**/schemas/**"]
           deny:
-            - pkg: github.com/hamba/avro
+            - pkg: github.com/iskorotkov/avro
               desc: decode through the schemas package, which checks the bytes first
     nolintlint:
       require-explanation: true

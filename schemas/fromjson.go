@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/hamba/avro/v2"
+	"github.com/iskorotkov/avro/v2"
 )
 
 // FromJSON turns a value in Avro's JSON encoding into the Confluent wire format.

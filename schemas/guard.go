@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/hamba/avro/v2"
+	"github.com/iskorotkov/avro/v2"
 )
 
 // valuesPerByte bounds the work for one record. Nulls and empty records take no

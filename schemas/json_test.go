@@ -4,7 +4,7 @@ import (
 	"flag"
 	"testing"
 
-	"github.com/hamba/avro/v2"
+	"github.com/iskorotkov/avro/v2"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 )

@@ -107,7 +107,7 @@ func TestUnusableWriterSchemasAreUndecodable(t *testing.T) {
 		"huge":            {sr.Schema{Schema: orderText + strings.Repeat(" ", 2<<20)}, "larger than 1 MiB"},
 		"deep":            {extra(strings.Repeat(`{"type":"array","items":`, 40) + `"long"` + strings.Repeat("}", 40)), "nests deeper"},
 		"a huge fixed":    {extra(`{"type":"fixed","name":"F","size":1000000000000},"default":""`), "the limit is"},
-		"an empty union":  {extra(`[],"default":null`), "cannot handle"},
+		"an empty union":  {extra(`[],"default":null`), "at least one member"},
 		"recursive":       {extra(`["null","OrderCreated"]`), "recursive"},
 		"recursive alias": {extra(`{"type":"record","name":"A","aliases":["B"],"fields":[{"name":"b","type":"B"}]}`), "recursive"},
 		"recursive .name": {extra(`{"type":"record","name":".A","fields":[{"name":"a","type":"A"}]}`), "recursive"},

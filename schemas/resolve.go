@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/hamba/avro/v2"
+	"github.com/iskorotkov/avro/v2"
 )
 
 // writer reads the records of one writer's schema into our type.

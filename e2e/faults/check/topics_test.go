@@ -70,7 +70,7 @@ func TestTheCheckerSharesNoCodeWithTheProduct(t *testing.T) {
 	require.Contains(t, packages, "github.com/IBM/sarama")
 	for _, name := range packages {
 		product := strings.HasPrefix(name, "example.com/payonce/") && !strings.HasPrefix(name, "example.com/payonce/e2e/")
-		itsLibraries := strings.HasPrefix(name, "github.com/twmb/franz-go") || strings.HasPrefix(name, "github.com/hamba/avro")
+		itsLibraries := strings.HasPrefix(name, "github.com/twmb/franz-go") || strings.HasPrefix(name, "github.com/iskorotkov/avro")
 		require.False(t, product || itsLibraries, "the checker depends on %s", name)
 	}
 }
