@@ -12,8 +12,13 @@ import (
 )
 
 // ErrUndecodable marks a record that no retry can decode: it belongs in the
-// dead-letter queue. After any other error from Decode, wait and try again.
+// dead-letter queue. After any other error from Decode, a later try may work.
 var ErrUndecodable = errors.New("undecodable record")
+
+// ErrWithheld marks a record whose schema the registry does not give us, although
+// it answers for others: it denies us that id, or fails on it. The record may be
+// good, so set it aside and try it later, and go on with the records behind it.
+var ErrWithheld = errors.New("the registry withholds the record's schema")
 
 func undecodable(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrUndecodable, fmt.Errorf(format, args...))
