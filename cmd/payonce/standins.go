@@ -83,8 +83,10 @@ func (p *process) claimFolder(flag, dir, kind string) error {
 
 // mountRegistry lets anyone read schemas, and operators change them.
 func mountRegistry(server *httpserve.Server, registry *embedded.Registry) {
-	server.Handle(httpserve.Operator, "/", registry)
+	server = server.WithBodyLimit(embedded.MaxRegistryBodyBytes)
+	routes := httpserve.Throttle(2, registry) // a schema takes many times its size to parse
+	server.Handle(httpserve.Operator, "/", routes)
 	for _, read := range []string{"GET /schemas/", "GET /subjects", "GET /subjects/", "POST /subjects/{subject}", "GET /config", "GET /config/"} {
-		server.Handle(httpserve.Public, read, registry)
+		server.Handle(httpserve.Public, read, routes)
 	}
 }

@@ -17,8 +17,10 @@ import (
 	"unicode/utf8"
 )
 
+// MaxRegistryBodyBytes is the largest request that a Registry takes.
+const MaxRegistryBodyBytes = 256 << 10
+
 const (
-	maxBodyBytes    = 256 << 10
 	maxSubjectBytes = 255
 	maxEntries      = 1000 // subject versions and compatibility levels together
 )
@@ -129,7 +131,7 @@ func unknownRoute(*catalog, *http.Request) (any, error) {
 
 func (r *Registry) serve(answer route) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
-		req.Body = http.MaxBytesReader(w, req.Body, maxBodyBytes)
+		req.Body = http.MaxBytesReader(w, req.Body, MaxRegistryBodyBytes)
 		var body any
 		err := checkSubject(req.PathValue("subject"))
 		if err == nil {
@@ -163,7 +165,7 @@ func readJSON(req *http.Request, into any) error {
 	}
 	data, err := io.ReadAll(req.Body)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return refuse(http.StatusRequestEntityTooLarge, "the body is larger than %d bytes", maxBodyBytes)
+		return refuse(http.StatusRequestEntityTooLarge, "the body is larger than %d bytes", MaxRegistryBodyBytes)
 	}
 	if err == nil {
 		err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), into)

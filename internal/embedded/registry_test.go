@@ -150,7 +150,7 @@ func TestRefusalsUseTheRegistrysCodes(t *testing.T) {
 		{"POST /subjects/s/versions", `{"schema":"\"money\""}`, 422, 42201},
 		{"POST /subjects/s/versions", `{"schema":"\"long\"","schemaType":"JSON"}`, 422, 42201},
 		{"POST /subjects/s/versions", `{"schema":`, 400, 400},
-		{"POST /subjects/s/versions", strings.Repeat(" ", maxBodyBytes+1), 413, 413},
+		{"POST /subjects/s/versions", strings.Repeat(" ", MaxRegistryBodyBytes+1), 413, 413},
 	} {
 		method, path, _ := strings.Cut(c.request, " ")
 		request, answer := httptest.NewRequest(method, path, strings.NewReader(c.body)), httptest.NewRecorder()

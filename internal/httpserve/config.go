@@ -13,6 +13,7 @@ type Config struct {
 	APIKey       string   `name:"api-key" placeholder:"KEY" help:"Bearer key for the order routes. Required to serve them beyond loopback."`
 	AdminKey     string   `name:"admin-key" placeholder:"KEY" help:"Bearer key for the operator routes, which also opens the order routes. Required to serve operator routes beyond loopback."`
 	AllowedHosts []string `name:"allowed-hosts" placeholder:"NAME" help:"Host names, besides localhost and IP addresses, that may reach routes without a key."`
+	MemoryMiB    int      `name:"http-memory" default:"64" placeholder:"MIB" help:"Memory for connections and the requests and answers on them, in MiB. Past it, those that have waited longest for their clients are dropped. Default: 64."`
 }
 
 // Validate reports the first setting that cannot work. It never repeats a key.
@@ -25,6 +26,9 @@ func (c Config) Validate() error {
 		if err != nil {
 			return fmt.Errorf("--listen %q is not an address: use HOST:PORT, such as 127.0.0.1:8080", c.Listen)
 		}
+	}
+	if c.MemoryMiB < 0 || c.MemoryMiB > 1<<20 {
+		return fmt.Errorf("--http-memory is in MiB and must be from 1 to %d, not %d", 1<<20, c.MemoryMiB)
 	}
 	for _, access := range []Access{Client, Operator} {
 		key, flag := c.keyFor(access)

@@ -13,7 +13,6 @@ import (
 )
 
 const (
-	maxBodyBytes = 64 << 10
 	maxDepth     = 32
 	maxFieldName = 100 // runes of a caller's field name that a problem repeats
 )
@@ -45,12 +44,9 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, *Problem) {
 	if coding := r.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
 		return nil, &Problem{Status: http.StatusUnsupportedMediaType, Field: "Content-Encoding", Detail: "send the body without a Content-Encoding"}
 	}
-	if r.ContentLength > maxBodyBytes {
-		return nil, bodyTooLarge()
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	body, err := ReadBody(w, r, maxBodyBytes)
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return nil, bodyTooLarge()
+		return nil, &Problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("the body is over the limit of %d KiB", maxBodyBytes>>10)}
 	}
 	if err != nil {
 		return nil, &Problem{Status: http.StatusBadRequest, Detail: "the body was cut off or came too slowly: send the request again"}
@@ -63,10 +59,6 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, *Problem) {
 		return nil, &Problem{Status: http.StatusBadRequest, Detail: "the body is empty: send a JSON object"}
 	}
 	return body, nil
-}
-
-func bodyTooLarge() *Problem {
-	return &Problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("the body is over the limit of %d KiB", maxBodyBytes>>10)}
 }
 
 func isUTF16(body []byte) bool {

@@ -2,11 +2,13 @@
 //
 // It guarantees that a route meant for clients or operators is never served
 // beyond loopback without its key, that a web page on another site can neither
-// call nor read any route, and that a request in progress at shutdown is given
+// call nor read any route, that slow or stalled clients can neither exhaust its
+// memory nor keep others out, and that a request in progress at shutdown is given
 // time to finish. Its refusals are application/problem+json.
 package httpserve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,52 +29,56 @@ const (
 	writeTimeout      = 2 * time.Minute // a stream extends its own with http.ResponseController
 	idleTimeout       = 2 * time.Minute // longer than Go clients keep a connection, so they close first
 	shutdownGrace     = 15 * time.Second
-	maxHeaderBytes    = 32 << 10
+	maxScrapes        = 4
 )
 
 // Server routes requests to services and serves /healthz, /readyz and /metrics.
 // Routes and ready checks may be added at any time, even while it serves.
 type Server struct {
 	*core
-	prefix string
+	prefix    string
+	bodyLimit int
 }
 
 // core is what a Server shares with the views that Under makes of it.
 type core struct {
-	cfg   Config
-	log   *slog.Logger
-	mux   *http.ServeMux
-	guard *guard
-	ready readiness
+	cfg    Config
+	log    *slog.Logger
+	mux    *http.ServeMux
+	guard  *guard
+	ready  readiness
+	budget *budget
 
 	mu       sync.Mutex
-	listener net.Listener
+	listener *net.TCPListener
 	mounted  map[Access]bool
 }
 
 // New returns a Server with only the probes and /metrics mounted.
 func New(cfg Config, log *slog.Logger, metrics prometheus.Gatherer) *Server {
-	s := &Server{core: &core{
+	s := &Server{bodyLimit: maxBodyBytes, core: &core{
 		cfg:     cfg,
 		log:     log,
 		mux:     http.NewServeMux(),
 		guard:   newGuard(cfg),
 		ready:   readiness{log: log, timeout: readyTimeout},
+		budget:  newBudget(int64(cmp.Or(cfg.MemoryMiB, defaultMemoryMiB))<<20, log),
 		mounted: map[Access]bool{},
 	}}
 	s.Handle(probe, "GET /healthz", http.HandlerFunc(serveHealth))
 	s.Handle(probe, "GET /readyz", &s.ready)
 	if metrics != nil {
 		// One failing collector must not blind the dashboards during an outage.
-		s.Handle(probe, "GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
+		s.Handle(probe, "GET /metrics", Throttle(maxScrapes, promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
 			ErrorHandling: promhttp.ContinueOnError,
 			ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		}))
+		})))
 	}
 	return s
 }
 
 // Handle mounts h at an http.ServeMux pattern, for the callers that access admits.
+// It is called only once the whole body has arrived.
 func (s *Server) Handle(access Access, pattern string, h http.Handler) {
 	if s.prefix != "" {
 		path := max(strings.IndexByte(pattern, '/'), 0)
@@ -89,14 +95,21 @@ func (s *Server) Handle(access Access, pattern string, h http.Handler) {
 			WriteProblem(w, *p)
 			return
 		}
-		h.ServeHTTP(w, r)
+		serveWhole(w, r, h, s.bodyLimit, access == probe)
 	})
 }
 
 // Under returns a view of the same server whose routes are mounted below
 // prefix. Their handlers see paths without it.
 func (s *Server) Under(prefix string) *Server {
-	return &Server{core: s.core, prefix: s.prefix + strings.TrimSuffix(prefix, "/")}
+	return &Server{core: s.core, prefix: s.prefix + strings.TrimSuffix(prefix, "/"), bodyLimit: s.bodyLimit}
+}
+
+// WithBodyLimit returns a view of the same server whose routes take bodies of
+// up to limit bytes, in place of 64 KiB.
+func (s *Server) WithBodyLimit(limit int) *Server {
+	s.budget.makeRoomFor(limit)
+	return &Server{core: s.core, prefix: s.prefix, bodyLimit: limit}
 }
 
 // AddReadyCheck makes /readyz fail, naming name, while check returns an error.
@@ -109,6 +122,12 @@ func (s *Server) AddReadyCheck(name string, check func(context.Context) error) {
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	res := newResponse(w)
 	defer res.recoverPanic(s.log, r)
+	r.Trailer = nil // no route reads trailers, and a few kilobytes of their names make a large map
+	if p := checkHead(r); p != nil {
+		res.Header().Set("Connection", "close")
+		WriteProblem(res, *p)
+		return
+	}
 	s.mux.ServeHTTP(res, r)
 }
 
@@ -179,7 +198,6 @@ func (s *Server) Serve(ctx context.Context) error {
 		}
 		return err
 	}
-	var unused unusedConns
 	srv := &http.Server{
 		Handler:           s,
 		ReadHeaderTimeout: readHeaderTimeout,
@@ -188,12 +206,13 @@ func (s *Server) Serve(ctx context.Context) error {
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
-		ConnState:         unused.track,
+		ConnState:         trackConn,
+		ConnContext:       withConn,
 	}
-	srv.RegisterOnShutdown(unused.close)
+	srv.RegisterOnShutdown(s.budget.closeUnused)
 
 	served := make(chan error, 1)
-	go func() { served <- srv.Serve(s.listener) }()
+	go func() { served <- srv.Serve(budgetListener{s.listener, s.budget}) }()
 	select {
 	case err := <-served:
 		return errors.Join(fmt.Errorf("serve HTTP: %w", err), srv.Close())
@@ -208,22 +227,4 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	<-served
 	return nil
-}
-
-// unusedConns are connections that have sent nothing yet. Browsers and Go
-// clients open spare ones, and each would hold Shutdown up for five seconds.
-type unusedConns struct{ conns sync.Map }
-
-func (u *unusedConns) track(conn net.Conn, state http.ConnState) {
-	if state == http.StateNew {
-		u.conns.Store(conn, nil)
-	} else {
-		u.conns.Delete(conn)
-	}
-}
-
-func (u *unusedConns) close() {
-	for conn := range u.conns.Range {
-		_ = conn.(net.Conn).Close()
-	}
 }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 )
 
+const problemType = "application/problem+json"
+
 // Problem is a refusal, sent as application/problem+json (RFC 9457).
 type Problem struct {
 	Status int `json:"status"`
@@ -18,19 +20,27 @@ type Problem struct {
 // WriteProblem answers with p. A 429 or 503 says Retry-After: 1 unless the
 // caller has set that header.
 func WriteProblem(w http.ResponseWriter, p Problem) {
+	p.addHeaders(w.Header())
+	write(w, p.Status, problemType, p.document())
+}
+
+func (p Problem) addHeaders(h http.Header) {
 	switch p.Status {
 	case http.StatusUnauthorized:
-		w.Header().Set("WWW-Authenticate", "Bearer")
+		h.Set("WWW-Authenticate", "Bearer")
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		if w.Header().Get("Retry-After") == "" {
-			w.Header().Set("Retry-After", "1")
+		if h.Get("Retry-After") == "" {
+			h.Set("Retry-After", "1")
 		}
 	}
-	write(w, p.Status, "application/problem+json", struct {
+}
+
+func (p Problem) document() any {
+	return struct {
 		Type  string `json:"type"`
 		Title string `json:"title"`
 		Problem
-	}{"about:blank", http.StatusText(p.Status), p})
+	}{"about:blank", http.StatusText(p.Status), p}
 }
 
 // WriteJSON answers with v. It panics if encoding/json cannot encode v, which

@@ -69,7 +69,7 @@ func (u upstream) request(ctx context.Context, w http.ResponseWriter, r *http.Re
 	if slices.Contains(strings.Split(r.URL.Path, "/"), "..") {
 		return nil, &httpserve.Problem{Status: http.StatusBadRequest, Field: "id", Detail: `an id cannot have ".." as a part`}
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	body, err := httpserve.ReadBody(w, r, maxBodyBytes)
 	if err != nil {
 		return nil, &httpserve.Problem{
 			Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("the body was cut off, or is over the limit of %d KiB", maxBodyBytes>>10),

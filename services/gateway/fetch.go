@@ -36,7 +36,7 @@ func requestedWait(r *http.Request) time.Duration {
 // fetch gives records only to an instance's newest fetch. A caller who asks again
 // has given up on the earlier request, even if a proxy keeps its connection open.
 func (s *Service) fetch(w http.ResponseWriter, r *http.Request) error {
-	// The server watches for a closed connection only once the body has been read.
+	// The server watches for a closed connection only if it has read the whole body.
 	if _, err := readBody(w, r, maxControlBytes); err != nil {
 		return err
 	}

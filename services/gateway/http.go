@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"mime"
 	"net/http"
 	"strconv"
@@ -13,6 +12,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"example.com/payonce/internal/httpserve"
 )
 
 const (
@@ -120,7 +121,7 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int) ([]byte, error)
 	if coding := r.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
 		return nil, refuse(codeMediaType, "send the body without a Content-Encoding")
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, int64(limit)))
+	body, err := httpserve.ReadBody(w, r, limit)
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, refuse(codeTooLarge, "the body is over the limit of %d bytes", limit)
 	}

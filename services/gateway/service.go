@@ -87,8 +87,6 @@ func (s *Service) Mount(srv *httpserve.Server) {
 		"GET /topics/{topic}/partitions":                     s.listPartitions,
 		"GET /topics/{topic}/partitions/{partition}":         s.describePartition,
 		"GET /topics/{topic}/partitions/{partition}/offsets": s.partitionOffsets,
-		"POST /topics/{topic}":                               s.produce,
-		"POST /topics/{topic}/partitions/{partition}":        s.produce,
 
 		"POST /consumers/{group}":                   s.createInstance,
 		"DELETE " + instance:                        s.deleteInstance,
@@ -109,6 +107,9 @@ func (s *Service) Mount(srv *httpserve.Server) {
 	}
 	for pattern, h := range routes {
 		srv.Handle(httpserve.Client, pattern, s.serve(h))
+	}
+	for _, pattern := range []string{"POST /topics/{topic}", "POST /topics/{topic}/partitions/{partition}"} {
+		srv.WithBodyLimit(s.cfg.MaxBodyBytes).Handle(httpserve.Client, pattern, s.serve(s.produce))
 	}
 	srv.AddReadyCheck("gateway", s.client.Ping)
 }

@@ -1,6 +1,7 @@
 package mockprovider
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -18,7 +19,7 @@ import (
 
 // Limits on a request. All but the first are Stripe's.
 const (
-	maxBody          = 64 << 10
+	maxParams        = 200
 	maxKey           = 255
 	maxAmount        = 99_999_999
 	maxMetadata      = 50
@@ -40,9 +41,12 @@ type operation struct {
 type parser func(form url.Values, target *intent) (operation, *apiError)
 
 func readForm(r *http.Request) (url.Values, *apiError) {
-	body, err := io.ReadAll(io.LimitReader(r.Body, maxBody+1))
-	if len(body) > maxBody {
+	body, err := io.ReadAll(r.Body) // the server has received it, and ends it at its limit
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, &apiError{status: http.StatusRequestEntityTooLarge, kind: invalidRequest, message: "The body is over 64 KiB."}
+	}
+	if bytes.Count(body, []byte("&")) >= maxParams {
+		return nil, badRequest("", "", "The body has more than 200 parameters.")
 	}
 	form, parseErr := url.ParseQuery(string(body))
 	if errors.Join(err, parseErr) != nil {

@@ -19,8 +19,9 @@ const maxListings = 64
 //go:embed openapi.json
 var openAPI []byte
 
-// A route writes its answer, or returns the problem to answer with.
-type route func(http.ResponseWriter, *http.Request) *httpserve.Problem
+// A route returns what to answer with, or a problem. It may set headers but writes nothing,
+// so that a client who is slow to read holds none of the places that bounded hands out.
+type route func(http.ResponseWriter, *http.Request) (any, *httpserve.Problem)
 
 // Mount adds the order API to srv.
 //
@@ -28,9 +29,9 @@ type route func(http.ResponseWriter, *http.Request) *httpserve.Problem
 // out on purpose: were they in, a load balancer would turn orders away during
 // the very outage that the outbox is there to absorb.
 func (s *Service) Mount(srv *httpserve.Server) {
-	srv.Handle(httpserve.Client, "POST /v1/orders", serve(bounded(s.cfg.MaxRequests, s.create), s.metrics.refused))
-	srv.Handle(httpserve.Client, "GET /v1/orders/{id}", serve(bounded(s.cfg.MaxRequests, s.get), nil))
-	srv.Handle(httpserve.Client, "GET /v1/orders", serve(bounded(maxListings, s.list), nil))
+	srv.Handle(httpserve.Client, "POST /v1/orders", serve(http.StatusAccepted, bounded(s.cfg.MaxRequests, s.create), s.metrics.refused))
+	srv.Handle(httpserve.Client, "GET /v1/orders/{id}", serve(http.StatusOK, bounded(s.cfg.MaxRequests, s.get), nil))
+	srv.Handle(httpserve.Client, "GET /v1/orders", serve(http.StatusOK, bounded(maxListings, s.list), nil))
 	srv.Handle(httpserve.Public, "GET /openapi.json", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(openAPI)
@@ -57,10 +58,11 @@ var (
 	}
 )
 
-func serve(next route, onProblem func(*httpserve.Problem)) http.HandlerFunc {
+func serve(status int, next route, onProblem func(*httpserve.Problem)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		p := next(w, r)
+		answer, p := next(w, r)
 		if p == nil {
+			httpserve.WriteJSON(w, status, answer)
 			return
 		}
 		if onProblem != nil && r.Context().Err() == nil { // a client that hung up was not refused
@@ -74,9 +76,9 @@ func serve(next route, onProblem func(*httpserve.Problem)) http.HandlerFunc {
 // memory and timeouts.
 func bounded(limit int, next route) route {
 	slots := semaphore.NewWeighted(int64(limit))
-	return func(w http.ResponseWriter, r *http.Request) *httpserve.Problem {
+	return func(w http.ResponseWriter, r *http.Request) (any, *httpserve.Problem) {
 		if !slots.TryAcquire(1) {
-			return busy
+			return nil, busy
 		}
 		defer slots.Release(1)
 		return next(w, r)
@@ -84,17 +86,17 @@ func bounded(limit int, next route) route {
 }
 
 // create answers once the order and its event are on disk. It never waits for Kafka.
-func (s *Service) create(w http.ResponseWriter, r *http.Request) *httpserve.Problem {
+func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, *httpserve.Problem) {
 	key, p := readKey(r)
 	if p != nil {
-		return p
+		return nil, p
 	}
 	asked, p := readContent(w, r)
 	if p != nil {
-		return p
+		return nil, p
 	}
 	if s.outbox.Backlog() >= s.cfg.MaxUnsent {
-		return backlogged
+		return nil, backlogged
 	}
 
 	ctx := telemetry.WithTraceParent(r.Context(), r.Header.Get(telemetry.TraceHeader))
@@ -103,12 +105,12 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) *httpserve.Prob
 	got, err := s.intake.submit(ctx, key, asked)
 	if err != nil {
 		span.RecordError(err)
-		return s.storageProblem(r.WithContext(ctx), err)
+		return nil, s.storageProblem(r.WithContext(ctx), err)
 	}
 	span.SetAttributes(attribute.String("order_id", got.order.ID))
 
 	if field := asked.firstDifference(got.order.content); field != "" {
-		return unprocessable(keyHeader, "this Idempotency-Key belongs to an order with another "+field+": use a new key for a new order")
+		return nil, unprocessable(keyHeader, "this Idempotency-Key belongs to an order with another "+field+": use a new key for a new order")
 	}
 	if got.created {
 		s.metrics.accepted.Inc()
@@ -118,36 +120,33 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) *httpserve.Prob
 		w.Header().Set("Idempotent-Replayed", "true")
 	}
 	w.Header().Set("Location", "/v1/orders/"+got.order.ID)
-	httpserve.WriteJSON(w, http.StatusAccepted, got.order)
-	return nil
+	return got.order, nil
 }
 
-func (s *Service) get(w http.ResponseWriter, r *http.Request) *httpserve.Problem {
+func (s *Service) get(_ http.ResponseWriter, r *http.Request) (any, *httpserve.Problem) {
 	found, err := order{}, errNoSuchOrder
 	if id, ok := parseID(r.PathValue("id")); ok {
 		found, err = s.reader.get(r.Context(), id)
 	}
 	if errors.Is(err, errNoSuchOrder) {
-		return &httpserve.Problem{Status: http.StatusNotFound, Field: "id", Detail: "no order has this id"}
+		return nil, &httpserve.Problem{Status: http.StatusNotFound, Field: "id", Detail: "no order has this id"}
 	}
 	if err != nil {
-		return s.storageProblem(r, err)
+		return nil, s.storageProblem(r, err)
 	}
-	httpserve.WriteJSON(w, http.StatusOK, found)
-	return nil
+	return found, nil
 }
 
-func (s *Service) list(w http.ResponseWriter, r *http.Request) *httpserve.Problem {
+func (s *Service) list(_ http.ResponseWriter, r *http.Request) (any, *httpserve.Problem) {
 	f, p := readFilter(r)
 	if p != nil {
-		return p
+		return nil, p
 	}
 	found, err := s.reader.list(r.Context(), f)
 	if err != nil {
-		return s.storageProblem(r, err)
+		return nil, s.storageProblem(r, err)
 	}
-	httpserve.WriteJSON(w, http.StatusOK, found)
-	return nil
+	return found, nil
 }
 
 // storageProblem keeps the database's own words for the log. An outage fails

@@ -9,7 +9,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
 
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -74,21 +76,58 @@ func TestRequestsPastTheBoundAreRefusedAtOnce(t *testing.T) {
 	p.cfg.MaxRequests = 1
 	in := p.instance()
 
+	storing, proceed := make(chan struct{}, 1), make(chan struct{})
+	in.intake.writes = database.NewGroup(p.deps.DB, func(tx *gorm.DB, batch []submission) ([]receipt, error) {
+		storing <- struct{}{}
+		<-proceed
+		return in.intake.write(tx, batch)
+	}, database.GroupOptions[submission]{})
+	finished := make(chan int)
+	go func() { finished <- in.post("slow", sample).Code }()
+	<-storing
+
+	assert.Equal(t, http.StatusServiceUnavailable, in.post("k", sample).Code)
+	assert.Equal(t, http.StatusNotFound, in.fetch("/v1/orders/none").Code, "reads have a bound of their own")
+	close(proceed)
+	assert.Equal(t, http.StatusAccepted, <-finished)
+	in.awaitMetric(`payonce_orders_refused_total{reason="busy"} 1`)
+	in.place("k", sample)
+}
+
+// unreadAnswer is a client that takes no answer until its test ends.
+type unreadAnswer struct {
+	*httptest.ResponseRecorder
+	writing chan<- struct{}
+	done    <-chan struct{}
+}
+
+func (w unreadAnswer) Write([]byte) (int, error) {
+	w.writing <- struct{}{}
+	<-w.done
+	return 0, io.ErrClosedPipe
+}
+
+func TestAStalledClientHoldsNoPlace(t *testing.T) {
+	t.Parallel()
+	p := newParts(t)
+	p.cfg.MaxRequests = 1
+	in := p.instance()
+
 	body, sender := io.Pipe()
 	slow := orderRequest("slow", sample)
 	slow.Body = body
-	finished := make(chan int)
+	finished := make(chan int, 1)
 	go func() { finished <- in.do(slow).Code }()
-	_, err := io.WriteString(sender, sample) // returns once the handler is reading
+	_, err := io.WriteString(sender, sample) // returns once the server is reading
 	require.NoError(t, err)
-
-	assert.Equal(t, http.StatusServiceUnavailable, in.post("k", sample).Code)
-	assert.Equal(t, http.StatusOK, in.fetch("/v1/orders").Code, "reads have a bound of their own")
-	in.awaitMetric(`payonce_orders_refused_total{reason="busy"} 1`)
-
+	in.place("during an upload", sample)
 	require.NoError(t, sender.Close())
 	assert.Equal(t, http.StatusAccepted, <-finished)
-	in.place("k", sample)
+
+	writing := make(chan struct{})
+	go in.srv.ServeHTTP(unreadAnswer{httptest.NewRecorder(), writing, t.Context().Done()}, orderRequest("unread", sample))
+	<-writing
+	in.place("during an answer", sample)
 }
 
 func TestALongBacklogShedsOrdersUntilItDrains(t *testing.T) {
