@@ -18,7 +18,14 @@ var ErrUndecodable = errors.New("undecodable record")
 // ErrWithheld marks a record whose schema the registry does not give us, although
 // it answers for others: it denies us that id, or fails on it. The record may be
 // good, so set it aside and try it later, and go on with the records behind it.
+//
+// When the registry says that it has no such schema, the error is this and also
+// [ErrUndecodable]: a follower says so too, until it has caught up with its leader.
 var ErrWithheld = errors.New("the registry withholds the record's schema")
+
+// OneRecord reports whether an error from Decode concerns that record alone, and
+// so must not hold up the others. Any other error is an outage of the registry.
+func OneRecord(err error) bool { return errors.Is(err, ErrUndecodable) || errors.Is(err, ErrWithheld) }
 
 func undecodable(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrUndecodable, fmt.Errorf(format, args...))

@@ -18,15 +18,19 @@ const (
 // other, healthy work, which its dead letter then leaves alone.
 const (
 	CauseUndecodable = "undecodable"
+	CauseWithheld    = "schema_withheld"
 	CauseInvalid     = "invalid_order"
 	CauseKeyMismatch = "key_mismatch"
 	CauseConflict    = "conflict"
 )
 
-// RefusedOnSight reports whether cause is one of the four above.
+// RefusedOnSight reports whether cause is one of those above.
 func RefusedOnSight(cause string) bool {
-	return cause == CauseUndecodable || cause == CauseInvalid || cause == CauseKeyMismatch || cause == CauseConflict
+	return Unread(cause) || cause == CauseInvalid || cause == CauseKeyMismatch || cause == CauseConflict
 }
+
+// Unread reports whether cause is that of a record which could not be decoded, and may be an order once it can.
+func Unread(cause string) bool { return cause == CauseUndecodable || cause == CauseWithheld }
 
 // Route is where a failed record goes.
 type Route int

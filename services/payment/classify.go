@@ -45,6 +45,10 @@ func classify(err error) (route, string) {
 	_, elsewhere := errors.AsType[*elsewhereError](err)
 	held, isHeld := errors.AsType[*heldError](err)
 	switch {
+	case errors.Is(err, schemas.ErrWithheld) && errors.Is(err, schemas.ErrUndecodable):
+		return routeRetry, retrytopic.CauseUndecodable // a registry's follower may not have a new schema yet
+	case errors.Is(err, schemas.ErrWithheld):
+		return routeRetry, retrytopic.CauseWithheld
 	case errors.Is(err, schemas.ErrUndecodable):
 		return routeDeadLetter, retrytopic.CauseUndecodable
 	case errors.Is(err, errInvalidOrder):

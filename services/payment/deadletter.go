@@ -92,11 +92,11 @@ func (s *Service) operate(
 }
 
 // decodeLetter also reads our own event under a schema id that the registry has
-// lost, so that its order can be ended. No charge ever rests on such a guess, and
-// only a person's action opens a payment for one.
+// lost or withholds, so that its order can be ended. No charge ever rests on such a
+// guess, and only a person's action opens a payment for one.
 func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byPerson bool) (schemas.OrderCreated, error) {
 	event, err := s.decode(ctx, record)
-	if !errors.Is(err, schemas.ErrUndecodable) {
+	if !schemas.OneRecord(err) {
 		return event, err
 	}
 	guess, ok := s.orders.DecodeAsOurs(record.Value, retrytopic.Header(record.Headers, schemas.SchemaIDHeader))
@@ -115,7 +115,7 @@ func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byPerson
 // while the registry or the database is away.
 func (s *Service) Describe(ctx context.Context, record *kgo.Record) (retrytopic.Summary, error) {
 	event, err := s.decode(ctx, record)
-	if errors.Is(err, schemas.ErrUndecodable) {
+	if schemas.OneRecord(err) {
 		return retrytopic.Summary{}, nil
 	}
 	if err != nil {

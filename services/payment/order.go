@@ -54,7 +54,7 @@ func earliest(t, other time.Time) time.Time {
 
 func (s *Service) decode(ctx context.Context, record *kgo.Record) (schemas.OrderCreated, error) {
 	event, err := s.orders.Decode(ctx, record.Value, retrytopic.Header(record.Headers, schemas.SchemaIDHeader))
-	if err != nil && !errors.Is(err, schemas.ErrUndecodable) {
+	if err != nil && !schemas.OneRecord(err) {
 		return event, fmt.Errorf("%w: %w", errRegistry, err)
 	}
 	return event, err

@@ -90,7 +90,7 @@ func (o *office) callWork(
 	ctx context.Context, l letter, call func(context.Context, *kgo.Record) (retrytopic.Outcome, error),
 ) (retrytopic.Outcome, error) {
 	// What could not be decoded then may be an order now, as when the registry has its schema again.
-	if l.Unrelated && l.Cause != retrytopic.CauseUndecodable {
+	if l.Unrelated && !retrytopic.Unread(l.Cause) {
 		return retrytopic.Unrelated, nil // it may bear the id of somebody's real payment
 	}
 	ctx, cancel := context.WithTimeout(ctx, workTimeout)

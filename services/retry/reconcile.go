@@ -102,7 +102,7 @@ func (o *office) lookUpUncertain(ctx context.Context, pass *lookUps, after int64
 	for {
 		var batch []letter
 		err := o.unclaimed(ctx).Where("id > ? AND (claim <> '' OR in_doubt AND look_up_at <= ?)", after, now()).
-			Where("(NOT unrelated OR cause = ?)", retrytopic.CauseUndecodable).Order("id").Limit(lookUpBatch).Find(&batch).Error
+			Where("(NOT unrelated OR cause IN (?, ?))", retrytopic.CauseUndecodable, retrytopic.CauseWithheld).Order("id").Limit(lookUpBatch).Find(&batch).Error
 		if err != nil {
 			return after, fmt.Errorf("list dead letters in doubt: %w", err)
 		}
