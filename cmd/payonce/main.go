@@ -90,6 +90,7 @@ func newParser(ctx context.Context, commands *cli) (*kong.Kong, error) {
 		kong.Description("A payment pipeline on Kafka that loses no order and charges none twice. Start with: "+name+" demo"),
 		kong.DefaultEnvars(strings.ToUpper(name)),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
+		kong.PostBuild(func(k *kong.Kong) error { return tidyEnvironment(k.Model) }),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Vars{"version": name + " " + buildVersion()},
 	)
