@@ -13,6 +13,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/text"
 	"example.com/payonce/services/audit"
 )
 
@@ -53,7 +54,7 @@ func (c *auditCommand) Run(ctx context.Context) error {
 		return unreadError{err}
 	}
 	if c.JSON {
-		err = json.NewEncoder(os.Stdout).Encode(report)
+		err = json.NewEncoder(text.SafeJSONWriter(os.Stdout)).Encode(report)
 	} else {
 		err = report.WriteTable(os.Stdout)
 	}

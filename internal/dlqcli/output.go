@@ -1,14 +1,12 @@
 package dlqcli
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/text"
@@ -34,21 +32,9 @@ func (t table) row(cells ...any) {
 	fmt.Fprintln(t, strings.Join(texts, "\t"))
 }
 
-// printJSON writes one line. It escapes the control characters that JSON allows bare, which changes no value.
+// printJSON writes one line.
 func printJSON(w io.Writer, answer []byte) error {
-	var compact, out bytes.Buffer
-	if err := json.Compact(&compact, answer); err != nil {
-		return err
-	}
-	for _, r := range compact.String() {
-		if unicode.IsControl(r) || (r > unicode.MaxLatin1 && unicode.Is(unicode.Bidi_Control, r)) {
-			fmt.Fprintf(&out, `\u%04x`, r)
-		} else {
-			out.WriteRune(r)
-		}
-	}
-	_, err := fmt.Fprintln(w, out.String())
-	return err
+	return json.NewEncoder(text.SafeJSONWriter(w)).Encode(json.RawMessage(answer))
 }
 
 type total struct {

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"strconv"
+
+	"example.com/payonce/internal/text"
 )
 
 const problemType = "application/problem+json"
@@ -54,7 +56,7 @@ func write(w http.ResponseWriter, status int, contentType string, v any) {
 	if err != nil {
 		panic(err)
 	}
-	body = append(body, '\n')
+	body = append(text.SafeJSON(body), '\n') // curl prints it to a terminal
 	h := w.Header()
 	h.Set("Content-Type", contentType)
 	h.Set("Content-Length", strconv.Itoa(len(body)))

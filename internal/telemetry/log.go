@@ -1,23 +1,20 @@
 package telemetry
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"io"
 	"log/slog"
-	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"go.opentelemetry.io/otel/trace"
+
+	"example.com/payonce/internal/text"
 )
 
 // NewLogger returns a logger that adds order_id and trace_id to an entry when
 // its context has them.
 func NewLogger(cfg Config, w io.Writer) *slog.Logger {
 	opts := &slog.HandlerOptions{Level: levels[fold(cfg.LogLevel)]}
-	w = terminalSafe{w}
+	w = text.SafeJSONWriter(w)
 	if fold(cfg.LogFormat) == "json" {
 		return slog.New(contextHandler{slog.NewJSONHandler(w, opts)})
 	}
@@ -28,7 +25,7 @@ func NewLogger(cfg Config, w io.Writer) *slog.Logger {
 // each in one Write. replace is slog's ReplaceAttr.
 func NewJSONHandler(cfg Config, w io.Writer, replace func([]string, slog.Attr) slog.Attr) slog.Handler {
 	opts := &slog.HandlerOptions{Level: levels[fold(cfg.LogLevel)], ReplaceAttr: replace}
-	return contextHandler{slog.NewJSONHandler(terminalSafe{w}, opts)}
+	return contextHandler{slog.NewJSONHandler(text.SafeJSONWriter(w), opts)}
 }
 
 type orderIDKey struct{}
@@ -58,30 +55,3 @@ func (h contextHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
 func (h contextHandler) WithGroup(name string) slog.Handler {
 	return contextHandler{h.Handler.WithGroup(name)}
 }
-
-// terminalSafe escapes what slog lets through. slog takes care of line breaks
-// and ESC, but its JSON keeps DEL, the one-character form of "ESC [", and the
-// marks that reverse the direction of text.
-type terminalSafe struct{ w io.Writer }
-
-func (t terminalSafe) Write(line []byte) (int, error) {
-	if !bytes.ContainsFunc(line, invisible) {
-		return t.w.Write(line)
-	}
-	var safe []byte
-	for _, r := range string(line) {
-		if !invisible(r) {
-			safe = utf8.AppendRune(safe, r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			safe = fmt.Appendf(safe, `\u%04x`, unit)
-		}
-	}
-	if _, err := t.w.Write(safe); err != nil {
-		return 0, err
-	}
-	return len(line), nil
-}
-
-func invisible(r rune) bool { return r > '~' && !unicode.IsPrint(r) }

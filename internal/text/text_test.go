@@ -1,6 +1,7 @@
 package text_test
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 	"unicode"
@@ -33,10 +34,17 @@ func TestCheckNamesTheFault(t *testing.T) {
 func FuzzClean(f *testing.F) {
 	f.Add("a\x00\xff\u2028é", uint8(9))
 	f.Add("abc", uint8(2))
+	f.Add("\u009b2J\u202e\x7f\U000e0001", uint8(200))
 	f.Fuzz(func(t *testing.T, s string, limit uint8) {
 		clean := text.Clean(s, int(limit))
 		require.NoError(t, text.Check(clean, int(limit)))
 		require.False(t, strings.ContainsFunc(clean, unicode.IsControl))
 		require.Equal(t, clean, text.Clean(clean, int(limit)))
+
+		encoded, err := json.Marshal(s)
+		require.NoError(t, err)
+		safe := text.SafeJSON(encoded)
+		require.JSONEq(t, string(encoded), string(safe))
+		require.Equal(t, string(safe), text.Clean(string(safe), len(safe)), "nothing is left to escape")
 	})
 }

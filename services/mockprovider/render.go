@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"strconv"
+
+	"example.com/payonce/internal/text"
 )
 
 // Replies are appended by hand, because the mock shares its CPU with the
@@ -130,7 +132,7 @@ func appendString(b []byte, s string) []byte {
 	for i := range len(s) {
 		if c := s[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
 			quoted, _ := json.Marshal(s) // a string always marshals
-			return append(b, quoted...)
+			return append(b, text.SafeJSON(quoted)...)
 		}
 	}
 	return append(append(append(b, '"'), s...), '"')
