@@ -204,6 +204,7 @@ func (c *demoCommand) startStandIns(ctx context.Context, p *process) error {
 			return err
 		}
 		p.onClose(broker.Close)
+		p.server.AddReadyCheck("the disk under --data", broker.Ready)
 		flags.Kafka.Brokers, flags.Kafka.BootID = []string{broker.Addr()}, broker.BootID()
 	}
 

@@ -38,6 +38,7 @@ type Broker struct {
 	cluster *kfake.Cluster
 	addr    string
 	bootID  string
+	disk    *diskGuard
 	close   func()
 }
 
@@ -66,14 +67,16 @@ func startBroker(cfg BrokerConfig, limits limits) (*Broker, error) {
 		_ = listener.Close()
 		return nil, err
 	}
+	ctx, stop := context.WithCancel(context.Background())
+	b.disk = &diskGuard{ctx: ctx, dir: cfg.Dir}
 	var release func()
-	if b.cluster, release, err = openCluster(cfg.Dir, opts); err != nil {
+	if b.cluster, release, err = openCluster(b.disk, opts); err != nil {
+		stop()
 		client.Close()
 		_ = listener.Close()
 		return nil, fmt.Errorf("the embedded broker cannot use %q (%w): choose another --data", cfg.Dir, err)
 	}
 
-	ctx, stop := context.WithCancel(context.Background())
 	var trimming sync.WaitGroup
 	trimming.Go(func() { (&trimmer{limits: limits, cluster: b.cluster, admin: kadm.NewClient(client)}).run(ctx) })
 	b.close = sync.OnceFunc(func() {
@@ -86,13 +89,13 @@ func startBroker(cfg BrokerConfig, limits limits) (*Broker, error) {
 	return b, nil
 }
 
-func openCluster(dir string, opts []kfake.Opt) (cluster *kfake.Cluster, release func(), err error) {
+func openCluster(disk *diskGuard, opts []kfake.Opt) (cluster *kfake.Cluster, release func(), err error) {
 	release = func() {}
-	if dir != "" {
-		if release, err = claimDir(dir); err != nil {
+	if disk.dir != "" {
+		if release, err = claimDir(disk.dir); err != nil {
 			return nil, nil, err
 		}
-		opts = append(opts, kfake.DataDir(dir), kfake.SyncWrites())
+		opts = append(opts, kfake.DataDir(disk.dir), kfake.SyncWrites(), kfake.WithLogger(disk))
 	}
 	if cluster, err = kfake.NewCluster(opts...); err != nil {
 		release()
@@ -122,6 +125,9 @@ func (b *Broker) Addr() string { return b.addr }
 // writes no abort marker, so an id reused after a crash would commit the
 // records that its last holder left open.
 func (b *Broker) BootID() string { return b.bootID }
+
+// Ready fails while the broker waits for room in its folder.
+func (b *Broker) Ready(context.Context) error { return b.disk.ready() }
 
 // Close saves the broker's state and stops it. It can be called again.
 func (b *Broker) Close() { b.close() }

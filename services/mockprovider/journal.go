@@ -22,13 +22,12 @@ const (
 // with the operating system: safe from kill -9, though not from a power cut.
 // A nil journal keeps nothing.
 type journal struct {
-	mu      sync.Mutex // guards pending and err
-	pending *bytes.Buffer
-	err     error // the first failure; nothing is written after it
+	mu      sync.Mutex // guards pending
+	pending bytes.Buffer
 
-	writing sync.Mutex // guards spare and file
-	spare   *bytes.Buffer
-	file    *os.File
+	writing   sync.Mutex   // guards unwritten and file
+	unwritten bytes.Buffer // after a failure, the next flush goes on from the first byte that is missing
+	file      *os.File
 }
 
 // openJournal passes every complete record in dir to restore.
@@ -49,7 +48,7 @@ func openJournal(dir string, restore func(record) error) (*journal, error) {
 		_ = file.Close()
 		return nil, fmt.Errorf("%s: %w", file.Name(), err)
 	}
-	j := &journal{file: file, pending: new(bytes.Buffer), spare: new(bytes.Buffer)}
+	j := &journal{file: file}
 	if size == 0 {
 		j.pending.WriteString(journalHeader)
 	}
@@ -88,9 +87,7 @@ func (j *journal) add(r record) {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.err == nil {
-		j.err = json.NewEncoder(j.pending).Encode(r)
-	}
+	_ = json.NewEncoder(&j.pending).Encode(r) // a record always encodes
 }
 
 // flush returns once every record added so far is written. Whoever gets to the
@@ -103,21 +100,14 @@ func (j *journal) flush() error {
 	defer j.writing.Unlock()
 
 	j.mu.Lock()
-	j.spare.Reset()
-	j.pending, j.spare = j.spare, j.pending
-	err := j.err
+	j.unwritten.Write(j.pending.Bytes())
+	j.pending.Reset()
 	j.mu.Unlock()
-	if err != nil || j.spare.Len() == 0 {
-		return err
-	}
 
-	if _, err = j.file.Write(j.spare.Bytes()); err != nil {
-		err = fmt.Errorf("the journal cannot be written; repair --provider-data and restart: %w", err)
-		j.mu.Lock()
-		j.err = err
-		j.mu.Unlock()
+	if _, err := j.unwritten.WriteTo(j.file); err != nil {
+		return fmt.Errorf("the journal cannot be written; make room under --provider-data: %w", err)
 	}
-	return err
+	return nil
 }
 
 func (j *journal) close() error {

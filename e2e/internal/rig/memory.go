@@ -21,12 +21,18 @@ const (
 // Cap makes the process die if it ever asks for more than 512 MiB.
 func (p *Process) Cap() *Process {
 	p.t.Helper()
-	if runtime.GOOS != "linux" {
-		p.t.Skip("memory is capped with prlimit and read from /proc, which only Linux has")
-	}
-	out, err := exec.Command("prlimit", fmt.Sprint("--pid=", p.cmd.Process.Pid), fmt.Sprint("--data=", memoryCap)).CombinedOutput()
-	require.NoError(p.t, err, string(out))
+	p.Limit(fmt.Sprint("--data=", memoryCap))
 	return p
+}
+
+// Limit changes one of the process's resource limits, given as an option of prlimit.
+func (p *Process) Limit(option string) {
+	p.t.Helper()
+	if runtime.GOOS != "linux" {
+		p.t.Skip("needs prlimit, which only Linux has")
+	}
+	out, err := exec.Command("prlimit", fmt.Sprint("--pid=", p.cmd.Process.Pid), option).CombinedOutput()
+	require.NoError(p.t, err, string(out))
 }
 
 var peakResident = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
