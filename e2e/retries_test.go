@@ -111,21 +111,3 @@ func TestAWrongDueTimeIsBoundedByTheTopicsDelay(t *testing.T) {
 		})
 	}
 }
-
-func TestWhileTheNextTopicRefusesWritesTheOffsetIsNotCommitted(t *testing.T) {
-	t.Parallel()
-	p := rig.Prepare(t)
-	limit := p.TopicConfig(rig.Retry0, "max.message.bytes")
-	p.SetTopicConfig(rig.Retry0, "max.message.bytes", "100")
-	p.Payment = p.Exec("payment")
-	o := rig.Foreign(check.Broken)
-	p.Write(0, o)
-
-	p.Payment.AwaitMetric(3, "payonce_consumer_commits_total", `result="aborted"`)
-	require.LessOrEqual(t, p.Committed(rig.Orders)[0].At, int64(0))
-	p.RequireNoDetours()
-
-	p.SetTopicConfig(rig.Retry0, "max.message.bytes", limit)
-	p.AwaitConsumed(rig.Orders)
-	require.Len(t, p.RecordsOf(o, rig.Retry0), 1)
-}

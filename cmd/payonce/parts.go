@@ -39,6 +39,11 @@ func (f partsFlags) connect(ctx context.Context) (parts, error) {
 	if p.registry, err = reach(ctx, f.Kafka, f.Registry); err != nil {
 		return p, err
 	}
+	leftovers, err := kafka.RetryTopicsFrom(ctx, f.Kafka, len(f.RetryDelays))
+	if err != nil {
+		return p, err
+	}
+	p.chain = p.chain.WithLeftovers(leftovers)
 	p.db, err = openDatabase(ctx, f.Database)
 	return p, err
 }
@@ -74,7 +79,7 @@ func (f partsFlags) connectFor(ctx context.Context, proc *process) (parts, error
 		return p, err
 	}
 	proc.onClose(func() { _ = p.db.Close() })
-	return p, preflight.Run(ctx, proc.log, preflight.Topics(p.kafka, len(p.chain.Retries))...)
+	return p, preflight.Run(ctx, proc.log, preflight.Topics(p.kafka, p.chain)...)
 }
 
 // delays is a list such as "10s, 1m".

@@ -3,9 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
+	"log/slog"
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/preflight"
 	"example.com/payonce/schemas"
 	"example.com/payonce/services/order"
 	"example.com/payonce/services/payment"
@@ -38,10 +40,14 @@ func (c *setupCommand) Run(ctx context.Context) error {
 }
 
 func setUp(ctx context.Context, p parts, layout kafka.Layout) error {
-	if err := kafka.EnsureTopics(ctx, p.kafka, layout, kafka.PipelineTopics(len(p.chain.Retries))...); err != nil {
+	chain := p.chain.Listed()
+	if err := kafka.EnsureTopics(ctx, p.kafka, layout, kafka.PipelineTopics(len(chain.Retries))...); err != nil {
 		return err
 	}
-	for _, topic := range p.chain.Topics() {
+	if err := preflight.Run(ctx, slog.Default(), preflight.Topics(p.kafka, chain)...); err != nil {
+		return err
+	}
+	for _, topic := range chain.Topics() {
 		if err := schemas.Register[schemas.OrderCreated](ctx, p.registry, p.kafka.Name(topic)); err != nil {
 			return err
 		}

@@ -14,8 +14,8 @@ func (p *process) watchTransactions(cluster kafka.Config, groups ...string) {
 
 // topics are the full names of the pipeline's topics.
 func (p parts) topics() (names []string) {
-	for _, topic := range kafka.PipelineTopics(len(p.chain.Retries)) {
-		names = append(names, p.kafka.Name(topic.Name))
+	for _, topic := range append(p.chain.Topics(), kafka.PaymentsTopic, kafka.RecoveryTopic) {
+		names = append(names, p.kafka.Name(topic))
 	}
 	return names
 }

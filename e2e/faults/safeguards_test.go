@@ -53,7 +53,7 @@ var safeguards = []safeguard{
 	},
 	{
 		name:    "transactional commit",
-		file:    "internal/txkafka/commit.go",
+		file:    "internal/txkafka/fallback.go",
 		snippet: `err := s.transactor.Commit(s.ctx, b.outputs, offsets)`,
 		replacement: `err := s.transactor.Commit(s.ctx, b.outputs, kafka.Offsets{})
 			if err == nil { err = s.transactor.Commit(s.ctx, nil, offsets) }`,

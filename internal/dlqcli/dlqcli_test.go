@@ -68,6 +68,10 @@ func (work) Ended(context.Context, []string) (map[string]retrytopic.Outcome, err
 
 func (work) Hold(*gorm.DB, []string) error { return nil }
 
+func (work) Salvage(context.Context, *kgo.Record, string) (key, value []byte, err error) {
+	return nil, nil, nil
+}
+
 func (work) Release(*gorm.DB, []string) error { return nil }
 
 func (work) Describe(_ context.Context, record *kgo.Record) (retrytopic.Summary, error) {

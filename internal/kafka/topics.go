@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,9 @@ const (
 // PaymentGroup is the consumer group that reads OrdersTopic, before Config.Name.
 const PaymentGroup = "payment"
 
+// MaxRetryTopics is the most that a pipeline can have.
+const MaxRetryTopics = 10
+
 // RetryTopic names the nth retry topic, counting from 0.
 func RetryTopic(n int) string { return "payment-retry-" + strconv.Itoa(n) }
 
@@ -33,15 +37,18 @@ func RetryTopic(n int) string { return "payment-retry-" + strconv.Itoa(n) }
 // fitted its source topic, perhaps compressed, still fits with our headers.
 const MaxRecordBytes = 4 << 20
 
-// maxBatchBytes leaves room for the framing around the largest record.
-const maxBatchBytes = MaxRecordBytes + 64<<10
+// MaxBatchBytes leaves room for the framing around the largest record.
+const MaxBatchBytes = MaxRecordBytes + 64<<10
+
+// MinBatchBytes is the least max.message.bytes that has room for any valid order with our headers.
+const MinBatchBytes = 4 << 10
 
 // Topic is a topic to create.
 type Topic struct {
 	Name      string // before Config.Name
 	Retention time.Duration
 	// TakesCopies marks a topic that receives other topics' records with
-	// headers added, and so must allow MaxRecordBytes.
+	// headers added, and so should allow MaxRecordBytes.
 	TakesCopies bool
 }
 
@@ -60,6 +67,7 @@ func PipelineTopics(retryTopics int) []Topic {
 type Layout struct {
 	Partitions        int `name:"partitions" default:"12" help:"Partitions of each new topic."`
 	ReplicationFactor int `name:"replication-factor" default:"0" help:"Replicas of each new topic; 0 takes one per broker, up to 3."`
+	MinInSyncReplicas int `name:"min-insync-replicas" default:"0" help:"Replicas that must have a write to a new topic. 0 takes a majority, but 1 of 2: with 2 of 2, every restart of a broker would stop the pipeline."`
 }
 
 // Validate names the first setting that is wrong.
@@ -70,11 +78,14 @@ func (l Layout) Validate() error {
 	if l.ReplicationFactor < 0 || l.ReplicationFactor > 10 {
 		return fmt.Errorf("--replication-factor must be from 0 to 10, not %d", l.ReplicationFactor)
 	}
+	if l.MinInSyncReplicas < 0 {
+		return fmt.Errorf("--min-insync-replicas cannot be negative, as %d is", l.MinInSyncReplicas)
+	}
 	return nil
 }
 
 // EnsureTopics creates the topics that are missing and waits until they can be
-// used. It leaves existing ones as they are.
+// used. It leaves existing ones as they are, and needs no right to create those.
 func EnsureTopics(ctx context.Context, c Config, layout Layout, topics ...Topic) error {
 	if err := layout.Validate(); err != nil {
 		return err
@@ -95,29 +106,55 @@ func EnsureTopics(ctx context.Context, c Config, layout Layout, topics ...Topic)
 		replicas = min(len(brokers), 3)
 	}
 
+	// A majority has every write, yet one broker may be away. Two replicas cannot give both.
+	inSync := cmp.Or(layout.MinInSyncReplicas, max(1, min(replicas/2+1, replicas-1)))
+	if inSync > replicas {
+		return fmt.Errorf("--min-insync-replicas is %d, but new topics get only %d replicas: lower it, or raise --replication-factor", inSync, replicas)
+	}
+
 	var names []string
 	for _, topic := range topics {
-		name := c.Name(topic.Name)
-		_, err := admin.CreateTopic(ctx, int32(layout.Partitions), int16(replicas), topic.settings(replicas), name)
-		if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
-			return fmt.Errorf("create topic %s with replication factor %d: %w", name, replicas, err)
+		names = append(names, c.Name(topic.Name))
+	}
+	// Kafka checks the right to create a topic before it looks whether the topic is there.
+	found, err := lookUp(ctx, client, names...)
+	if err != nil {
+		return err
+	}
+	for i, name := range names {
+		if found[name].Err == nil {
+			continue
 		}
-		names = append(names, name)
+		created, err := admin.CreateTopic(ctx, int32(layout.Partitions), int16(replicas), topics[i].settings(inSync), name)
+		switch {
+		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
+		case denied(err):
+			return fmt.Errorf("topic %s is missing or hidden from this user, who may not create it: have it made and grant Describe on it, or grant Create", name)
+		default:
+			return fmt.Errorf("create topic %s with replication factor %d: %w", name, replicas, explained(err, created.ErrMessage))
+		}
 	}
 	return awaitLeaders(ctx, admin, names)
 }
 
-func (t Topic) settings(replicas int) map[string]*string {
+// explained adds what a broker said, such as the rule of a policy that it enforces.
+func explained(err error, message string) error {
+	if message == "" {
+		return err
+	}
+	return fmt.Errorf("%w (%q)", err, message)
+}
+
+func (t Topic) settings(inSync int) map[string]*string {
 	settings := map[string]*string{
-		// A majority: three replicas survive one broker and go on taking writes.
-		"min.insync.replicas": new(strconv.Itoa(replicas/2 + 1)),
+		"min.insync.replicas": new(strconv.Itoa(inSync)),
 		"cleanup.policy":      new("delete"),
 	}
 	if t.Retention != 0 {
 		settings["retention.ms"] = new(strconv.FormatInt(t.Retention.Milliseconds(), 10))
 	}
 	if t.TakesCopies {
-		settings["max.message.bytes"] = new(strconv.Itoa(maxBatchBytes))
+		settings["max.message.bytes"] = new(strconv.Itoa(MaxBatchBytes))
 	}
 	return settings
 }
@@ -137,28 +174,4 @@ func awaitLeaders(ctx context.Context, admin *kadm.Client, topics []string) erro
 			return fmt.Errorf("wait for the new topics' leaders: %w", err)
 		}
 	}
-}
-
-// CheckTopics fails when one of the topics, named as before Config.Name, is missing.
-func CheckTopics(ctx context.Context, c Config, names ...string) error {
-	client, err := c.NewClient()
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-
-	full := make([]string, len(names))
-	for i, name := range names {
-		full[i] = c.Name(name)
-	}
-	details, err := kadm.NewClient(client).ListTopics(ctx, full...)
-	if err != nil {
-		return fmt.Errorf("list the Kafka topics: %w", err)
-	}
-	for _, name := range full {
-		if errors.Is(details[name].Err, kerr.UnknownTopicOrPartition) {
-			return fmt.Errorf("topic %s does not exist: run `payonce setup` with the same --retry-delays and --topic-prefix", name)
-		}
-	}
-	return nil
 }

@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,7 +17,7 @@ func TestTopicsAreAsDurableAsTheClusterAllows(t *testing.T) {
 	for brokers, want := range map[int]struct {
 		replicas int
 		minISR   string
-	}{1: {1, "1"}, 3: {3, "2"}, 5: {3, "2"}} {
+	}{1: {1, "1"}, 2: {2, "1"}, 3: {3, "2"}, 5: {3, "2"}} {
 		cluster, err := kfake.NewCluster(kfake.NumBrokers(brokers))
 		require.NoError(t, err)
 		t.Cleanup(cluster.Close)
@@ -43,5 +44,13 @@ func TestTopicsAreAsDurableAsTheClusterAllows(t *testing.T) {
 		}
 		require.Equal(t, want.minISR, settings["min.insync.replicas"])
 		require.Equal(t, "31536000000", settings["retention.ms"])
+
+		strict := kafka.Layout{Partitions: 1, MinInSyncReplicas: want.replicas}
+		require.NoError(t, kafka.EnsureTopics(t.Context(), cfg, strict, kafka.Topic{Name: "strict"}))
+		states, err := kafka.DescribeTopics(t.Context(), cfg, "strict")
+		require.NoError(t, err)
+		require.Equal(t, strconv.Itoa(want.replicas), states["strict"].Settings["min.insync.replicas"])
+		strict.MinInSyncReplicas++
+		require.ErrorContains(t, kafka.EnsureTopics(t.Context(), cfg, strict, kafka.Topic{Name: "impossible"}), "--min-insync-replicas")
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -21,18 +20,8 @@ var ErrAborted = errors.New("not committed")
 // ErrInDoubt marks a transaction that Kafka was asked to commit, and did not confirm.
 var ErrInDoubt = errors.New("the commit was not confirmed")
 
-// A RecordError is the failure of one record, which fails its transaction.
-type RecordError struct {
-	Index int // among the transaction's records
-	Err   error
-}
-
-func (e *RecordError) Error() string { return e.Err.Error() }
-func (e *RecordError) Unwrap() error { return e.Err }
-
-// flushBytes keeps batches under Kafka's default limit, although the client
-// is allowed larger ones for the sake of single large records.
-const flushBytes = 900_000
+// findPartitionsEvery is how soon records go to partitions that were added to a topic.
+const findPartitionsEvery = 10 * time.Second
 
 // Transactor writes records and a group's positions all or nothing. It serves
 // one goroutine at a time.
@@ -49,13 +38,15 @@ type Transactor struct {
 	strays   strayRequests
 
 	coordinator *kgo.Broker // of the group in the last commit without records
+
+	batchBytes map[string]int // the most to send at once to each topic that has refused a batch as too large
 }
 
 // NewTransactor takes over the transactional id. When it returns, earlier
 // holders are fenced and their last transaction has been committed or aborted
 // on every partition. If it is to commit positions, pass c through Committing.
 func NewTransactor(ctx context.Context, c Config, id string, opts ...kgo.Opt) (*Transactor, error) {
-	t := &Transactor{inspector: inspector{cfg: c, log: slog.Default()}, id: c.Name(id), timeout: c.commitTimeout()}
+	t := &Transactor{inspector: inspector{cfg: c, log: slog.Default()}, id: c.Name(id), timeout: c.commitTimeout(), batchBytes: map[string]int{}}
 	if c.BootID != "" {
 		t.id += "-" + c.BootID
 	}
@@ -73,8 +64,9 @@ func NewTransactor(ctx context.Context, c Config, id string, opts ...kgo.Opt) (*
 		kgo.TransactionalID(t.id),
 		kgo.TransactionTimeout(c.transactionTimeout()),
 		kgo.MaxVersions(t.versions()),
-		kgo.ProducerBatchMaxBytes(maxBatchBytes),
+		kgo.ProducerBatchMaxBytes(MaxBatchBytes),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.MetadataMaxAge(findPartitionsEvery),
 		kgo.ManualFlushing(), // one request per broker for the whole transaction
 		kgo.MaxBufferedRecords(flushBytes),
 		kgo.ConcurrentTransactionsBackoff(2 * time.Millisecond),
@@ -105,16 +97,16 @@ func (t *Transactor) Commit(ctx context.Context, records []*kgo.Record, offsets 
 	for i, r := range records {
 		copies[i] = new(*r) // the client writes to what it is given
 	}
-	return t.commit(ctx, copies, offsets)
+	return t.commitSplitting(ctx, copies, offsets)
 }
 
 // Append is Commit for records alone, and sets their partitions and offsets.
 // After any error but ErrInDoubt, no reader will ever see them.
 func (t *Transactor) Append(ctx context.Context, records []*kgo.Record) error {
-	return t.commit(ctx, records, Offsets{})
+	return t.commitSplitting(ctx, records, Offsets{})
 }
 
-func (t *Transactor) commit(ctx context.Context, records []*kgo.Record, offsets Offsets) error {
+func (t *Transactor) commit(ctx context.Context, records []*kgo.Record, startsBatch map[int]bool, offsets Offsets) error {
 	if t.life.Err() != nil { // the last commit's context ended just as it succeeded
 		return fmt.Errorf("producer %s: %w", t.id, kgo.ErrClientClosed)
 	}
@@ -132,7 +124,7 @@ func (t *Transactor) commit(ctx context.Context, records []*kgo.Record, offsets 
 		return fmt.Errorf("begin a transaction: %w", err)
 	}
 	markers := newAwaitedMarkers(t.id, by, offsets)
-	if err := t.fill(ctx, by, records, offsets); err != nil {
+	if err := t.fill(ctx, by, records, startsBatch, offsets); err != nil {
 		if abortErr := t.abort(ctx, records, markers); abortErr != nil {
 			return fmt.Errorf("%w; then the abort failed: %w", err, abortErr)
 		}
@@ -195,9 +187,9 @@ func (t *Transactor) awaitEnd(ctx context.Context, markers *awaitedMarkers) erro
 	return err
 }
 
-func (t *Transactor) fill(ctx context.Context, before producer, records []*kgo.Record, offsets Offsets) error {
-	if err := t.produce(ctx, records); err != nil {
-		return err
+func (t *Transactor) fill(ctx context.Context, before producer, records []*kgo.Record, startsBatch map[int]bool, offsets Offsets) error {
+	if err := t.produce(ctx, records, startsBatch); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotWritten, err)
 	}
 	if err := t.addPositions(ctx, before, offsets); err != nil {
 		return err
@@ -208,38 +200,6 @@ func (t *Transactor) fill(ctx context.Context, before producer, records []*kgo.R
 		return errors.New("the producer's epoch changed within the transaction")
 	}
 	return err
-}
-
-// produce checks every record's result, because the client would commit a
-// transaction in which some failed.
-func (t *Transactor) produce(ctx context.Context, records []*kgo.Record) error {
-	var failure atomic.Pointer[RecordError]
-	var checks sync.WaitGroup
-	check := func(r *kgo.Record, err error) {
-		defer checks.Done()
-		if err != nil && failure.Load() == nil {
-			failure.Store(&RecordError{slices.Index(records, r), fmt.Errorf("write to %s: %w", r.Topic, err)})
-		}
-	}
-	for rest := records; len(rest) > 0; {
-		for size := 0; len(rest) > 0; rest = rest[1:] {
-			next := RecordSize(rest[0])
-			if size > 0 && size+next > flushBytes {
-				break
-			}
-			size += next
-			checks.Add(1)
-			t.client.Produce(ctx, rest[0], check)
-		}
-		if err := t.client.Flush(ctx); err != nil {
-			return fmt.Errorf("write records: %w", err)
-		}
-		checks.Wait() // Flush does not wait for a record that the client refused on sight
-		if err := failure.Load(); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (t *Transactor) abort(ctx context.Context, records []*kgo.Record, markers *awaitedMarkers) error {
@@ -286,13 +246,4 @@ func (t *Transactor) producer(ctx context.Context) (p producer, err error) {
 func (t *Transactor) Close() {
 	t.abandon()
 	t.client.Close()
-}
-
-// RecordSize is an upper bound on a record's size within a batch.
-func RecordSize(r *kgo.Record) int {
-	size := 32 + len(r.Key) + len(r.Value)
-	for _, header := range r.Headers {
-		size += 10 + len(header.Key) + len(header.Value)
-	}
-	return size
 }

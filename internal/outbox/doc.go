@@ -21,7 +21,7 @@
 // # Limits
 //
 // Events of transactions that overlap have no order. An event that its topic
-// refuses as too large is set aside in the table, logged, counted in
+// refuses for good is set aside in the table, logged, counted in
 // payonce_outbox_refused_events and tried again when a relay next takes over;
 // those behind it pass it.
 //

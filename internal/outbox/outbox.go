@@ -28,6 +28,7 @@ type Outbox struct {
 	table   string
 	added   *database.Signal
 	backlog atomic.Pointer[backlog]
+	outage  atomic.Pointer[outage] // the last one
 }
 
 // New returns the outbox kept in table, whose name goes into SQL as it is.

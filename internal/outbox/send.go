@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/backoff"
@@ -36,7 +35,7 @@ type sender struct {
 	kafka transactor
 
 	sent  token // committed to Kafka; its rows are not deleted yet
-	limit int   // rows in the next batch; lowered to find a row that is refused
+	limit int   // the most rows in a batch
 }
 
 // sendUntil sends batch after batch, until one fails, or stopping has closed
@@ -99,36 +98,72 @@ func (s *sender) awaitWake(ctx context.Context, stopping <-chan struct{}, limit 
 	return false
 }
 
-// send publishes a batch, or narrows down the row that keeps it from being
+// send publishes a batch, or sets aside the rows that keep it from being
 // published. After an error, nobody knows whether it was.
 func (s *sender) send(ctx context.Context, b batch) error {
-	switch err := s.commit(ctx, b); {
-	case err == nil:
-		s.sent, s.limit = b.token, min(2*s.limit, maxBatchRows)
+	err := s.commit(ctx, b)
+	if err == nil {
+		s.sent = b.token
 		s.metrics.sent.Add(float64(len(b.rows)))
 		return nil
-	case !refused(err):
-		return fmt.Errorf("publish %d events: %w", len(b.rows), err)
-	case len(b.rows) > 1:
-		s.limit = len(b.rows) / 2
-		return nil
-	default:
-		r := b.rows[0]
-		s.log.Error("an event cannot be published and stays in the table: raise its topic's max.message.bytes "+
-			"or mend the row, then restart the service", "id", r.id, "topic", r.topic, "value_bytes", len(r.value), "error", err)
-		return s.table.setAside(ctx, r.id, text.Clean(err.Error(), maxRefusalBytes))
 	}
+	refused, ok := kafka.Refused(err)
+	if !ok && !errors.Is(err, errDamagedHeaders) {
+		err = fmt.Errorf("publish %d events: %w", len(b.rows), err)
+		if errors.Is(err, kafka.ErrNotWritten) {
+			return s.outbox.noteOutage(err)
+		}
+		return err
+	}
+	for i, r := range b.rows {
+		if record, _ := r.record(b.token); i == refused.Index || refused.AlsoRefuses(record) {
+			if err := s.setAside(ctx, r, refused); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *sender) setAside(ctx context.Context, r row, refusal error) error {
+	s.log.Error("an event cannot be published and stays in the table: mend its topic's settings "+
+		"or the row, then restart the service", "id", r.id, "topic", r.topic, "value_bytes", len(r.value), "error", refusal)
+	return s.table.setAside(ctx, r.id, text.Clean(refusal.Error(), maxRefusalBytes))
+}
+
+// An outage is a failure to write that is no row's fault, such as a missing right or too few replicas.
+type outage struct {
+	err error
+	at  time.Time
+}
+
+func (o *Outbox) noteOutage(err error) error {
+	o.outage.Store(&outage{err, time.Now()})
+	return err
+}
+
+// Ready fails while events that Kafka would not take from this process's relay still wait.
+func (o *Outbox) Ready(context.Context) error {
+	last, waiting := o.outage.Load(), o.backlog.Load()
+	if last != nil && waiting.waiting > 0 && waiting.oldest.Before(last.at) {
+		return last.err
+	}
+	return nil
+}
+
+func (r row) record(stamp token) (*kgo.Record, error) {
+	headers, err := decodeHeaders(r.headers)
+	return &kgo.Record{Topic: r.topic, Key: r.key, Value: r.value, Headers: headers, Timestamp: stamp.time()}, err
 }
 
 // commit puts the rows and their token into one Kafka transaction.
 func (s *sender) commit(ctx context.Context, b batch) error {
 	records := make([]*kgo.Record, len(b.rows))
 	for i, r := range b.rows {
-		headers, err := decodeHeaders(r.headers)
-		if err != nil {
-			return err
+		var err error
+		if records[i], err = r.record(b.token); err != nil {
+			return &kafka.RecordError{Index: i, Err: err}
 		}
-		records[i] = &kgo.Record{Topic: r.topic, Key: r.key, Value: r.value, Headers: headers, Timestamp: b.token.time()}
 	}
 	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
@@ -136,12 +171,4 @@ func (s *sender) commit(ctx context.Context, b batch) error {
 		Group:     s.group,
 		Positions: []kafka.Position{{Topic: s.topic, Metadata: b.token.metadata()}},
 	})
-}
-
-// refused reports whether a batch surely was not published, through the fault
-// of a row. A missing topic or permission is an outage instead: it hits every
-// row, and they all go out in order once it is mended.
-func refused(err error) bool {
-	badRecord := errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge) || errors.Is(err, kerr.InvalidRecord)
-	return errors.Is(err, errDamagedHeaders) || (badRecord && errors.Is(err, kafka.ErrAborted))
 }

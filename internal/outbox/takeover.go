@@ -27,7 +27,7 @@ func (r *relay) takeOver(ctx context.Context, session *database.Session) (*sende
 	}
 	fenced, err := r.fence(brief)
 	if err != nil {
-		return nil, fmt.Errorf("fence the last relay: %w", err)
+		return nil, r.outbox.noteOutage(fmt.Errorf("fence the last relay: %w", err))
 	}
 	s := &sender{relay: r, table: table, kafka: fenced, limit: maxBatchRows}
 	if err := s.deleteAlreadySent(ctx); err != nil {

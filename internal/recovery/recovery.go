@@ -146,7 +146,7 @@ func (c *Consumer) answer(ctx context.Context, report *kgo.Record) error {
 	log := c.cfg.Logger.With("gap", text.Clean(string(retrytopic.Header(report.Headers, kafka.GapHeader)), 300))
 	log.WarnContext(ctx, "a topic has lost records: pending orders are sent again once its other records have been handled")
 
-	client, err := c.cfg.Kafka.NewClient()
+	client, err := c.cfg.Kafka.NewClient(kgo.ProducerBatchMaxBytes(kafka.MinBatchBytes))
 	if err != nil {
 		return err
 	}
@@ -175,22 +175,22 @@ func (c *Consumer) answer(ctx context.Context, report *kgo.Record) error {
 // awaitSurvivors waits, topic by topic, until the records that Kafka still has are handled. Without it a backlog
 // would be sent twice, and an old order in that backlog would become a dead letter although it was never lost.
 func (c *Consumer) awaitSurvivors(ctx context.Context, admin *kadm.Client) error {
-	if err := c.awaitGroup(ctx, admin, kafka.PaymentGroup, kafka.OrdersTopic); err != nil {
+	if err := c.awaitGroup(ctx, admin, kafka.PaymentGroup, kafka.OrdersTopic, false); err != nil {
 		return err
 	}
 	for _, step := range c.cfg.Chain.Retries {
-		if err := c.awaitGroup(ctx, admin, step.Topic, step.Topic); err != nil {
+		if err := c.awaitGroup(ctx, admin, step.Topic, step.Topic, step.Leftover); err != nil {
 			return err
 		}
 	}
 	if c.cfg.ResultsGroup == "" {
 		return nil
 	}
-	return c.awaitGroup(ctx, admin, c.cfg.ResultsGroup, kafka.PaymentsTopic)
+	return c.awaitGroup(ctx, admin, c.cfg.ResultsGroup, kafka.PaymentsTopic, false)
 }
 
 // awaitGroup returns once a group has finished the records that its topic holds now.
-func (c *Consumer) awaitGroup(ctx context.Context, admin *kadm.Client, group, topic string) error {
+func (c *Consumer) awaitGroup(ctx context.Context, admin *kadm.Client, group, topic string, mayBeDeleted bool) error {
 	group, topic = c.cfg.Kafka.Name(group), c.cfg.Kafka.Name(topic)
 	var goals kadm.ListedOffsets
 	return backoff.Retry(ctx, c.cfg.Logger, "read the position of group "+group, func() error {
@@ -202,6 +202,9 @@ func (c *Consumer) awaitGroup(ctx context.Context, admin *kadm.Client, group, to
 				err = nil
 			}
 			if err = cmp.Or(startsErr, starts.Error(), endsErr, ends.Error(), err, positions.Error()); err != nil {
+				if mayBeDeleted && errors.Is(err, kerr.UnknownTopicOrPartition) {
+					return nil
+				}
 				return err
 			}
 			if goals == nil {

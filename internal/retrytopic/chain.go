@@ -10,6 +10,7 @@ package retrytopic
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"example.com/payonce/internal/kafka"
@@ -26,10 +27,12 @@ type Chain struct {
 type Step struct {
 	Topic string
 	Delay time.Duration
+	// Leftover marks a topic that remains from a longer list of delays. Its records are still
+	// handled, and those that fail become dead letters. Nothing is sent to it.
+	Leftover bool
 }
 
 const (
-	maxRetries = 10
 	// maxDelay is well within the retry topics' retention.
 	maxDelay = 7 * 24 * time.Hour
 )
@@ -43,10 +46,31 @@ func PaymentChain(delays []time.Duration) Chain {
 	return chain
 }
 
+// WithLeftovers adds retry topics that have no delay in the list. They get the last one's.
+func (c Chain) WithLeftovers(topics []string) Chain {
+	delay := c.Retries[len(c.Retries)-1].Delay
+	for _, topic := range topics {
+		c.Retries = append(slices.Clip(c.Retries), Step{Topic: topic, Delay: delay, Leftover: true})
+	}
+	return c
+}
+
+// Listed is the chain without its leftovers.
+func (c Chain) Listed() Chain {
+	c.Retries = slices.DeleteFunc(slices.Clone(c.Retries), func(s Step) bool { return s.Leftover })
+	return c
+}
+
+// LastTry reports whether a record that fails in a topic has no retry left.
+func (c Chain) LastTry(topic string) bool {
+	_, next, ok := c.locate(topic)
+	return ok && next.Topic == c.DeadLetters
+}
+
 // Check says what is wrong with the chain's delays.
 func (c Chain) Check() error {
-	if len(c.Retries) < 1 || len(c.Retries) > maxRetries {
-		return fmt.Errorf("there must be from 1 to %d retry delays, not %d", maxRetries, len(c.Retries))
+	if len(c.Retries) < 1 || len(c.Retries) > kafka.MaxRetryTopics {
+		return fmt.Errorf("there must be from 1 to %d retry delays, not %d", kafka.MaxRetryTopics, len(c.Retries))
 	}
 	for _, step := range c.Retries {
 		if step.Delay < 0 || step.Delay > maxDelay {
@@ -70,7 +94,11 @@ func (c Chain) locate(topic string) (here, next Step, ok bool) {
 	steps := append([]Step{{Topic: c.Source}}, c.Retries...)
 	steps = append(steps, Step{Topic: c.DeadLetters})
 	for i, step := range steps[:len(steps)-1] {
-		if step.Topic == topic {
+		switch {
+		case step.Topic != topic:
+		case steps[i+1].Leftover:
+			return step, Step{Topic: c.DeadLetters}, true
+		default:
 			return step, steps[i+1], true
 		}
 	}

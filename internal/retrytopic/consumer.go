@@ -5,12 +5,15 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -25,7 +28,8 @@ import (
 type ConsumerConfig struct {
 	Kafka        kafka.Config
 	Chain        Chain
-	Topic, Group string // before Kafka.Name
+	Topic, Group string      // before Kafka.Name
+	Salvage      SalvageFunc // optional
 	Tuning       txkafka.Tuning
 	Logger       *slog.Logger
 	Metrics      prometheus.Registerer // optional
@@ -35,8 +39,11 @@ type ConsumerConfig struct {
 type Consumer struct {
 	policy  policy
 	handler message.HandlerFunc
+	salvage SalvageFunc
 	pubSub  *txkafka.PubSub
 	log     *slog.Logger
+	cluster kafka.Config
+	deleted atomic.Bool // the topic was a leftover, and is gone
 
 	hops     *prometheus.CounterVec
 	lateness prometheus.Observer
@@ -60,7 +67,9 @@ func NewConsumer(cfg ConsumerConfig, handler message.NoPublishHandlerFunc) (*Con
 		handler: middleware.Recoverer(func(msg *message.Message) ([]*message.Message, error) {
 			return nil, handler(msg)
 		}),
-		log: cmp.Or(cfg.Logger, slog.Default()),
+		salvage: cfg.Salvage,
+		cluster: cfg.Kafka,
+		log:     cmp.Or(cfg.Logger, slog.Default()),
 		hops: metrics.NewCounterVec(prometheus.CounterOpts{
 			Name: "payonce_retry_hops_total",
 			Help: "Failed records sent on to another topic, by cause.",
@@ -68,6 +77,7 @@ func NewConsumer(cfg ConsumerConfig, handler message.NoPublishHandlerFunc) (*Con
 	}
 
 	subscription := txkafka.Config{Kafka: cfg.Kafka, Group: cfg.Kafka.Name(cfg.Group), Tuning: cfg.Tuning, Logger: cfg.Logger, Metrics: cfg.Metrics}
+	subscription.Fallbacks = c.fallbacks
 	if cfg.Chain.Source == kafka.OrdersTopic { // only orders are kept in SQL, from where they can be sent again
 		subscription.OnGap = cfg.Kafka.ReportGap
 	}
@@ -86,11 +96,29 @@ func NewConsumer(cfg ConsumerConfig, handler message.NoPublishHandlerFunc) (*Con
 
 // Run consumes until the context ends, and lets records in flight finish.
 func (c *Consumer) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer stop()
+	if c.policy.here.Leftover {
+		watching.Go(func() {
+			if c.cluster.AwaitDeletion(ctx, c.policy.here.Topic) == nil {
+				c.log.Info("a leftover retry topic was deleted, so its consumer stops", "topic", c.policy.here.Topic)
+				c.deleted.Store(true)
+				stop()
+			}
+		})
+	}
 	return c.pubSub.Run(ctx, c.policy.here.Topic, c.attempt)
 }
 
 // Ready says why the consumer cannot make progress, if it cannot.
-func (c *Consumer) Ready(ctx context.Context) error { return c.pubSub.Ready(ctx) }
+func (c *Consumer) Ready(ctx context.Context) error {
+	if c.deleted.Load() {
+		return nil
+	}
+	return c.pubSub.Ready(ctx)
+}
 
 // attempt acks a failed record too, with its copy for the next topic as the output.
 func (c *Consumer) attempt(msg *message.Message) ([]*message.Message, error) {
@@ -120,6 +148,13 @@ func (c *Consumer) attempt(msg *message.Message) ([]*message.Message, error) {
 	}
 	c.log.Log(telemetry.WithOrderID(ctx, text.Clean(string(record.Key), maxNameBytes)), level, "attempt failed",
 		"topic", record.Topic, "to", out.Topic, "cause", cause, "error", err)
+	if kafka.RecordSize(out) > kafka.MaxRecordBytes { // only a compressed record or a raised limit gets here
+		letters, err := c.fallbacks(ctx, out, kerr.MessageTooLarge)
+		if err != nil {
+			return nil, err
+		}
+		out = letters[0]
+	}
 	return []*message.Message{txkafka.NewMessage(out)}, nil
 }
 

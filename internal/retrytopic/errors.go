@@ -11,7 +11,8 @@ import (
 const (
 	CauseError    = "error"     // the handler's error was not marked
 	CausePanic    = "panic"     // the handler panicked
-	CauseTooLarge = "too_large" // the record does not fit the next topic; its origin says where it is
+	CauseTooLarge = "too_large" // the record does not fit the next retry topic
+	CauseRefused  = "refused"   // the next retry topic calls the record invalid
 )
 
 // The causes for a record that is refused on sight. The id in it may belong to

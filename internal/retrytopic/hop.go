@@ -6,12 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/telemetry"
 )
-
-// keptWhenTooLarge is how much of an oversized key or value its dead letter shows.
-const keptWhenTooLarge = 64 << 10
 
 // policy is the pure part of one topic's consumer. Its topics are full names.
 type policy struct {
@@ -55,18 +51,5 @@ func (p policy) hop(record *kgo.Record, failure error, traceParent string, now t
 	if traceParent != "" {
 		out.Headers = withHeader(out.Headers, telemetry.TraceHeader, traceParent)
 	}
-	size := kafka.RecordSize(out)
-	if size <= kafka.MaxRecordBytes {
-		return out, cause
-	}
-
-	// Only a compressed record or a raised limit gets here. Its partition must move on.
-	trail = before.failed(Failure{Topic: record.Topic, At: now, Cause: CauseTooLarge},
-		fmt.Sprintf("%d bytes are too many to copy: the whole record stays at %s. It failed with: %s", size, before.Origin, describe(failure)))
-	return &kgo.Record{
-		Topic:   p.deadLetters,
-		Key:     record.Key[:min(len(record.Key), keptWhenTooLarge)],
-		Value:   record.Value[:min(len(record.Value), keptWhenTooLarge)],
-		Headers: trail.replace(nil),
-	}, CauseTooLarge
+	return out, cause
 }

@@ -4,12 +4,15 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"pgregory.net/rapid"
 
@@ -24,7 +27,7 @@ func TestMain(m *testing.M) {
 
 var (
 	noon       = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
-	testPolicy = policy{here: Step{"retry-0", 10 * time.Second}, next: Step{"retry-1", time.Minute}, deadLetters: "dlq"}
+	testPolicy = policy{here: Step{Topic: "retry-0", Delay: 10 * time.Second}, next: Step{Topic: "retry-1", Delay: time.Minute}, deadLetters: "dlq"}
 )
 
 func header(key, value string) kgo.RecordHeader {
@@ -88,9 +91,25 @@ func TestSizeStaysFlatOver300Rounds(t *testing.T) {
 
 func TestARecordTooLargeToCopyLeavesADeadLetterThatPointsAtIt(t *testing.T) {
 	in := &kgo.Record{Topic: "orders", Offset: 9, Key: []byte("k"), Value: make([]byte, kafka.MaxRecordBytes)}
-	out, cause := testPolicy.hop(in, errors.New("why"), "", noon)
-	require.Equal(t, []string{"dlq", CauseTooLarge, "orders/0/9"}, []string{out.Topic, cause, TrailOf(out.Headers).Origin})
-	require.Less(t, kafka.RecordSize(out), kafka.MaxRecordBytes)
+	out, _ := testPolicy.hop(in, errors.New("why"), "", noon)
+	c := &Consumer{policy: testPolicy, log: slog.New(slog.DiscardHandler), hops: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "hops"}, []string{"to", "cause"})}
+	letters, err := c.fallbacks(t.Context(), out, kerr.MessageTooLarge)
+	require.NoError(t, err)
+	require.Len(t, letters[0].Value, keptWhenCut)
+	require.Less(t, kafka.RecordSize(letters[len(letters)-1]), kafka.MinBatchBytes)
+	for _, letter := range letters {
+		trail := TrailOf(letter.Headers)
+		require.Equal(t, []any{"dlq", CauseTooLarge, "orders/0/9", 1}, []any{letter.Topic, trail.Cause, trail.Origin, trail.Attempts})
+	}
+}
+
+func TestALeftoverTopicGetsNothingAndFeedsTheDeadLetters(t *testing.T) {
+	chain := PaymentChain([]time.Duration{time.Second, time.Minute}).WithLeftovers([]string{kafka.RetryTopic(2), kafka.RetryTopic(3)})
+	for n, last := range []bool{false, true, true, true} {
+		require.Equal(t, last, chain.LastTry(kafka.RetryTopic(n)), n)
+	}
+	require.False(t, chain.LastTry(chain.Source))
+	require.Equal(t, time.Minute, chain.Retries[3].Delay)
 }
 
 func TestARetryIsNeverDueEarly(t *testing.T) {

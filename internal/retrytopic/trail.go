@@ -111,11 +111,13 @@ func Header(headers []kgo.RecordHeader, key string) []byte {
 func (t Trail) failed(f Failure, description string) Trail {
 	f.Cause = word(f.Cause, maxWordBytes)
 	t.Attempts = min(t.Attempts, maxCount-1) + 1
-	t.Cause, t.Error = f.Cause, text.Clean(description, maxErrorBytes)
+	t.Cause, t.Error = f.Cause, cleanError(description)
 	t.History = append(t.History, f)
 	t.History = t.History[max(0, len(t.History)-maxHistory):]
 	return t
 }
+
+func cleanError(description string) string { return text.Clean(description, maxErrorBytes) }
 
 // replace returns the headers with ours replaced by this trail's.
 func (t Trail) replace(headers []kgo.RecordHeader) []kgo.RecordHeader {

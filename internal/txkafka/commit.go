@@ -87,7 +87,8 @@ func (s *session) commit() error {
 	}
 
 	offsets := kafka.Offsets{Group: s.cfg.Group, MemberID: member, Generation: generation, Positions: b.positions}
-	err := s.transactor.Commit(s.ctx, b.outputs, offsets)
+	err := s.commitWithFallbacks(b, offsets)
+	s.writeFailure.note(err)
 	switch {
 	case err == nil:
 		s.metrics.committed.Inc()

@@ -30,6 +30,10 @@ type Config struct {
 	// A group with no position has a gap if the partition's oldest records are gone.
 	OnGap func(context.Context, kafka.Gap) error
 
+	// Fallbacks, if set, replaces an output that its topic refuses for good. Without it, such an
+	// output holds up every commit.
+	Fallbacks FallbackFunc
+
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer // optional
 }

@@ -1,6 +1,7 @@
 package txkafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -33,7 +34,8 @@ type subscription struct {
 	// once instead of waiting for it to time out.
 	transactionalID string
 
-	current atomic.Pointer[session]
+	current      atomic.Pointer[session]
+	writeFailure writeFailure
 }
 
 func newSubscription(cfg Config, metrics *metrics, topic string) *subscription {
@@ -75,7 +77,7 @@ func (s *subscription) run(ctx context.Context) {
 
 func (s *subscription) ready() error {
 	if current := s.current.Load(); current != nil {
-		return current.ready()
+		return cmp.Or(current.ready(), s.writeFailure.recent())
 	}
 	return errNotJoined
 }

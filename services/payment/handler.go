@@ -70,7 +70,5 @@ func (s *Service) handle(ctx context.Context, record *kgo.Record) (route, string
 
 // becomesLetter reports whether a failure sends a good order from a topic to the dead letters.
 func (s *Service) becomesLetter(topic string, route route, cause string) bool {
-	topics := s.deps.Chain.Topics()
-	last := topics[len(topics)-2]
-	return route == routeRetry && topic == last || route == routeDeadLetter && !retrytopic.RefusedOnSight(cause)
+	return route == routeRetry && s.deps.Chain.LastTry(topic) || route == routeDeadLetter && !retrytopic.RefusedOnSight(cause)
 }

@@ -123,7 +123,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 
 	if deps.ConsumeOrders {
 		s.consumer, err = retrytopic.NewConsumer(retrytopic.ConsumerConfig{
-			Kafka: deps.Kafka, Chain: deps.Chain, Topic: deps.Chain.Source, Group: kafka.PaymentGroup,
+			Kafka: deps.Kafka, Chain: deps.Chain, Topic: deps.Chain.Source, Group: kafka.PaymentGroup, Salvage: s.Salvage,
 			Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
 		}, s.Handle)
 		if err != nil {
@@ -173,6 +173,7 @@ func (s *Service) Mount(srv *httpserve.Server) {
 	srv.Handle(httpserve.Operator, "GET /v1/charging", http.HandlerFunc(s.getCharging))
 	srv.Handle(httpserve.Operator, "PUT /v1/charging", http.HandlerFunc(s.putCharging))
 	srv.AddReadyCheck("payment database", s.deps.DB.Ping)
+	srv.AddReadyCheck("payment results", s.ledger.outbox.Ready)
 	srv.AddReadyCheck("payment registry", s.deps.Registry.Ping)
 	if s.consumer != nil {
 		srv.AddReadyCheck("payment consumer", s.consumer.Ready)

@@ -40,8 +40,8 @@ type selection struct {
 func selectConsumers(names []string, chain retrytopic.Chain) (selection, error) {
 	const all, dlq = "all", "dlq"
 	var known []string
-	for i := range chain.Retries {
-		known = append(known, fmt.Sprintf("retry-%d", i))
+	for _, step := range chain.Retries {
+		known = append(known, strings.TrimPrefix(step.Topic, "payment-"))
 	}
 	known = append(known, dlq, all)
 
@@ -58,8 +58,9 @@ func selectConsumers(names []string, chain retrytopic.Chain) (selection, error) 
 	}
 
 	chosen := selection{deadLetters: wanted[all] || wanted[dlq]}
+	lastListed := known[len(chain.Listed().Retries)-1] // whoever runs it drains the leftovers too
 	for i, step := range chain.Retries {
-		if wanted[all] || wanted[known[i]] {
+		if wanted[all] || wanted[known[i]] || step.Leftover && wanted[lastListed] {
 			chosen.retryTopics = append(chosen.retryTopics, step.Topic)
 		}
 	}

@@ -56,6 +56,10 @@ func (*testWork) Hold(tx *gorm.DB, ids []string) error {
 	return tx.Exec("INSERT INTO holds (id, held) SELECT id, true FROM ? AS new WHERE true ON CONFLICT DO NOTHING", rows).Error
 }
 
+func (*testWork) Salvage(context.Context, *kgo.Record, string) (key, value []byte, err error) {
+	return nil, nil, nil
+}
+
 func (*testWork) Release(tx *gorm.DB, ids []string) error {
 	return tx.Exec("UPDATE holds SET held = false WHERE id IN ?", ids).Error
 }

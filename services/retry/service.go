@@ -32,6 +32,8 @@ const serviceName = "retry"
 type Work interface {
 	// Handle makes one attempt. Its error says where the record goes next: see package retrytopic.
 	Handle(msg *message.Message) error
+	// Salvage is a retrytopic.SalvageFunc.
+	Salvage(ctx context.Context, record *kgo.Record, cause string) (key, value []byte, err error)
 	// Cancel ends the work for good. It reports Succeeded when that comes too late, and Unrelated for a record
 	// that stands for no work. An error made by retrytopic.DeadLetter says that only a person can end the work.
 	Cancel(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error)
@@ -92,7 +94,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	}
 	for _, topic := range chosen.retryTopics {
 		s.retries[topic], err = retrytopic.NewConsumer(retrytopic.ConsumerConfig{
-			Kafka: deps.Kafka, Chain: deps.Chain, Topic: topic, Group: topic,
+			Kafka: deps.Kafka, Chain: deps.Chain, Topic: topic, Group: topic, Salvage: deps.Work.Salvage,
 			Tuning: deps.Tuning, Logger: deps.Logger, Metrics: deps.Metrics,
 		}, deps.Work.Handle)
 		if err != nil {
@@ -109,6 +111,7 @@ func (s *Service) Mount(srv *httpserve.Server) {
 	}
 	if s.office != nil {
 		srv.AddReadyCheck("dead letters", s.office.ready)
+		srv.AddReadyCheck("replays", s.office.outbox.Ready)
 		s.office.mount(srv)
 	}
 }

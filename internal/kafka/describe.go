@@ -1,0 +1,138 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"example.com/payonce/internal/backoff"
+)
+
+// ErrNoTopic follows the name of a topic that is missing.
+var ErrNoTopic = errors.New("does not exist: run `payonce setup` with the same --retry-delays and --topic-prefix")
+
+// TopicState is what the cluster tells us of a topic.
+type TopicState struct {
+	// Err is kerr.UnknownTopicOrPartition for a missing topic, and kerr.TopicAuthorizationFailed
+	// if we may not know whether it exists.
+	Err      error
+	Replicas int
+	Settings map[string]string // empty if the cluster does not show them to us
+}
+
+// DescribeTopics takes and returns names as they are before Config.Name.
+func DescribeTopics(ctx context.Context, c Config, names ...string) (map[string]TopicState, error) {
+	client, err := c.NewClient()
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+
+	full := make([]string, len(names))
+	for i, name := range names {
+		full[i] = c.Name(name)
+	}
+	found, err := lookUp(ctx, client, full...)
+	if err != nil {
+		return nil, err
+	}
+	// Settings only inform, and reading them takes a right that the pipeline can do without.
+	described, _ := kadm.NewClient(client).DescribeTopicConfigs(ctx, full...)
+	states := map[string]TopicState{}
+	for _, name := range names {
+		state := found[c.Name(name)]
+		state.Settings = map[string]string{}
+		configs, _ := described.On(c.Name(name), nil)
+		for _, setting := range configs.Configs {
+			state.Settings[setting.Key] = setting.MaybeValue()
+		}
+		states[name] = state
+	}
+	return states, nil
+}
+
+// CheckTopics fails when one of the topics, named as before Config.Name, is missing.
+func CheckTopics(ctx context.Context, c Config, names ...string) error {
+	states, err := DescribeTopics(ctx, c, names...)
+	for _, name := range names {
+		if errors.Is(states[name].Err, kerr.UnknownTopicOrPartition) {
+			return fmt.Errorf("topic %s %w", c.Name(name), ErrNoTopic)
+		}
+	}
+	return err
+}
+
+// RetryTopicsFrom lists the retry topics from the nth on that exist, named as before Config.Name.
+func RetryTopicsFrom(ctx context.Context, c Config, n int) (existing []string, err error) {
+	var names []string
+	for ; n < MaxRetryTopics; n++ {
+		names = append(names, RetryTopic(n))
+	}
+	if len(names) == 0 {
+		return nil, nil
+	}
+	found, err := DescribeTopics(ctx, c, names...)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if found[name].Err == nil {
+			existing = append(existing, name)
+		}
+	}
+	return existing, nil
+}
+
+// AwaitDeletion returns nil once the topic with this full name is gone. It rides out every outage.
+func (c Config) AwaitDeletion(ctx context.Context, topic string) error {
+	client, err := c.NewClient()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	// A broker that has just started may know no topics for a moment, so one look is no proof.
+	for missed := 0; missed < 3; {
+		if err := backoff.Sleep(ctx, time.Second); err != nil {
+			return err
+		}
+		missed++
+		if found, err := lookUp(ctx, client, topic); err != nil || !errors.Is(found[topic].Err, kerr.UnknownTopicOrPartition) {
+			missed = 0
+		}
+	}
+	return nil
+}
+
+// lookUp takes full names, and leaves Settings out. Unlike kadm, it answers for the other topics
+// when one is hidden from us.
+func lookUp(ctx context.Context, client *kgo.Client, names ...string) (map[string]TopicState, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	found := map[string]TopicState{}
+	for _, name := range names {
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+		found[name] = TopicState{Err: kerr.UnknownTopicOrPartition}
+	}
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil {
+		return nil, fmt.Errorf("list the Kafka topics: %w", err)
+	}
+	for _, topic := range resp.Topics {
+		var state TopicState
+		if topic.ErrorCode != kerr.LeaderNotAvailable.Code {
+			state.Err = kerr.ErrorForCode(topic.ErrorCode)
+		}
+		if len(topic.Partitions) > 0 {
+			state.Replicas = len(topic.Partitions[0].Replicas)
+		}
+		if topic.Topic != nil {
+			found[*topic.Topic] = state
+		}
+	}
+	return found, nil
+}

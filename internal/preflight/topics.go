@@ -1,0 +1,129 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/retrytopic"
+)
+
+// Topics checks the pipeline's topics, which somebody else may have made.
+func Topics(cluster kafka.Config, chain retrytopic.Chain) []Check {
+	return []Check{{"the topics exist, with settings that keep their records", func(ctx context.Context) error {
+		return checkTopics(ctx, cluster, chain.Listed())
+	}}}
+}
+
+func checkTopics(ctx context.Context, cluster kafka.Config, chain retrytopic.Chain) error {
+	wanted := kafka.PipelineTopics(len(chain.Retries))
+	var names []string
+	for _, topic := range wanted {
+		names = append(names, topic.Name)
+	}
+	states, err := kafka.DescribeTopics(ctx, cluster, names...)
+	if err != nil {
+		return err
+	}
+	delays := map[string]time.Duration{}
+	for _, step := range chain.Retries {
+		delays[step.Topic] = step.Delay
+	}
+
+	topicsBy := map[string][]string{} // by warning
+	for _, want := range wanted {
+		t := topic{want, states[want.Name], delays[want.Name]}
+		if refusal := t.refusal(); refusal != "" {
+			return fmt.Errorf("topic %s %s", cluster.Name(t.Name), refusal)
+		}
+		for _, warning := range t.warnings() {
+			topicsBy[warning] = append(topicsBy[warning], cluster.Name(t.Name))
+		}
+	}
+	var lines []string
+	for _, warning := range slices.Sorted(maps.Keys(topicsBy)) {
+		lines = append(lines, strings.Join(topicsBy[warning], ", ")+": "+warning+".")
+	}
+	if len(lines) == 0 {
+		return nil
+	}
+	return Warning{errors.New(strings.Join(lines, " "))}
+}
+
+// topic is one as setup would make it, and as it is.
+type topic struct {
+	kafka.Topic
+	kafka.TopicState
+	delay time.Duration // of a retry topic
+}
+
+// refusal says why the pipeline cannot work with the topic, or is empty.
+func (t topic) refusal() string {
+	// A later result or report of a gap says all that an earlier one with its key did. On the other
+	// topics it may be junk or a conflicting order, and would replace the real one.
+	keysRepeat := t.Name != kafka.PaymentsTopic && t.Name != kafka.RecoveryTopic
+	lag, _ := strconv.ParseInt(t.Settings["min.compaction.lag.ms"], 10, 64)
+	switch {
+	case errors.Is(t.Err, kerr.UnknownTopicOrPartition):
+		return kafka.ErrNoTopic.Error()
+	case errors.Is(t.Err, kerr.TopicAuthorizationFailed):
+		return "is hidden from this user: grant Describe, Read and Write on it"
+	case t.Err != nil:
+		return "cannot be used: " + t.Err.Error()
+	case t.compacted() && keysRepeat && lag < min(t.retentionMillis(), t.Retention.Milliseconds()):
+		return "is compacted, so a later record can erase an unread order with the same key: set its cleanup.policy to delete"
+	case t.delay > 0 && t.retentionMillis() <= t.delay.Milliseconds():
+		return fmt.Sprintf("keeps records for %d ms, and they must wait there for %s: raise its retention.ms, or shorten --retry-delays",
+			t.retentionMillis(), t.delay)
+	case t.TakesCopies && t.limit("max.message.bytes") < kafka.MinBatchBytes:
+		return fmt.Sprintf("takes at most %d bytes, and an order with its headers can need %d: raise its max.message.bytes to %d",
+			t.limit("max.message.bytes"), kafka.MinBatchBytes, kafka.MaxBatchBytes)
+	}
+	return ""
+}
+
+func (t topic) warnings() (warnings []string) {
+	warn := func(applies bool, format string, args ...any) {
+		if applies {
+			warnings = append(warnings, fmt.Sprintf(format, args...))
+		}
+	}
+	inSync, _ := strconv.Atoi(t.Settings["min.insync.replicas"])
+	warn(len(t.Settings) == 0, "the settings cannot be read, so nothing was checked; grant DescribeConfigs")
+	warn(t.compacted(), "compaction removes records that the audit reads; set cleanup.policy to delete")
+	warn(t.retentionMillis() < t.Retention.Milliseconds(),
+		"a consumer that stays away loses records early; raise retention.ms to %d", t.Retention.Milliseconds())
+	warn(t.limit("retention.bytes") < math.MaxInt64, "a backlog can push unread records out; set retention.bytes to -1")
+	warn(t.TakesCopies && t.limit("max.message.bytes") < kafka.MaxBatchBytes,
+		"a large record that fails skips its retries, or is cut down; raise max.message.bytes to %d", kafka.MaxBatchBytes)
+	warn(inSync > 1 && inSync >= t.Replicas, "writes stop whenever one broker is away; set min.insync.replicas below the number of replicas")
+	warn(inSync == 1 && t.Replicas > 2, "a write may be on one broker only; set min.insync.replicas to 2")
+	warn(t.Settings["unclean.leader.election.enable"] == "true", "a change of leader can lose records; turn unclean.leader.election.enable off")
+	return warnings
+}
+
+func (t topic) compacted() bool { return strings.Contains(t.Settings["cleanup.policy"], "compact") }
+
+func (t topic) retentionMillis() int64 {
+	if t.compacted() && !strings.Contains(t.Settings["cleanup.policy"], "delete") {
+		return math.MaxInt64
+	}
+	return t.limit("retention.ms")
+}
+
+// limit reads a setting for which -1 means no limit. One that we cannot see counts as none too.
+func (t topic) limit(setting string) int64 {
+	if n, err := strconv.ParseInt(t.Settings[setting], 10, 64); err == nil && n >= 0 {
+		return n
+	}
+	return math.MaxInt64
+}

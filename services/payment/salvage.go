@@ -1,0 +1,39 @@
+package payment
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/schemas"
+)
+
+// Salvage is a retrytopic.SalvageFunc. It holds the payment, as Handle does before any other dead
+// letter, and returns the order without whatever else its producer put in the record.
+func (s *Service) Salvage(ctx context.Context, record *kgo.Record, cause string) (key, value []byte, err error) {
+	if retrytopic.RefusedOnSight(cause) {
+		return nil, nil, nil
+	}
+	event, err := s.decode(ctx, record)
+	if errors.Is(err, schemas.ErrUndecodable) {
+		return nil, nil, nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+	order, err := checkOrder(event, record.Key)
+	if err != nil {
+		return nil, nil, nil
+	}
+	p, found, err := s.ledger.find(ctx, order.ID)
+	if err == nil && found && !p.settled() && p.Hold == "" {
+		_, err = s.ledger.hold(ctx, p, cause)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	event.Currency = order.Currency // which may have been padded
+	value, err = s.orders.Encode(event)
+	return []byte(order.ID), value, err
+}
