@@ -131,12 +131,14 @@ func TestRecordsInARetryTopicThatLeftTheListAreDrained(t *testing.T) {
 	p.AwaitRecord(later, rig.DLQ)
 	require.Empty(t, p.RecordsOf(later, rig.Retry1))
 	require.NotEmpty(t, holdOn(t, p, later))
-	awaitAudit(t, p.Exec("audit", "--serve"))
+	auditor := p.Exec("audit", "--serve")
+	awaitAudit(t, auditor)
 
 	_, err := p.Admin().DeleteTopic(t.Context(), p.Kafka.Name(rig.Retry1))
 	require.NoError(t, err)
 	testenv.Eventually(t, "the consumer of the deleted topic to stop", func() bool { return strings.Contains(drainer.Output(), "its consumer stops") })
 	drainer.AwaitReady()
+	awaitAudit(t, auditor)
 }
 
 func TestRelaysAndHopsUsePartitionsThatAreAddedWhileTheyRun(t *testing.T) {

@@ -13,7 +13,7 @@
 //     timeouts. It writes report.md, report.json and timeline.svg.
 //   - TestLoneBrokerIsKilled: restarts a pipeline's only broker under load, -kills times, and requires
 //     that the broker skipped transaction markers and that no promise broke.
-//   - TestTransactions: late requests at transaction.version 0, and lost markers with and without the rights to repair them.
+//   - TestTransactions: topics made beforehand, late requests at transaction.version 0, and lost markers with and without the rights to repair them.
 //   - TestCrashAtEachStep: SIGKILL before and after each network call of the relays and the charge handler.
 //   - TestBrokenSafeguardsAreCaught: removes one safeguard at a time, and expects the checker and the audit to notice.
 //

@@ -66,6 +66,7 @@ func TestTransactions(t *testing.T) {
 			running.Wait()
 		})
 	}
+	t.Run("topics made beforehand", func(t *testing.T) { topicsMadeBeforehand(ctx, t, parts.brokers) })
 	together("late requests", 0, lateRequests)
 
 	// Without this check the broker takes a write that its coordinator knows nothing of, and so

@@ -68,7 +68,7 @@ func CheckTopics(ctx context.Context, c Config, names ...string) error {
 	return err
 }
 
-// RetryTopicsFrom lists the retry topics from the nth on that exist, named as before Config.Name.
+// RetryTopicsFrom lists the retry topics from the nth up to the last that exists, named as before Config.Name.
 func RetryTopicsFrom(ctx context.Context, c Config, n int) (existing []string, err error) {
 	var names []string
 	for ; n < MaxRetryTopics; n++ {
@@ -81,9 +81,9 @@ func RetryTopicsFrom(ctx context.Context, c Config, n int) (existing []string, e
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range names {
+	for i, name := range names {
 		if found[name].Err == nil {
-			existing = append(existing, name)
+			existing = names[:i+1]
 		}
 	}
 	return existing, nil

@@ -175,22 +175,23 @@ func (c *Consumer) answer(ctx context.Context, report *kgo.Record) error {
 // awaitSurvivors waits, topic by topic, until the records that Kafka still has are handled. Without it a backlog
 // would be sent twice, and an old order in that backlog would become a dead letter although it was never lost.
 func (c *Consumer) awaitSurvivors(ctx context.Context, admin *kadm.Client) error {
-	if err := c.awaitGroup(ctx, admin, kafka.PaymentGroup, kafka.OrdersTopic, false); err != nil {
+	if err := c.awaitGroup(ctx, admin, kafka.PaymentGroup, kafka.OrdersTopic); err != nil {
 		return err
 	}
 	for _, step := range c.cfg.Chain.Retries {
-		if err := c.awaitGroup(ctx, admin, step.Topic, step.Topic, step.Leftover); err != nil {
+		if err := c.awaitGroup(ctx, admin, step.Topic, step.Topic); err != nil {
 			return err
 		}
 	}
 	if c.cfg.ResultsGroup == "" {
 		return nil
 	}
-	return c.awaitGroup(ctx, admin, c.cfg.ResultsGroup, kafka.PaymentsTopic, false)
+	return c.awaitGroup(ctx, admin, c.cfg.ResultsGroup, kafka.PaymentsTopic)
 }
 
 // awaitGroup returns once a group has finished the records that its topic holds now.
-func (c *Consumer) awaitGroup(ctx context.Context, admin *kadm.Client, group, topic string, mayBeDeleted bool) error {
+func (c *Consumer) awaitGroup(ctx context.Context, admin *kadm.Client, group, topic string) error {
+	mayBeDeleted := c.cfg.Chain.IsLeftover(topic)
 	group, topic = c.cfg.Kafka.Name(group), c.cfg.Kafka.Name(topic)
 	var goals kadm.ListedOffsets
 	return backoff.Retry(ctx, c.cfg.Logger, "read the position of group "+group, func() error {

@@ -61,6 +61,12 @@ func (c Chain) Listed() Chain {
 	return c
 }
 
+// IsLeftover reports whether a topic is one of the chain's leftovers.
+func (c Chain) IsLeftover(topic string) bool {
+	here, _, _ := c.locate(topic)
+	return here.Leftover
+}
+
 // LastTry reports whether a record that fails in a topic has no retry left.
 func (c Chain) LastTry(topic string) bool {
 	_, next, ok := c.locate(topic)

@@ -123,6 +123,29 @@ func TestMembershipsThatKeepFailingComeFurtherApart(t *testing.T) {
 	require.GreaterOrEqual(t, success.Sub(lastFailure), 400*time.Millisecond)
 }
 
+// The client sends such a write again until the commit times out, which ends the membership.
+func TestAMemberIsNotReadyWhileItsOutputsHaveTooFewReplicas(t *testing.T) {
+	t.Parallel()
+	cluster, _ := startLossyCluster(t)
+	r := newRigOn(t, kafka.Config{Brokers: cluster.ListenAddrs(), TransactionTimeout: time.Second}, 1)
+	r.produce(3, nil)
+
+	var mended atomic.Bool
+	cluster.ControlKey(int16(kmsg.Produce), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		topic, resp := req.(*kmsg.ProduceRequest).Topics[0], req.ResponseKind().(*kmsg.ProduceResponse)
+		resp.Topics = []kmsg.ProduceResponseTopic{{
+			Topic: topic.Topic, TopicID: topic.TopicID, Partitions: []kmsg.ProduceResponseTopicPartition{{ErrorCode: kerr.NotEnoughReplicas.Code}},
+		}}
+		return resp, nil, !mended.Load()
+	})
+	m := r.join(r.echo)
+	testenv.Eventually(t, "the next membership to report it", func() bool { return errors.Is(m.Ready(t.Context()), kafka.ErrNotWritten) })
+	mended.Store(true)
+	r.requireEachOnce()
+	testenv.Eventually(t, "the member to be ready", func() bool { return m.Ready(t.Context()) == nil })
+}
+
 func startLossyCluster(t *testing.T) (*kfake.Cluster, *lossyListener) {
 	inner, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)

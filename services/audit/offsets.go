@@ -57,6 +57,9 @@ func (t *topics) list(ctx context.Context, ask func(context.Context, ...string) 
 	}
 	found := map[partition]int64{}
 	for name := range t.byName {
+		if t.byName[name].leftover && errors.Is(listed[name][-1].Err, kerr.UnknownTopicOrPartition) {
+			continue
+		}
 		if len(listed[name]) == 0 {
 			return nil, fmt.Errorf("topic %s does not exist", name)
 		}

@@ -187,7 +187,7 @@ func (s *Service) sources() map[string]source {
 	region := s.topicsIn(s.deps.Kafka, "--brokers")
 	for _, st := range s.stages() {
 		if name := st.String(); st == ordered || st == completed || st.isHop() {
-			t := topic{stage: st}
+			t := topic{stage: st, leftover: s.deps.Chain.IsLeftover(name)}
 			if group := s.deps.Groups[name]; group != "" {
 				t.group = s.deps.Kafka.Name(group)
 			}

@@ -23,8 +23,9 @@ const (
 
 // A topic is one stage's records in one cluster.
 type topic struct {
-	stage stage
-	group string // of the pipeline's consumer, if it has one
+	stage    stage
+	group    string // of the pipeline's consumer, if it has one
+	leftover bool   // from a longer --retry-delays, so it may be deleted
 }
 
 // topics reads committed records from one cluster. It joins no group: its
