@@ -66,16 +66,17 @@ func CheckLedger(ctx context.Context, cfg Config, deps Deps) error {
 		return err
 	}
 	defer s.hangUp()
-	return s.checkLedger(ctx)
+	_, err = s.checkLedger(ctx)
+	return err
 }
 
-func (s *Service) checkLedger(ctx context.Context) error {
-	_, _, err := s.binding.check(ctx, &pass{service: s, operator: true})
+func (s *Service) checkLedger(ctx context.Context) (bindingRow, error) {
+	row, _, err := s.binding.check(ctx, &pass{service: s, operator: true})
 	if err == nil || errors.Is(err, errWrongLedger) || errors.Is(err, errLedger) {
-		return err
+		return row, err
 	}
 	s.log.WarnContext(ctx, "no payment starts until the provider has said whose account this is", "error", err)
-	return nil
+	return row, nil
 }
 
 // Bind gives the ledger to the deployment and the account that cfg names, and says which they are.

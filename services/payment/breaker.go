@@ -40,12 +40,13 @@ const (
 )
 
 // evidence is when the newest create and confirm began that the provider
-// answered, in Unix milliseconds. A decline is an answer.
-type evidence struct{ Create, Confirm int64 }
+// answered. A decline is an answer. The times come from time.Now, whose monotonic
+// reading keeps them in order when the machine's clock is set.
+type evidence struct{ Create, Confirm time.Time }
 
 // of returns the evidence that bears on op. Reads and cancels are too rare to
 // vouch for each other, so confirms stand in for them.
-func (e evidence) of(op operation) int64 {
+func (e evidence) of(op operation) time.Time {
 	if op == opCreate {
 		return e.Create
 	}
@@ -53,7 +54,14 @@ func (e evidence) of(op operation) int64 {
 }
 
 func (e evidence) merge(other evidence) evidence {
-	return evidence{Create: max(e.Create, other.Create), Confirm: max(e.Confirm, other.Confirm)}
+	return evidence{Create: later(e.Create, other.Create), Confirm: later(e.Confirm, other.Confirm)}
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
 }
 
 // breaker tells an outage from the bad luck of one payment. It is pure state:
@@ -106,9 +114,9 @@ func (b *breaker) admit(now time.Time) {
 func (b *breaker) answered(now time.Time, op operation, began time.Time) {
 	switch op {
 	case opCreate:
-		b.evidence.Create = max(b.evidence.Create, began.UnixMilli())
+		b.evidence.Create = later(b.evidence.Create, began)
 	case opConfirm:
-		b.evidence.Confirm = max(b.evidence.Confirm, began.UnixMilli())
+		b.evidence.Confirm = later(b.evidence.Confirm, began)
 		b.reset(now)
 	default: // reads and cancels can work while nothing can be charged
 	}
@@ -117,7 +125,7 @@ func (b *breaker) answered(now time.Time, op operation, began time.Time) {
 // learn takes in what other instances have seen. Without it, a process that gets
 // only failing payments, such as a retry consumer, would see an endless outage.
 func (b *breaker) learn(now time.Time, others evidence) {
-	if others.Confirm > b.failingSince.UnixMilli() {
+	if others.Confirm.After(b.failingSince) {
 		b.reset(now)
 	}
 	b.evidence = b.evidence.merge(others)
@@ -149,7 +157,7 @@ func (b *breaker) failed(now time.Time, orderID string, op operation, seen evide
 	if len(b.failing) < tripPayments {
 		b.failing[orderID] = struct{}{}
 	}
-	return suspect && seen.of(op) > since.UnixMilli() && b.state(now) != breakerOpen
+	return suspect && seen.of(op).After(since) && b.state(now) != breakerOpen
 }
 
 // overdue reports whether a payment has gone unanswered for longer than patience.

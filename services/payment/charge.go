@@ -28,8 +28,9 @@ type attempt struct {
 	provider *pass
 
 	order     provider.Order
-	orderedAt time.Time // by the oldest clock that its record shows
-	topic     string    // where the order was read, for its story
+	orderedAt time.Time     // by the oldest clock that its record shows
+	topic     string        // where the order was read, for its story
+	spends    spentAttempts // what the order has used up if this attempt fails
 
 	// word is set when a person ends the payment. It then stands in for what we
 	// cannot know: whose a strange charge is, and what became of a lost intent.
@@ -42,8 +43,15 @@ func (a attempt) charge(ctx context.Context) (payment, error) {
 	if err != nil || p.settled() {
 		return p, err
 	}
+	return a.chargePending(ctx, p)
+}
+
+func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) {
 	if p.Hold != "" {
 		return p, p.heldError()
+	}
+	if err := a.spent(p); err != nil {
+		return p, err
 	}
 
 	// While the order was a dead letter, somebody may have charged it by hand.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -65,11 +66,12 @@ func TestACrashAtAnyStepEndsInOneResult(t *testing.T) {
 	}
 }
 
+// crashAt ends the handler's goroutine, since a panic would be caught and written down.
 func (r *rig) crashAt(ctx context.Context, step int, record *kgo.Record) (crashed bool) {
-	const crash = "crash"
 	countDown := func() {
 		if step--; step == 0 {
-			panic(crash)
+			crashed = true
+			runtime.Goexit()
 		}
 	}
 	r.fake.around = func(_ context.Context, _ operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
@@ -77,16 +79,11 @@ func (r *rig) crashAt(ctx context.Context, step int, record *kgo.Record) (crashe
 		defer countDown()
 		return do()
 	}
-	defer func() {
-		r.fake.around = nil
-		if p := recover(); p == crash {
-			crashed = true
-		} else if p != nil {
-			panic(p)
-		}
-	}()
-	r.try(ctx, record)
-	return false
+	var handler sync.WaitGroup
+	handler.Go(func() { r.try(ctx, record) })
+	handler.Wait()
+	r.fake.around = nil
+	return crashed
 }
 
 func TestALostReplyIsReadBackAndNotConfirmedAgain(t *testing.T) {

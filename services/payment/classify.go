@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
@@ -31,6 +34,8 @@ const (
 	causeUnknownIntent    = "unknown_intent"
 	causeHeld             = "held" // for a reason that only its first dead letter shows
 
+	causeRowRefused = "row_refused"
+
 	causeRateLimited = "rate_limited"
 	causeKeyRefused  = "key_refused"
 	causeDatabase    = "database"
@@ -44,6 +49,8 @@ func classify(err error) (route, string) {
 	_, unanswered := errors.AsType[*unansweredError](err)
 	_, elsewhere := errors.AsType[*elsewhereError](err)
 	held, isHeld := errors.AsType[*heldError](err)
+	spent, isSpent := errors.AsType[*spentError](err)
+	_, panicked := errors.AsType[middleware.RecoveredPanicError](err)
 	switch {
 	case errors.Is(err, schemas.ErrWithheld) && errors.Is(err, schemas.ErrUndecodable):
 		return routeRetry, retrytopic.CauseUndecodable // a registry's follower may not have a new schema yet
@@ -62,7 +69,15 @@ func classify(err error) (route, string) {
 		return routeDeadLetter, held.cause
 	case elsewhere:
 		return routeDeadLetter, causeChargedElsewhere
+	case errors.Is(err, errReplaysFull):
+		return routeDeadLetter, retrytopic.CauseDeferred
 
+	case isSpent:
+		return routeRetry, spent.last.Cause
+	case panicked:
+		return routeRetry, retrytopic.CausePanic
+	case rowRefused(err):
+		return routeRetry, causeRowRefused
 	case declined:
 		return routeRetry, causeDeclined
 	case errors.Is(err, errProcessing):
@@ -91,7 +106,22 @@ func classify(err error) (route, string) {
 	case unanswered:
 		return routeWait, causeProviderError
 
-	default: // a pause, a shutdown, a rival attempt, or the partition has moved
+	case errors.Is(err, errPaused), errors.Is(err, errStopping), errors.Is(err, errSuperseded), errors.Is(err, errWrongLedger):
+		return routeWait, causeInterrupted
+	default:
+		return routeRetry, retrytopic.CauseError
+	}
+}
+
+// classifyUnlessEnded spends no attempt once ctx has ended, as it does when the partition moves.
+func classifyUnlessEnded(ctx context.Context, err error) (route, string) {
+	if ctx.Err() != nil {
 		return routeWait, causeInterrupted
 	}
+	return classify(err)
+}
+
+// rowRefused tells a row that the ledger will not take, as for a shop's own constraint or trigger, from an outage.
+func rowRefused(err error) bool {
+	return errors.Is(err, errLedger) && database.Refused(err) && !errors.Is(err, errVanished)
 }

@@ -11,6 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/text"
 )
@@ -23,26 +24,54 @@ const (
 // control is what all instances share: the pause in force, and the evidence that
 // the provider is answering.
 type control struct {
-	PauseID             int64
-	Paused              bool
-	ChangedBy, Reason   string
-	ChangedAt           *time.Time
-	CreateMs, ConfirmMs int64
+	PauseID           int64
+	Paused            bool
+	ChangedBy, Reason string
+	ChangedAt         *time.Time
+	// These are Unix milliseconds on the database's clock, the only one that all instances share.
+	CreateMs, ConfirmMs, NowMs int64
+
+	asked, answered time.Time // NowMs was read between these two, on the gate's clock
+}
+
+// toLocal and toShared convert the time of some evidence by its age. Both err towards older, so
+// an answer from before an outage never passes for one during it.
+func (c control) toLocal(ms int64) time.Time {
+	if ms <= 0 || ms > c.NowMs {
+		return time.Time{} // there is none, or a wrong clock wrote it
+	}
+	return c.asked.Add(-time.Duration(c.NowMs+1-ms) * time.Millisecond)
+}
+
+func (c control) toShared(t time.Time) int64 {
+	return max(0, c.NowMs-1-max(0, c.answered.Sub(t).Milliseconds()))
+}
+
+// newest is what to store in the place of stored, given this instance's own evidence.
+func (c control) newest(stored int64, ours time.Time) int64 {
+	if stored > c.NowMs {
+		return c.toShared(ours)
+	}
+	return max(stored, c.toShared(ours))
 }
 
 // readControl reads the shared state and puts it into force here.
 func (s *Service) readControl(ctx context.Context) (control, error) {
 	var c control
+	asked := s.gate.now()
 	err := s.deps.DB.WithContext(ctx).Raw(`
-		SELECT p.id AS pause_id, p.paused, p.changed_by, p.reason, p.changed_at, e.create_ms, e.confirm_ms
-		FROM payment_evidence e LEFT JOIN payment_pauses p ON p.id = (SELECT max(id) FROM payment_pauses)`).Scan(&c).Error
+		SELECT p.id AS pause_id, p.paused, p.changed_by, p.reason, p.changed_at, e.create_ms, e.confirm_ms, ? AS now_ms
+		FROM payment_evidence e LEFT JOIN payment_pauses p ON p.id = (SELECT max(id) FROM payment_pauses)`,
+		database.NowMillis(s.deps.DB.DB)).Scan(&c).Error
 	if err != nil {
 		return control{}, fmt.Errorf("read whether charging is paused: %w", err)
 	}
+	c.asked, c.answered = asked, s.gate.now()
+	s.clock.Observe(c.NowMs, c.asked, c.answered)
 
 	var changed bool
 	s.gate.update(func(now time.Time) {
-		s.gate.breaker.learn(now, evidence{Create: c.CreateMs, Confirm: c.ConfirmMs})
+		s.gate.breaker.learn(now, evidence{Create: c.toLocal(c.CreateMs), Confirm: c.toLocal(c.ConfirmMs)})
 		if c.PauseID > s.gate.pauseID { // a slow read must not undo a newer one
 			changed = s.gate.paused != c.Paused
 			s.gate.pauseID, s.gate.paused = c.PauseID, c.Paused
@@ -56,13 +85,14 @@ func (s *Service) readControl(ctx context.Context) (control, error) {
 
 // syncControl reads the shared state, and adds this instance's evidence if it is newer.
 func (s *Service) syncControl(ctx context.Context) error {
-	c, err := s.readControl(ctx)
 	ours := s.gate.status().evidence
-	if err != nil || ours.Create <= c.CreateMs && ours.Confirm <= c.ConfirmMs {
+	c, err := s.readControl(ctx)
+	create, confirm := c.newest(c.CreateMs, ours.Create), c.newest(c.ConfirmMs, ours.Confirm)
+	if err != nil || create == c.CreateMs && confirm == c.ConfirmMs {
 		return err
 	}
 	return s.deps.DB.Write(ctx, func(tx *gorm.DB) error {
-		return tx.Exec(`UPDATE payment_evidence SET create_ms = ?, confirm_ms = ?`, ours.Create, ours.Confirm).Error
+		return tx.Exec(`UPDATE payment_evidence SET create_ms = ?, confirm_ms = ?`, create, confirm).Error
 	})
 }
 

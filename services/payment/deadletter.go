@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -86,6 +87,10 @@ func (s *Service) operate(
 		return retrytopic.Unrelated, nil
 	case cause == causeChargedElsewhere, cause == causeUnknownIntent:
 		return retrytopic.Unsettled, retrytopic.DeadLetter(cause, err)
+	case cause == causeRowRefused && !byPerson:
+		// The reconciler would take an error for an outage, and stop short of the other letters.
+		s.log.WarnContext(ctx, "the ledger refuses the row of a dead letter's payment", "error", err)
+		return retrytopic.Unsettled, nil
 	default:
 		return retrytopic.Unsettled, err
 	}
@@ -142,6 +147,12 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (retrytopic.
 	}
 	return retrytopic.Summary{
 		ID: order.ID, Amount: order.Amount, Currency: order.Currency, CreatedAt: event.CreatedAt, Content: event,
-		InDoubt: p.order() == order && p.inDoubt(),
+		InDoubt: p.isFor(order) && (p.inDoubt() || p.IntentID != "" && !p.settled() && wasRefused(record)),
 	}, nil
+}
+
+// wasRefused reports whether the ledger has refused a write for this record. That write may
+// have been the result of a charge, or the mark of doubt itself.
+func wasRefused(record *kgo.Record) bool {
+	return slices.ContainsFunc(retrytopic.TrailOf(record.Headers).History, func(f retrytopic.Failure) bool { return f.Cause == causeRowRefused })
 }

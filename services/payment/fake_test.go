@@ -99,9 +99,12 @@ func (f *fakeProvider) add(intent provider.Intent) provider.Intent {
 	if f.intents == nil {
 		f.intents = map[string]*provider.Intent{}
 	}
-	intent.ID = fmt.Sprintf("pi_%08x", crc32.ChecksumIEEE(fmt.Append(nil, intent.OrderID, len(f.intents))))
+	intent.ID = fmt.Sprintf("pi_%08x", crc32.ChecksumIEEE(fmt.Append(nil, intent.OrderID, "/", len(f.intents))))
 	if intent.CreatedAt.IsZero() {
 		intent.CreatedAt = time.Now().Truncate(time.Second)
+	}
+	if f.intents[intent.ID] != nil {
+		panic("two intents have the id " + intent.ID)
 	}
 	f.intents[intent.ID] = &intent
 	return intent

@@ -1,15 +1,44 @@
 package payment
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/txkafka"
 )
 
 // errStopping ends a wait at the gate when the process shuts down.
 var errStopping = errors.New("shutting down")
+
+// errReplaysFull turns a replay away, since live retries need the places of those that would wait.
+var errReplaysFull = errors.New("too many replays are waiting for their share of the rate limit, so this one will be sent again")
+
+// seat is what a replay takes from its topic's consumer while it waits. A load of 1 is all that replays may take.
+type seat struct {
+	topic string
+	load  float64
+}
+
+// replaySeat gives replays an eighth of the first retry topic's places in flight and held bytes.
+// They get half on the later topics, where one that is turned away would start its attempts again.
+func replaySeat(tuning txkafka.Tuning, record *kgo.Record, stage int) seat {
+	// More than the default in flight could fill the window of a partition's unfinished offsets.
+	const mostPlaces, defaultBytes = 1024, 16 << 20
+	places, bytes := min(cmp.Or(tuning.MaxInFlight, mostPlaces), mostPlaces), cmp.Or(tuning.MaxHeldBytes, defaultBytes)
+	share := 1.0 / 8
+	if stage > 1 {
+		share = 1.0 / 2
+	}
+	return seat{record.Topic, max(1/float64(places), float64(kafka.RecordSize(record))/float64(bytes)) / share}
+}
 
 // gate is where payments wait for a pause, the breaker and the rate limit. They
 // wait before their first call, so that those already begun finish first.
@@ -22,7 +51,8 @@ type gate struct {
 	paused   bool
 	pauseID  int64 // of the row that set paused
 
-	live, replays list.List // of *waiter, oldest first
+	live, replays list.List          // of *waiter, oldest first
+	replayLoad    map[string]float64 // by topic, the sum of the loads in replays
 	arrivals      uint64
 	trials        uint64
 	timer         *time.Timer // pending only while somebody waits
@@ -31,6 +61,7 @@ type gate struct {
 type waiter struct {
 	orderID string
 	replay  bool
+	seat    seat
 	arrival uint64
 	in      chan admission
 }
@@ -42,18 +73,30 @@ type admission struct {
 }
 
 func newGate(rate, replayShare float64, now func() time.Time) *gate {
-	return &gate{now: now, breaker: newBreaker(), throttle: throttle{ceiling: rate, replayShare: replayShare}}
+	return &gate{
+		now: now, breaker: newBreaker(), throttle: throttle{ceiling: rate, replayShare: replayShare}, replayLoad: map[string]float64{},
+	}
 }
 
 // enter blocks until the payment may make its first call.
-func (g *gate) enter(ctx context.Context, stopping <-chan struct{}, orderID string, replay bool) (admission, error) {
-	w := &waiter{orderID: orderID, replay: replay, in: make(chan admission, 1)}
-	var place *list.Element
-	g.update(func(time.Time) {
+func (g *gate) enter(ctx context.Context, stopping <-chan struct{}, orderID string, replay bool, seat seat) (admission, error) {
+	w := &waiter{orderID: orderID, replay: replay, seat: seat, in: make(chan admission, 1)}
+	var queued *list.Element
+	g.update(func(now time.Time) {
+		if replay && g.replayLoad[seat.topic] >= 1 && !math.IsInf(g.throttle.rate(now), 1) {
+			return
+		}
 		g.arrivals++
 		w.arrival = g.arrivals
-		place = g.queueOf(w).PushBack(w)
+		g.replayLoad[seat.topic] += seat.load
+		queued = g.queueOf(w).PushBack(w)
 	})
+	if queued == nil {
+		return admission{}, errReplaysFull
+	}
+	if replay {
+		defer g.update(func(time.Time) { g.replayLoad[seat.topic] -= seat.load })
+	}
 
 	err := errStopping
 	select {
@@ -63,7 +106,7 @@ func (g *gate) enter(ctx context.Context, stopping <-chan struct{}, orderID stri
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	g.update(func(time.Time) { g.queueOf(w).Remove(place) })
+	g.update(func(time.Time) { g.queueOf(w).Remove(queued) })
 	return admission{}, err
 }
 

@@ -250,7 +250,7 @@ func TestSuccessAtOtherInstancesCounts(t *testing.T) {
 		require.Empty(t, spent)
 		for range 60 {
 			gate := w.service.gate
-			gate.update(func(now time.Time) { gate.breaker.learn(now, evidence{now.UnixMilli(), now.UnixMilli()}) })
+			gate.update(func(now time.Time) { gate.breaker.learn(now, evidence{now, now}) })
 			spent, _ = w.after(syncInterval)
 		}
 		for i := range 10 {
@@ -328,7 +328,7 @@ func TestShutdownEndsAWaitAtTheGate(t *testing.T) {
 	g.paused = true
 	stopping := make(chan struct{})
 	close(stopping)
-	_, err := g.enter(t.Context(), stopping, "o1", false)
+	_, err := g.enter(t.Context(), stopping, "o1", false, seat{})
 	require.ErrorIs(t, err, errStopping)
 	require.Zero(t, g.status().waiting)
 }

@@ -3,8 +3,10 @@ package payment
 import (
 	"context"
 	"log/slog"
+	"runtime/debug"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/retrytopic"
@@ -35,37 +37,47 @@ func (s *Service) handle(ctx context.Context, record *kgo.Record) (route, string
 	if err == nil {
 		a, err = s.newAttempt(event, record, pass)
 	}
+	if err == nil && len(record.Key) == 0 {
+		var unlock func()
+		if unlock, err = s.keyless.lock(ctx, pass.stopping, a.topic+" "+a.order.ID); err == nil {
+			defer unlock()
+		}
+	}
 	if err != nil {
-		route, cause := classify(err)
+		route, cause := classifyUnlessEnded(ctx, err)
 		s.metrics.setbacks.WithLabelValues(string(route), cause).Inc()
 		return route, cause, err
 	}
 	ctx = telemetry.WithOrderID(ctx, a.order.ID)
 
-	var p payment
-	if retrytopic.Resent(record.Headers) {
-		p, err = s.chargeResent(ctx, a)
-	} else {
-		p, err = a.charge(ctx)
-	}
+	p, err := s.makeAttempt(ctx, a, record)
 	if err == nil {
 		pass.leave()
+		s.unstoredDoubts.Delete(p.OrderID)
 		s.log.LogAttrs(ctx, slog.LevelDebug, "payment is settled", slog.String("status", string(p.Status)))
 		return "", "", nil
 	}
 
 	route, cause := pass.judge(ctx, err)
-	if p.Hold == "" {
-		s.noteSetback(ctx, p, a, cause, err, pass.leavesDoubt(p, route, cause, err))
-		if s.becomesLetter(a.topic, route, cause) {
-			// The mark comes before the hop, so no copy of the record finds a letter without it.
-			if _, holdErr := s.ledger.hold(ctx, p, cause); holdErr != nil {
-				route, cause, err = routeWait, causeDatabase, holdErr
+	f := s.storeFailure(ctx, p, a, failure{route, cause, err})
+	s.metrics.setbacks.WithLabelValues(string(f.route), f.cause).Inc()
+	return f.route, f.cause, f.err
+}
+
+// makeAttempt turns a panic into an error, so that its order is marked and held like any other.
+func (s *Service) makeAttempt(ctx context.Context, a attempt, record *kgo.Record) (p payment, err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			panicked := middleware.RecoveredPanicError{V: value, Stacktrace: string(debug.Stack())}
+			if p, err = s.ledger.open(ctx, a.order); err == nil {
+				err = panicked
 			}
 		}
+	}()
+	if retrytopic.Resent(record.Headers) {
+		return s.chargeResent(ctx, a)
 	}
-	s.metrics.setbacks.WithLabelValues(string(route), cause).Inc()
-	return route, cause, err
+	return a.charge(ctx)
 }
 
 // becomesLetter reports whether a failure sends a good order from a topic to the dead letters.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"slices"
 	"strings"
 	"time"
@@ -56,13 +57,18 @@ const (
 		FROM ? AS new WHERE payments.order_id = new.order_id`
 
 	noteSetbacksSQL = `
-		UPDATE payments SET setbacks = new.setbacks
-		FROM ? AS new WHERE payments.order_id = new.order_id`
+		UPDATE payments SET setbacks = new.setbacks,
+			hold = CASE WHEN payments.hold = '' AND payments.status = 'pending' THEN new.hold ELSE payments.hold END
+		FROM ? AS new WHERE payments.order_id = new.order_id AND payments.setbacks = new.replaces`
 )
 
 var (
-	errConflict = errors.New("the ledger has this order id with other content")
+	errConflict = errors.New("the ledger has this order id with another customer, amount, currency or payment method")
 	errLedger   = errors.New("payment ledger")
+	// errVanished follows a restore or a failover. The next try opens the row again.
+	errVanished = fmt.Errorf("%w: a payment has vanished from the ledger", database.ErrBadRow)
+	// errSkipped is a write that had no effect, though nothing of ours stood in its way.
+	errSkipped = fmt.Errorf("%w: %w: a trigger or a policy has skipped the write", errLedger, database.ErrBadRow)
 )
 
 // ledger is the one record of what has happened to each order's money. A write
@@ -74,35 +80,66 @@ type ledger struct {
 	results *schemas.Codec[schemas.PaymentCompleted]
 	topic   string // the full name of the results topic
 	metrics *metrics
+	clock   *database.Clock
+	runs    runs
 
 	opens, intents, settles, failures, setbacks, holds, unrelated *database.Group[payment, payment]
 }
 
-func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted], topic string, m *metrics) *ledger {
-	l := &ledger{db: db, outbox: outbox.New(db, "payment_outbox"), results: results, topic: topic, metrics: m}
+func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted], topic string, m *metrics, clock *database.Clock) *ledger {
+	l := &ledger{db: db, outbox: outbox.New(db, "payment_outbox"), results: results, topic: topic, metrics: m, clock: clock}
+	l.runs.seed = maphash.MakeSeed()
 	key := func(p payment) string { return p.OrderID }
 	group := func(statement string, columns ...database.Column[payment]) *database.Group[payment, payment] {
 		return database.NewGroup(db, func(tx *gorm.DB, wanted []payment) ([]payment, error) {
 			return apply(tx, statement, wanted, columns...)
 		}, database.GroupOptions[payment]{Key: key, OneStatement: true})
 	}
-	l.opens = group(openSQL, orderIDColumn, customerColumn, amountColumn, currencyColumn, methodColumn, receivedColumn)
+	l.opens = group(openSQL, openColumns...)
 	l.intents = group(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
 	l.failures = group(noteFailureSQL, orderIDColumn, failureColumn)
-	l.setbacks = group(noteSetbacksSQL, orderIDColumn, setbacksColumn)
+	l.setbacks = group(noteSetbacksSQL, orderIDColumn, setbacksColumn, replacesColumn, holdColumn)
 	l.holds = group(holdSQL, orderIDColumn, holdColumn)
 	l.unrelated = group(noteUnrelatedSQL, orderIDColumn, unrelatedColumn)
 	l.settles = database.NewGroup(db, l.settleAndPublish, database.GroupOptions[payment]{Key: key, AfterCommit: l.outbox.Wake})
 	return l
 }
 
+var openColumns = []database.Column[payment]{orderIDColumn, customerColumn, amountColumn, currencyColumn, methodColumn, receivedColumn}
+
 // open inserts the order's payment, or returns the one that is there.
-func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error) {
-	p, err := write(ctx, l.opens, payment{}, newPayment(order))
-	if err == nil && p.order() != order {
+func (l *ledger) open(ctx context.Context, order provider.Order) (p payment, err error) {
+	wanted := newPayment(order)
+	wanted.ReceivedAt = l.clock.Now() // a recovery pass on another instance compares it
+	if l.runs.has(order.ID) {
+		p, err = l.openAlone(ctx, wanted)
+	} else {
+		p, err = write(ctx, l.opens, payment{}, wanted)
+	}
+	switch {
+	case errors.Is(err, errVanished):
+		return payment{}, errSkipped
+	case err != nil || p.written:
+		return p, err
+	}
+	l.runs.note(order.ID)
+	if !p.isFor(order) {
 		return payment{}, errConflict
 	}
-	return p, err
+	return p, nil
+}
+
+// openAlone does not wait for other payments to share its statement.
+func (l *ledger) openAlone(ctx context.Context, wanted payment) (payment, error) {
+	var opened []payment
+	err := l.db.Write(ctx, func(tx *gorm.DB) (err error) {
+		opened, err = apply(tx, openSQL, []payment{wanted}, openColumns...)
+		return err
+	})
+	if err != nil {
+		return payment{}, fmt.Errorf("%w: %w", errLedger, err)
+	}
+	return opened[0], nil
 }
 
 // storeIntent makes intentID the payment's intent, unless it is settled or has one that
@@ -110,7 +147,23 @@ func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error
 func (l *ledger) storeIntent(ctx context.Context, p payment, intentID string) (payment, error) {
 	wanted := p
 	wanted.replaces, wanted.IntentID = p.IntentID, intentID
-	return write(ctx, l.intents, p, wanted)
+	p, err := write(ctx, l.intents, p, wanted)
+	if err == nil && !p.written && !p.settled() && p.IntentID == wanted.replaces {
+		err = errSkipped
+	}
+	return p, err
+}
+
+// replaceSetbacks stores a payment's setbacks, unless they have changed since p was read.
+// With a cause to hold it for, the same write holds it.
+func (l *ledger) replaceSetbacks(ctx context.Context, p payment, setbacks, hold string) (payment, error) {
+	wanted := p
+	wanted.replaces, wanted.Setbacks, wanted.Hold = p.Setbacks, setbacks, hold
+	p, err := write(ctx, l.setbacks, p, wanted)
+	if err == nil && !p.written && p.Setbacks == wanted.replaces {
+		err = errSkipped
+	}
+	return p, err
 }
 
 // noteFailure keeps the code that the result will carry if the payment fails.
@@ -143,6 +196,8 @@ func (l *ledger) settle(ctx context.Context, p payment, status status, topic str
 	p, err := write(ctx, l.settles, p, wanted)
 	if err == nil && p.written {
 		l.metrics.settled[status].Inc()
+	} else if err == nil && !p.settled() && p.IntentID == wanted.IntentID {
+		err = errSkipped
 	}
 	return p, err
 }
@@ -226,7 +281,7 @@ func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.
 		return nil, err
 	}
 	if len(current) != len(refused) {
-		return nil, fmt.Errorf("%w: a payment has vanished from the ledger", database.ErrBadRow)
+		return nil, errVanished
 	}
 	for i, p := range payments {
 		if !p.written {

@@ -92,6 +92,7 @@ func TestAChargeThatLeftNoTraceStaysInDoubtWhileItsIntentCannotBeRead(t *testing
 				return &provider.Decline{Code: "processing_error", Retryable: true}
 			})
 			require.Equal(t, "retry retryable_decline", r.try(t.Context(), record))
+			record.Topic = "payment-retry-0"
 		}
 		alive, die := context.WithCancel(t.Context())
 		interceptWith(opConfirm, func(do func() (provider.Intent, error)) error {
@@ -172,8 +173,8 @@ func TestInstancesShareTheirEvidence(t *testing.T) {
 	require.Equal(t, "settled", busy.try(t.Context(), busy.record(t, event("o1", cardGood))))
 	require.NoError(t, busy.syncControl(t.Context()))
 	require.NoError(t, idle.syncControl(t.Context()))
-	require.Positive(t, idle.gate.status().evidence.Confirm)
-	require.Equal(t, busy.gate.status().evidence, idle.gate.status().evidence)
+	seen, learned := busy.gate.status().evidence.Confirm, idle.gate.status().evidence.Confirm
+	require.WithinRange(t, learned, seen.Add(-time.Minute), seen)
 }
 
 func TestAStoryTellsEachAttemptAndStaysBounded(t *testing.T) {
@@ -197,7 +198,7 @@ func TestAStoryTellsEachAttemptAndStaysBounded(t *testing.T) {
 	broken := r.record(t, event("broken", cardBroken))
 	for range maxSetbacks + 5 {
 		r.try(t.Context(), broken)
-		broken.Topic = "payment-retry-0"
+		broken.Topic, broken.Headers = "payment-retry-0", retrytopic.ReplayHeaders(broken.Headers)
 	}
 	requireOutcome(t, retrytopic.Failed, r.Cancel, broken)
 	s, lines = tell("broken")

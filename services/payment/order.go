@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,6 +42,15 @@ func (s *Service) newAttempt(event schemas.OrderCreated, record *kgo.Record, cal
 		a.orderedAt = earliest(a.orderedAt, trail.History[0].At)
 	}
 	calls.replay = trail.Replays > 0
+	stage := slices.Index(s.deps.Chain.Topics(), a.topic)
+	if calls.replay {
+		calls.seat = replaySeat(s.deps.Tuning, record, stage)
+	}
+	// The last topic always makes its attempt unless the order is held, so no note
+	// that has gone stale can make a dead letter of an order that was never tried.
+	if !s.becomesLetter(a.topic, routeRetry, "") && !retrytopic.Resent(record.Headers) {
+		a.spends = spentAttempts{Replays: trail.Replays, Topics: stage + 1}
+	}
 	return a, nil
 }
 

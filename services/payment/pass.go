@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/provider"
 )
@@ -45,6 +46,7 @@ type pass struct {
 	service  *Service
 	orderID  string
 	replay   bool
+	seat     seat // of a replay
 	operator bool // starts no charge, so neither a pause nor the breaker holds it
 	stopping <-chan struct{}
 
@@ -173,7 +175,7 @@ func (p *pass) call(ctx context.Context, op operation, do func(context.Context) 
 func (p *pass) waitForTurn(ctx context.Context, op operation) (err error) {
 	gate := p.service.gate
 	if !p.entered && !p.operator {
-		p.admission, err = gate.enter(ctx, p.stopping, p.orderID, p.replay)
+		p.admission, err = gate.enter(ctx, p.stopping, p.orderID, p.replay, p.seat)
 		p.entered = err == nil
 		return err
 	}
@@ -208,7 +210,7 @@ func (p *pass) waitForTurn(ctx context.Context, op operation) (err error) {
 
 // judge says where the record goes after this attempt has failed with err.
 func (p *pass) judge(ctx context.Context, err error) (route, string) {
-	route, cause := classify(err)
+	route, cause := classifyUnlessEnded(ctx, err)
 	if failure, ok := errors.AsType[*unansweredError](err); ok && p.ownFault(ctx, failure) {
 		route = routeRetry
 	}
@@ -237,6 +239,10 @@ func (p *pass) leavesDoubt(before payment, route route, cause string, err error)
 	// An attempt that died after its confirm left no trace, which only reading the intent makes up for.
 	if p.unread && (before.inDoubt() || route != routeWait) {
 		return true
+	}
+	// These can strike anywhere, and so after the confirm.
+	if cause == causeRowRefused || cause == retrytopic.CausePanic || cause == retrytopic.CauseError {
+		return before.IntentID != ""
 	}
 	unanswered, _ := errors.AsType[*unansweredError](err)
 	return cause == causeProcessing || cause == causeBusy && route != routeWait ||

@@ -45,7 +45,7 @@ type payment struct {
 	Replayed  bool
 	Unrelated string // the intents that a person has said are not this order's, one a line
 
-	replaces    string // the intent that a write expects to find stored
+	replaces    string // the intent or the setbacks that a write expects to find stored
 	failedKeys  int    // what setbacks.FailedKeys becomes if this attempt fails
 	traceParent string // for the result's header
 	written     bool   // whether the last write passed its guard
@@ -89,8 +89,10 @@ func (p payment) outcome() retrytopic.Outcome {
 	}
 }
 
-func (p payment) order() provider.Order {
-	return provider.Order{ID: p.OrderID, CustomerID: p.CustomerID, Amount: p.Amount, Currency: p.Currency, PaymentMethod: p.PaymentMethod}
+// isFor reports whether the order asks for this payment: who pays, how much, and with what.
+// Leave any other field out. During an upgrade, the process that opened the row may not have known it.
+func (p payment) isFor(order provider.Order) bool {
+	return p.CustomerID == order.CustomerID && p.Amount == order.Amount && p.Currency == order.Currency && p.PaymentMethod == order.PaymentMethod
 }
 
 // result is the event for a settled payment.

@@ -32,7 +32,7 @@ func (s *Service) chargeResent(ctx context.Context, a attempt) (payment, error) 
 		}
 	}
 	if !p.settled() {
-		return a.charge(ctx)
+		return a.chargePending(ctx, p)
 	}
 
 	// The gap may have taken the result. It goes to the order service by the recovery
@@ -63,7 +63,8 @@ func (p payment) orderedAt() time.Time { return earliest(p.ReceivedAt, p.setback
 // order service does not know. They include held ones too, since the gap may have taken their dead letter:
 // such a copy is never charged, and joins the order's letter if that is still there.
 type pendingPayments struct {
-	db *database.DB
+	db    *database.DB
+	clock *database.Clock
 	// passBegan leaves out the payments that come during a pass. Last cannot: other producers' ids are in no order.
 	passBegan time.Time
 }
@@ -72,7 +73,7 @@ type pendingPayments struct {
 const rowsPerScan = 20 * recovery.PageSize
 
 func (l *pendingPayments) Last(ctx context.Context) (last string, err error) {
-	l.passBegan = time.Now()
+	l.passBegan = l.clock.Now()
 	err = l.db.WithContext(ctx).Raw(`SELECT coalesce(max(order_id), '') FROM payments`).Scan(&last).Error
 	return last, err
 }
@@ -93,7 +94,9 @@ func (l *pendingPayments) Pending(ctx context.Context, after, last string) ([]sc
 	if len(payments) == recovery.PageSize {
 		through = payments[len(payments)-1].OrderID
 	}
-	payments = slices.DeleteFunc(payments, func(p payment) bool { return p.ReceivedAt.After(l.passBegan) })
+	// A time that is still to come was written by a wrong clock, and says nothing of when the payment came.
+	latest := l.clock.Now().Add(time.Second)
+	payments = slices.DeleteFunc(payments, func(p payment) bool { return p.ReceivedAt.After(l.passBegan) && p.ReceivedAt.Before(latest) })
 	orders := make([]schemas.OrderCreated, len(payments))
 	for i, p := range payments {
 		orders[i] = schemas.OrderCreated{

@@ -26,12 +26,14 @@ func TestPagesOfPendingPaymentsHoldAllThatCameBeforeThePass(t *testing.T) {
 		INSERT INTO payments (order_id, customer_id, amount, currency, payment_method, received_at, status)
 		SELECT CAST(n AS text), 'c', 1, 'USD', 'pm', current_timestamp, CASE WHEN n < %[2]d OR n = %[3]d THEN 'pending' ELSE 'paid' END
 		FROM ids`, first, dense, last)).Error)
+	require.NoError(t, db.Exec(`UPDATE payments SET received_at = ? WHERE order_id = ?`, // by a clock that was ahead
+		time.Now().UTC().Add(time.Hour), fmt.Sprint(first)).Error)
 	var want, got []string
 	for n := first; n < dense; n++ {
 		want = append(want, fmt.Sprint(n))
 	}
 
-	pending := pendingPayments{db: db}
+	pending := pendingPayments{db: db, clock: &database.Clock{}}
 	end, err := pending.Last(t.Context())
 	require.NoError(t, err)
 	// Other producers choose their own ids, so an order that comes during the pass can sort anywhere.

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -78,6 +79,11 @@ type Service struct {
 	consumer *retrytopic.Consumer // nil without ConsumeOrders
 	recovery *recovery.Consumer   // likewise
 
+	clock   database.Clock
+	keyless orderLocks
+	// unstoredDoubts has the ids of the orders whose mark of doubt could not be written. Their next try writes it.
+	unstoredDoubts sync.Map
+
 	resentResults *database.Group[payment, struct{}]
 
 	outageLog rate.Sometimes // an outage of the database fails every payment in flight
@@ -93,12 +99,9 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err := deps.DB.CheckMigrated(ctx, name, migrations); err != nil {
 		return nil, err
 	}
-	if err := s.checkLedger(ctx); err != nil {
-		return nil, err
-	}
-	row, _, err := s.binding.read(ctx)
+	row, err := s.checkLedger(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errLedger, err)
+		return nil, err
 	}
 	s.binding.ledgerSince, s.binding.keyedSince = time.UnixMilli(row.LedgerSinceMs), time.UnixMilli(row.KeyedSinceMs)
 	if s.finder == nil {
@@ -118,7 +121,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if _, err := s.readControl(ctx); err != nil {
 		return nil, err
 	}
-	s.ledger = newLedger(deps.DB, results, resultsTopic, s.metrics)
+	s.ledger = newLedger(deps.DB, results, resultsTopic, s.metrics, &s.clock)
 	s.resentResults = database.NewGroup(deps.DB, s.addResentResults, database.GroupOptions[payment]{AfterCommit: s.ledger.outbox.Wake})
 
 	if deps.ConsumeOrders {
@@ -130,7 +133,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 			return nil, err
 		}
 		s.recovery, err = recovery.New(recovery.Config{
-			Kafka: deps.Kafka, Chain: deps.Chain, Service: name, Orders: &pendingPayments{db: deps.DB}, Codec: s.orders,
+			Kafka: deps.Kafka, Chain: deps.Chain, Service: name, Orders: &pendingPayments{db: deps.DB, clock: &s.clock}, Codec: s.orders,
 			Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
 		})
 		if err != nil {

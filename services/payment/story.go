@@ -2,7 +2,6 @@ package payment
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -39,6 +38,8 @@ type setbacks struct {
 	FailedKeys int `json:"failed_keys,omitempty"`
 	// OrderedAt keeps the order's age for a copy that is made from the ledger: see resend.go.
 	OrderedAt time.Time `json:"ordered_at,omitzero"`
+	// Spent lets copies of the order share its attempts: see copies.go.
+	Spent spentAttempts `json:"spent,omitzero"`
 }
 
 func (s setbacks) last() storyEntry {
@@ -73,32 +74,6 @@ func (s *setbacks) add(entry storyEntry, doubt, repeatable bool) bool {
 	}
 	s.Entries, s.Doubt = append(s.Entries, entry), s.Doubt || doubt
 	return true
-}
-
-// noteSetback adds a failed attempt to the payment's story. No decision to charge
-// rests on a story, so a write that fails, or loses to a rival attempt's, is let go.
-func (s *Service) noteSetback(ctx context.Context, p payment, a attempt, cause string, failure error, doubt bool) {
-	if p.OrderID == "" || cause == causeDatabase || cause == causeInterrupted {
-		return
-	}
-	route, _ := classify(failure)
-
-	// A long outage is one entry and one write, however often the payment is tried.
-	story := p.setbacks()
-	entry := storyEntry{Topic: a.topic, At: time.Now().UTC(), Cause: cause, Answer: text.Clean(failure.Error(), maxAnswerLength)}
-	if !story.add(entry, doubt, route != routeWait) && p.failedKeys <= story.FailedKeys {
-		return
-	}
-	story.FailedKeys = max(story.FailedKeys, p.failedKeys)
-	story.OrderedAt = earliest(a.orderedAt, story.OrderedAt)
-	encoded, err := json.Marshal(story)
-	if err == nil {
-		p.Setbacks = string(encoded)
-		_, err = s.ledger.setbacks.Do(ctx, p)
-	}
-	if err != nil && ctx.Err() == nil {
-		s.outageLog.Do(func() { s.log.WarnContext(ctx, "an attempt is missing from the payment's story", "error", err) })
-	}
 }
 
 // story is the answer to GET /v1/payments/{order_id}.

@@ -60,7 +60,7 @@ func (o *office) discard(ctx context.Context, id int64, who action) (letter, err
 }
 
 func (o *office) claim(ctx context.Context, id int64, who action) (letter, action, error) {
-	who.LetterID, who.At, who.Result = id, now(), resultStarted
+	who.LetterID, who.At, who.Result = id, o.now(), resultStarted
 	token := rand.Text()
 	if who.JobID != 0 {
 		token = "job " + strconv.FormatInt(who.JobID, 10) // a job that resumes takes over its own claims at once
@@ -115,7 +115,7 @@ func (o *office) unclaim(ctx context.Context, l letter, who action, result strin
 
 // close ends a letter whose payment has ended, unless it has been closed or claimed since l was read.
 func (o *office) close(ctx context.Context, l letter, state string, outcome retrytopic.Outcome, who action) (letter, error) {
-	l.State, l.ClosedAt, l.InDoubt, l.Payment = state, now(), false, paymentUntouched
+	l.State, l.ClosedAt, l.InDoubt, l.Payment = state, o.now(), false, paymentUntouched
 	paid := 0
 	switch outcome {
 	case retrytopic.Succeeded:

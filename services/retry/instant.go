@@ -10,7 +10,8 @@ import (
 // instant is a time in Unix milliseconds, which both databases store and compare alike. Zero means none.
 type instant int64
 
-func now() instant { return instant(time.Now().UnixMilli()) }
+// now is by the database's clock. Claims, look-ups and dry runs store times that other instances compare.
+func (o *office) now() instant { return instant(o.clock.Now().UnixMilli()) }
 
 // instantOf confines t to the years that JSON can show: a record can claim any time at all.
 func instantOf(t time.Time) instant {

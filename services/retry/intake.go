@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -72,7 +73,9 @@ func (o *office) read(ctx context.Context, msg *message.Message) (arrival, error
 		about, err = o.describe(ctx, record)
 		return err
 	})
-	return newArrival(record, msg.Payload, about), err
+	a := newArrival(record, msg.Payload, about)
+	a.DeadAt = min(a.DeadAt, o.now())
+	return a, err
 }
 
 // describe survives a panic in Work: the record may be here because it causes one.
@@ -106,7 +109,7 @@ func newArrival(record *kgo.Record, encoded []byte, about retrytopic.Summary) ar
 		Partition:   record.Partition,
 		Offset:      record.Offset,
 		OrderedAt:   instantOf(about.CreatedAt),
-		DeadAt:      now(),
+		DeadAt:      instantOf(time.Now()),
 	}
 	l.Cause, l.Error = causeOf(trail)
 	l.InDoubt = (about.InDoubt || needsPerson(l.Cause)) && !l.Unrelated
@@ -141,6 +144,41 @@ func (o *office) store(ctx context.Context, arrivals []arrival) error {
 	if err := o.adopt(ctx); err != nil {
 		return err
 	}
+	if err := o.storeApart(ctx, arrivals); err != nil {
+		return err
+	}
+	return o.settleArrivals(ctx, arrivals)
+}
+
+// storeApart keeps a row that the database refuses, as for a shop's own constraint, from holding up the other letters.
+func (o *office) storeApart(ctx context.Context, arrivals []arrival) error {
+	err := o.storeTogether(ctx, arrivals, o.work.Hold)
+	if !database.Refused(err) || len(arrivals) == 0 {
+		return err
+	}
+	if half := len(arrivals) / 2; half > 0 {
+		return errors.Join(o.storeApart(ctx, arrivals[:half]), o.storeApart(ctx, arrivals[half:]))
+	}
+
+	// The refused row may be the order's own, and a letter without its hold is better than none.
+	a := arrivals[0]
+	log := o.log.With("order_id", a.OrderID, "partition", a.Partition, "offset", a.Offset)
+	refusal := o.storeTogether(ctx, arrivals, func(*gorm.DB, []string) error { return nil })
+	if !database.Refused(refusal) {
+		log.WarnContext(ctx, "the database refuses to hold the order of a dead letter", "error", err)
+		return refusal
+	}
+	// If the bytes are refused too, the record waits on its topic, since nothing else would keep it.
+	err = o.db.Write(ctx, func(tx *gorm.DB) error { return cmp.Or(insertBytes(tx, arrivals), database.AwaitStandby(tx)) })
+	if err == nil {
+		o.metrics.refused.Inc()
+		log.ErrorContext(ctx, "the database refuses a dead letter's row: its bytes are kept, and become a letter at the first restart after that is mended",
+			"error", refusal)
+	}
+	return err
+}
+
+func (o *office) storeTogether(ctx context.Context, arrivals []arrival, hold HoldFunc) error {
 	var opened int
 	err := o.db.Write(ctx, func(tx *gorm.DB) error {
 		if err := lockLetters(tx); err != nil {
@@ -156,7 +194,7 @@ func (o *office) store(ctx context.Context, arrivals []arrival) error {
 			if err != nil {
 				return err
 			}
-			count, err := admit(tx, added, o.work.Hold)
+			count, err := admit(tx, added, hold)
 			if err != nil {
 				return err
 			}
@@ -167,11 +205,10 @@ func (o *office) store(ctx context.Context, arrivals []arrival) error {
 		}
 		return nil
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		o.metrics.stored.Add(float64(opened))
 	}
-	o.metrics.stored.Add(float64(opened))
-	return o.settleArrivals(ctx, arrivals)
+	return err
 }
 
 // catchUpSequence moves the sequence of ids past the highest one, should the database have been moved without it.
@@ -188,14 +225,17 @@ func catchUpSequence(tx *gorm.DB) error {
 			THEN highest > coalesce(pg_sequence_last_value(name), nextval(name)) END`).Error
 }
 
-// insert returns the rows that are new. Only a known fingerprint is passed over: any other conflict is an error.
-func insert(tx *gorm.DB, arrivals []arrival) (added []letter, err error) {
-	err = tx.Exec(`INSERT INTO dead_letter_records (fingerprint, encoded)
+func insertBytes(tx *gorm.DB, arrivals []arrival) error {
+	return tx.Exec(`INSERT INTO dead_letter_records (fingerprint, encoded)
 		SELECT * FROM ? AS new WHERE true ON CONFLICT (fingerprint) DO NOTHING`, database.Rows(arrivals,
 		database.Text("fingerprint", func(a arrival) string { return a.Fingerprint }),
 		database.Text("encoded", func(a arrival) string { return a.encoded }),
 	)).Error
-	if err != nil {
+}
+
+// insert returns the rows that are new. Only a known fingerprint is passed over: any other conflict is an error.
+func insert(tx *gorm.DB, arrivals []arrival) (added []letter, err error) {
+	if err := insertBytes(tx, arrivals); err != nil {
 		return nil, err
 	}
 	err = tx.Raw(`INSERT INTO dead_letters (fingerprint, state, order_id, cause, error, amount, currency, in_doubt, unrelated,

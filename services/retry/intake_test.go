@@ -51,7 +51,7 @@ func TestAnyRecordIsKeptAndReplayedByteForByte(t *testing.T) {
 	slices.Reverse(stored)
 	assert.Equal(t, `\x00\x1b[2J`, stored[5].OrderID)
 	assert.Empty(t, get[summary](in, "/summary").Totals)
-	assert.LessOrEqual(t, stored[4].DeadAt, now())
+	assert.LessOrEqual(t, stored[4].DeadAt, instantOf(time.Now()))
 	for i, l := range stored {
 		kept := get[detail](in, fmt.Sprint("/", l.ID)).Record.kafka()
 		require.Equal(t, &kgo.Record{Key: records[i].Key, Value: records[i].Value, Headers: records[i].Headers}, kept)

@@ -106,7 +106,7 @@ func (o *office) plan(db *gorm.DB, j job, upTo int64, limit int) (job, error) {
 		sum.add(row.Slice)
 		j.LastID = max(j.LastID, row.LastID)
 	}
-	j.Total, j.Totals, j.StartedAt = sum.Count, sum.Totals, now()
+	j.Total, j.Totals, j.StartedAt = sum.Count, sum.Totals, o.now()
 	return j, nil
 }
 
@@ -121,7 +121,7 @@ func findJob(db *gorm.DB, id int64) (job, error) {
 
 // endJob moves a running job to its final state.
 func (o *office) endJob(ctx context.Context, id int64, state, note string) (job, error) {
-	changes := map[string]any{"state": state, "note": note, "ended_at": now()}
+	changes := map[string]any{"state": state, "note": note, "ended_at": o.now()}
 	if state == jobDone {
 		changes["skipped"] = gorm.Expr("total - done - failed")
 	}

@@ -22,7 +22,7 @@ const (
 	// toAdoptSQL is also the condition of the index dead_letters_to_adopt.
 	toAdoptSQL = "join_key = '' AND (state = 'open' OR NOT " + isOrderSQL + ")"
 	// admitColumns are those that admit reads.
-	admitColumns = "join_key, state, order_id, exact_id, unrelated, amount, ordered_at"
+	admitColumns = "join_key, state, cause, order_id, exact_id, unrelated, amount, ordered_at"
 )
 
 // HoldFunc marks orders as held within tx, as [Work] does.
@@ -75,14 +75,15 @@ func admit(tx *gorm.DB, rows []letter, hold HoldFunc) (int, error) {
 		FROM (SELECT join_key AS eldest_key, min(id) AS eldest_id FROM dead_letters
 			WHERE join_key IN ? AND (state = ? OR NOT `+isOrderSQL+`) GROUP BY join_key) AS eldest
 		WHERE join_key = eldest_key AND id <> eldest_id AND state = ?
-		RETURNING joined_to, cause, error, in_doubt`, stateJoined, now(), keys, stateOpen, stateOpen).Scan(&joined).Error
+		RETURNING joined_to, cause, error, in_doubt`, stateJoined, database.NowMillis(tx), keys, stateOpen, stateOpen).Scan(&joined).Error
 	if err != nil {
 		return 0, fmt.Errorf("join dead letters: %w", err)
 	}
 	if err := passOnDoubt(tx, joined); err != nil {
 		return 0, err
 	}
-	if ids := workIDs(slices.DeleteFunc(slices.Clone(rows), func(l letter) bool { return l.State != stateOpen })); len(ids) > 0 {
+	needsNoHold := func(l letter) bool { return l.State != stateOpen || l.Cause == retrytopic.CauseDeferred }
+	if ids := workIDs(slices.DeleteFunc(slices.Clone(rows), needsNoHold)); len(ids) > 0 {
 		if err := hold(tx, ids); err != nil {
 			return 0, fmt.Errorf("hold the orders of dead letters: %w", err)
 		}
@@ -104,7 +105,7 @@ func passOnDoubt(tx *gorm.DB, joined []letter) error {
 	}
 	for chunk := range slices.Chunk(doubted, rowsPerStatement) {
 		err := tx.Exec("UPDATE dead_letters SET in_doubt = ?, doubt_changed_at = ? WHERE id IN ? AND state = ? AND NOT in_doubt",
-			true, now(), chunk, stateOpen).Error
+			true, database.NowMillis(tx), chunk, stateOpen).Error
 		if err != nil {
 			return err
 		}

@@ -104,6 +104,8 @@ type action struct {
 	// What a person stated in a resolution.
 	Outcome     string `json:"outcome,omitempty"`
 	ProviderRef string `json:"provider_ref,omitempty"`
+
+	resend bool // it goes on with a replay that was deferred, so it lifts no hold and stays in that replay's job
 }
 
 const (

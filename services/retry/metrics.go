@@ -12,15 +12,18 @@ import (
 )
 
 type metrics struct {
-	stored prometheus.Counter
-	gaps   prometheus.Counter
-	closed *prometheus.CounterVec
+	stored  prometheus.Counter
+	refused prometheus.Counter
+	gaps    prometheus.Counter
+	closed  *prometheus.CounterVec
 }
 
 func newMetrics(registerer prometheus.Registerer, db *database.DB) (metrics, error) {
 	m := metrics{
 		stored: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "payonce_dead_letters_stored_total", Help: "Dead letters stored, not counting repeated deliveries."}),
+		refused: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "payonce_dead_letters_refused_total", Help: "Dead letters whose row the database refused. Their bytes are kept."}),
 		gaps: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "payonce_dead_letter_offset_gaps_total", Help: "Times that the dead-letter topic no longer had a partition's committed offset."}),
 		closed: prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -33,7 +36,7 @@ func newMetrics(registerer prometheus.Registerer, db *database.DB) (metrics, err
 		return m, nil
 	}
 	return m, errors.Join(registerer.Register(m.stored), registerer.Register(m.gaps), registerer.Register(m.closed),
-		registerer.Register(&backlog{db: db}))
+		registerer.Register(m.refused), registerer.Register(&backlog{db: db}))
 }
 
 var (

@@ -17,6 +17,8 @@ import (
 	"example.com/payonce/internal/outbox"
 )
 
+const clockInterval = 5 * time.Second
+
 // office is the dead-letter office: it takes letters in, keeps them, and acts on them. Any number of instances can
 // share one database.
 type office struct {
@@ -31,6 +33,8 @@ type office struct {
 	relay        outbox.RelayConfig
 	replayTopic  string
 	jobStarted   chan struct{}
+	pace         replayPace
+	clock        database.Clock
 
 	outageLog rate.Sometimes // an outage fails every request
 }
@@ -55,7 +59,7 @@ func newOffice(ctx context.Context, cfg Config, deps Deps) (*office, error) {
 	o.subscription = &subscription{
 		kafka: deps.Kafka, topic: deps.Kafka.Name(deps.Chain.DeadLetters), log: deps.Logger, gaps: metrics.gaps, handle: o.takeIn,
 	}
-	return o, nil
+	return o, o.clock.Sync(ctx, o.db)
 }
 
 func (o *office) ready(ctx context.Context) error {
@@ -73,6 +77,12 @@ func (o *office) run(ctx context.Context) error {
 		o.lead(ctx)
 		return nil
 	})
+	group.Go(func() error {
+		for backoff.Sleep(ctx, clockInterval) == nil {
+			_ = o.clock.Sync(ctx, o.db) // while the database is away, the last reading holds
+		}
+		return nil
+	})
 	return group.Wait()
 }
 
@@ -82,6 +92,7 @@ func (o *office) lead(ctx context.Context) {
 		return o.db.Exclusively(ctx, "dead-letters", func(ctx context.Context, _ *database.Session) error {
 			var duties sync.WaitGroup
 			duties.Go(func() { o.runJobs(ctx) })
+			duties.Go(func() { o.resendDeferred(ctx) })
 			duties.Go(func() { o.reconcile(ctx) })
 			duties.Go(func() {
 				_ = backoff.Retry(ctx, o.log, "take over stored dead letters", func() error { // fails only when ctx has ended

@@ -9,7 +9,7 @@ import (
 const orphansPerStep = 32
 
 // restoreOrphans makes letters of stored bytes that have none. The first release left such bytes behind whenever a
-// new letter's id was taken, as it is after a database is moved without its sequences.
+// new letter's id was taken, as it is after a database is moved without its sequences. So does a refused row.
 func (o *office) restoreOrphans(ctx context.Context) error {
 	for after := ""; ; {
 		var orphans []storedRecord
@@ -40,6 +40,6 @@ func (o *office) restoreOrphans(ctx context.Context) error {
 		if err := o.store(ctx, arrivals); err != nil {
 			return err
 		}
-		o.log.Warn("dead letters whose rows were missing are back in view", "count", len(orphans))
+		o.log.Warn("stored dead letters again whose rows were missing", "count", len(orphans))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/retrytopic"
 )
 
@@ -50,7 +51,7 @@ func (o *office) reconcileRound(ctx context.Context, after int64) (int64, error)
 
 // unclaimed starts a query for the open letters that nobody is acting on.
 func (o *office) unclaimed(ctx context.Context) *gorm.DB {
-	return letters(o.db.WithContext(ctx), stateOpen, filter{}).Where("claimed_until < ?", now())
+	return letters(o.db.WithContext(ctx), stateOpen, filter{}).Where("claimed_until < ?", o.now())
 }
 
 func (o *office) settleAllEnded(ctx context.Context) error {
@@ -82,7 +83,9 @@ func (o *office) settleEnded(ctx context.Context, open []letter) error {
 	}
 	for _, l := range open {
 		if outcome, ended := outcomes[l.workID()]; ended {
-			if err := o.settle(ctx, l, outcome); err != nil && !errors.Is(err, errTaken) {
+			if err := o.settle(ctx, l, outcome); database.Refused(err) {
+				o.log.WarnContext(ctx, "the database refuses to close a dead letter whose payment has ended", "id", l.ID, "error", err)
+			} else if err != nil && !errors.Is(err, errTaken) {
 				return err
 			}
 		}
@@ -91,7 +94,7 @@ func (o *office) settleEnded(ctx context.Context, open []letter) error {
 }
 
 func (o *office) settle(ctx context.Context, l letter, outcome retrytopic.Outcome) error {
-	who := action{LetterID: l.ID, Action: actionReconcile, By: "reconciler", Reason: "the payment had ended", At: now()}
+	who := action{LetterID: l.ID, Action: actionReconcile, By: "reconciler", Reason: "the payment had ended", At: o.now()}
 	_, err := o.close(ctx, l, stateSettled, outcome, who)
 	return err
 }
@@ -101,8 +104,9 @@ func (o *office) settle(ctx context.Context, l letter, outcome retrytopic.Outcom
 func (o *office) lookUpUncertain(ctx context.Context, pass *lookUps, after int64) (int64, error) {
 	for {
 		var batch []letter
-		err := o.unclaimed(ctx).Where("id > ? AND (claim <> '' OR in_doubt AND look_up_at <= ?)", after, now()).
-			Where("(NOT unrelated OR cause IN (?, ?))", retrytopic.CauseUndecodable, retrytopic.CauseWithheld).Order("id").Limit(lookUpBatch).Find(&batch).Error
+		err := o.unclaimed(ctx).Where("id > ? AND (claim <> '' OR in_doubt AND look_up_at <= ?)", after, o.now()).
+			Where("(NOT unrelated OR cause IN (?, ?))", retrytopic.CauseUndecodable, retrytopic.CauseWithheld).
+			Order("id").Limit(lookUpBatch).Find(&batch).Error
 		if err != nil {
 			return after, fmt.Errorf("list dead letters in doubt: %w", err)
 		}
@@ -121,10 +125,11 @@ func (o *office) lookUpUncertain(ctx context.Context, pass *lookUps, after int64
 // lookUpOthers asks about the letters that are not in doubt, since somebody may have charged their orders by hand.
 // It takes the most overdue first, and about one interval's worth, so that a large backlog cannot delay the next round.
 func (o *office) lookUpOthers(ctx context.Context, pass *lookUps) error {
-	began := now()
+	began := o.now()
 	for {
 		var batch []letter
 		err := o.unclaimed(ctx).Where("look_up_at < ? AND NOT "+uncertainSQL+" AND "+isOrderSQL, began).
+			Where("cause <> ?", retrytopic.CauseDeferred). // its replay will look
 			Order("look_up_at, id").Limit(lookUpBatch).Find(&batch).Error
 		if err != nil {
 			return fmt.Errorf("list dead letters to look up: %w", err)
@@ -134,7 +139,7 @@ func (o *office) lookUpOthers(ctx context.Context, pass *lookUps) error {
 				return err
 			}
 		}
-		if len(batch) < lookUpBatch || time.Since(began.time()) >= o.cfg.ReconcileInterval {
+		if len(batch) < lookUpBatch || o.now() >= began.add(o.cfg.ReconcileInterval) {
 			return nil
 		}
 	}
@@ -152,7 +157,7 @@ func (p *lookUps) next(ctx context.Context, l letter) error {
 	if err := p.pace.Wait(ctx); err != nil {
 		return err
 	}
-	due := now() // after a failure it goes to the back of the queue
+	due := p.now() // after a failure it goes to the back of the queue
 	var stop error
 	if err := p.lookUp(ctx, l); err == nil || errors.Is(err, errTaken) {
 		p.failures, due = 0, due.add(lookUpPause(l))

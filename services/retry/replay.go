@@ -41,13 +41,13 @@ func (o *office) replay(ctx context.Context, id int64, who action) (letter, erro
 	return l, err
 }
 
-func (o *office) replayCutoff() instant { return now().add(-o.cfg.MaxReplayAge) }
+func (o *office) replayCutoff() instant { return o.now().add(-o.cfg.MaxReplayAge) }
 
 // replayIn closes those of the letters that nobody else has closed or claimed, lifts the holds on their orders, and
 // puts their records in the outbox. All of that happens or none does, so a letter is replayed once. In a job, the
 // letters take the turns from firstTurn on.
 func (o *office) replayIn(tx *gorm.DB, ids []int64, who action, firstTurn int64) ([]letter, error) {
-	who.Action, who.At, who.Result = actionReplay, now(), stateReplayed
+	who.Action, who.At, who.Result = actionReplay, o.now(), stateReplayed
 	var sent []letter
 	err := tx.Raw(`UPDATE dead_letters SET state = ?, closed_at = ?, claim = ''
 		WHERE id IN ? AND state = ? AND claimed_until < ? RETURNING *`,
@@ -55,7 +55,7 @@ func (o *office) replayIn(tx *gorm.DB, ids []int64, who action, firstTurn int64)
 	if err != nil || len(sent) == 0 {
 		return nil, err
 	}
-	if orders := workIDs(sent); len(orders) > 0 {
+	if orders := workIDs(sent); len(orders) > 0 && !who.resend {
 		if err := o.work.Release(tx, orders); err != nil {
 			return nil, fmt.Errorf("release the orders of dead letters: %w", err)
 		}
@@ -69,7 +69,10 @@ func (o *office) replayIn(tx *gorm.DB, ids []int64, who action, firstTurn int64)
 	actions := make([]action, len(sent))
 	for i, l := range sent {
 		record := records[l.Fingerprint].kafka()
-		headers := withTurn(retrytopic.ReplayHeaders(record.Headers), who.JobID, firstTurn+int64(i))
+		headers := retrytopic.ReplayHeaders(record.Headers)
+		if !who.resend {
+			headers = withTurn(headers, who.JobID, firstTurn+int64(i))
+		}
 		events[i] = outbox.Event{Topic: o.replayTopic, Key: record.Key, Value: record.Value, Headers: headers}
 		actions[i] = who
 		actions[i].LetterID = l.ID

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"gorm.io/gorm"
 
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
 )
@@ -110,7 +111,7 @@ func (o *office) reassess(ctx context.Context, l letter) error {
 func diagnose(tx *gorm.DB, id int64, cause, description string, inDoubt bool) error {
 	return tx.Model(&letter{}).Where("id = ? AND state = ?", id, stateOpen).Updates(map[string]any{
 		"cause": cause, "error": description, "in_doubt": inDoubt, "unrelated": false,
-		"cause_changed_at": gorm.Expr("CASE WHEN cause = ? THEN cause_changed_at ELSE ? END", cause, now()),
-		"doubt_changed_at": gorm.Expr("CASE WHEN in_doubt = ? THEN doubt_changed_at ELSE ? END", inDoubt, now()),
+		"cause_changed_at": gorm.Expr("CASE WHEN cause = ? THEN cause_changed_at ELSE ? END", cause, database.NowMillis(tx)),
+		"doubt_changed_at": gorm.Expr("CASE WHEN in_doubt = ? THEN doubt_changed_at ELSE ? END", inDoubt, database.NowMillis(tx)),
 	}).Error
 }

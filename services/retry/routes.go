@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
@@ -65,7 +66,7 @@ func (o *office) problemFor(r *http.Request, err error) httpserve.Problem {
 		p.Status, p.Field = http.StatusUnprocessableEntity, "allow_old"
 	case errors.Is(err, errTooManyJobs):
 		p.Status = http.StatusTooManyRequests
-	case errors.Is(err, errNotEnded):
+	case errors.Is(err, errNotEnded), database.Refused(err): // the detail names the rule that the row breaks
 		p.Status = http.StatusServiceUnavailable
 	default:
 		if r.Context().Err() == nil {

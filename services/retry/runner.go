@@ -10,6 +10,8 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
 )
 
@@ -63,6 +65,7 @@ type runner struct {
 	checkedAt   time.Time // when replays that came back were last counted
 	failedTurns []int64   // of discards
 	turn        int64
+	singlyTo    int64 // replays up to this id go one to a step, since the database has refused one of them
 }
 
 func (r *runner) run(ctx context.Context) error {
@@ -77,6 +80,9 @@ func (r *runner) run(ctx context.Context) error {
 			return err
 		}
 		pause := time.Duration(count)*time.Second/time.Duration(j.Rate) - time.Since(began)
+		if count == 0 && j.Done+j.Failed < j.Total {
+			pause = time.Second / stepsPerSecond
+		}
 		if err := backoff.Sleep(ctx, max(pause, 0)); err != nil {
 			return err
 		}
@@ -90,6 +96,9 @@ func (r *runner) step(ctx context.Context, j job) (int, error) {
 		act, size = r.discardStep, maxDiscardStep
 	}
 	size = min(size, max(j.Rate/stepsPerSecond, 1), int(j.Total-j.Done-j.Failed))
+	if j.AfterID < r.singlyTo {
+		size = min(size, 1)
+	}
 
 	var next []letter
 	err := r.candidates(r.db.WithContext(ctx), j).Where("id > ? AND id <= ?", j.AfterID, j.LastID).
@@ -101,12 +110,22 @@ func (r *runner) step(ctx context.Context, j job) (int, error) {
 		_, err := r.endJob(ctx, j.ID, jobDone, "")
 		return 0, err
 	}
-	var ids []int64
+	ids := idsWithinStep(next)
+	if j.Action == actionReplay {
+		if ids = ids[:r.pace.take(len(ids))]; len(ids) == 0 {
+			return 0, nil
+		}
+	}
+	return len(ids), act(ctx, j, ids)
+}
+
+// idsWithinStep names the first of the letters, up to about maxStepBytes.
+func idsWithinStep(next []letter) (ids []int64) {
 	for bytes := 0; len(ids) < len(next) && bytes < maxStepBytes; {
 		l := next[len(ids)]
 		ids, bytes = append(ids, l.ID), bytes+l.Size
 	}
-	return len(ids), act(ctx, j, ids)
+	return ids
 }
 
 func (r *runner) replayStep(ctx context.Context, j job, ids []int64) error {
@@ -128,8 +147,15 @@ func (r *runner) replayStep(ctx context.Context, j job, ids []int64) error {
 		}
 		return moved.Error
 	})
-	if err == nil {
+	switch {
+	case err == nil:
 		r.replayed(len(sent))
+	case database.Refused(err) && len(ids) > 1:
+		r.singlyTo = ids[len(ids)-1]
+		return nil
+	case database.Refused(err):
+		r.log.WarnContext(ctx, "the database refuses to replay a dead letter, which stays open", "id", ids[0], "error", err)
+		return r.exec(ctx, "UPDATE dead_letter_jobs SET after_id = ?, failed = failed + 1 WHERE id = ? AND after_id = ?", ids[0], j.ID, j.AfterID)
 	}
 	return err
 }
@@ -137,7 +163,7 @@ func (r *runner) replayStep(ctx context.Context, j job, ids []int64) error {
 func (r *runner) stopIfComingBack(ctx context.Context, j job) error {
 	var turns []int64
 	err := r.db.WithContext(ctx).Model(&letter{}).Where("from_job = ? AND from_job <> 0 AND id > ?", j.ID, j.LastID).
-		Distinct().Order("from_turn").Pluck("from_turn", &turns).Error
+		Where("cause <> ?", retrytopic.CauseDeferred).Distinct().Order("from_turn").Pluck("from_turn", &turns).Error
 	if err == nil && int64(len(turns)) != j.CameBack {
 		err = r.exec(ctx, "UPDATE dead_letter_jobs SET came_back = ? WHERE id = ?", len(turns), j.ID)
 	}
@@ -164,7 +190,7 @@ func (r *runner) discardStep(ctx context.Context, j job, ids []int64) error {
 		switch {
 		case errors.Is(err, errTaken):
 			skipped++
-		case errors.Is(err, errNotEnded), errors.Is(err, errNeedsPerson):
+		case errors.Is(err, errNotEnded), errors.Is(err, errNeedsPerson), database.Refused(err):
 			failed, lastFailure = failed+1, err
 			r.failedTurns = append(r.failedTurns[max(len(r.failedTurns)-failureLimit-maxDiscardStep, 0):], r.turn)
 		case err != nil:

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"gorm.io/gorm"
+
+	"example.com/payonce/internal/database"
 )
 
 const (
@@ -55,7 +57,7 @@ func newestID(db *gorm.DB) (id int64, err error) {
 // preview plans a job without starting it.
 func (o *office) preview(ctx context.Context, s submission) (job, error) {
 	db := o.db.WithContext(ctx)
-	s.ShownAt = now()
+	s.ShownAt = o.now()
 	newest, err := newestID(db)
 	if err != nil {
 		return job{}, err
@@ -66,7 +68,7 @@ func (o *office) preview(ctx context.Context, s submission) (job, error) {
 	}
 	j.State, j.Plan = jobDryRun, rand.Text()
 	return j, o.db.Write(ctx, func(tx *gorm.DB) error {
-		if err := tx.Where("shown_at < ?", now().add(-dryRunLifetime)).Delete(&dryRun{}).Error; err != nil {
+		if err := tx.Where("shown_at < ?", o.now().add(-dryRunLifetime)).Delete(&dryRun{}).Error; err != nil {
 			return err
 		}
 		return tx.Create(&dryRun{
@@ -107,7 +109,8 @@ func (o *office) start(ctx context.Context, s submission) (j job, err error) {
 // plan. Otherwise it gets the latest with this filter: under the caller's name, else from their address, else anybody's.
 func findDryRun(tx *gorm.DB, s submission) (shown dryRun, err error) {
 	alike := func() *gorm.DB {
-		return tx.Where("filter_hash = ? AND shown_at >= ?", s.filterHash, now().add(-dryRunLifetime)).Order("shown_at DESC, newest_id DESC").Limit(1)
+		return tx.Where("filter_hash = ? AND shown_at >= ? - ?", s.filterHash, database.NowMillis(tx), dryRunLifetime.Milliseconds()).
+			Order("shown_at DESC, newest_id DESC").Limit(1)
 	}
 	if s.Plan != "" {
 		if err = alike().Where("id = ?", s.Plan).Find(&shown).Error; err == nil && shown.ID == "" {
@@ -135,7 +138,8 @@ func findResent(tx *gorm.DB, s submission, shown dryRun) (earlier job, err error
 	default:
 		// A resend looks the same as a request for a second job. It is taken for a resend, which touches fewer letters,
 		// unless the caller has acknowledged the ended job or has made a new dry run since it started.
-		q = q.Where("request_hash = ? AND (state = ? OR (NOT acknowledged AND ended_at > ?))", s.RequestHash, jobRunning, now().add(-resendWindow))
+		q = q.Where("request_hash = ? AND (state = ? OR (NOT acknowledged AND ended_at > ? - ?))",
+			s.RequestHash, jobRunning, database.NowMillis(tx), resendWindow.Milliseconds())
 		if s.madeByCaller(shown) {
 			q = q.Where("(started_at > ? OR plan = ?)", shown.ShownAt, shown.ID)
 		}
@@ -158,7 +162,7 @@ func (o *office) create(tx *gorm.DB, s submission, shown dryRun) (job, error) {
 	if running >= maxRunningJobs {
 		return job{}, fmt.Errorf("%w: %d is the limit; wait for one or cancel it", errTooManyJobs, maxRunningJobs)
 	}
-	s.ShownAt = now()
+	s.ShownAt = o.now()
 	upTo, err := newestID(tx)
 	if err == nil && shown.ID != "" {
 		upTo, err = confirm(tx, &s, shown)

@@ -80,7 +80,7 @@ func (o *office) summarize(ctx context.Context, state string, f filter) (summary
 	groups := map[groupKey]group{}
 
 	// A query for each age follows the order of dead_letters_summary. Grouping by a computed age would sort every row.
-	at, newest := now(), instant(math.MaxInt64)
+	at, newest := o.now(), instant(math.MaxInt64)
 	for i, age := range ages {
 		oldest := at.add(-age.under)
 		var rows []slice

@@ -1,0 +1,48 @@
+package stripe
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	sdk "github.com/stripe/stripe-go/v85"
+
+	"example.com/payonce/provider"
+)
+
+// FuzzReply reads the same bytes as an intent and as an error.
+func FuzzReply(f *testing.F) {
+	f.Add([]byte(`{"id":"pi_1","status":"succeeded","amount":500,"currency":"ugx","metadata":{"order_id":"o1"}}`), 200)
+	f.Add([]byte(`{"id":"pi_1","status":"requires_payment_method","last_payment_error":{"type":"card_error","code":"card_declined"}}`), 200)
+	f.Add([]byte(`{"type":"card_error","code":"card_declined","decline_code":"do_not_honor"}`), 402)
+	f.Add([]byte(`{"code":"payment_intent_unexpected_state","payment_intent":{"id":"pi_1","status":"succeeded"}}`), 400)
+	f.Fuzz(func(t *testing.T, body []byte, status int) {
+		const code = `^[a-z0-9_]{0,64}$`
+		if intent, err := readIntent(answer{body: body}, nil); err == nil {
+			var fields map[string]json.RawMessage
+			var said string
+			require.NoError(t, json.Unmarshal(body, &fields))
+			require.NoError(t, json.Unmarshal(fields["status"], &said))
+			require.Equal(t, said == "succeeded", intent.State == provider.IntentSucceeded)
+			require.Equal(t, said == "canceled", intent.State == provider.IntentCanceled)
+			require.True(t, validID(intent.ID))
+			require.Regexp(t, code, intent.DeclineCode)
+			require.Regexp(t, code, intent.LastError)
+		}
+
+		var refusal sdk.Error
+		if json.Unmarshal(body, &refusal) != nil {
+			return
+		}
+		refusal.HTTPStatusCode, refusal.Msg = status, "A SECRET"
+		intent, err := readIntent(answer{}, &refusal)
+		if err == nil {
+			require.True(t, validID(intent.ID) && intent.State != provider.IntentOpen)
+			return
+		}
+		require.NotContains(t, err.Error(), "A SECRET")
+		if status >= 500 {
+			require.NotErrorAs(t, err, new(*provider.Decline), "a 5xx does not say that no money moved")
+		}
+	})
+}
