@@ -48,7 +48,7 @@ func (s *Service) newAttempt(event schemas.OrderCreated, record *kgo.Record, cal
 	}
 	// The last topic always makes its attempt unless the order is held, so no note
 	// that has gone stale can make a dead letter of an order that was never tried.
-	if !s.becomesLetter(a.topic, routeRetry, "") && !retrytopic.Resent(record.Headers) {
+	if !s.deps.Chain.LastTry(a.topic) && !retrytopic.Resent(record.Headers) {
 		a.spends = spentAttempts{Replays: trail.Replays, Topics: stage + 1}
 	}
 	return a, nil
