@@ -27,6 +27,9 @@ const (
 
 	// networkTimeout is how long a silent connection is believed to be alive.
 	networkTimeout = 5 * time.Second
+
+	// partitionCheckInterval is how soon a group learns of added partitions.
+	partitionCheckInterval = 10 * time.Second
 )
 
 // Config says how to reach a cluster. Only Brokers is required.
@@ -112,6 +115,7 @@ func (c Config) owns(id string) bool {
 
 // NewClient makes a client that reads committed records only and writes
 // idempotently to all in-sync replicas. It never creates a topic.
+// What it fetches is bounded however well it is compressed: see fetchConn and Unread.
 func (c Config) NewClient(opts ...kgo.Opt) (*kgo.Client, error) {
 	security, err := c.Security.clientOptions()
 	if err != nil {
@@ -123,7 +127,8 @@ func (c Config) NewClient(opts ...kgo.Opt) (*kgo.Client, error) {
 		kgo.DisableClientMetrics(),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.RequiredAcks(kgo.AllISRAcks()),
-		kgo.DialTimeout(networkTimeout),
+		kgo.FetchMaxBytes(fetchBudget),
+		kgo.MaxDecompressBatchBytes(MaxReadBytes), // for the formats before Kafka 0.11, which fetchConn passes on
 		kgo.RequestTimeoutOverhead(networkTimeout),
 		kgo.RetryBackoffFn(backoff.Delay),
 		kgo.MetadataMinAge(250 * time.Millisecond), // find a new leader soon
@@ -142,6 +147,7 @@ func (c Config) Group(name string) []kgo.Opt {
 		kgo.SessionTimeout(c.sessionTimeout()),
 		kgo.HeartbeatInterval(c.heartbeatInterval()),
 		kgo.RebalanceTimeout(c.commitTimeout()),
+		kgo.MetadataMaxAge(partitionCheckInterval),
 	}
 }
 
@@ -151,11 +157,11 @@ func (c Config) Sarama() (*sarama.Config, error) {
 	s := sarama.NewConfig()
 	s.ClientID = clientID
 	s.Version = sarama.V2_8_0_0
-	s.Net.DialTimeout = networkTimeout
 	s.Metadata.Full = false
 	s.Metadata.AllowAutoTopicCreation = false
 	s.Producer.RequiredAcks = sarama.WaitForAll
 	s.Consumer.Return.Errors = true
+	s.Consumer.Fetch.Default, s.Consumer.Fetch.MaxBytes = saramaFetchBudget/4, saramaFetchBudget
 	s.Consumer.IsolationLevel = sarama.ReadCommitted
 	s.Consumer.Offsets.Initial = sarama.OffsetOldest
 	s.Consumer.Group.ResetInvalidOffsets = false

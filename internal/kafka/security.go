@@ -74,11 +74,8 @@ func (s Security) tlsConfig() (*tls.Config, error) {
 }
 
 func (s Security) clientOptions() ([]kgo.Opt, error) {
-	var opts []kgo.Opt
 	config, err := s.tlsConfig()
-	if config != nil {
-		opts = append(opts, kgo.DialTLSConfig(config))
-	}
+	opts := []kgo.Opt{kgo.Dialer(dialer{tls: config, budget: fetchBudget}.dialContext)}
 	switch s.mechanism() {
 	case sarama.SASLTypePlaintext:
 		opts = append(opts, kgo.SASL(plain.Auth{User: s.Username, Pass: s.Password}.AsMechanism()))
@@ -92,7 +89,7 @@ func (s Security) clientOptions() ([]kgo.Opt, error) {
 
 func (s Security) applyToSarama(c *sarama.Config) error {
 	config, err := s.tlsConfig()
-	c.Net.TLS.Enable, c.Net.TLS.Config = config != nil, config
+	c.Net.Proxy.Enable, c.Net.Proxy.Dialer = true, dialer{tls: config, budget: saramaFetchBudget}
 
 	c.Net.SASL.Enable = s.mechanism() != ""
 	c.Net.SASL.Mechanism = sarama.SASLMechanism(s.mechanism())

@@ -65,6 +65,10 @@ func NewConsumer(cfg ConsumerConfig, handler message.NoPublishHandlerFunc) (*Con
 	c := &Consumer{
 		policy: policy{here: here, next: next, deadLetters: cfg.Kafka.Name(cfg.Chain.DeadLetters)},
 		handler: middleware.Recoverer(func(msg *message.Message) ([]*message.Message, error) {
+			record := txkafka.RecordOf(msg)
+			if err := kafka.Unread(record); err != nil {
+				return nil, DeadLetter(CauseTooLarge, fmt.Errorf("%s: %w", record.Topic, err))
+			}
 			return nil, handler(msg)
 		}),
 		salvage: cfg.Salvage,

@@ -19,6 +19,7 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
@@ -98,6 +99,9 @@ func fingerprint(record *kgo.Record, encoded []byte) string {
 
 func newArrival(record *kgo.Record, encoded []byte, about retrytopic.Summary) arrival {
 	trail := retrytopic.TrailOf(record.Headers)
+	if err := kafka.Unread(record); err != nil && trail.Cause == "" { // the record on the dead-letter topic is itself too large
+		trail.Cause, trail.Error = retrytopic.CauseTooLarge, err.Error()
+	}
 	l := letter{
 		Fingerprint: fingerprint(record, encoded),
 		Size:        len(encoded),

@@ -23,6 +23,8 @@ import (
 	"example.com/payonce/internal/kafka"
 )
 
+const maxPartBytes = 1 << 20
+
 // subscription consumes the dead-letter topic with stock watermill-kafka. It makes no slow call and has no outputs,
 // so one message a partition at a time, at least once, is all that it needs.
 type subscription struct {
@@ -85,7 +87,7 @@ func (s *subscription) saramaConfig() (*sarama.Config, error) {
 	config.Net.ReadTimeout = config.Consumer.Group.Rebalance.Timeout + 2*time.Second
 	// Sarama has one connection to a broker, so a heartbeat can wait behind two fetches. Both must fit in a session.
 	config.Consumer.MaxWaitTime = min(time.Second, config.Consumer.Group.Heartbeat.Interval)
-	config.ChannelBufferSize = 16 // records for each partition, and a record can be a megabyte
+	config.ChannelBufferSize = 0 // a record can take megabytes, and each partition has a buffer of its own
 	return config, nil
 }
 
@@ -99,11 +101,12 @@ func (s *subscription) consume(ctx context.Context, config *sarama.Config, admin
 	if err != nil {
 		return err
 	}
+	var records exactUnmarshaler
 	subscriber, err := wmkafka.NewSubscriber(wmkafka.SubscriberConfig{
 		Brokers:               s.brokers(),
 		ConsumerGroup:         s.topic,
 		OverwriteSaramaConfig: config,
-		Unmarshaler:           exactUnmarshaler{},
+		Unmarshaler:           &records,
 		Tracer:                guard,
 	}, stopOnError{log: s.log, stop: stop, seldom: &rate.Sometimes{Interval: 10 * time.Second}})
 	if err != nil {
@@ -117,16 +120,34 @@ func (s *subscription) consume(ctx context.Context, config *sarama.Config, admin
 	var watcher sync.WaitGroup
 	watcher.Go(func() { stop(guard.watchTopic(ctx)) })
 	for batch := gather(messages, 1); len(batch) > 0; batch = gather(messages, len(batch)) {
-		if err := s.handle(ctx, batch); err != nil {
-			stop(err)
-			continue // until the subscriber closes the channel
-		}
-		for _, msg := range batch {
-			msg.Ack()
+		if err := s.handleInParts(ctx, batch, &records); err != nil {
+			stop(err) // the subscriber then closes the channel
 		}
 	}
 	watcher.Wait()
 	return errors.Join(context.Cause(ctx), subscriber.Close())
+}
+
+// handleInParts hands on about maxPartBytes at a time, because storing a record takes several times its size.
+func (s *subscription) handleInParts(ctx context.Context, batch []*message.Message, records *exactUnmarshaler) error {
+	for len(batch) > 0 {
+		var n int
+		for size := 0; n < len(batch) && size < maxPartBytes; n++ {
+			if err := records.fill(batch[n]); err != nil {
+				return err
+			}
+			size += len(batch[n].Payload)
+		}
+		if err := s.handle(ctx, batch[:n]); err != nil {
+			return err
+		}
+		for _, msg := range batch[:n] {
+			msg.Payload = nil
+			msg.Ack()
+		}
+		batch = batch[n:]
+	}
+	return nil
 }
 
 // gather takes the messages that are on offer, to share one SQL commit. That is one for each partition at most, since
@@ -161,16 +182,29 @@ func gather(messages <-chan *message.Message, expected int) []*message.Message {
 }
 
 // exactUnmarshaler puts the whole record into the payload. The default one drops the key, and a message's metadata
-// cannot hold repeated or null headers.
-type exactUnmarshaler struct{}
+// cannot hold repeated or null headers. Every partition has a message waiting, so the payload is made only by fill.
+type exactUnmarshaler struct {
+	waiting sync.Map // from a message to its record
+}
 
-func (exactUnmarshaler) Unmarshal(m *sarama.ConsumerMessage) (*message.Message, error) {
+func (u *exactUnmarshaler) Unmarshal(m *sarama.ConsumerMessage) (*message.Message, error) {
+	msg := message.NewMessage("", nil)
+	u.waiting.Store(msg, m)
+	return msg, nil
+}
+
+func (u *exactUnmarshaler) fill(msg *message.Message) (err error) {
+	found, _ := u.waiting.LoadAndDelete(msg)
+	m, ok := found.(*sarama.ConsumerMessage)
+	if !ok {
+		return errors.New("the subscriber delivered a message twice")
+	}
 	raw := rawRecord{Key: m.Key, Value: m.Value, Headers: make([]rawHeader, len(m.Headers))}
 	for i, h := range m.Headers {
 		raw.Headers[i] = rawHeader{Key: h.Key, Value: h.Value}
 	}
-	payload, err := json.Marshal(raw)
-	return message.NewMessage("", payload), err
+	msg.Payload, err = json.Marshal(raw)
+	return err
 }
 
 // stopOnError is the subscriber's logger, which is the only place where the subscriber reports a failure.
