@@ -19,6 +19,8 @@ type delivery struct {
 	record    *kgo.Record
 	due       time.Time
 	nextOfKey *delivery // waits for this one
+	// sharedBytes are the same as in the record that this one waits for. They count as that record's until it finishes.
+	sharedBytes int
 }
 
 // attempt is one handing of a record to Watermill, with the outputs staged for it.

@@ -13,8 +13,11 @@ import (
 	"example.com/payonce/internal/kafka"
 )
 
-// recordOverhead is roughly what we keep in memory beside a record's bytes.
-const recordOverhead = 512
+// recordOverhead is roughly what we keep in memory beside the bytes of a record with up to usualHeaders.
+const (
+	recordOverhead = 512
+	usualHeaders   = 16
+)
 
 // flow moves records through these states, and keeps each one bounded:
 //
@@ -34,6 +37,7 @@ type flow struct {
 	changed chan struct{} // something is to be committed
 	staged  chan struct{} // and it has outputs
 	idle    chan struct{} // nothing is running
+	room    chan struct{} // the answer of mayFetch may have changed
 	workers sync.WaitGroup
 
 	// startMu is held from finding a gap until the position has moved past it.
@@ -56,6 +60,7 @@ func newFlow(ctx context.Context, sub *subscription, fetcher *kgo.Client, stoppi
 		changed:      make(chan struct{}, 1),
 		staged:       make(chan struct{}, 1),
 		idle:         make(chan struct{}, 1),
+		room:         make(chan struct{}, 1),
 		partitions:   map[int32]*partition{},
 	}
 }
@@ -67,6 +72,9 @@ func (f *flow) advance() {
 		return
 	}
 	f.admit()
+	if len(f.backlogged) == 0 || f.heldBytes < f.cfg.MaxHeldBytes {
+		signal(f.room)
+	}
 	for f.running < f.cfg.MaxInFlight && len(f.runnable) > 0 {
 		d := shift(&f.runnable)
 		f.running++
@@ -76,10 +84,12 @@ func (f *flow) advance() {
 
 // admit takes one record from each partition in turn, so that none starves.
 func (f *flow) admit() {
-	for blocked := 0; blocked < len(f.backlogged) && f.heldBytes < f.cfg.MaxHeldBytes; {
+	for blocked := 0; blocked < len(f.backlogged); {
 		p := shift(&f.backlogged)
-		if p.progress.hasRoom(p.fetched[0].Offset) {
+		// A partition that is restoring frees nothing until it has all that its last owner held.
+		if p.progress.restoring || f.heldBytes < f.cfg.MaxHeldBytes && p.progress.hasRoom(p.fetched[0].Offset) {
 			f.admitRecord(p, shift(&p.fetched))
+			f.releaseRestored(p)
 			blocked = 0
 		} else {
 			blocked++
@@ -98,21 +108,37 @@ func (f *flow) admitRecord(p *partition, record *kgo.Record) {
 		f.touch(p)
 		return
 	}
-	if !p.progress.offer(record.Offset) {
+	var previous *delivery
+	if record.Key != nil {
+		previous = p.lastOfKey[string(record.Key)]
+	}
+	if previous == nil && !p.progress.offer(record.Offset) {
 		return
 	}
 
-	d := &delivery{partition: p, record: detached(record)}
-	f.hold(p, heldSize(record))
+	d := &delivery{partition: p}
 	if record.Key != nil {
-		previous := p.lastOfKey[string(record.Key)]
 		p.lastOfKey[string(record.Key)] = d
-		if previous != nil {
-			previous.nextOfKey = d
-			return
+	}
+	if previous != nil {
+		p.progress.offerQueued(record.Offset)
+		d.record, d.sharedBytes = detached(record, previous.record)
+		previous.nextOfKey = d
+	} else {
+		d.record, _ = detached(record, &kgo.Record{})
+		if p.progress.restoring {
+			p.restored = append(p.restored, d)
+		} else {
+			f.runWhenDue(d)
 		}
 	}
-	f.runWhenDue(d)
+	f.hold(p, heldSize(record)-d.sharedBytes)
+}
+
+func (f *flow) releaseRestored(p *partition) {
+	for !p.progress.restoring && len(p.restored) > 0 {
+		f.runWhenDue(shift(&p.restored))
+	}
 }
 
 func (f *flow) runWhenDue(d *delivery) {
@@ -153,8 +179,10 @@ func (f *flow) settle(d *delivery, acked bool, outputs []*kgo.Record) {
 		}
 		f.touch(p)
 
-		if d.nextOfKey != nil {
-			f.runWhenDue(d.nextOfKey)
+		if next := d.nextOfKey; next != nil {
+			p.progress.promote(next.record.Offset)
+			f.hold(p, next.sharedBytes)
+			f.runWhenDue(next)
 		} else if d.record.Key != nil {
 			delete(p.lastOfKey, string(d.record.Key))
 		}
@@ -205,16 +233,30 @@ func (f *flow) hold(p *partition, size int) {
 	f.heldBytes += size
 }
 
-func heldSize(record *kgo.Record) int { return recordOverhead + kafka.RecordSize(record) }
+func heldSize(record *kgo.Record) int {
+	return recordOverhead + kafka.RecordSize(record) + max(len(record.Headers)-usualHeaders, 0)*kafka.HeaderWeight
+}
 
 // detached copies a record out of its fetch, all of which one that waits would keep in memory.
-func detached(fetched *kgo.Record) *kgo.Record {
-	record := *fetched
-	record.Key, record.Value, record.Headers = bytes.Clone(record.Key), bytes.Clone(record.Value), slices.Clone(record.Headers)
-	for i, header := range record.Headers {
-		record.Headers[i] = kgo.RecordHeader{Key: strings.Clone(header.Key), Value: bytes.Clone(header.Value)}
+// What is the same as in the previous record of its key is shared instead, so copies of a record cost little.
+func detached(fetched, previous *kgo.Record) (_ *kgo.Record, sharedBytes int) {
+	keep := func(field, before []byte) []byte {
+		if len(field) == 0 || !bytes.Equal(field, before) {
+			return bytes.Clone(field)
+		}
+		sharedBytes += len(before)
+		return before
 	}
-	return &record
+	record := *fetched
+	record.Key, record.Value, record.Headers = keep(record.Key, previous.Key), keep(record.Value, previous.Value), slices.Clone(record.Headers)
+	for i, header := range record.Headers {
+		var before []byte
+		if i < len(previous.Headers) {
+			before = previous.Headers[i].Value
+		}
+		record.Headers[i] = kgo.RecordHeader{Key: strings.Clone(header.Key), Value: keep(header.Value, before)}
+	}
+	return &record, sharedBytes
 }
 
 func signal(c chan<- struct{}) {

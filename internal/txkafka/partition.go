@@ -26,6 +26,7 @@ type partition struct {
 
 	progress  *progress
 	lastOfKey map[string]*delivery
+	restored  []*delivery // wait until progress is no longer restoring
 	timers    map[*delivery]*time.Timer
 	outputs   []*kgo.Record // of finished records, in the order they finished
 	heldBytes int
@@ -38,6 +39,7 @@ func (f *flow) assign(id int32, member string, from *progress) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.replace(id, member, from)
+	signal(f.room)
 }
 
 func (f *flow) replace(id int32, member string, from *progress) *partition {
@@ -113,8 +115,35 @@ func (f *flow) receive(id int32, records []*kgo.Record) error {
 	p.fetched = append(p.fetched, records...)
 	p.fetchedTo = records[len(records)-1].Offset + 1
 	f.advance()
-	f.setPaused(p, len(p.fetched) > 0)
 	return nil
+}
+
+// awaitRoom waits until another fetch may be taken, or the flow has ended. So however many partitions
+// there are, a consumer that is full holds one poll's records beyond MaxHeldBytes.
+func (f *flow) awaitRoom() {
+	for !f.mayFetch() {
+		select {
+		case <-f.room:
+		case <-f.ctx.Done():
+			return
+		}
+	}
+}
+
+// mayFetch also pauses the partitions that cannot admit what they have, if the others are to go on.
+func (f *flow) mayFetch() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	may := len(f.backlogged) == 0 || f.heldBytes < f.cfg.MaxHeldBytes
+	for _, p := range f.partitions {
+		may = may || p.progress.restoring
+	}
+	if may {
+		for _, p := range f.backlogged {
+			f.setPaused(p, true)
+		}
+	}
+	return may
 }
 
 // unread reports whether the partition is ours, and the group has yet to get past offset 0 of it.
@@ -159,6 +188,8 @@ func (f *flow) moveTo(id int32, offset int64) (from, to int64) {
 	if len(p.fetched) == 0 {
 		p.progress.skipTo(offset)
 		f.touch(p)
+		f.releaseRestored(p)
+		f.advance()
 	}
 	return from, offset
 }

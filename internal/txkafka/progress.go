@@ -17,7 +17,15 @@ import (
 // of unsigned varints: the committed offset itself, the distance to each further
 // unfinished offset from the one before it, and last the distance to the frontier.
 // It is empty when nothing above the committed offset is finished.
-const metadataPrefix = "payonce/1:"
+//
+// That list holds about 3,000 offsets, which the records queued behind one key
+// could fill. But a key's records finish in order, so its first unfinished one
+// implies the rest. When the whole list does not fit, the metadata has byKeyPrefix
+// and leaves the queued records out. The next owner finds them again by their keys.
+const (
+	metadataPrefix = "payonce/1:"
+	byKeyPrefix    = "payonce/2:"
+)
 
 const (
 	// maxMetadataBytes is the default of the broker's offset.metadata.max.bytes.
@@ -34,36 +42,52 @@ type progress struct {
 	frontier   int64   // every offset below is finished, unless it is in unfinished
 	unfinished []int64 // ascending; those from next on are inherited and not yet offered
 	gapBytes   int     // the encoded size of the distances within unfinished
+
+	queued map[int64]bool // the unfinished ones that wait behind an earlier record of their key
+	// restoring is set from resuming metadata with byKeyPrefix until next reaches the frontier.
+	// Nothing may finish meanwhile, since not all that is unfinished is known yet.
+	restoring bool
 }
 
 // resume starts from a commit. Metadata that is not ours, or that was written
 // for another offset, means that nothing from the offset on is finished.
 func resume(offset int64, metadata string) *progress {
 	offset = max(offset, 0) // Kafka's -1 is "never committed"
-	p := &progress{next: offset, frontier: offset}
+	p := &progress{next: offset, frontier: offset, queued: map[int64]bool{}}
 	if offsets, ok := parseMetadata(metadata); ok && offsets[0] == offset {
 		for _, unfinished := range offsets[:len(offsets)-1] {
 			p.push(unfinished)
 		}
-		p.frontier = offsets[len(offsets)-1]
+		p.frontier, p.restoring = offsets[len(offsets)-1], strings.HasPrefix(metadata, byKeyPrefix)
 	}
 	return p
 }
 
 // hasRoom reports whether the offset can be offered without any later commit's
-// metadata outgrowing the broker's limit. Finishing never makes it longer.
+// metadata outgrowing the broker's limit. Finishing raises neither of the two sizes.
 func (p *progress) hasRoom(offset int64) bool {
 	if offset < p.frontier || len(p.unfinished) == 0 {
 		return true
 	}
-	return p.gapBytes+varintLen(offset-p.unfinished[len(p.unfinished)-1]) <= maxGapBytes
+	return p.gapBytes+varintLen(offset-p.unfinished[len(p.unfinished)-1]) <= maxGapBytes ||
+		mostGapBytes(int64(len(p.unfinished)-len(p.queued)+1), offset-p.unfinished[0]) <= int64(maxGapBytes)
+}
+
+// mostGapBytes bounds the encoded size of n distances that add up to span, wherever the offsets come to lie.
+// Each takes a byte, at most span/128 of them take a second one, and so on.
+func mostGapBytes(n, span int64) int64 {
+	size := n
+	for span >>= 7; span > 0; span >>= 7 {
+		size += min(n, span)
+	}
+	return size
 }
 
 // offer takes the partition's records in order, and reports whether this one
 // needs handling; if so, finish must follow.
 func (p *progress) offer(offset int64) bool {
 	p.skipTo(offset)
-	p.next = offset + 1
+	p.moveNext(offset + 1)
 	if offset < p.frontier {
 		_, unfinished := slices.BinarySearch(p.unfinished, offset)
 		return unfinished
@@ -72,14 +96,38 @@ func (p *progress) offer(offset int64) bool {
 	return true
 }
 
+// offerQueued is offer for a record whose key has an earlier unfinished record. Such a record always
+// needs handling. When its turn comes, promote must follow.
+func (p *progress) offerQueued(offset int64) {
+	if !p.offer(offset) {
+		at, _ := slices.BinarySearch(p.unfinished, offset)
+		p.insert(at, offset)
+	}
+	p.queued[offset] = true
+}
+
+func (p *progress) promote(offset int64) { delete(p.queued, offset) }
+
+func (p *progress) moveNext(offset int64) {
+	p.next = max(p.next, offset)
+	p.restoring = p.restoring && p.next < p.frontier
+}
+
 // skipTo notes that no record remains to be offered below the offset. Inherited
 // ones that compaction or retention removed would otherwise hold us for ever.
 func (p *progress) skipTo(offset int64) {
 	at, _ := slices.BinarySearch(p.unfinished, p.next)
+	if p.restoring && at < len(p.unfinished) && p.unfinished[at] < offset {
+		// Its key is gone with it, so any later record may be unfinished. A repeat is better than a loss.
+		p.frontier = p.unfinished[at]
+		for at < len(p.unfinished) {
+			p.remove(at)
+		}
+	}
 	for at < len(p.unfinished) && p.unfinished[at] < offset {
 		p.remove(at)
 	}
-	p.next = max(p.next, offset)
+	p.moveNext(offset)
 }
 
 func (p *progress) finish(offset int64) {
@@ -98,18 +146,26 @@ func (p *progress) checkpoint() (offset int64, metadata string) {
 	if offset >= p.frontier {
 		return offset, ""
 	}
+	if metadata = metadataPrefix + p.encode(nil); p.restoring || len(metadata) > maxMetadataBytes {
+		metadata = byKeyPrefix + p.encode(p.queued)
+	}
+	return offset, metadata
+}
 
+func (p *progress) encode(without map[int64]bool) string {
 	var encoded []byte
 	var previous int64
 	for _, unfinished := range p.unfinished {
 		if unfinished >= p.frontier {
 			break
 		}
-		encoded = binary.AppendUvarint(encoded, uint64(unfinished-previous))
-		previous = unfinished
+		if !without[unfinished] {
+			encoded = binary.AppendUvarint(encoded, uint64(unfinished-previous))
+			previous = unfinished
+		}
 	}
 	encoded = binary.AppendUvarint(encoded, uint64(p.frontier-previous))
-	return offset, metadataPrefix + metadataEncoding.EncodeToString(encoded)
+	return metadataEncoding.EncodeToString(encoded)
 }
 
 // lag counts the offsets that are admitted or still in the log, and not finished.
@@ -117,9 +173,12 @@ func (p *progress) lag(start, end int64) int64 {
 	return max(end-max(start, p.next, p.frontier), 0) + int64(len(p.unfinished))
 }
 
-func (p *progress) push(offset int64) {
-	p.unfinished = append(p.unfinished, offset)
-	p.gapBytes += p.gapBefore(len(p.unfinished) - 1)
+func (p *progress) push(offset int64) { p.insert(len(p.unfinished), offset) }
+
+func (p *progress) insert(at int, offset int64) {
+	p.gapBytes -= p.gapBefore(at)
+	p.unfinished = slices.Insert(p.unfinished, at, offset)
+	p.gapBytes += p.gapBefore(at) + p.gapBefore(at+1)
 }
 
 func (p *progress) remove(at int) {
@@ -142,6 +201,9 @@ func varintLen(n int64) int { return (bits.Len64(uint64(n)|1) + 6) / 7 }
 // parseMetadata returns the unfinished offsets, followed by the frontier.
 func parseMetadata(metadata string) (offsets []int64, ok bool) {
 	body, ours := strings.CutPrefix(metadata, metadataPrefix)
+	if !ours {
+		body, ours = strings.CutPrefix(metadata, byKeyPrefix)
+	}
 	if !ours || len(metadata) > maxMetadataBytes {
 		return nil, false
 	}

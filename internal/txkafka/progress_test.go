@@ -135,7 +135,7 @@ func TestMetadataOfVersion1(t *testing.T) {
 }
 
 func TestForeignMetadataMeansNothingIsFinished(t *testing.T) {
-	for _, metadata := range []string{"", "consumer-1-abc", "payonce/2:rAICAw", "payonce/1:", "payonce/1:!", "payonce/1:rAI", "payonce/1:rAIAAw", "payonce/1:rAICgA"} {
+	for _, metadata := range []string{"", "consumer-1-abc", "payonce/3:rAICAw", "payonce/1:", "payonce/1:!", "payonce/1:rAI", "payonce/1:rAIAAw", "payonce/1:rAICgA"} {
 		require.Equal(t, resume(300, ""), resume(300, metadata), metadata)
 	}
 	require.Equal(t, resume(7, ""), resume(7, "payonce/1:rAICAw"), "an operator moved the offset and kept the metadata")
@@ -149,9 +149,68 @@ func TestARecordThatVanishedDoesNotHoldThePosition(t *testing.T) {
 	require.Empty(t, metadata)
 }
 
+// However the keys are mixed and wherever the owner changes, a commit fits and tells the next owner exactly what is unfinished.
+func TestQueuedRecordsAreFoundAgainByTheirKeys(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		keys := rapid.SliceOfN(rapid.IntRange(0, 5), 1, 9).Draw(t, "keys, over and over")
+		gap := rapid.SampledFrom([]int64{1 << 14, 1 << 30}).Draw(t, "gap") // wide ones fill the metadata sooner
+		log := make([]int64, 2000)
+		for i := range log {
+			log[i] = int64(i) * gap
+		}
+		keyOf := func(offset int64) int { return keys[int(offset/gap)%len(keys)] }
+
+		var position int64
+		var metadata string
+		finished := map[int64]bool{}
+		for range 3 {
+			p, queues := resume(position, metadata), map[int][]int64{}
+			for _, offset := range log[(position+gap-1)/gap:] {
+				require.True(t, p.hasRoom(offset))
+				key := keyOf(offset)
+				if len(queues[key]) > 0 {
+					p.offerQueued(offset)
+				} else if !p.offer(offset) {
+					require.True(t, finished[offset])
+					continue
+				}
+				require.False(t, finished[offset])
+				queues[key] = append(queues[key], offset)
+				if offset == log[1000] && p.restoring {
+					_, again := p.checkpoint()
+					require.Equal(t, metadata, again)
+				}
+			}
+			require.False(t, p.restoring)
+			for _, key := range slices.Sorted(maps.Keys(queues)) {
+				queue := queues[key]
+				for i := range min(rapid.SampledFrom([]int{0, 0, 1, 50, 2000}).Draw(t, "finish"), len(queue)) {
+					p.finish(queue[i])
+					if finished[queue[i]] = true; i+1 < len(queue) {
+						p.promote(queue[i+1])
+					}
+				}
+			}
+			require.Equal(t, gapBytes(p.unfinished), p.gapBytes)
+			position, metadata = p.checkpoint()
+			require.LessOrEqual(t, len(metadata), maxMetadataBytes)
+		}
+	})
+}
+
+func TestWhenTheFirstRecordOfAKeyVanishedAllBehindItIsRepeated(t *testing.T) {
+	p := resume(300, "payonce/2:rAICAw")
+	require.True(t, p.offer(300))
+	require.False(t, p.offer(301))
+	require.True(t, p.offer(303), "it may have been queued behind 302")
+	require.False(t, p.restoring)
+	require.Equal(t, []int64{300, 303}, p.unfinished)
+}
+
 func FuzzCommitMetadata(f *testing.F) {
 	f.Add(int64(300), "payonce/1:rAICAw")
 	f.Add(int64(0), "payonce/1:AP__________fw")
+	f.Add(int64(300), "payonce/2:rAICAw")
 	f.Add(int64(-1), "")
 	f.Fuzz(func(t *testing.T, offset int64, metadata string) {
 		if offsets, ok := parseMetadata(metadata); ok && offset%2 == 0 {

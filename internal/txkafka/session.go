@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// A fetch is the most that a partition holds beyond MaxHeldBytes.
+	// These bound a fetch as it is sent. Package kafka bounds what it unpacks to.
 	fetchPartitionBytes = 128 << 10
 	fetchBytes          = 2 << 20
 	// fetchWait is also how long a paused partition may take to resume.
@@ -44,6 +44,8 @@ type session struct {
 
 	// commitMu keeps a partition from leaving in the middle of a commit.
 	commitMu sync.Mutex
+
+	partitionCount int // when watchLoop last looked
 
 	health        health
 	logFetchError rate.Sometimes
@@ -76,6 +78,7 @@ func newSession(ctx context.Context, sub *subscription) (*session, error) {
 		kgo.FetchMaxPartitionBytes(fetchPartitionBytes),
 		kgo.FetchMaxBytes(fetchBytes),
 		kgo.FetchMaxWait(fetchWait),
+		kgo.MetadataMaxAge(5*time.Minute), // watchLoop notices added partitions, at no extra request
 		kgo.OnPartitionsAssigned(s.onAssigned),
 		kgo.OnOffsetsFetched(s.onOffsetsFetched),
 		kgo.OnPartitionsRevoked(s.onRevoked),
@@ -132,6 +135,7 @@ func (s *session) close() {
 
 func (s *session) pollLoop() {
 	for failures := 0; ; {
+		s.flow.awaitRoom()
 		fetches := s.consumer.PollFetches(s.ctx)
 		if s.ctx.Err() != nil {
 			return

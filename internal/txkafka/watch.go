@@ -70,6 +70,11 @@ func (s *session) watchLoop() {
 
 func (s *session) measureLag() (int64, error) {
 	ends, err := s.flow.list((*kadm.Client).ListCommittedOffsets)
+	if err == nil && len(ends) != s.partitionCount {
+		// The group's leader shares out added partitions once its client knows of them.
+		s.partitionCount = len(ends)
+		s.consumer.ForceMetadataRefresh()
+	}
 	if err != nil || s.flow.lag(nil, ends) == 0 {
 		return 0, err
 	}

@@ -37,38 +37,42 @@ type offsetGuard struct {
 	sub                  *subscription
 	admin                *kadm.Client
 	topicMark            string
+	partitions           int
 }
 
 func newOffsetGuard(ctx context.Context, sub *subscription, admin *kadm.Client) (*offsetGuard, error) {
 	g := &offsetGuard{sub: sub, admin: admin}
 	var err error
-	g.topicMark, err = g.currentMark(ctx)
+	g.topicMark, g.partitions, err = g.lookUp(ctx)
 	return g, err
 }
 
-func (g *offsetGuard) currentMark(ctx context.Context) (string, error) {
+func (g *offsetGuard) lookUp(ctx context.Context) (mark string, partitions int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
 	defer cancel()
 	topics, err := g.admin.ListTopics(ctx, g.sub.topic)
 	if err = errors.Join(err, topics.Error()); err != nil {
-		return "", fmt.Errorf("look up topic %s (`payonce setup` creates it): %w", g.sub.topic, err)
+		return "", 0, fmt.Errorf("look up topic %s (`payonce setup` creates it): %w", g.sub.topic, err)
 	}
-	return topicMarkPrefix + topics[g.sub.topic].ID.String(), nil
+	return topicMarkPrefix + topics[g.sub.topic].ID.String(), len(topics[g.sub.topic].Partitions), nil
 }
 
-// watchTopic returns when the topic is out of reach or has been replaced. A running session would carry its offsets
-// over into the new topic.
+// watchTopic returns when the topic is out of reach, has been replaced or has more partitions. A running session would
+// carry its offsets over into a new topic, and would take ten minutes to notice a partition.
 func (g *offsetGuard) watchTopic(ctx context.Context) error {
 	for {
 		if err := backoff.Sleep(ctx, topicCheckPeriod); err != nil {
 			return err
 		}
-		mark, err := g.currentMark(ctx)
+		mark, partitions, err := g.lookUp(ctx)
 		if err != nil {
 			return err
 		}
 		if mark != g.topicMark {
 			return fmt.Errorf("topic %s was deleted and created again", g.sub.topic)
+		}
+		if partitions > g.partitions {
+			return fmt.Errorf("topic %s now has %d partitions", g.sub.topic, partitions)
 		}
 	}
 }
