@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/iskorotkov/avro/v2"
 )
 
 // ErrUndecodable marks a record that no retry can decode: it belongs in the
@@ -35,30 +37,20 @@ func undecodable(format string, args ...any) error {
 // safe for concurrent use.
 type Codec[E Event] struct {
 	id      uint32
-	own     *writer
-	writers *writers
+	event   *eventType
+	subject *Subject
 }
 
 // NewCodec looks up the id of E's schema for a topic, given by its full name.
 // It registers nothing: that is for [Register].
 func NewCodec[E Event](ctx context.Context, r *Registry, topic string) (*Codec[E], error) {
-	schema, err := Parse(Text[E]())
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", reflect.TypeFor[E]().Name(), err)
-	}
-	own, err := newWriter(schema, schema)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", reflect.TypeFor[E]().Name(), err)
-	}
-	found, err := r.lookUp(ctx, topic, Text[E]())
+	subject := NewSubjectOf[E](r, topic)
+	found, err := subject.findOurs(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &Codec[E]{
-		id:      found.ID,
-		own:     own,
-		writers: newWriters(r, schema, found.GUID != ""),
-	}, nil
+	subject.noGUIDs = found.GUID == ""
+	return &Codec[E]{id: found.ID, event: subject.event, subject: subject}, nil
 }
 
 // ID returns the registry's id for the schema that Encode writes with.
@@ -70,7 +62,7 @@ func (c *Codec[E]) Encode(e E) ([]byte, error) {
 	if err := checkFields(&e); err != nil {
 		return nil, fmt.Errorf("encode %T: %w", e, err)
 	}
-	body, err := c.own.avro.Marshal(c.own.record, &e)
+	body, err := c.event.api.Marshal(c.event.library, &e)
 	if err != nil {
 		return nil, fmt.Errorf("encode %T: %w", e, err)
 	}
@@ -85,14 +77,17 @@ func (c *Codec[E]) Decode(ctx context.Context, value, schemaIDHeader []byte) (E,
 	if err != nil {
 		return none, err
 	}
-	w := c.own
-	if ref != (schemaRef{id: c.id}) {
-		if w, err = c.writers.get(ctx, ref); err != nil {
+	if ref == (schemaRef{id: c.id}) {
+		err = guard(c.event.schema.root, body)
+	} else {
+		var version *Version
+		if version, err = c.subject.fetch(ctx, ref); err != nil {
 			return none, err
 		}
+		body, err = version.reader.convert(body)
 	}
-	if err = w.read(body, &event); err == nil {
-		err = checkFields(&event)
+	if err == nil {
+		err = c.event.unmarshal(body, &event)
 	}
 	if err != nil {
 		return none, undecodable("%s: %w", ref, err)
@@ -112,27 +107,58 @@ func (c *Codec[E]) DecodeAsOurs(value, schemaIDHeader []byte) (E, bool) {
 	if err != nil {
 		return none, false
 	}
-	for _, w := range c.ourWriters() {
+	for _, r := range c.event.ourReaders() {
 		var event E
-		if w.read(body, &event) == nil && checkFields(&event) == nil {
+		if ours, err := r.convert(body); err == nil && c.event.unmarshal(ours, &event) == nil {
 			return event, true
 		}
 	}
 	return none, false
 }
 
-// ourWriters reads today's version of E, and then each released one.
-func (c *Codec[E]) ourWriters() []*writer {
-	writers := []*writer{c.own}
+// eventType is one of our events. Its schema is the only kind that the Avro library is given.
+type eventType struct {
+	goType  reflect.Type
+	text    string
+	schema  *Schema
+	library avro.Schema
+	api     avro.API
+}
+
+// newEventType panics if E's schema is not Avro. It is compiled in, so no input can cause that.
+func newEventType[E Event]() *eventType {
+	// guard bounds every length.
+	e := &eventType{goType: reflect.TypeFor[E](), text: Text[E](), api: avro.Config{MaxByteSliceSize: -1}.Freeze()}
+	var err error
+	if e.schema, err = Parse(e.text); err == nil {
+		e.library, err = avro.ParseWithCache(e.text, "", &avro.SchemaCache{})
+	}
+	if err != nil {
+		panic(fmt.Errorf("%s: %w", e.goType.Name(), err))
+	}
+	return e
+}
+
+// unmarshal takes bytes that are known to be one whole record of our schema.
+func (e *eventType) unmarshal(body []byte, into any) error {
+	if err := e.api.Unmarshal(e.library, body, into); err != nil {
+		return err
+	}
+	return checkFields(into)
+}
+
+// ourReaders reads today's version of the event, and then each released one.
+func (e *eventType) ourReaders() []*reader {
+	readers := []*reader{newReader(e, e.schema)}
 	files, _ := released.ReadDir("released") // it is embedded, so it is there
 	for _, file := range files {
 		text, _ := released.ReadFile("released/" + file.Name())
-		// The versions of other events do not resolve to E.
-		if w, err := c.writers.resolve(registered{Schema: string(text)}); err == nil {
-			writers = append(writers, w)
+		// The reader for another event's version refuses every record.
+		if schema, err := parse(string(text)); err == nil {
+			readers = append(readers, newReader(e, schema))
 		}
 	}
-	return writers
+	return readers
 }
 
 // checkFields refuses values that Avro can carry but SQL or JSON cannot. It

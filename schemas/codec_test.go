@@ -183,7 +183,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value, header []byte) {
 		event, err := w.orders.Decode(t.Context(), value, header)
 		if err != nil {
-			require.ErrorIs(t, err, schemas.ErrUndecodable, "the registry is up, so the record is to blame")
+			require.True(t, schemas.OneRecord(err), "the registry is up, so nothing else may wait: %v", err)
 			return
 		}
 		_, err = w.orders.Decode(t.Context(), value[:len(value)-1], header)
@@ -206,6 +206,7 @@ func FuzzWriterSchema(f *testing.F) {
 	f.Add(withFields(orderText, `{"name":"extra","type":[],"default":null}`), orderBody)
 	f.Add(strings.Replace(orderText, `"string"`, `["string"]`, 1), join(long(0), orderBody))
 	f.Add(strings.Replace(orderText, `"string"`, `[]`, 1), orderBody)
+	f.Add(withFields(orderText, `{"name":"parent","type":["null","OrderCreated"]}`), join(long(1), long(0), orderBody, orderBody))
 	f.Add(strings.Replace(orderText, `"string"`, `"bytes"`, 1), orderBody)
 	f.Add(strings.Replace(orderText, `"long"`, `["int","long"]`, 1), orderBody)
 
@@ -222,6 +223,8 @@ func FuzzWriterSchema(f *testing.F) {
 		}
 		_, err = w.orders.Encode(event)
 		require.NoError(t, err)
+		_, err = w.orders.Decode(t.Context(), framed(id, body[:len(body)-1]), nil)
+		require.ErrorIs(t, err, schemas.ErrUndecodable, "a byte less")
 	})
 }
 

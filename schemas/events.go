@@ -3,8 +3,9 @@
 //
 // Decode returns an event only when the bytes are exactly one whole record of
 // their writer's schema, and it takes time and memory in proportion to their
-// length. Its errors are of two kinds: [ErrUndecodable] blames the record, and
-// any other blames the moment, so a registry outage never makes a dead letter.
+// length. [ErrUndecodable] blames the record, [ErrWithheld] the registry's answer
+// about its schema, and any other error the moment, so a registry outage never
+// makes a dead letter.
 package schemas
 
 import (

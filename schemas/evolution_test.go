@@ -92,7 +92,7 @@ func checkReleased(released fs.FS, name, text string) error {
 		}
 		version, err := schemas.Parse(string(data))
 		if err == nil {
-			err = errors.Join(current.CanRead(version), version.CanRead(current))
+			err = errors.Join(current.CanRead(version), version.CanRead(current), current.Resolves(version))
 		}
 		if err != nil {
 			return fmt.Errorf("%s.avsc breaks %s: %w", name, file, err)

@@ -1,133 +1,163 @@
 package schemas
 
 import (
-	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/iskorotkov/avro/v2"
 )
 
 // FromJSON turns a value in Avro's JSON encoding into the Confluent wire format.
 // Beyond that encoding, a field with a default may be left out, and an optional
-// value need not be wrapped in its type's name. Unknown fields are refused.
+// value need not be wrapped in its type's name. Unknown fields are refused, and
+// so is a value that the topic's consumers could not decode.
 func (v *Version) FromJSON(text []byte) ([]byte, error) {
 	// The decoder below would hide a repeated name, and repair bad UTF-8.
 	if !jsontext.Value(text).IsValid() {
 		return nil, errors.New("it is not well-formed JSON in UTF-8 with each name given once")
 	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	var tree any
-	if err := decoder.Decode(&tree); err != nil {
+	tree, err := jsonTree(text)
+	if err != nil {
 		return nil, fmt.Errorf("it is not JSON: %w", err)
 	}
-	b := builder{out: frame(v.id, nil), budget: maxSchemaTypes + valuesPerByte*len(text)}
+	b := builder{out: frame(v.id, nil), budget: valueBudget(len(text))}
 	if err := b.value(v.schema.root, tree); err != nil {
 		return nil, err
+	}
+	if v.reader != nil {
+		if _, err := v.reader.check(b.out[idBytes:]); err != nil {
+			return nil, err
+		}
 	}
 	return b.out, nil
 }
 
-// builder writes Avro bytes. Parse bounds its depth.
+// builder writes Avro bytes.
 type builder struct {
 	out       []byte
-	budget    int  // values that may still be written
-	inDefault bool // a default gives a union's first type, without its name
+	budget    int64 // values that may still be written
+	depth     int
+	inDefault bool // a default gives a union's value without the name of its type
 }
 
-func (b *builder) value(schema avro.Schema, value any) error {
-	if b.budget--; b.budget < 0 {
+func (b *builder) value(schema *avroType, value any) error {
+	switch b.budget--; {
+	case b.budget < 0:
 		return errTooMany
-	}
-	if len(b.out) > maxConvertedBytes {
+	case len(b.out) > maxConvertedBytes:
 		return errTooLarge
+	case b.depth == maxDepth:
+		return errTooDeep
 	}
-	switch schema := deref(schema).(type) {
-	case *avro.RecordSchema:
+	b.depth++
+	defer func() { b.depth-- }()
+	switch schema.kind {
+	case kindRecord:
 		return b.record(schema, value)
-	case *avro.UnionSchema:
-		return b.union(schema.Types(), value)
-	case *avro.EnumSchema:
+	case kindUnion:
+		return b.union(schema.branches, value)
+	case kindEnum:
 		symbol, _ := value.(string)
-		index := slices.Index(schema.Symbols(), symbol)
+		index := slices.Index(schema.symbols, symbol)
 		if index < 0 {
-			return fmt.Errorf("must be one of %.200s", strings.Join(schema.Symbols(), ", "))
+			return fmt.Errorf("must be one of %.200s", strings.Join(schema.symbols, ", "))
 		}
 		b.long(index)
 		return nil
-	case *avro.ArraySchema:
-		return b.array(schema.Items(), value)
-	case *avro.MapSchema:
-		return b.entries(schema.Values(), value)
-	case *avro.FixedSchema:
+	case kindArray:
+		return b.array(schema.items, value)
+	case kindMap:
+		return b.entries(schema.items, value)
+	case kindFixed:
 		data, ok := bytesOf(value)
-		if !ok || len(data) != schema.Size() {
-			return fmt.Errorf("must be a string of %d characters up to U+00FF", schema.Size())
+		if !ok || int64(len(data)) != schema.size {
+			return fmt.Errorf("must be a string of %d characters up to U+00FF", schema.size)
 		}
 		b.out = append(b.out, data...)
 		return nil
 	default:
-		return b.primitive(schema.Type(), value)
+		return b.primitive(schema.kind, value)
 	}
 }
 
-func (b *builder) record(schema *avro.RecordSchema, value any) error {
+func (b *builder) record(schema *avroType, value any) error {
 	object, ok := value.(map[string]any)
 	if !ok {
 		return errors.New("must be an object")
 	}
 	used := 0
-	for _, field := range schema.Fields() {
+	for _, f := range schema.fields {
 		var err error
-		if given, ok := object[field.Name()]; ok {
+		if given, ok := object[f.name]; ok {
 			used++
-			err = b.value(field.Type(), given)
+			err = b.value(f.of, given)
 		} else {
-			err = b.defaultOf(field)
+			err = b.defaultOf(f)
 		}
 		if err != nil {
-			return fmt.Errorf("field %.64s: %w", field.Name(), err)
+			return inField(f.name, b.depth, err)
 		}
 	}
-	if used == len(object) {
+	if used == len(object) || b.inDefault {
 		return nil
 	}
 	unknown := maps.Clone(object)
-	for _, field := range schema.Fields() {
-		delete(unknown, field.Name())
+	for _, f := range schema.fields {
+		delete(unknown, f.name)
+	}
+	if len(unknown) == 0 {
+		return errors.New("its schema lists a field twice")
 	}
 	return fmt.Errorf("field %.64q is not in the schema", slices.Min(slices.Collect(maps.Keys(unknown))))
 }
 
-func (b *builder) defaultOf(field *avro.Field) error {
-	if !field.HasDefault() {
+func (b *builder) defaultOf(f field) error {
+	if f.defaultJSON == nil {
 		return errors.New("is missing")
 	}
-	defer func(was bool) { b.inDefault = was }(b.inDefault)
+	b.budget -= int64(len(f.defaultJSON) / 8) // for parsing it
+	value, _ := jsonTree(f.defaultJSON)       // the parser wrote it
+	outer := b.inDefault
 	b.inDefault = true
-	return b.value(field.Type(), asJSON(field.Default()))
+	err := b.value(f.of, value)
+	if b.inDefault = outer; err != nil && !outer {
+		return fmt.Errorf("its default: %w", err)
+	}
+	return err
 }
 
-func (b *builder) union(branches []avro.Schema, value any) error {
+// unionDefault writes a default as the first type that it fits, as Avro 1.12 says.
+func (b *builder) unionDefault(branches []*avroType, value any) error {
+	start := len(b.out)
+	for i, branch := range branches {
+		b.long(i)
+		if err := b.value(branch, value); err == nil || b.budget < 0 {
+			return err
+		}
+		b.out = b.out[:start]
+	}
+	return errors.New("must fit one of the union's types")
+}
+
+func (b *builder) union(branches []*avroType, value any) error {
+	if b.inDefault {
+		return b.unionDefault(branches, value)
+	}
+	b.budget -= int64(len(branches) / 64) // for looking through them
 	names := make([]string, len(branches))
 	for i, branch := range branches {
-		names[i] = branchName(branch)
+		names[i] = branch.String()
 	}
 	null := slices.Index(names, "null")
 	index := -1
 	switch wrapped, _ := value.(map[string]any); {
-	case b.inDefault && len(branches) > 0:
-		index = 0
 	case value == nil:
 		index = null
 	case len(wrapped) == 1:
@@ -147,7 +177,7 @@ func (b *builder) union(branches []avro.Schema, value any) error {
 	return b.value(branches[index], value)
 }
 
-func (b *builder) array(schema avro.Schema, value any) error {
+func (b *builder) array(schema *avroType, value any) error {
 	items, ok := value.([]any)
 	if !ok {
 		return errors.New("must be an array")
@@ -156,7 +186,9 @@ func (b *builder) array(schema avro.Schema, value any) error {
 		b.long(len(items))
 	}
 	for i, item := range items {
-		if err := b.value(schema, item); err != nil {
+		if err := b.value(schema, item); err != nil && b.depth > namedLevels {
+			return err
+		} else if err != nil {
 			return fmt.Errorf("item %d: %w", i, err)
 		}
 	}
@@ -164,7 +196,7 @@ func (b *builder) array(schema avro.Schema, value any) error {
 	return nil
 }
 
-func (b *builder) entries(schema avro.Schema, value any) error {
+func (b *builder) entries(schema *avroType, value any) error {
 	object, ok := value.(map[string]any)
 	if !ok {
 		return errors.New("must be an object")
@@ -174,7 +206,9 @@ func (b *builder) entries(schema avro.Schema, value any) error {
 	}
 	for _, key := range slices.Sorted(maps.Keys(object)) {
 		b.sized([]byte(key))
-		if err := b.value(schema, object[key]); err != nil {
+		if err := b.value(schema, object[key]); err != nil && b.depth > namedLevels {
+			return err
+		} else if err != nil {
 			return fmt.Errorf("entry %.64q: %w", key, err)
 		}
 	}
@@ -182,9 +216,9 @@ func (b *builder) entries(schema avro.Schema, value any) error {
 	return nil
 }
 
-func (b *builder) primitive(kind avro.Type, value any) error {
-	switch kind {
-	case avro.Boolean:
+func (b *builder) primitive(k kind, value any) error {
+	switch k {
+	case kindBoolean:
 		switch value {
 		case false:
 			b.out = append(b.out, 0)
@@ -193,21 +227,21 @@ func (b *builder) primitive(kind avro.Type, value any) error {
 		default:
 			return errors.New("must be true or false")
 		}
-	case avro.Int:
+	case kindInt:
 		return b.integer(value, 32)
-	case avro.Long:
+	case kindLong:
 		return b.integer(value, 64)
-	case avro.Float:
+	case kindFloat:
 		return b.float(value, 32)
-	case avro.Double:
+	case kindDouble:
 		return b.float(value, 64)
-	case avro.String:
+	case kindString:
 		text, ok := value.(string)
 		if !ok {
 			return errors.New("must be a string")
 		}
 		b.sized([]byte(text))
-	case avro.Bytes:
+	case kindBytes:
 		data, ok := bytesOf(value)
 		if !ok {
 			return errors.New("must be a string of characters up to U+00FF")
@@ -265,34 +299,4 @@ func bytesOf(value any) (data []byte, ok bool) {
 		data = append(data, byte(r))
 	}
 	return data, ok
-}
-
-// asJSON undoes what the Avro library's parser makes of a default value.
-func asJSON(value any) any {
-	switch value := value.(type) {
-	case string, bool:
-		return value
-	case int, int32, int64, float32, float64:
-		return json.Number(fmt.Sprint(value))
-	case []byte:
-		return latin1(value)
-	case []any:
-		items := make([]any, len(value))
-		for i, item := range value {
-			items[i] = asJSON(item)
-		}
-		return items
-	case map[string]any:
-		object := make(map[string]any, len(value))
-		for name, item := range value {
-			object[name] = asJSON(item)
-		}
-		return object
-	}
-	if fixed := reflect.ValueOf(value); fixed.Kind() == reflect.Array {
-		data := make([]byte, fixed.Len())
-		reflect.Copy(reflect.ValueOf(data), fixed)
-		return latin1(data)
-	}
-	return nil
 }

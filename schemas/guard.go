@@ -5,118 +5,124 @@ import (
 	"errors"
 	"fmt"
 	"math"
-
-	"github.com/iskorotkov/avro/v2"
 )
 
-// valuesPerByte bounds the work for one record. Nulls and empty records take no
-// bytes, so the record's length alone does not bound an array of them.
-const valuesPerByte = 8
+// valueBudget bounds the work for a record of that many bytes. Nulls and empty
+// records take no bytes, so its length alone does not bound an array of them.
+func valueBudget(bytes int) int64 { return 1<<16 + 8*int64(bytes) }
+
+// namedLevels is how far down an error names the way to its value.
+const namedLevels = 8
 
 var (
 	errCutOff  = errors.New("the record is cut off")
 	errTooMany = errors.New("the record claims more values than its length allows")
+	errTooDeep = fmt.Errorf("a value nests deeper than %d levels", maxDepth)
 )
 
-// guard demands that data be exactly one record, and returns it without the
-// fields that are marked in drop. The Avro library sees only what guard returns:
-// left alone, it reads a missing field as zero, ignores trailing bytes and
-// believes any count.
-func guard(record *avro.RecordSchema, drop []bool, data []byte) ([]byte, error) {
-	w := walker{rest: data, budget: maxSchemaTypes + valuesPerByte*int64(len(data))}
-	kept := data
-	if drop != nil {
-		kept = make([]byte, 0, len(data))
+// guard demands that data be exactly one value of a type. The Avro library sees
+// only what has passed it: left alone, it reads a missing field as zero, ignores
+// trailing bytes and believes any count.
+func guard(schema *avroType, data []byte) error {
+	w := newWalker(data)
+	if err := w.value(schema); err != nil {
+		return err
 	}
-	for i, field := range record.Fields() {
-		start := w.rest
-		if err := w.field(field); err != nil {
-			return nil, err
-		}
-		if drop != nil && !drop[i] {
-			kept = append(kept, start[:len(start)-len(w.rest)]...)
-		}
-	}
-	if len(w.rest) > 0 {
-		return nil, fmt.Errorf("the record has %d trailing bytes", len(w.rest))
-	}
-	return kept, nil
+	return w.end()
 }
 
-// walker steps over Avro values without building them. Parse bounds its depth.
+// walker steps over Avro values without building them.
 type walker struct {
 	rest   []byte
 	budget int64 // values that may still be visited
+	depth  int
 }
 
-func (w *walker) field(field *avro.Field) error {
-	if err := w.value(field.Type()); err != nil {
-		return fmt.Errorf("field %.64s: %w", field.Name(), err)
+func newWalker(data []byte) walker { return walker{rest: data, budget: valueBudget(len(data))} }
+
+func (w *walker) end() error {
+	if len(w.rest) > 0 {
+		return fmt.Errorf("the record has %d trailing bytes", len(w.rest))
 	}
 	return nil
 }
 
-func (w *walker) value(schema avro.Schema) error {
+// inField says in which field an error arose, at that depth.
+func inField(name string, depth int, err error) error {
+	if depth > namedLevels {
+		return err
+	}
+	return fmt.Errorf("field %.64s: %w", oneLine(name), err)
+}
+
+func (w *walker) value(schema *avroType) error {
 	if w.budget--; w.budget < 0 {
 		return errTooMany
 	}
-	switch schema := deref(schema).(type) {
-	case *avro.RecordSchema:
-		for _, field := range schema.Fields() {
-			if err := w.field(field); err != nil {
-				return err
+	if w.depth == maxDepth {
+		return errTooDeep
+	}
+	w.depth++
+	err := w.parts(schema)
+	w.depth--
+	return err
+}
+
+func (w *walker) parts(schema *avroType) error {
+	switch schema.kind {
+	case kindRecord:
+		for i := range schema.fields {
+			if err := w.value(schema.fields[i].of); err != nil {
+				return inField(schema.fields[i].name, w.depth, err)
 			}
 		}
 		return nil
-	case *avro.UnionSchema:
-		branch, err := w.int("union branch", 0, int64(len(schema.Types()))-1)
+	case kindUnion:
+		branch, err := w.int("union branch", 0, int64(len(schema.branches))-1)
 		if err != nil {
 			return err
 		}
-		return w.value(schema.Types()[branch])
-	case *avro.EnumSchema:
-		_, err := w.int("enum symbol", 0, int64(len(schema.Symbols()))-1)
+		return w.value(schema.branches[branch])
+	case kindEnum:
+		_, err := w.int("enum symbol", 0, int64(len(schema.symbols))-1)
 		return err
-	case *avro.ArraySchema:
-		return w.blocks(schema.Items(), false)
-	case *avro.MapSchema:
-		return w.blocks(schema.Values(), true)
-	case *avro.FixedSchema:
-		return w.skip(int64(schema.Size()))
+	case kindArray:
+		return w.blocks(schema.items, false)
+	case kindMap:
+		return w.blocks(schema.items, true)
+	case kindFixed:
+		return w.skip(schema.size)
 	default:
-		return w.primitive(schema.Type())
+		return w.primitive(schema.kind)
 	}
 }
 
-func (w *walker) primitive(kind avro.Type) (err error) {
-	switch kind {
-	case avro.Null:
-	case avro.Boolean:
+func (w *walker) primitive(k kind) (err error) {
+	switch k {
+	case kindBoolean:
 		if len(w.rest) > 0 && w.rest[0] > 1 {
 			return fmt.Errorf("boolean %d is out of range", w.rest[0])
 		}
 		err = w.skip(1)
-	case avro.Int:
+	case kindInt:
 		_, err = w.int("int", math.MinInt32, math.MaxInt32)
-	case avro.Long:
+	case kindLong:
 		_, err = w.long()
-	case avro.Float:
+	case kindFloat:
 		err = w.skip(4)
-	case avro.Double:
+	case kindDouble:
 		err = w.skip(8)
-	case avro.String, avro.Bytes:
+	case kindString, kindBytes:
 		var length int64
 		if length, err = w.long(); err == nil {
 			err = w.skip(length)
 		}
-	default:
-		err = fmt.Errorf("type %s is not supported", kind)
 	}
 	return err
 }
 
 // blocks steps over an array, or a map when keyed.
-func (w *walker) blocks(item avro.Schema, keyed bool) error {
+func (w *walker) blocks(item *avroType, keyed bool) error {
 	for {
 		count, err := w.long()
 		if err != nil || count == 0 {
@@ -143,10 +149,10 @@ func (w *walker) blocks(item avro.Schema, keyed bool) error {
 	}
 }
 
-func (w *walker) items(count int64, item avro.Schema, keyed bool) error {
+func (w *walker) items(count int64, item *avroType, keyed bool) error {
 	for range count {
 		if keyed {
-			if err := w.primitive(avro.String); err != nil {
+			if err := w.primitive(kindString); err != nil {
 				return err
 			}
 		}

@@ -1,7 +1,9 @@
 package schemas
 
 import (
+	"errors"
 	"flag"
+	"slices"
 	"testing"
 
 	"github.com/iskorotkov/avro/v2"
@@ -31,9 +33,9 @@ const everyAvroType = `{"type":"record","name":"All","namespace":"t","fields":[
 	{"name":"either","type":["long","In","Side"],"default":7}]}`
 
 func versionOfEveryType(t testing.TB) *Version {
-	version, err := newVersion(registered{ID: 9, Schema: everyAvroType})
+	schema, err := Parse(everyAvroType)
 	require.NoError(t, err)
-	return version
+	return &Version{id: 9, schema: schema}
 }
 
 func TestJSONComesBackAsItWentIn(t *testing.T) {
@@ -50,7 +52,7 @@ func TestJSONComesBackAsItWentIn(t *testing.T) {
 		value, err := version.FromJSON([]byte(given))
 		require.NoError(t, err)
 		require.Equal(t, []byte{0, 0, 0, 0, 9}, value[:idBytes])
-		got, err := version.toJSON(value[idBytes:])
+		got, err := version.schema.toJSON(value[idBytes:])
 		require.NoError(t, err)
 		require.Equal(t, want, string(got))
 	}
@@ -62,7 +64,7 @@ func TestAvroFromJSONIsWhatTheLibraryReads(t *testing.T) {
 	value, err := version.FromJSON([]byte(`{"int":5,"double":2.5,"list":[3],"maybe":{"string":"s"}}`))
 	require.NoError(t, err)
 	var got map[string]any
-	require.NoError(t, avro.Unmarshal(version.schema.root, value[idBytes:], &got))
+	require.NoError(t, avro.Unmarshal(avro.MustParse(everyAvroType), value[idBytes:], &got))
 	require.Subset(t, got, map[string]any{
 		"int": 5, "float": float32(0.5), "double": 2.5, "bytes": []byte{0xff}, "enum": "R", "list": []any{int64(3)},
 	})
@@ -99,12 +101,56 @@ func TestDamagedAvroIsRefusedOrConvertedWhole(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		body := append([]byte{}, whole[idBytes:]...)
 		body[rapid.IntRange(0, len(body)-1).Draw(t, "at")] = rapid.Byte().Draw(t, "byte")
-		text, err := version.toJSON(body)
+		text, err := version.schema.toJSON(body)
 		if err != nil {
 			require.ErrorIs(t, err, ErrUndecodable)
 			return
 		}
 		_, err = version.FromJSON(text)
 		require.NoError(t, err)
+	})
+}
+
+// FuzzJSON converts JSON to Avro and back, under any schema.
+func FuzzJSON(f *testing.F) {
+	f.Add(everyAvroType, `{"maybe":"bare","map":{"a":"R"},"either":{"t.In":{"x":3}},"double":"NaN"}`)
+	f.Add(`{"type":"record","name":"L","fields":[{"name":"next","type":["L","null"],"default":null}]}`, `{"next":{"next":{}}}`)
+	f.Fuzz(func(t *testing.T, schemaText, given string) {
+		schema, err := Parse(schemaText)
+		if err != nil {
+			return
+		}
+		require.NoError(t, schema.CanRead(schema))
+		version := &Version{schema: schema}
+		value, err := version.FromJSON([]byte(given))
+		if err != nil {
+			return
+		}
+		text, err := schema.toJSON(value[idBytes:])
+		if errors.Is(err, errTooMany) || errors.Is(err, errTooLarge) {
+			return
+		}
+		require.NoError(t, err)
+		again, err := version.FromJSON(text)
+		require.NoError(t, err)
+		require.Equal(t, value, again)
+	})
+}
+
+func FuzzUnframe(f *testing.F) {
+	f.Add([]byte("\x00\x00\x00\x00\x07body"), []byte(nil))
+	f.Add([]byte("body"), []byte("\x00\x00\x00\x00\x07"))
+	f.Add([]byte("body"), []byte("\x010123456789abcdef"))
+	f.Fuzz(func(t *testing.T, value, header []byte) {
+		ref, body, err := unframe(value, header)
+		switch {
+		case err != nil:
+			require.ErrorIs(t, err, ErrUndecodable)
+		case ref.byGUID:
+			require.Equal(t, [][]byte{header, value}, [][]byte{append([]byte{magicGUID}, ref.guid[:]...), body})
+		default:
+			require.Equal(t, slices.Concat(header, value), frame(ref.id, body))
+			require.GreaterOrEqual(t, int32(ref.id), int32(0))
+		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 
 const (
 	requestTimeout = 10 * time.Second
-	maxAnswerBytes = 1 << 20
+	maxAnswerBytes = 2 * maxSchemaBytes // a schema comes as a JSON string, with its quotes escaped
 )
 
 // RegistryConfig says where the Schema Registry is and how to sign in.
@@ -78,81 +79,77 @@ func (r *Registry) Ping(ctx context.Context) error {
 	return nil
 }
 
-// Register makes E's schema a version of the subject for a topic, given by its
-// full name. It can be run again.
-//
-// It first makes the subject FULL_TRANSITIVE: a replayed dead letter may be of
-// any older version, and a producer may be upgraded before its consumers.
-func Register[E Event](ctx context.Context, r *Registry, topic string) error {
-	subject := subjectOf(topic)
-	level := map[string]string{"compatibility": "FULL_TRANSITIVE"}
-	if err := r.client.Do(ctx, http.MethodPut, "/config/"+url.PathEscape(subject), level, &struct{}{}); err != nil {
-		return r.fault(err)
-	}
-	_, err := r.client.RegisterSchema(ctx, subject, sr.Schema{Schema: Text[E]()}, -1, -1)
-	if refusal, ok := errors.AsType[*sr.ResponseError](err); ok && refusal.StatusCode == http.StatusConflict {
-		return fmt.Errorf("subject %q has a version that this build's schema is incompatible with: %s", subject, oneLine(refusal.Message))
-	}
-	if err != nil {
-		return r.fault(err)
-	}
-	return nil
-}
-
 func subjectOf(topic string) string { return topic + "-value" }
 
 // registered is the part of the registry's answers that we use. The client's own
 // type would fail on a schema type or a rule that it has not heard of.
 type registered struct {
-	ID         uint32     `json:"id"`
-	GUID       string     `json:"guid"`
-	Schema     string     `json:"schema"`
-	Type       string     `json:"schemaType"`
-	References []struct{} `json:"references"`
-
-	unusable error
+	ID         uint32               `json:"id"`
+	GUID       string               `json:"guid"`
+	Schema     string               `json:"schema"`
+	Type       string               `json:"schemaType"`
+	References []sr.SchemaReference `json:"references"`
 }
 
 var errNoSchema = errors.New("its answer holds no schema")
 
-func (r *Registry) lookUp(ctx context.Context, topic, text string) (found registered, err error) {
-	subject := subjectOf(topic)
-	err = r.client.Do(ctx, http.MethodPost, "/subjects/"+url.PathEscape(subject), sr.Schema{Schema: text}, &found)
-	switch {
-	case isNotFound(err, sr.ErrSubjectNotFound), isNotFound(err, sr.ErrSchemaNotFound):
-		return found, fmt.Errorf("the schema registry at %s lacks this build's schema for subject %q: run `payonce setup`", r.url, subject)
-	case err != nil:
-		return found, r.fault(err)
-	case found.Schema == "":
-		return found, r.fault(errNoSchema)
+// ask makes a request that is answered with a schema. Its error is not yet worded by fault.
+func (r *Registry) ask(ctx context.Context, method, path string, body any) (found registered, err error) {
+	if err = r.client.Do(ctx, method, path, body, &found); err == nil && found.Schema == "" {
+		err = errNoSchema
 	}
-	return found, nil
+	return found, err
 }
 
-// fetch gets a writer's schema. Only the registry's own word that there is no
-// such schema is final; a 404 from a proxy or a wrong path passes.
-func (r *Registry) fetch(ctx context.Context, ref schemaRef) (found registered, err error) {
-	err = r.client.Do(ctx, http.MethodGet, ref.path(), nil, &found)
-	switch {
-	case isNotFound(err, sr.ErrSchemaNotFound):
-		return found, undecodable("the registry has no %s", ref)
-	case errors.Is(err, errHugeSchema):
-		found.unusable = errHugeSchema
-	case err != nil:
-		return found, r.fault(err)
-	case found.Schema == "":
-		return found, r.fault(errNoSchema)
-	case found.Type != "" && found.Type != "AVRO":
-		found.unusable = fmt.Errorf("it is %s, not Avro", oneLine(found.Type))
-	case len(found.References) > 0:
-		found.unusable = errors.New("it refers to other schemas, which is not supported")
+// referred returns the texts of all the schemas that one refers to, directly or not.
+// Each is fetched once, so a cycle ends.
+func (r *Registry) referred(ctx context.Context, from registered) (texts []string, err error) {
+	seen, size := map[string]bool{}, len(from.Schema)
+	for queue := slices.Clone(from.References); len(queue) > 0; queue = queue[1:] {
+		path := versionPath(queue[0].Subject, queue[0].Version)
+		if seen[path] {
+			continue
+		}
+		if seen[path] = true; len(seen) > maxReferences {
+			return nil, errManyReferences
+		}
+		// Records outlive the soft deletion of their schemas.
+		found, err := r.ask(sr.WithParams(ctx, sr.ShowDeleted), http.MethodGet, path, nil)
+		if err != nil {
+			return nil, err
+		}
+		if size += len(found.Schema); size > maxSchemaBytes {
+			return nil, errHugeSchema
+		}
+		if len(found.References) > maxReferences {
+			return nil, errManyReferences
+		}
+		texts, queue = append(texts, found.Schema), append(queue, found.References...)
 	}
-	return found, nil
+	return texts, nil
 }
 
-func isNotFound(err error, what *sr.Error) bool {
+var errManyReferences = fmt.Errorf("the schema refers to more than %d others", maxReferences)
+
+func subjectPath(subject string) string { return "/subjects/" + url.PathEscape(subject) }
+
+func versionPath(subject string, version any) string {
+	return fmt.Sprintf("%s/versions/%v", subjectPath(subject), version)
+}
+
+// statusOf returns the HTTP status of the registry's refusal, or 0 if err is none.
+func statusOf(err error) int {
+	if answer, ok := errors.AsType[*sr.ResponseError](err); ok {
+		return answer.StatusCode
+	}
+	return 0
+}
+
+// isNotFound takes only the registry's own word. A 404 from a proxy or a wrong path does not pass.
+func isNotFound(err error, what ...*sr.Error) bool {
 	answer, ok := errors.AsType[*sr.ResponseError](err)
-	return ok && answer.StatusCode == http.StatusNotFound && answer.ErrorCode == what.Code
+	return ok && answer.StatusCode == http.StatusNotFound &&
+		slices.ContainsFunc(what, func(e *sr.Error) bool { return e.Code == answer.ErrorCode })
 }
 
 // fault words a failed request. It quotes no answer, since a proxy's error page

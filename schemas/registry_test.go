@@ -65,7 +65,7 @@ func TestRegistryFaultsPass(t *testing.T) {
 
 			_, err := w.orders.Decode(t.Context(), value, nil)
 			require.ErrorContains(t, err, c.advice)
-			assert.NotErrorIs(t, err, schemas.ErrUndecodable)
+			assert.False(t, schemas.OneRecord(err))
 			assert.NotContains(t, err.Error(), "\n")
 			assert.Error(t, w.registry.Ping(t.Context()))
 
@@ -99,23 +99,19 @@ func TestUnusableWriterSchemasAreUndecodable(t *testing.T) {
 		"Protobuf":        {sr.Schema{Schema: "message M {}", Type: sr.TypeProtobuf}, "PROTOBUF, not Avro"},
 		"not JSON":        {sr.Schema{Schema: "{"}, "not JSON"},
 		"not Avro":        {extra(`"mo\nney"`), "not Avro"},
-		"not a record":    {sr.Schema{Schema: "[" + orderText + "]"}, "not a record"},
-		"a missing field": {sr.Schema{Schema: without(t, orderText, "amount")}, "does not resolve"},
-		"another unit":    {sr.Schema{Schema: strings.Replace(orderText, "-millis", "-micros", 1)}, "timestamp-micros is not"},
-		"references":      {sr.Schema{Schema: orderText, References: []sr.SchemaReference{{Name: "A"}}}, "refers to other"},
-		"large":           {sr.Schema{Schema: orderText + strings.Repeat(" ", 64<<10)}, "the limit is"},
-		"huge":            {sr.Schema{Schema: orderText + strings.Repeat(" ", 2<<20)}, "larger than 1 MiB"},
-		"deep":            {extra(strings.Repeat(`{"type":"array","items":`, 40) + `"long"` + strings.Repeat("}", 40)), "nests deeper"},
-		"a huge fixed":    {extra(`{"type":"fixed","name":"F","size":1000000000000},"default":""`), "the limit is"},
-		"an empty union":  {extra(`[],"default":null`), "at least one member"},
-		"recursive":       {extra(`["null","OrderCreated"]`), "recursive"},
-		"recursive alias": {extra(`{"type":"record","name":"A","aliases":["B"],"fields":[{"name":"b","type":"B"}]}`), "recursive"},
-		"recursive .name": {extra(`{"type":"record","name":".A","fields":[{"name":"a","type":"A"}]}`), "recursive"},
-		"recursive Type":  {extra(`{"type":"record","name":"A","fields":[{"name":"a","Type":"A"}]}`), `not "Type"`},
+		"not a record":    {sr.Schema{Schema: `"string"`}, "string is not payonce.OrderCreated"},
+		"a missing field": {sr.Schema{Schema: without(t, orderText, "amount")}, "field amount: the writer lacks it"},
+		"a field twice":   {sr.Schema{Schema: withFields(orderText, `{"name":"amount","type":"long"}`)}, "has amount twice"},
+		"huge":            {sr.Schema{Schema: orderText + strings.Repeat(" ", 1<<20)}, "larger than 1 MiB"},
+		"huger":           {sr.Schema{Schema: orderText + strings.Repeat(" ", 3<<20)}, "larger than 1 MiB"},
+		"deep":            {extra(strings.Repeat(`{"type":"array","items":`, 1000) + `"long"` + strings.Repeat("}", 1000)), "nests deeper"},
+		"a huge fixed":    {extra(`{"type":"fixed","name":"F","size":1000000000000},"default":""`), "fits an int"},
+		"an empty union":  {extra(`[],"default":null`), "field extra: union branch"},
+		"endless":         {extra(`{"type":"record","name":"A","aliases":["B"],"fields":[{"name":"b","type":"B"}]}`), "nests deeper"},
+		"long names": {extra(`{"type":"record","name":"` + strings.Repeat("n", 1<<19) + `.A","fields":[` +
+			strings.Repeat(`{"name":"a","type":"A"},`, 20) + `{}]}`), "names take more"},
 		"doubling types": {sr.Schema{Schema: withFields(orderText,
-			doubling(28, `{"name":"a","type":"PREVIOUS"},{"name":"b","type":"PREVIOUS"}`)...)}, "expands"},
-		"doubling defaults": {sr.Schema{Schema: withFields(orderText,
-			doubling(14, `{"name":"a","type":{"type":"array","items":"PREVIOUS"},"default":[{},{},{},{}]}`)...)}, "expands"},
+			doubling(28, `{"name":"a","type":"PREVIOUS"},{"name":"b","type":"PREVIOUS"}`)...)}, "more values"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

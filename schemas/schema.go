@@ -1,107 +1,123 @@
 package schemas
 
 import (
+	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
-
-	"github.com/iskorotkov/avro/v2"
 )
 
-// Limits on a schema. Whoever can register a schema chooses what our consumers
-// parse, and the Avro library sets no limits of its own.
+// Limits on a schema. Whoever can register a schema chooses what our consumers parse.
 const (
-	maxSchemaBytes = 64 << 10
-	maxSchemaTypes = 4096 // counted as if every named type were written out where it is used
-	maxSchemaDepth = 32
-	maxFixedBytes  = 1024 // the parser allocates this much for each default value
+	maxSchemaBytes = 1 << 20 // with the schemas that it refers to
+	maxReferences  = 100     // direct and indirect ones together
+	maxDepth       = 1000    // of a schema's types, and of a value
 )
 
-// Schema is a parsed Avro schema: finite, and within this package's limits.
+// Schema is a parsed Avro schema. The Avro library never sees another writer's:
+// it refuses a whole schema for a name or a default that reading does not need,
+// and takes exponential time on some.
 type Schema struct {
-	root avro.Schema
+	root    *avroType
+	records []*avroType
+	bytes   int   // of its text and that of its references
+	flaw    error // a rule of Avro that it breaks, although its values can be read
 }
 
-// Parse parses an Avro schema. It refuses one that is recursive, too large or
-// too deep.
-func Parse(text string) (_ *Schema, err error) {
-	defer survive(&err)
-	if len(text) > maxSchemaBytes {
-		return nil, fmt.Errorf("the schema has %d bytes; the limit is %d", len(text), maxSchemaBytes)
+// kind is the name that Avro gives to a type.
+type kind string
+
+const (
+	kindNull    kind = "null"
+	kindBoolean kind = "boolean"
+	kindInt     kind = "int"
+	kindLong    kind = "long"
+	kindFloat   kind = "float"
+	kindDouble  kind = "double"
+	kindBytes   kind = "bytes"
+	kindString  kind = "string"
+	kindRecord  kind = "record"
+	kindEnum    kind = "enum"
+	kindArray   kind = "array"
+	kindMap     kind = "map"
+	kindUnion   kind = "union"
+	kindFixed   kind = "fixed"
+)
+
+// avroType is one type of a schema. All uses of a named type share it, so a recursive type is a cycle.
+type avroType struct {
+	kind     kind
+	logical  string
+	name     string // in full, of a record, an enum or a fixed
+	aliases  []string
+	fields   []field
+	symbols  []string
+	fallback string    // an enum's default
+	items    *avroType // of an array or a map
+	branches []*avroType
+	size     int64
+}
+
+type field struct {
+	name        string
+	aliases     []string
+	of          *avroType
+	defaultJSON []byte // nil when it has none
+}
+
+// String is how Avro's JSON encoding names the type as a branch of a union.
+func (t *avroType) String() string {
+	if t.name != "" {
+		return t.name
 	}
-	var tree any
-	if err := json.Unmarshal([]byte(text), &tree); err != nil {
-		return nil, fmt.Errorf("the schema is not JSON: %w", err)
-	}
-	// This comes first because the library's parser expands default values,
-	// which takes exponential time on types that each use the last one twice.
-	if _, err := (extents{}).measure(tree, ""); err != nil {
+	return string(t.kind)
+}
+
+// Parse parses an Avro schema as a registry does, and so refuses one that breaks
+// any rule of Avro. references are the texts of the schemas whose types it uses.
+func Parse(text string, references ...string) (*Schema, error) {
+	schema, err := parse(text, references...)
+	if err != nil {
 		return nil, err
 	}
-	// The library's default cache is global, and would let one schema's names
-	// leak into the next.
-	root, err := avro.ParseWithCache(text, "", &avro.SchemaCache{})
-	if err != nil {
-		return nil, fmt.Errorf("the schema is not Avro: %s", oneLine(err.Error()))
+	if schema.flaw != nil {
+		return nil, schema.flaw
 	}
-	return &Schema{root: root}, nil
+	if err := schema.checkDefaults(); err != nil {
+		return nil, err
+	}
+	return schema, nil
 }
 
-// CanRead returns nil when a reader with s can read all that a writer with the
-// other schema may write, and otherwise says why not.
-func (s *Schema) CanRead(writer *Schema) error {
-	if err := avro.NewSchemaCompatibility().Compatible(s.root, writer.root); err != nil {
-		return errors.New(oneLine(err.Error()))
-	}
-	return sameUnits(s.root, writer.root)
-}
-
-// sameUnits refuses a field whose logical type differs between two otherwise
-// compatible records. Avro alone would read microseconds as milliseconds.
-func sameUnits(reader, writer avro.Schema) error {
-	r, isRecord := deref(reader).(*avro.RecordSchema)
-	w, isRecordToo := deref(writer).(*avro.RecordSchema)
-	if !isRecord || !isRecordToo {
-		if ours, theirs := logicalType(reader), logicalType(writer); ours != "" && theirs != "" && ours != theirs {
-			return fmt.Errorf("%s is not %s", theirs, ours)
-		}
-		return nil
-	}
-	for _, ours := range r.Fields() {
-		for _, theirs := range w.Fields() {
-			if !reads(ours, theirs) {
+// checkDefaults demands that each default be a value of its field's type.
+func (s *Schema) checkDefaults() error {
+	b := builder{budget: valueBudget(s.bytes)}
+	for _, record := range s.records {
+		for _, f := range record.fields {
+			if b.out = b.out[:0]; f.defaultJSON == nil {
 				continue
 			}
-			if err := sameUnits(ours.Type(), theirs.Type()); err != nil {
-				return fmt.Errorf("field %s: %w", ours.Name(), err)
+			if err := b.defaultOf(f); err != nil {
+				return notAvro("field %s: %s", f.name, err)
 			}
 		}
 	}
 	return nil
 }
 
-func logicalType(schema avro.Schema) avro.LogicalType {
-	if typed, ok := schema.(avro.LogicalTypeSchema); ok && typed.Logical() != nil {
-		return typed.Logical().Type()
-	}
-	return ""
+func notAvro(format string, args ...any) error {
+	return fmt.Errorf("the schema is not Avro: %s", oneLine(fmt.Sprintf(format, args...)))
 }
 
-func deref(schema avro.Schema) avro.Schema {
-	if ref, ok := schema.(*avro.RefSchema); ok {
-		return ref.Schema()
+// jsonTree keeps numbers as text, since a float64 would round a long.
+func jsonTree(text []byte) (tree any, err error) {
+	if !json.Valid(text) {
+		return nil, json.Unmarshal(text, &tree) // for its words
 	}
-	return schema
-}
-
-// survive, when deferred, turns a panic into an error. The Avro library panics
-// on some odd schemas, such as an empty union with a default, and one record
-// must not stop every consumer that meets it.
-func survive(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("the Avro library cannot handle the schema: %s", oneLine(fmt.Sprint(cause)))
-	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	err = decoder.Decode(&tree)
+	return tree, err
 }
 
 // oneLine makes text from outside fit for an error message.

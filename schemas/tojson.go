@@ -9,7 +9,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/iskorotkov/avro/v2"
 )
 
 // maxConvertedBytes bounds one converted value. Field names and defaults can
@@ -19,76 +18,77 @@ const maxConvertedBytes = 8 << 20
 var errTooLarge = fmt.Errorf("the value takes more than %d MiB once converted", maxConvertedBytes>>20)
 
 // toJSON returns Avro bytes in Avro's JSON encoding.
-func (v *Version) toJSON(body []byte) ([]byte, error) {
-	w := walker{rest: body, budget: maxSchemaTypes + valuesPerByte*int64(len(body))}
-	if err := w.value(v.schema.root); err != nil {
+func (s *Schema) toJSON(body []byte) ([]byte, error) {
+	if err := guard(s.root, body); err != nil {
 		return nil, undecodable("%w", err)
 	}
-	if len(w.rest) > 0 {
-		return nil, undecodable("the record has %d trailing bytes", len(w.rest))
-	}
 	p := printer{rest: body}
-	if err := p.value(v.schema.root); err != nil {
+	if err := p.value(s.root); err != nil {
 		return nil, undecodable("%w", err)
 	}
 	return p.out, nil
 }
 
-// printer trusts every length, count and index: a walker has checked them.
-type printer struct{ rest, out []byte }
+// printer trusts every length, count and index: guard has checked them.
+type printer struct {
+	rest, out []byte
+	records   int // that are open
+}
 
-func (p *printer) value(schema avro.Schema) error {
+func (p *printer) value(schema *avroType) error {
 	if len(p.out) > maxConvertedBytes {
 		return errTooLarge
 	}
-	switch schema := deref(schema).(type) {
-	case *avro.RecordSchema:
+	switch schema.kind {
+	case kindRecord:
 		p.out = append(p.out, '{')
-		for _, field := range schema.Fields() {
-			if err := p.member(field.Name(), field.Type()); err != nil {
-				return fmt.Errorf("field %.64s: %w", field.Name(), err)
+		p.records++
+		defer func() { p.records-- }()
+		for _, f := range schema.fields {
+			if err := p.member(f.name, f.of); err != nil {
+				return inField(f.name, p.records, err)
 			}
 		}
 		p.out = append(p.out, '}')
 		return nil
-	case *avro.UnionSchema:
-		branch := schema.Types()[p.long()]
-		if branch.Type() == avro.Null {
-			return p.primitive(avro.Null)
+	case kindUnion:
+		branch := schema.branches[p.long()]
+		if branch.kind == kindNull {
+			return p.primitive(kindNull)
 		}
 		p.out = append(p.out, '{')
-		err := p.member(branchName(branch), branch)
+		err := p.member(branch.String(), branch)
 		p.out = append(p.out, '}')
 		return err
-	case *avro.EnumSchema:
-		return p.text(schema.Symbols()[p.long()])
-	case *avro.ArraySchema:
+	case kindEnum:
+		return p.text(schema.symbols[p.long()])
+	case kindArray:
 		return p.blocks('[', ']', func() error {
 			p.separate()
-			return p.value(schema.Items())
+			return p.value(schema.items)
 		})
-	case *avro.MapSchema:
-		return p.blocks('{', '}', func() error { return p.member(string(p.take(p.long())), schema.Values()) })
-	case *avro.FixedSchema:
-		return p.text(latin1(p.take(int64(schema.Size()))))
+	case kindMap:
+		return p.blocks('{', '}', func() error { return p.member(string(p.take(p.long())), schema.items) })
+	case kindFixed:
+		return p.text(latin1(p.take(schema.size)))
 	default:
-		return p.primitive(schema.Type())
+		return p.primitive(schema.kind)
 	}
 }
 
-func (p *printer) primitive(kind avro.Type) error {
-	switch kind {
-	case avro.Boolean:
+func (p *printer) primitive(k kind) error {
+	switch k {
+	case kindBoolean:
 		p.out = strconv.AppendBool(p.out, p.take(1)[0] == 1)
-	case avro.Int, avro.Long:
+	case kindInt, kindLong:
 		p.out = strconv.AppendInt(p.out, p.long(), 10)
-	case avro.Float:
+	case kindFloat:
 		return p.float(float64(math.Float32frombits(binary.LittleEndian.Uint32(p.take(4)))), 32)
-	case avro.Double:
+	case kindDouble:
 		return p.float(math.Float64frombits(binary.LittleEndian.Uint64(p.take(8))), 64)
-	case avro.String:
+	case kindString:
 		return p.text(string(p.take(p.long())))
-	case avro.Bytes:
+	case kindBytes:
 		return p.text(latin1(p.take(p.long())))
 	default:
 		p.out = append(p.out, "null"...)
@@ -125,7 +125,7 @@ func (p *printer) blocks(opening, closing byte, item func() error) error {
 	return nil
 }
 
-func (p *printer) member(name string, schema avro.Schema) error {
+func (p *printer) member(name string, schema *avroType) error {
 	p.separate()
 	if err := p.text(name); err != nil {
 		return err
@@ -167,12 +167,4 @@ func latin1(data []byte) string {
 		text = utf8.AppendRune(text, rune(b))
 	}
 	return string(text)
-}
-
-// branchName is how Avro's JSON names one of a union's types.
-func branchName(branch avro.Schema) string {
-	if named, ok := deref(branch).(avro.NamedSchema); ok {
-		return named.FullName()
-	}
-	return string(branch.Type())
 }

@@ -1,15 +1,15 @@
 package schemas
 
 import (
-	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
 )
 
 var (
-	errHugeSchema = errors.New("the schema is larger than 1 MiB")
-	errHugeAnswer = errors.New("the answer is larger than 1 MiB")
+	errHugeSchema = fmt.Errorf("the schema is larger than %d MiB", maxSchemaBytes>>20)
+	errHugeAnswer = fmt.Errorf("the answer is larger than %d MiB", maxAnswerBytes>>20)
 )
 
 // boundedTransport cuts answers off at maxAnswerBytes; the registry client

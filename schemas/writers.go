@@ -3,95 +3,142 @@ package schemas
 import (
 	"context"
 	"fmt"
-	"maps"
+	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"golang.org/x/sync/singleflight"
+	"github.com/twmb/franz-go/pkg/sr"
 )
 
-// maxWriters bounds the schemas that one codec remembers.
-const maxWriters = 128
+const (
+	// These bound the schemas that one subject remembers, by number and by their text.
+	maxRemembered      = 128
+	maxRememberedBytes = 4 * maxSchemaBytes
 
-// writers fetches and remembers other producers' schemas. A registered schema
-// never changes, so neither does its entry. An unknown id is not remembered: it
-// may be registered later, and a replay should then work.
-type writers struct {
-	registry *Registry
-	ours     *Schema
-	hasGUIDs bool
+	maxFetches = 8 // at once, for one subject
+)
 
-	fetches singleflight.Group
-	adding  sync.Mutex
-	known   atomic.Pointer[map[schemaRef]*writer] // replaced whole, so that readers take no lock
-}
-
-func newWriters(r *Registry, ours *Schema, hasGUIDs bool) *writers {
-	ws := &writers{registry: r, ours: ours, hasGUIDs: hasGUIDs}
-	ws.known.Store(&map[schemaRef]*writer{})
-	return ws
-}
-
-func (ws *writers) get(ctx context.Context, ref schemaRef) (*writer, error) {
-	if w, ok := (*ws.known.Load())[ref]; ok {
-		return w, nil
+// fetch returns the schema that a record names. A registered schema never changes, so it is fetched once.
+func (s *Subject) fetch(ctx context.Context, ref schemaRef) (version *Version, err error) {
+	if version = s.versions.get(ref); version == nil {
+		if version, err = s.fetchShared(ctx, ref); err != nil {
+			return nil, err
+		}
 	}
-	if ref.byGUID && !ws.hasGUIDs {
-		// Asking would bring a plain 404, which reads as an outage.
+	if version.unusable != nil {
+		return nil, undecodable("%s: %w", ref, version.unusable)
+	}
+	return version, nil
+}
+
+func (s *Subject) fetchShared(ctx context.Context, ref schemaRef) (*Version, error) {
+	if ref.byGUID && s.noGUIDs {
 		return nil, undecodable("%s is named by GUID, and this registry has no GUIDs", ref)
 	}
-	// Callers share the fetch, so none of them may cancel it. The registry's
-	// timeout ends it.
-	fetched := ws.fetches.DoChan(ref.path(), func() (any, error) {
-		return ws.fetch(context.WithoutCancel(ctx), ref)
+	// Callers share the fetch, so none of them may cancel it. The registry's timeout ends it.
+	fetched := s.fetches.DoChan(ref.path(), func() (any, error) {
+		return s.fetchOnce(context.WithoutCancel(ctx), ref)
 	})
 	select {
 	case <-ctx.Done():
 		return nil, fmt.Errorf("fetch %s: %w", ref, ctx.Err())
 	case result := <-fetched:
-		w, _ := result.Val.(*writer)
-		return w, result.Err
+		version, _ := result.Val.(*Version)
+		return version, result.Err
 	}
 }
 
-func (ws *writers) fetch(ctx context.Context, ref schemaRef) (*writer, error) {
-	if w, ok := (*ws.known.Load())[ref]; ok {
-		return w, nil // another fetch ended since the caller looked
+func (s *Subject) fetchOnce(ctx context.Context, ref schemaRef) (*Version, error) {
+	select {
+	case s.slots <- struct{}{}:
+		defer func() { <-s.slots }()
+	case <-time.After(requestTimeout):
+		return nil, s.registry.fault(context.DeadlineExceeded)
 	}
-	theirs, err := ws.registry.fetch(ctx, ref)
-	if err != nil {
+	if version := s.versions.get(ref); version != nil {
+		return version, nil // another fetch ended since the caller looked
+	}
+	if err := s.mayAsk(ctx, ref); err != nil {
 		return nil, err
 	}
-	w, err := ws.resolve(theirs)
-	if err != nil {
-		w = &writer{unusable: err}
-	}
 
-	ws.adding.Lock()
-	defer ws.adding.Unlock()
-	known := maps.Clone(*ws.known.Load())
-	for evicted := range known {
-		if len(known) < maxWriters {
-			break
+	began := time.Now()
+	version, err := s.download(ctx, ref)
+	if err != nil && !isMissing(err) {
+		// The failure is this schema's own only if the registry answers another
+		// question between two of them. One alone could be the end of an outage.
+		if statusOf(err) == http.StatusTooManyRequests {
+			return nil, s.registry.fault(err)
 		}
-		delete(known, evicted)
+		if _, probeErr := s.numbers(ctx); probeErr != nil {
+			return nil, s.registry.fault(err)
+		}
+		version, err = s.download(ctx, ref)
 	}
-	known[ref] = w
-	ws.known.Store(&known)
-	return w, nil
+	if err == nil {
+		s.versions.add(ref, version)
+		return version, nil
+	}
+	if isMissing(err) {
+		err = missingError{undecodable("the registry has no %s, or lacks one that it refers to", ref)}
+	} else {
+		err = fmt.Errorf("%w, %s: %s", ErrWithheld, ref, s.registry.fault(err).Error())
+	}
+	s.refusals.add(ref, err, time.Since(began))
+	return nil, err
 }
 
-func (ws *writers) resolve(theirs registered) (*writer, error) {
-	if theirs.unusable != nil {
-		return nil, theirs.unusable
+func (s *Subject) download(ctx context.Context, ref schemaRef) (*Version, error) {
+	// With the subject, the registry also finds an id in the subject's context.
+	// Without it, it finds one that was registered under any other subject.
+	found, err := s.registry.ask(sr.WithParams(ctx, sr.Subject(s.name)), http.MethodGet, ref.path(), nil)
+	if isMissing(err) {
+		found, err = s.registry.ask(ctx, http.MethodGet, ref.path(), nil)
 	}
-	schema, err := Parse(theirs.Schema)
-	if err != nil {
-		return nil, err
+	found.ID = ref.id // this answer need not repeat it
+	return s.build(ctx, found, err)
+}
+
+func isMissing(err error) bool {
+	return isNotFound(err, sr.ErrSchemaNotFound, sr.ErrSubjectNotFound, sr.ErrVersionNotFound)
+}
+
+// missingError is both the ErrUndecodable that it wraps, and ErrWithheld.
+type missingError struct{ error }
+
+func (e missingError) Unwrap() []error { return []error{e.error, ErrWithheld} }
+
+// versionCache forgets versions at random when it is full.
+type versionCache struct {
+	adding sync.Mutex
+	known  atomic.Pointer[map[schemaRef]*Version] // replaced whole, so that readers take no lock
+}
+
+func (c *versionCache) get(ref schemaRef) *Version {
+	if known := c.known.Load(); known != nil {
+		return (*known)[ref]
 	}
-	w, err := newWriter(ws.ours, schema)
-	if err != nil {
-		return nil, fmt.Errorf("it does not resolve to ours: %w", err)
+	return nil
+}
+
+func (c *versionCache) add(ref schemaRef, version *Version) {
+	c.adding.Lock()
+	defer c.adding.Unlock()
+	next, size := map[schemaRef]*Version{ref: version}, version.bytes()
+	if known := c.known.Load(); known != nil {
+		for ref, kept := range *known {
+			if next[ref] == nil && len(next) < maxRemembered && size+kept.bytes() <= maxRememberedBytes {
+				next[ref], size = kept, size+kept.bytes()
+			}
+		}
 	}
-	return w, nil
+	c.known.Store(&next)
+}
+
+func (v *Version) bytes() int {
+	if v.schema == nil {
+		return 0
+	}
+	return v.schema.bytes
 }

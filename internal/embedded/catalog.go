@@ -8,10 +8,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/google/uuid"
+
+	"example.com/payonce/schemas"
 )
 
 // catalog is all that a registry knows. One that readers can see is never
@@ -23,8 +26,33 @@ type catalog struct {
 }
 
 type storedSchema struct {
-	GUID string `json:"guid"`
-	Text string `json:"schema"`
+	GUID       string      `json:"guid"`
+	Text       string      `json:"schema"`
+	References []reference `json:"references,omitempty"`
+}
+
+// reference names a version whose types a schema uses.
+type reference struct {
+	Name    string `json:"name"`
+	Subject string `json:"subject"`
+	Version int    `json:"version"`
+}
+
+// parse parses a schema with all those that it refers to, directly or not.
+func (c *catalog) parse(schema storedSchema) (*schemas.Schema, error) {
+	var texts []string
+	seen := map[int]bool{}
+	for queue := slices.Clone(schema.References); len(queue) > 0; queue = queue[1:] {
+		ids, version := c.Subjects[queue[0].Subject], queue[0].Version
+		if version < 1 || version > len(ids) {
+			return nil, fmt.Errorf("it refers to version %d of subject %.255q, and there is none", version, queue[0].Subject)
+		}
+		if id := ids[version-1]; !seen[id] {
+			seen[id] = true
+			texts, queue = append(texts, c.Schemas[id-1].Text), append(queue, c.Schemas[id-1].References...)
+		}
+	}
+	return schemas.Parse(schema.Text, texts...)
 }
 
 func (c *catalog) clone() *catalog {
@@ -36,18 +64,27 @@ func (c *catalog) idOf(guid string) int {
 	return 1 + slices.IndexFunc(c.Schemas, func(s storedSchema) bool { return strings.EqualFold(s.GUID, guid) })
 }
 
-// guidOf derives a GUID from a schema's JSON, whatever its spacing and the
-// order of its keys.
-func guidOf(text string) (string, error) {
-	decoder := json.NewDecoder(strings.NewReader(text))
+// guidOf derives a GUID from a schema's JSON and references, whatever its spacing,
+// the order of its keys, and whether it writes "string" or {"type":"string"}.
+func (c *catalog) guidOf(schema storedSchema) (string, error) {
+	decoder := json.NewDecoder(strings.NewReader(schema.Text))
 	decoder.UseNumber()
 	var tree any
 	if err := decoder.Decode(&tree); err != nil {
 		return "", err
 	}
+	if len(schema.References) > 0 {
+		tree = []any{tree, schema.References}
+	}
 	normal, err := json.Marshal(tree)
-	return uuid.NewSHA1(uuid.Nil, normal).String(), err
+	// A folder from an earlier release has the GUID of the text as it was spelled.
+	if guid := uuid.NewSHA1(uuid.Nil, normal).String(); c.idOf(guid) != 0 {
+		return guid, err
+	}
+	return uuid.NewSHA1(uuid.Nil, wrappedPrimitive.ReplaceAll(normal, []byte("$1"))).String(), err
 }
+
+var wrappedPrimitive = regexp.MustCompile(`\{"type":("(?:null|boolean|int|long|float|double|bytes|string)")\}`)
 
 func emptyCatalog() *catalog {
 	return &catalog{Subjects: map[string][]int{}, Levels: map[string]string{"": "BACKWARD"}}

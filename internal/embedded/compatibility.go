@@ -39,7 +39,7 @@ func (c *catalog) admits(subject string, next *schemas.Schema) error {
 }
 
 func (c *catalog) compare(subject string, version int, next *schemas.Schema) error {
-	earlier, err := schemas.Parse(c.version(subject, version).Schema)
+	earlier, err := c.parse(c.Schemas[c.version(subject, version).ID-1])
 	if err != nil {
 		return fmt.Errorf("version %d: %w", version, err)
 	}
@@ -54,7 +54,7 @@ func (c *catalog) compare(subject string, version int, next *schemas.Schema) err
 }
 
 func testCompatibility(c *catalog, req *http.Request) (any, error) {
-	next, err := readSchema(req)
+	next, err := c.readSchema(req)
 	if err != nil {
 		return nil, err
 	}

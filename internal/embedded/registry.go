@@ -21,6 +21,7 @@ import (
 const MaxRegistryBodyBytes = 256 << 10
 
 const (
+	maxSchemaBytes  = 64 << 10
 	maxSubjectBytes = 255
 	maxEntries      = 1000 // subject versions and compatibility levels together
 )

@@ -220,3 +220,52 @@ func TestADamagedFileStopsTheRegistry(t *testing.T) {
 		assert.ErrorContains(t, err, "is damaged", content)
 	}
 }
+
+func TestAPrimitiveIsOneSchemaInBothSpellings(t *testing.T) {
+	t.Parallel()
+	_, client := serveRegistry(t, "")
+	first, err := client.CreateSchema(t.Context(), "s", record(`{"name":"a","type":{"type":"long"}}`))
+	require.NoError(t, err)
+	found, err := client.LookupSchema(t.Context(), "s", record(fieldA))
+	require.NoError(t, err)
+	assert.Equal(t, first, found)
+}
+
+func TestASchemaThatBreaksARuleOfAvroIsRefused(t *testing.T) {
+	t.Parallel()
+	_, client := serveRegistry(t, "")
+	dangling := record(fieldA)
+	dangling.References = []sr.SchemaReference{{Name: "T", Subject: "none", Version: 1}}
+	for _, schema := range []sr.Schema{
+		dangling, record(fieldA, fieldA), record(`{"name":"a-b","type":"long"}`), record(`{"name":"a","type":["long","long"]}`),
+		record(`{"name":"a","type":"long","default":null}`), record(`{"name":"a","type":["null","long"],"default":""}`),
+		record(`{"name":"a","type":{"type":"enum","name":"E","symbols":["A"],"default":"B"}}`),
+		record(`{"name":"a","type":"long","doc":"` + strings.Repeat("d", maxSchemaBytes) + `"}`),
+	} {
+		_, err := client.CreateSchema(t.Context(), "s", schema)
+		assert.Equal(t, 42201, codeOf(t, err), "%.200s", schema.Schema)
+	}
+}
+
+func TestReferencesSurviveARestartAndCountForCompatibility(t *testing.T) {
+	t.Parallel()
+	dir, ctx := t.TempDir(), t.Context()
+	_, client := serveRegistry(t, dir)
+	setLevel(t, client, "t", sr.CompatNone)
+	using := func(size int) sr.Schema {
+		used, err := client.CreateSchema(ctx, "t", sr.Schema{Schema: fmt.Sprintf(`{"type":"fixed","name":"T","size":%d}`, size)})
+		require.NoError(t, err)
+		schema := record(`{"name":"a","type":"T"}`, `{"name":"next","type":["null","R"]}`)
+		schema.References = []sr.SchemaReference{{Name: "T", Subject: "t", Version: used.Version}}
+		return schema
+	}
+	created, err := client.CreateSchema(ctx, "s", using(1))
+	require.NoError(t, err)
+
+	_, client = serveRegistry(t, dir)
+	stored, err := client.SchemaByID(ctx, created.ID)
+	require.NoError(t, err)
+	assert.Equal(t, using(1), stored)
+	_, err = client.CreateSchema(ctx, "s", using(2))
+	assert.Equal(t, 409, codeOf(t, err))
+}

@@ -18,11 +18,13 @@ type entry struct {
 	GUID    string `json:"guid"`
 	Type    string `json:"schemaType"`
 	Schema  string `json:"schema"`
+
+	References []reference `json:"references,omitempty"`
 }
 
 func (c *catalog) schema(id int) entry {
 	stored := c.Schemas[id-1]
-	return entry{ID: id, GUID: stored.GUID, Type: "AVRO", Schema: stored.Text}
+	return entry{ID: id, GUID: stored.GUID, Type: "AVRO", Schema: stored.Text, References: stored.References}
 }
 
 func (c *catalog) version(subject string, version int) entry {
@@ -79,21 +81,28 @@ type proposal struct {
 	parsed *schemas.Schema
 }
 
-func readSchema(req *http.Request) (p proposal, err error) {
+func (c *catalog) readSchema(req *http.Request) (p proposal, err error) {
 	var body struct {
-		Schema     string     `json:"schema"`
-		Type       string     `json:"schemaType"`
-		References []struct{} `json:"references"`
+		Schema     string      `json:"schema"`
+		Type       string      `json:"schemaType"`
+		References []reference `json:"references"`
 	}
 	if err := readJSON(req, &body); err != nil {
 		return p, err
 	}
-	if (body.Type != "" && !strings.EqualFold(body.Type, "AVRO")) || len(body.References) > 0 {
-		return p, refuse(42201, "the embedded registry takes only Avro schemas without references")
+	if body.Type != "" && !strings.EqualFold(body.Type, "AVRO") {
+		return p, refuse(42201, "the embedded registry takes only Avro schemas")
 	}
-	p.Text = strings.TrimPrefix(body.Schema, "\ufeff")
-	if p.parsed, err = schemas.Parse(p.Text); err == nil {
-		p.GUID, err = guidOf(p.Text)
+	size := len(body.Schema)
+	for _, ref := range body.References {
+		size += len(ref.Name) + len(ref.Subject)
+	}
+	if size > maxSchemaBytes {
+		return p, refuse(42201, "the schema has %d bytes; the limit is %d", size, maxSchemaBytes)
+	}
+	p.Text, p.References = strings.TrimPrefix(body.Schema, "\ufeff"), body.References
+	if p.parsed, err = c.parse(p.storedSchema); err == nil {
+		p.GUID, err = c.guidOf(p.storedSchema)
 	}
 	if err != nil {
 		return p, refuse(42201, "%v", err)
@@ -101,8 +110,8 @@ func readSchema(req *http.Request) (p proposal, err error) {
 	return p, nil
 }
 
-func (r *Registry) register(_ *catalog, req *http.Request) (any, error) {
-	next, err := readSchema(req)
+func (r *Registry) register(c *catalog, req *http.Request) (any, error) {
+	next, err := c.readSchema(req)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +134,7 @@ func (r *Registry) register(_ *catalog, req *http.Request) (any, error) {
 }
 
 func lookUp(c *catalog, req *http.Request) (any, error) {
-	wanted, err := readSchema(req)
+	wanted, err := c.readSchema(req)
 	if err != nil {
 		return nil, err
 	}
