@@ -8,8 +8,20 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/kafka"
 	"example.com/payonce/schemas"
 )
+
+// subjectFor makes sure that what is written to one of the pipeline's topics can be decoded by its consumers.
+func subjectFor(registry *schemas.Registry, name, fullName string) *schemas.Subject {
+	switch name {
+	case kafka.OrdersTopic:
+		return schemas.NewSubjectOf[schemas.OrderCreated](registry, fullName)
+	case kafka.PaymentsTopic:
+		return schemas.NewSubjectOf[schemas.PaymentCompleted](registry, fullName)
+	}
+	return schemas.NewSubject(registry, fullName)
+}
 
 // encoder turns the records of one produce request into Kafka's.
 type encoder struct {
@@ -95,7 +107,10 @@ func (e encoder) value(ctx context.Context, given jsontext.Value) (value, asJSON
 func (e encoder) matchKey(record *kgo.Record, asJSON []byte) error {
 	var fields map[string]jsontext.Value
 	var want string
-	if json.Unmarshal(asJSON, &fields) != nil || json.Unmarshal(fields[e.keyField], &want) != nil || want == "" {
+	if json.Unmarshal(asJSON, &fields) == nil {
+		want = stringIn(fields[e.keyField])
+	}
+	if want == "" {
 		return nil // these values hold no key
 	}
 	if len(record.Key) > 0 && string(record.Key) != want {
@@ -103,6 +118,16 @@ func (e encoder) matchKey(record *kgo.Record, asJSON []byte) error {
 	}
 	record.Key = []byte(want)
 	return nil
+}
+
+// stringIn also finds the string of a nullable field, which Avro's JSON wraps in its type's name.
+func stringIn(value jsontext.Value) (text string) {
+	var wrapped map[string]jsontext.Value
+	if value.Kind() == '{' && json.Unmarshal(value, &wrapped) == nil && len(wrapped) == 1 {
+		value = wrapped["string"]
+	}
+	_ = json.Unmarshal(value, &text) // any other value holds no key
+	return text
 }
 
 func isNull(v jsontext.Value) bool { return len(v) == 0 || v.Kind() == 'n' }

@@ -27,7 +27,7 @@ func allowedTopics(cfg Config, deps Deps) map[string]*topic {
 	for _, name := range slices.Concat(write, read) {
 		full := deps.Kafka.Name(name)
 		topics[name] = &topic{
-			name: name, fullName: full, subject: schemas.NewSubject(deps.Registry, full),
+			name: name, fullName: full, subject: subjectFor(deps.Registry, name, full),
 			writable: slices.Contains(write, name), readable: slices.Contains(read, name),
 		}
 	}
