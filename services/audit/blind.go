@@ -1,8 +1,15 @@
 package audit
 
+import (
+	"errors"
+
+	"example.com/payonce/schemas"
+)
+
 // unjudged is the place of an order whose fate cannot be told, since its missing
-// events may have been deleted before the audit read them. It is also the kind
-// under which such an order is filed beside the findings, so that it can be named.
+// events may have been deleted before the audit read them, or be among those that
+// it could not decode. It is also the kind under which such an order is filed beside
+// the findings, so that it can be named.
 const unjudged = "unjudged"
 
 // blindTo reports whether the event that g misses may have come and gone unseen.
@@ -44,4 +51,28 @@ func (j *judge) provable(d *dossier, g gap) bool {
 func (d *dossier) pendingAtAPI() bool {
 	order := d.first(accepted)
 	return order != nil && order.status == pending
+}
+
+// unread says why a record with an order's key could not be decoded, although it may be
+// good. The audit reads a topic once, so it does not come back to it. The number is stored.
+type unread int
+
+const (
+	allRead        unread = iota
+	schemaUnknown         // the record is most likely junk, but the registry may only have been behind
+	schemaWithheld        // the registry would not say
+)
+
+const unreadDetail = "The registry did not give the audit the schema of a record with its key."
+
+func unreadSighting(key string, err error) sighting {
+	if errors.Is(err, schemas.ErrUndecodable) {
+		return sighting{orderID: key, unread: schemaUnknown}
+	}
+	return sighting{orderID: key, unread: schemaWithheld}
+}
+
+// mayHaveUnread reports whether the event that g misses may be in a record that could not be decoded.
+func (d *dossier) mayHaveUnread(g gap) bool {
+	return d.unread != allRead && g.missing != accepted && g.missing != charged && g.kind != chargedElsewhere
 }

@@ -102,6 +102,7 @@ type dossier struct {
 	// prunedBefore is how far pruning had got when the dossier was opened. An
 	// order from before then may have had a dossier already.
 	prunedBefore millis
+	unread       unread
 
 	// What follows is the last verdict.
 	doubts   []doubt
@@ -114,8 +115,9 @@ type dossier struct {
 type sighting struct {
 	orderID string
 	created millis
-	mark    mark // unless intent or unlisted is set
+	mark    mark // unless intent, unlisted or unread is set
 
+	unread   unread     // it is of a record of which only the key could be read
 	named    bool       // it is of an intent that bears our deployment's name
 	intent   openIntent // one that is not charged
 	canceled bool       // and never will be a charge of ours
@@ -133,6 +135,9 @@ func (d *dossier) note(s sighting) (m mark, isNew bool) {
 		d.hasNamedIntent = true
 	}
 	switch {
+	case s.unread != allRead:
+		d.unread = max(d.unread, s.unread)
+		return m, false
 	case s.intent.id != "":
 		d.noteIntent(s)
 		return m, false

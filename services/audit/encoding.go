@@ -9,7 +9,7 @@ import (
 // A dossier is read and written a few times for every order, so it is stored
 // as varints, not JSON. One function describes the layout for both directions.
 // A new layout needs a new version, and must go on reading the earlier ones.
-const dossierVersion = 2
+const dossierVersion = 3
 
 func (d *dossier) layout(c *coder, version byte) {
 	number(c, &d.created)
@@ -65,11 +65,18 @@ func (d *dossier) layout(c *coder, version byte) {
 		number(c, &d.intents[i].origin)
 		c.flag(&d.intents[i].processing)
 	}
+	if version > 2 {
+		number(c, &d.unread)
+	}
 }
 
 func (d *dossier) encode() []byte {
-	c := coder{bytes: append(make([]byte, 0, 256), dossierVersion)}
-	d.layout(&c, dossierVersion)
+	version := byte(dossierVersion)
+	if d.unread == allRead {
+		version = 2 // which the previous release reads too, should it take over during an upgrade
+	}
+	c := coder{bytes: append(make([]byte, 0, 256), version)}
+	d.layout(&c, version)
 	return c.bytes
 }
 

@@ -65,6 +65,8 @@ func (j *judge) rule(d *dossier) (next agenda) {
 		switch {
 		case !q.confirmed:
 			open = true
+		case !proven && d.mayHaveUnread(g):
+			unprovable = &Finding{Kind: unjudged, Stage: g.stage.String(), Detail: d.describe(g) + " " + unreadDetail}
 		case g.blind && !proven && !j.provable(d, g):
 			unprovable = &Finding{Kind: unjudged, Stage: g.stage.String(), Detail: d.describe(g) + " The records that would explain it may have been deleted or pruned."}
 		default:
@@ -87,6 +89,9 @@ func (j *judge) rule(d *dossier) (next agenda) {
 		next.askProvider = earliest(next.askProvider, j.nextLook(in.created, in.checked, 0))
 	}
 
+	if unprovable == nil && d.unread == schemaWithheld && len(d.marks) == 0 {
+		unprovable = &Finding{Kind: unjudged, Stage: ordered.String(), Detail: unreadDetail}
+	}
 	done := !open && len(findings) == 0 && len(d.intents) == 0
 	if unprovable != nil {
 		d.place, findings = unjudged, append(findings, *unprovable)

@@ -15,7 +15,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	findingsMetric    = describe("findings", "Open findings.", "kind")
-	unjudgedMetric    = describe("unjudged_orders", "Orders whose fate cannot be told, since records were deleted unread.")
+	unjudgedMetric    = describe("unjudged_orders", "Orders whose fate cannot be told, since records were deleted unread or their schema was withheld.")
 	seenMetric        = describe("seen_total", "Orders, records or charges seen at a stage.", "stage")
 	undecodableMetric = describe("undecodable_total", "Records at a stage that name no order.", "stage")
 	waitingMetric     = describe("waiting_orders", "Orders without a result, by the stage they wait at.", "stage")

@@ -32,7 +32,7 @@ type Report struct {
 	// Suspected counts what is overdue and about to become a finding, or to clear.
 	Suspected int64 `json:"suspected"`
 	// Unjudged counts the orders whose fate cannot be told, since records were
-	// deleted unread. UnjudgedOrders names the oldest 100.
+	// deleted unread or their schema was withheld. UnjudgedOrders names the oldest 100.
 	Unjudged       int64     `json:"unjudged"`
 	UnjudgedOrders []Finding `json:"unjudged_orders"`
 

@@ -86,7 +86,7 @@ func (r *Report) summary() string {
 		sentences = append(sentences, "Findings: "+strings.Join(counts, ", ")+".")
 	}
 	if r.Unjudged > 0 {
-		sentences = append(sentences, fmt.Sprintf("Not judged, since their records may have been deleted: %d.", r.Unjudged))
+		sentences = append(sentences, fmt.Sprintf("Not judged, since their records may have been deleted or could not be decoded: %d.", r.Unjudged))
 	}
 	if listed := len(r.Findings()) + len(r.UnjudgedOrders); int64(listed) < total+r.Unjudged {
 		sentences = append(sentences, fmt.Sprintf("%d are listed.", listed))

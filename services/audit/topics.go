@@ -134,8 +134,11 @@ func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, abse
 	}
 
 	switch {
-	case err != nil && !errors.Is(err, schemas.ErrUndecodable):
+	case err != nil && !schemas.OneRecord(err):
 		return err
+	case errors.Is(err, schemas.ErrWithheld) && usableID(string(r.Key)):
+		b.sightings = append(b.sightings, unreadSighting(string(r.Key), err))
+		fallthrough
 	case err != nil || !usableID(seen.orderID):
 		b.undecodable = append(b.undecodable, *m)
 	default:

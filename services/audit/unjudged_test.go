@@ -1,6 +1,11 @@
 package audit_test
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -8,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/testenv"
@@ -128,4 +134,49 @@ func TestWhatCannotBeJudgedIsNamedEverywhere(t *testing.T) {
 
 	w.accept(letter, "failed")
 	w.await("its verdict", func(r *audit.Report) bool { return r.Unjudged == 0 && len(r.UnjudgedOrders) == 0 })
+}
+
+func TestARecordWhoseSchemaIsWithheldStopsNothingAndAccusesNobody(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	const denied, unknown = 201, 202
+	upstream, err := url.Parse(testenv.RegistryURL(t))
+	require.NoError(t, err)
+	routes := http.NewServeMux()
+	routes.Handle("/", httputil.NewSingleHostReverseProxy(upstream))
+	routes.HandleFunc(fmt.Sprint("/schemas/ids/", denied), func(rw http.ResponseWriter, _ *http.Request) { rw.WriteHeader(http.StatusForbidden) })
+	registry := httptest.NewServer(routes)
+	t.Cleanup(registry.Close)
+	w.deps.Registry, err = schemas.NewRegistry(schemas.RegistryConfig{URL: registry.URL})
+	require.NoError(t, err)
+	require.NoError(t, schemas.Register[schemas.OrderCreated](t.Context(), w.deps.Registry, w.deps.Kafka.Name(kafka.OrdersTopic)))
+	require.NoError(t, schemas.Register[schemas.PaymentCompleted](t.Context(), w.deps.Registry, w.deps.Kafka.Name(kafka.PaymentsTopic)))
+	under := func(id byte, r *kgo.Record) {
+		r.Value[4] = id
+		w.produce(r)
+	}
+
+	waiting, charged, junk, finished := w.newOrder(), w.newOrder(), w.newOrder(), w.place()
+	under(denied, w.orderRecord(kafka.OrdersTopic, waiting))
+	under(unknown, w.orderRecord(kafka.OrdersTopic, charged)) // as a follower that lags says
+	w.charge(charged)
+	w.settle(charged, schemas.StatusPaid)
+	under(unknown, w.orderRecord(kafka.OrdersTopic, junk))
+	w.charge(finished)
+	under(denied, w.resultRecord(finished, schemas.StatusPaid))
+	w.accept(finished, "paid")
+	twice := w.pay(w.newOrder())
+	w.publish(twice)
+	w.start()
+
+	w.expect("duplicated orders " + twice.ID)
+	r := w.await("three unjudged orders", func(r *audit.Report) bool { return r.Unjudged == 3 })
+	for _, f := range r.UnjudgedOrders {
+		assert.Contains(t, []string{waiting.ID, charged.ID, finished.ID}, f.OrderID)
+		assert.Contains(t, f.Detail, "schema")
+	}
+	assert.EqualValues(t, 3, stageOf(r, "orders").Undecodable)
+
+	w.hop(retry0, waiting, 2, 1) // a replay, once the registry has relented
+	w.await("its verdict", func(r *audit.Report) bool { return r.Unjudged == 2 })
 }

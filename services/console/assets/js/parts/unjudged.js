@@ -15,4 +15,4 @@ export function judgedTiles() {
 }
 
 export const unjudgedNotice = () => unjudgedCount() > 0
-  && h('div.notice.warn', { id: 'unjudged' }, `The audit cannot judge ${plural(unjudgedCount(), 'order')}: records were deleted before it read them.`);
+  && h('div.notice.warn', { id: 'unjudged' }, `The audit cannot judge ${plural(unjudgedCount(), 'order')}: records were deleted before it read them, or their schema was withheld.`);
