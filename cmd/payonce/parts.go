@@ -79,7 +79,7 @@ func (f partsFlags) connectFor(ctx context.Context, proc *process) (parts, error
 		return p, err
 	}
 	proc.onClose(func() { _ = p.db.Close() })
-	return p, preflight.Run(ctx, proc.log, preflight.Topics(p.kafka, p.chain)...)
+	return p, preflight.Run(ctx, proc.log, append(preflight.Topics(p.kafka, p.chain), preflight.Schemas(p.registry, p.kafka)...)...)
 }
 
 // delays is a list such as "10s, 1m".

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 
@@ -48,7 +49,10 @@ func setUp(ctx context.Context, p parts, layout kafka.Layout) error {
 		return err
 	}
 	for _, topic := range chain.Topics() {
-		if err := schemas.Register[schemas.OrderCreated](ctx, p.registry, p.kafka.Name(topic)); err != nil {
+		err := schemas.Register[schemas.OrderCreated](ctx, p.registry, p.kafka.Name(topic))
+		if topic != chain.Source && errors.Is(err, schemas.ErrMayNotRegister) {
+			slog.InfoContext(ctx, "a topic's subject is left out: only other tools would use it", "topic", p.kafka.Name(topic))
+		} else if err != nil {
 			return err
 		}
 	}

@@ -27,7 +27,7 @@ const (
 
 	keptPage      = 100
 	keptRoundRest = 2 * time.Second
-	// keptPageRest spares the registry, which is asked about each result whose schema it lacks.
+	// keptPageRest spares the database and the registry while no result can be decoded.
 	keptPageRest = 250 * time.Millisecond
 )
 

@@ -1,7 +1,6 @@
 package order
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -68,7 +67,7 @@ func (r *results) handle(msg *message.Message) ([]*message.Message, error) {
 		if err := r.keep(ctx, record.Key, record.Value, schemaHeader); err != nil {
 			return nil, err
 		}
-		if errors.Is(decodeErr, schemas.ErrUndecodable) {
+		if schemas.OneRecord(decodeErr) {
 			r.metrics.undecodableResults.Inc()
 		}
 		r.undecodedLog.Do(func() {
