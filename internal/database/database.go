@@ -51,7 +51,9 @@ type DB struct {
 	where string
 
 	postgres        *pgx.ConnConfig // nil on SQLite
-	schema          string          // the first of searchPath, in which tables are made
+	server          Server
+	settings        map[string]string // made on each connection
+	schema          string            // the first of searchPath, in which tables are made
 	searchPath      string
 	pathFollowsUser bool // the configured search_path has "$user" in it
 
@@ -125,6 +127,7 @@ func (db *DB) gormOn(conn gorm.ConnPool) (*gorm.DB, error) {
 	}
 	return gorm.Open(dialect(conn), &gorm.Config{
 		Logger:                    logger.Discard, // it would print the rows' values
+		QueryFields:               true,           // a prepared SELECT * fails once its table has gained a column
 		SkipDefaultTransaction:    true,
 		DisableAutomaticPing:      true,
 		DefaultContextTimeout:     callTimeout,

@@ -64,7 +64,7 @@ func TestOpenSaysWhatToFixAndKeepsThePassword(t *testing.T) {
 
 func TestOpenNamesWhatPostgresLacks(t *testing.T) {
 	t.Parallel()
-	needsPostgres(t)
+	testenv.NeedPostgres(t)
 	address, err := url.Parse(testenv.DatabaseURL(t))
 	require.NoError(t, err)
 	_, err = database.Open(t.Context(), database.Config{URL: address.String(), Connections: -1})
@@ -87,7 +87,7 @@ func TestOpenNamesWhatPostgresLacks(t *testing.T) {
 // A pooler passes on what a session sets, and refuses what a client sends as it connects.
 func TestSessionsMakeTheirOwnSettingsUnlessTheURLDoes(t *testing.T) {
 	t.Parallel()
-	needsPostgres(t)
+	testenv.NeedPostgres(t)
 	db := open(t, testenv.DatabaseURL(t)+"&statement_timeout=7s")
 	var settings []string
 	require.NoError(t, db.Exclusively(t.Context(), "job", func(ctx context.Context, s *database.Session) error {
@@ -137,7 +137,7 @@ func TestWritersThatReadFirstTakeTurns(t *testing.T) {
 
 func TestWriteRetriesADeadlock(t *testing.T) {
 	t.Parallel()
-	needsPostgres(t)
+	testenv.NeedPostgres(t)
 	db := openAccounts(t, testenv.DatabaseURL(t))
 	require.NoError(t, db.Exec(`INSERT INTO accounts VALUES ('a', 0), ('b', 0)`).Error)
 
@@ -164,7 +164,7 @@ func TestWriteRetriesADeadlock(t *testing.T) {
 
 func TestASilentConnectionBlocksNeitherItsCallerNorOthers(t *testing.T) {
 	t.Parallel()
-	needsPostgres(t)
+	testenv.NeedPostgres(t)
 	address := testenv.DatabaseURL(t)
 	db := openAccounts(t, address)
 	linked, cut := cuttableLink(t, address)

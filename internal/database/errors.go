@@ -14,6 +14,8 @@ import (
 // an input itself. That input then fails alone.
 var ErrBadRow = errors.New("bad row")
 
+const insufficientPrivilege = "42501" // PostgreSQL's code
+
 // SQLite's primary result codes.
 const (
 	codeBusy       = 5
@@ -53,7 +55,7 @@ func aboutARow(e *pgconn.PgError) bool {
 		return false
 	case "54000": // a limit of the server
 		return strings.HasPrefix(e.Message, "index row") || strings.HasPrefix(e.Message, "row is too big")
-	case "42501": // a missing right, or a row-level policy
+	case insufficientPrivilege: // also for a row-level policy
 		return e.Routine == "ExecWithCheckOptions"
 	}
 	switch e.Code[:min(2, len(e.Code))] {

@@ -77,13 +77,6 @@ func openAccounts(t testing.TB, address string) *database.DB {
 	return db
 }
 
-func needsPostgres(t *testing.T) {
-	t.Helper()
-	if !testenv.RealDatabase() {
-		t.Skip("this is about a database server: set PAYONCE_TEST_DATABASE")
-	}
-}
-
 func receive[T any](t *testing.T, ch <-chan T) (value T) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)

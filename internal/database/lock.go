@@ -2,6 +2,7 @@ package database
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/libtnb/sqlite"
 	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
 
 	"example.com/payonce/internal/backoff"
 )
@@ -31,6 +33,8 @@ var dedicatedSettings = map[string]string{"idle_session_timeout": "6s"}
 // on, however long this process was paused.
 type Session struct {
 	db *DB
+	// On PostgreSQL, the holder writes a random text of its own into a setting of the server process that has the lock.
+	setting, holder string
 
 	mu   sync.Mutex // one statement at a time on conn
 	conn *gorm.DB   // nil on SQLite
@@ -47,6 +51,15 @@ func (s *Session) Do(ctx context.Context, fn func(conn *gorm.DB) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return fn(s.conn.WithContext(ctx))
+}
+
+// Held is a SQL condition that is true only where and while this session has the lock. It is for
+// a statement that must not run without it even if a pooler starts to share connections between clients.
+func (s *Session) Held() clause.Expression {
+	if s.conn == nil {
+		return gorm.Expr("true")
+	}
+	return gorm.Expr("(current_setting(?, true) = ?)", s.setting, s.holder)
 }
 
 // Exclusively waits for the lock called name, runs work, and frees the lock.
@@ -70,13 +83,13 @@ func (db *DB) TryExclusively(ctx context.Context, name string, wait time.Duratio
 		return fmt.Errorf("open lock %s: %w", name, err)
 	}
 	defer func() { _ = pool.Close() }() // frees the lock
-	conn, err := db.acquire(ctx, pool, name, wait)
+	session := &Session{db: db, setting: fmt.Sprintf("payonce.lock_%x", db.key(name)), holder: rand.Text()}
+	conn, err := session.acquire(ctx, pool, name, wait)
 	if err != nil {
 		return fmt.Errorf("take lock %s in %s: %w", name, db.where, oneLine{err})
 	}
 	defer func() { _ = conn.Close() }()
 
-	session := &Session{db: db}
 	if !db.Postgres() {
 		return work(ctx, session)
 	}
@@ -112,14 +125,14 @@ func (db *DB) lockPool(name string) (*sql.DB, error) {
 
 // acquire polls, because a statement that waited for the lock would hold a
 // snapshot, and that keeps PostgreSQL from clearing dead rows.
-func (db *DB) acquire(ctx context.Context, pool *sql.DB, name string, wait time.Duration) (*sql.Conn, error) {
+func (s *Session) acquire(ctx context.Context, pool *sql.DB, name string, wait time.Duration) (*sql.Conn, error) {
 	conn, err := pool.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
 	began := time.Now()
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, lockPollEvery) {
-		locked, err := db.tryLock(ctx, conn, name)
+		locked, err := s.tryLock(ctx, conn, name)
 		if locked {
 			return conn, nil
 		}
@@ -136,11 +149,12 @@ func (db *DB) acquire(ctx context.Context, pool *sql.DB, name string, wait time.
 	}
 }
 
-func (db *DB) tryLock(ctx context.Context, conn *sql.Conn, name string) (locked bool, err error) {
+func (s *Session) tryLock(ctx context.Context, conn *sql.Conn, name string) (locked bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if db.Postgres() {
-		err = conn.QueryRowContext(ctx, "SELECT pg_try_advisory_lock($1)", db.key(name)).Scan(&locked)
+	if s.db.Postgres() {
+		err = conn.QueryRowContext(ctx, "SELECT CASE WHEN pg_try_advisory_lock($1) THEN set_config($2, $3, false) = $3 ELSE false END",
+			s.db.key(name), s.setting, s.holder).Scan(&locked)
 		return locked, err
 	}
 	if _, err = conn.ExecContext(ctx, "PRAGMA journal_mode=OFF; BEGIN IMMEDIATE"); sqliteBusy(err) {
@@ -168,7 +182,13 @@ func (s *Session) keepAlive(ctx context.Context, finished <-chan struct{}) error
 		err := s.Do(ctx, func(conn *gorm.DB) error {
 			ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
 			defer cancel()
-			return conn.WithContext(ctx).Exec("SELECT 1").Error
+			var held bool
+			err := conn.WithContext(ctx).Raw("SELECT ? IS TRUE", s.Held()).Row().Scan(&held)
+			const statementMissing, statementExists = "26000", "42P05"
+			if err == nil && !held || hasCode(err, statementMissing, statementExists) {
+				return errSharedSession
+			}
+			return err
 		})
 		if err != nil {
 			return oneLine{err}

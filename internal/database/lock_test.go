@@ -51,7 +51,7 @@ func TestALockPassesOnWhenItsHolderIsKilled(t *testing.T) {
 
 func TestALockPassesOnWhenItsHolderIsPausedButNotWhenItIsIdle(t *testing.T) {
 	t.Parallel()
-	needsPostgres(t)
+	testenv.NeedPostgres(t)
 	idle, paused := testenv.DatabaseURL(t), testenv.DatabaseURL(t)
 	startHolder(t, idle)
 	pid := strconv.Itoa(startHolder(t, paused).Pid)
@@ -63,7 +63,7 @@ func TestALockPassesOnWhenItsHolderIsPausedButNotWhenItIsIdle(t *testing.T) {
 
 func TestAHolderThatWasCutOffLearnsOfItAndWritesNothing(t *testing.T) {
 	t.Parallel()
-	needsPostgres(t)
+	testenv.NeedPostgres(t)
 	address := testenv.DatabaseURL(t)
 	db := openAccounts(t, address)
 	linked, cut := cuttableLink(t, address)

@@ -1,7 +1,6 @@
 package database
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -31,62 +30,31 @@ const (
 	planLifetime    = time.Second
 )
 
-// postgresSettings apply to every connection, unless the URL sets them.
-var postgresSettings = map[string]string{
-	// A plan cached while a table was small keeps scanning it when it is large.
-	"plan_cache_mode": "force_custom_plan",
-	// Compiling takes longer than any of our statements.
-	"jit":               "off",
-	"statement_timeout": "8s",
-	// These two free the locks of a client that is paused or cut off: between
-	// statements, and in the middle of an answer.
-	"idle_in_transaction_session_timeout": "6s",
-	"tcp_user_timeout":                    "6s",
-	// Whatever the server's default, an acknowledged commit is on disk.
-	"synchronous_commit": "on",
-	// Guarded updates rely on seeing the row as its last writer left it.
-	"default_transaction_isolation": "read committed",
-}
-
 func postgresDialect(conn gorm.ConnPool) gorm.Dialector {
 	return postgres.New(postgres.Config{Conn: conn})
 }
 
 func openPostgres(ctx context.Context, url string) (*DB, error) {
-	cfg, err := pgx.ParseConfig(url)
-	// The parser's error quotes the URL, so it is not passed on.
-	if err != nil || strayAtSign(url) {
-		return nil, errors.New("--database is not a valid PostgreSQL URL: write postgres://user:password@host:port/name, " +
-			"percent-encode @ / ? # and % in its parts, and check the options and the files they name")
+	cfg, err := parseURL(url)
+	if err != nil {
+		return nil, err
 	}
-	if cfg.ConnectTimeout == 0 {
-		cfg.ConnectTimeout = connectTimeout
+	db := &DB{postgres: cfg, where: "PostgreSQL at " + net.JoinHostPort(cfg.Host, strconv.Itoa(int(cfg.Port))), settings: map[string]string{}}
+	// libpq sets this on its own socket. Our calls have deadlines, so it goes to the server's end.
+	if timeout := take(cfg, "tcp_user_timeout"); timeout != "" {
+		db.settings["tcp_user_timeout"] = timeout
 	}
-	if cfg.ValidateConnect == nil {
-		// After a failover the old primary may answer as a standby, and the pool would keep it for good.
-		cfg.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	}
-	cfg.RuntimeParams["application_name"] = cmp.Or(cfg.RuntimeParams["application_name"], "payonce")
-
-	db := &DB{postgres: cfg, where: "PostgreSQL at " + net.JoinHostPort(cfg.Host, strconv.Itoa(int(cfg.Port)))}
-	if err := db.readSearchPath(ctx); err != nil {
+	if err := db.readServer(ctx); err != nil {
 		return nil, err
 	}
 	db.pool, db.groupPool = db.postgresPool(nil), db.postgresGroupPool()
 	return db, nil
 }
 
-// strayAtSign finds a password with an unescaped @, /, ? or # in it. A part of
-// it would be taken for the host, port or database, which errors name.
-func strayAtSign(url string) bool {
-	address := strings.TrimPrefix(url, "postgres://")
-	at := strings.LastIndexByte(address, '@')
-	return at >= 0 && strings.ContainsAny(address[:at], "@/?#")
-}
-
 func (db *DB) connectError(err error) error {
 	if errors.Is(err, pgconn.ErrReadOnlyConnection) {
-		return errors.New("the only PostgreSQL servers that answer are read-only: start the primary, or name it in --database")
+		return errors.New("the only PostgreSQL servers that answer are read-only: start the primary, name it in --database, " +
+			"or turn default_transaction_read_only off for this user")
 	}
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {
@@ -98,6 +66,14 @@ func (db *DB) connectError(err error) error {
 		advice = "correct the user and password in --database"
 	case refusal.Code == "3D000":
 		advice = "create the database, or correct its name in --database"
+	case refusal.Code == insufficientPrivilege:
+		advice = "grant this user the right that it lacks"
+	case refusal.Code == "42704":
+		advice = "correct the parameter's name in --database"
+	case refusal.Code == "53300":
+		advice = "raise max_connections or the CONNECTION LIMIT, or lower --database-connections"
+	case strings.HasPrefix(refusal.Message, "unsupported startup parameter"): // PgBouncer's words
+		advice = "take the parameter out of --database, and set it with ALTER ROLE ... SET"
 	}
 	return fmt.Errorf("%s refused the connection: %s (%w)", db.where, advice, oneLine{refusal})
 }
@@ -105,13 +81,8 @@ func (db *DB) connectError(err error) error {
 // postgresConfig is the configuration of a connection with further settings.
 func (db *DB) postgresConfig(further map[string]string) *pgx.ConnConfig {
 	cfg := db.postgres.Copy()
-	settings := maps.Clone(postgresSettings)
-	for name := range cfg.RuntimeParams {
-		delete(settings, name)
-	}
-	if db.searchPath != "" {
-		settings["search_path"] = db.searchPath
-	}
+	settings := maps.Clone(db.settings)
+	settings["search_path"] = db.searchPath
 	maps.Copy(settings, further)
 	// A pooler such as PgBouncer refuses them as parameters of the connection.
 	cfg.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {

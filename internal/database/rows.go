@@ -131,6 +131,27 @@ func (r rows[T]) values(stmt *gorm.Statement) {
 
 func repeat(s string, n int) string { return strings.TrimSuffix(strings.Repeat(s+",", n), ",") }
 
+// ColumnsOf lists the columns of a GORM model, for the placeholder in "RETURNING ?". Use it in
+// place of *, with which a prepared statement fails once its table has gained a column.
+func ColumnsOf(model any) clause.Expression { return columnsOf{model} }
+
+type columnsOf struct{ model any }
+
+// Build implements clause.Expression.
+func (c columnsOf) Build(builder clause.Builder) {
+	stmt, ok := builder.(*gorm.Statement)
+	if !ok {
+		_ = builder.AddError(errors.New("database.ColumnsOf works only as an argument of a GORM statement"))
+		return
+	}
+	parsed := gorm.Statement{DB: stmt.DB}
+	if err := parsed.Parse(c.model); err != nil {
+		_ = builder.AddError(err)
+		return
+	}
+	stmt.SQL.WriteString(`"` + strings.Join(parsed.Schema.DBNames, `", "`) + `"`)
+}
+
 // Each runs a query and calls fn for every row, after scanning it into dest.
 // GORM's own Scan prints all the query's arguments for a log, even one that is off.
 func Each(query *gorm.DB, fn func(), dest ...any) error {

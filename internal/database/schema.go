@@ -3,26 +3,9 @@ package database
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"strings"
 )
-
-// readSearchPath learns which schemas the connection sees. PostgreSQL works that
-// out anew for each statement, so later connections are pinned to today's answer.
-func (db *DB) readSearchPath(ctx context.Context) error {
-	pool := db.postgresPool(nil)
-	defer func() { _ = pool.Close() }()
-	err := pool.QueryRowContext(ctx, `
-		SELECT coalesce(current_schema(), ''), strpos(current_setting('search_path'), '$user') > 0,
-			array_to_string(ARRAY(SELECT quote_ident(name) FROM unnest(current_schemas(false)) AS name), ',')`,
-	).Scan(&db.schema, &db.pathFollowsUser, &db.searchPath)
-	if err != nil {
-		return db.connectError(err)
-	}
-	if db.schema == "" {
-		return fmt.Errorf("%s has no schema of the search_path that this user may use: create it, or correct --database", db.where)
-	}
-	return nil
-}
 
 // checkSchema refuses to work on new or empty tables while the real ones are in
 // another schema. Without its ledger, the pipeline would not know what it has charged.
@@ -53,4 +36,31 @@ func (db *DB) checkSchema(ctx context.Context, service string) error {
 	return fmt.Errorf("%s has %s tables in schema %q, but this connection would use schema %q: "+
 		"name the one that holds your data by adding an option such as search_path=%s to --database",
 		db.where, service, strings.Join(others, ", "), db.schema, others[0])
+}
+
+// checkRights refuses a user who cannot read a table or cannot write to it at all, as after a
+// migration that added one. Only an outbox needs all four rights, so narrower grants pass.
+func (db *DB) checkRights(ctx context.Context, service string, migrations fs.FS) error {
+	if !db.Postgres() {
+		return nil
+	}
+	var closed []string
+	tables, err := tableNames(migrations)
+	if err == nil {
+		err = db.WithContext(ctx).Raw(`
+			SELECT name FROM unnest(string_to_array(?, ',')) AS name, to_regclass(name) AS t,
+				has_any_column_privilege(t, 'SELECT') AS reads, has_any_column_privilege(t, 'INSERT') AS inserts,
+				has_any_column_privilege(t, 'UPDATE') AS updates, has_table_privilege(t, 'DELETE') AS deletes
+			WHERE NOT reads OR name <> ? AND NOT (inserts OR updates OR deletes)
+				OR right(name, 7) = '_outbox' AND NOT (inserts AND updates AND deletes)`,
+			tables+","+versionTable(service), versionTable(service)).Scan(&closed).Error
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("read the rights to the %s tables in %s: %w", service, db.where, oneLine{err})
+	case len(closed) > 0:
+		return fmt.Errorf("this user lacks rights to %s in %s: grant it SELECT, INSERT, UPDATE and DELETE on the tables of schema %q",
+			strings.Join(closed, ", "), db.where, db.schema)
+	}
+	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"regexp"
 	"strconv"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"gorm.io/gorm"
@@ -36,8 +35,7 @@ func (db *DB) advanceSequences(ctx context.Context, service string, migrations f
 		if lags {
 			err = db.Write(ctx, id.advance)
 		}
-		const insufficientPrivilege = "42501"
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && lags && refusal.Code == insufficientPrivilege {
+		if lags && hasCode(err, insufficientPrivilege) {
 			return fmt.Errorf("sequence %s in %s is behind its table, as after a move, and this user may not change it: "+
 				"run `payonce setup` as the tables' owner", id.Sequence, db.where)
 		}
@@ -48,30 +46,17 @@ func (db *DB) advanceSequences(ctx context.Context, service string, migrations f
 	return nil
 }
 
-var createTable = regexp.MustCompile(`(?i)\bCREATE TABLE (?:IF NOT EXISTS )?(\w+)`)
-
-// identities takes the tables' names from the migrations, since the schema may hold other people's too.
 func (db *DB) identities(ctx context.Context, migrations fs.FS) (found []identity, err error) {
-	files, err := fs.Glob(migrations, "migrations/postgres/*.sql")
+	tables, err := tableNames(migrations)
 	if err != nil {
 		return nil, err
-	}
-	var tables []string
-	for _, file := range files {
-		statements, err := fs.ReadFile(migrations, file)
-		if err != nil {
-			return nil, err
-		}
-		for _, match := range createTable.FindAllSubmatch(statements, -1) {
-			tables = append(tables, string(match[1]))
-		}
 	}
 	err = db.WithContext(ctx).Raw(`
 		SELECT name AS table, quote_ident(attname) AS column, pg_get_serial_sequence(name, attname) AS sequence,
 			has_sequence_privilege(pg_get_serial_sequence(name, attname), 'SELECT') AS readable
 		FROM unnest(string_to_array(?, ',')) AS name
 		JOIN pg_attribute ON attrelid = to_regclass(name) AND attidentity <> '' AND NOT attisdropped`,
-		strings.Join(tables, ",")).Scan(&found).Error
+		tables).Scan(&found).Error
 	return found, err
 }
 

@@ -24,9 +24,7 @@ type Primary struct {
 // StartPrimary starts one, and has DatabaseURL use it. So the test cannot be parallel.
 func StartPrimary(t *testing.T) *Primary {
 	t.Helper()
-	if !RealDatabase() {
-		t.Skip("this is about a database server: set PAYONCE_TEST_DATABASE")
-	}
+	NeedPostgres(t)
 	// Not t.TempDir: under root, PostgreSQL runs as another user, who must be able to get in.
 	dir, err := os.MkdirTemp("", "payonce-primary-")
 	require.NoError(t, err)

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"gorm.io/gorm"
 
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/retrytopic"
 )
 
@@ -68,8 +69,8 @@ func (o *office) claim(ctx context.Context, id int64, who action) (letter, actio
 	var claimed []letter
 	err := o.db.Write(ctx, func(tx *gorm.DB) error {
 		err := tx.Raw(`UPDATE dead_letters SET claim = ?, claimed_until = ?
-			WHERE id = ? AND state = ? AND (claimed_until < ? OR claim = ?) RETURNING *`,
-			token, who.At.add(claimTerm), id, stateOpen, who.At, token).Scan(&claimed).Error
+			WHERE id = ? AND state = ? AND (claimed_until < ? OR claim = ?) RETURNING ?`,
+			token, who.At.add(claimTerm), id, stateOpen, who.At, token, database.ColumnsOf(letter{})).Scan(&claimed).Error
 		if err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"gorm.io/gorm"
 
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/retrytopic"
 )
@@ -50,8 +51,8 @@ func (o *office) replayIn(tx *gorm.DB, ids []int64, who action, firstTurn int64)
 	who.Action, who.At, who.Result = actionReplay, o.now(), stateReplayed
 	var sent []letter
 	err := tx.Raw(`UPDATE dead_letters SET state = ?, closed_at = ?, claim = ''
-		WHERE id IN ? AND state = ? AND claimed_until < ? RETURNING *`,
-		stateReplayed, who.At, ids, stateOpen, who.At).Scan(&sent).Error
+		WHERE id IN ? AND state = ? AND claimed_until < ? RETURNING ?`,
+		stateReplayed, who.At, ids, stateOpen, who.At, database.ColumnsOf(letter{})).Scan(&sent).Error
 	if err != nil || len(sent) == 0 {
 		return nil, err
 	}

@@ -1,0 +1,2 @@
+-- +goose Up
+-- Only PostgreSQL has replica identities. This file keeps the versions of both databases in step.
