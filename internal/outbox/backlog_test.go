@@ -12,9 +12,7 @@ import (
 
 func TestMeasuringDoesNotScanATableWithoutStatistics(t *testing.T) {
 	t.Parallel()
-	if !testenv.RealDatabase() {
-		t.Skip("this is about PostgreSQL's planner: set PAYONCE_TEST_DATABASE")
-	}
+	testenv.NeedPostgres(t)
 	w := newWorld(t)
 	require.NoError(t, w.db.Exec(`ALTER TABLE order_outbox SET (autovacuum_enabled = false)`).Error)
 	require.NoError(t, w.db.Exec(`INSERT INTO order_outbox (topic, created_at)

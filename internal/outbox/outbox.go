@@ -24,6 +24,8 @@ type Event struct {
 
 // An Outbox is a table of events that wait to be published.
 type Outbox struct {
+	measureFrom floor // belongs to watchBacklog
+
 	db      *database.DB
 	table   string
 	added   *database.Signal

@@ -20,22 +20,22 @@ const (
 const (
 	deleteSQL = `DELETE FROM %[1]s WHERE id BETWEEN ? AND ? AND token = ?`
 
-	// oldestSQL picks the next batch from all rows, never from those after some
-	// id: a row can commit after one with a higher id. It leaves out the rows
-	// being deleted, which the rest of a PostgreSQL statement still sees.
+	// oldestSQL picks the next batch from all rows above the [floor], never from those
+	// after the last batch: a row can commit after one with a higher id. It leaves out
+	// the rows being deleted, which the rest of a PostgreSQL statement still sees.
 	oldestSQL = `
 		SELECT id FROM (
 			SELECT id, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM (
 				SELECT id, coalesce(length(key), 0) + coalesce(length(value), 0) + coalesce(length(headers), 0) AS size
-				FROM %[1]s WHERE refusal IS NULL AND (token IS NULL OR token <> ?)
+				FROM %[1]s WHERE id >= ? AND refusal IS NULL AND (token IS NULL OR token <> ?)
 				ORDER BY id LIMIT ?
 			) AS oldest
 		) AS sized WHERE bytes_before < ?`
 
 	returningSQL     = ` RETURNING id, topic, key, value, headers`
-	sqliteStampSQL   = `UPDATE %[1]s SET token = ? WHERE id IN (` + oldestSQL + `)` + returningSQL
+	sqliteStampSQL   = `UPDATE %[1]s SET token = ? WHERE ? AND id IN (` + oldestSQL + `)` + returningSQL
 	postgresStampSQL = `WITH sent AS (` + deleteSQL + `)
-		UPDATE %[1]s SET token = ? WHERE id = ANY (ARRAY(` + oldestSQL + `))` + returningSQL
+		UPDATE %[1]s SET token = ? WHERE ? AND id = ANY (ARRAY(` + oldestSQL + `))` + returningSQL
 
 	// The table's statistics are always wrong, as it swings between empty and
 	// full. A plain index scan is right at any size, and alone marks dead index
@@ -61,11 +61,12 @@ type lockedTable struct {
 	session  *database.Session
 	name     string
 	postgres bool
+	floor    floor // starts afresh with each term, since the server may be another one by then
 }
 
-func (t lockedTable) sql(format string) string { return fmt.Sprintf(format, t.name) }
+func (t *lockedTable) sql(format string) string { return fmt.Sprintf(format, t.name) }
 
-func (t lockedTable) exec(ctx context.Context, what, sql string, args ...any) error {
+func (t *lockedTable) exec(ctx context.Context, what, sql string, args ...any) error {
 	err := t.session.Do(ctx, func(conn *gorm.DB) error { return conn.Exec(sql, args...).Error })
 	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)
@@ -74,7 +75,7 @@ func (t lockedTable) exec(ctx context.Context, what, sql string, args ...any) er
 }
 
 // prepare sets the session up, and gives refused rows another chance.
-func (t lockedTable) prepare(ctx context.Context) error {
+func (t *lockedTable) prepare(ctx context.Context) error {
 	if t.postgres {
 		if err := t.exec(ctx, "set up the planner", plannerSQL); err != nil {
 			return err
@@ -83,17 +84,17 @@ func (t lockedTable) prepare(ctx context.Context) error {
 	return t.exec(ctx, "take back refused rows", t.sql(`UPDATE %s SET refusal = NULL WHERE refusal IS NOT NULL`))
 }
 
-func (t lockedTable) delete(ctx context.Context, sent token) error {
+func (t *lockedTable) delete(ctx context.Context, sent token) error {
 	return t.exec(ctx, "delete sent rows", t.sql(deleteSQL), sent.first, sent.last, sent.stamp)
 }
 
-func (t lockedTable) setAside(ctx context.Context, id int64, refusal string) error {
+func (t *lockedTable) setAside(ctx context.Context, id int64, refusal string) error {
 	return t.exec(ctx, "set a row aside", t.sql(`UPDATE %s SET refusal = ?, token = NULL WHERE id = ?`), refusal, id)
 }
 
 // stamps returns the tokens that rows bear. There can be several, since the rows
 // of an attempt that failed keep theirs until they are stamped again.
-func (t lockedTable) stamps(ctx context.Context) (tokens []token, err error) {
+func (t *lockedTable) stamps(ctx context.Context) (tokens []token, err error) {
 	err = t.session.Do(ctx, func(conn *gorm.DB) error {
 		var found token
 		query := conn.Raw(t.sql(`SELECT token, min(id), max(id) FROM %s WHERE token IS NOT NULL GROUP BY token`))
@@ -106,7 +107,7 @@ func (t lockedTable) stamps(ctx context.Context) (tokens []token, err error) {
 }
 
 // leftover returns the rows that bear a token.
-func (t lockedTable) leftover(ctx context.Context, stamped token) (leftover, error) {
+func (t *lockedTable) leftover(ctx context.Context, stamped token) (leftover, error) {
 	b := leftover{token: stamped}
 	err := t.session.Do(ctx, func(conn *gorm.DB) error {
 		var r row
@@ -123,10 +124,14 @@ func (t lockedTable) leftover(ctx context.Context, stamped token) (leftover, err
 // advance deletes the batch that was sent and stamps the next one, of at most
 // limit rows. Both happen in one commit: Kafka keeps only the latest token, so
 // the rows of the one before must be gone for good by then.
-func (t lockedTable) advance(ctx context.Context, sent token, limit int) (batch, error) {
+func (t *lockedTable) advance(ctx context.Context, sent token, limit int) (batch, error) {
+	if t.postgres && t.floor.due(sent.last) {
+		// A floor that stays low only costs time, and a lost connection fails the next statement too.
+		_ = t.session.Do(ctx, func(conn *gorm.DB) error { return t.floor.raise(conn, t.name, sent.last) })
+	}
 	next := batch{token: newToken()}
 	deleteArgs := []any{sent.first, sent.last, sent.stamp}
-	stampArgs := []any{next.token.stamp, sent.stamp, limit, maxBatchBytes}
+	stampArgs := []any{next.token.stamp, t.session.Held(), t.floor.lowest(), sent.stamp, limit, maxBatchBytes}
 
 	err := t.session.Do(ctx, func(conn *gorm.DB) (err error) {
 		if t.postgres {
