@@ -24,10 +24,11 @@ import (
 const (
 	defaultMemoryMiB = 64
 
-	// Estimates of what net/http allocates.
+	// Estimates of what is allocated.
 	connCost       = 16 << 10 // buffers and a goroutine
 	headerLineCost = 200      // a map entry
 	headByteCost   = 3        // a line is copied, and a URL is decoded too
+	bodyByteCost   = 2        // its parts are joined, and a route parses it
 
 	// smallRequest is the charge up to which a request is served when larger ones no longer are.
 	smallRequest = 2 * connCost
@@ -56,7 +57,7 @@ func newBudget(bytes int64, log *slog.Logger) *budget {
 func (b *budget) makeRoomFor(bodyBytes int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.limit.Store(max(b.limit.Load(), 4*int64(bodyBytes)))
+	b.limit.Store(max(b.limit.Load(), 4*bodyByteCost*int64(bodyBytes)))
 }
 
 // admit reports whether routes may take on another request. Large requests are refused first, and

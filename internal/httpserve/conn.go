@@ -92,8 +92,11 @@ func (c *conn) Read(p []byte) (int, error) {
 	if c.inHead {
 		c.lines += lines
 		c.charge(int64(n*headByteCost + lines*headerLineCost))
+		if c.asked { // a long head: each name that a Trailer header lists becomes a map entry too
+			c.charge(int64(bytes.Count(p[:n], []byte{','}) * headerLineCost))
+		}
 	} else {
-		c.charge(int64(n))
+		c.charge(int64(n * bodyByteCost))
 	}
 	if !c.asked {
 		c.asked, c.since = true, time.Now()

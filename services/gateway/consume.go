@@ -4,29 +4,32 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // groupSpace keeps callers out of the pipeline's groups. No --topic-prefix can
 // hold a colon, so it also keeps them out of other pipelines' groups.
 const groupSpace = "gateway:"
 
+const maxPatternBytes = 256
+
 type instanceSettings struct {
-	Name        string `json:"name"`
-	ID          string `json:"id"` // the older word for name
-	Format      string `json:"format"`
-	OffsetReset string `json:"auto.offset.reset"`
-	AutoCommit  any    `json:"auto.commit.enable"` // clients send "false" and false alike
+	Name        string         `json:"name"`
+	ID          string         `json:"id"` // the older word for name
+	Format      string         `json:"format"`
+	OffsetReset string         `json:"auto.offset.reset"`
+	AutoCommit  jsontext.Value `json:"auto.commit.enable"` // clients send "false" and false alike
 
 	// Accepted for clients that send them. A fetch has its own timeout and size.
-	MinBytes any `json:"fetch.min.bytes"`
-	Timeout  any `json:"consumer.request.timeout.ms"`
+	MinBytes jsontext.Value `json:"fetch.min.bytes"`
+	Timeout  jsontext.Value `json:"consumer.request.timeout.ms"`
 }
 
 func (given instanceSettings) consumer() (c consumer, err error) {
@@ -41,8 +44,8 @@ func (given instanceSettings) consumer() (c consumer, err error) {
 	default:
 		return c, refuse(codeBadSettings, "auto.offset.reset must be earliest or latest")
 	}
-	switch setting := word(fmt.Sprint(given.AutoCommit), "true"); {
-	case setting == "true", given.AutoCommit == nil:
+	switch setting := word(strings.Trim(string(given.AutoCommit), `"`), "true"); {
+	case setting == "true", isNull(given.AutoCommit):
 		c.autoCommit = true
 	case setting != "false":
 		return c, refuse(codeBadSettings, "auto.commit.enable must be true or false")
@@ -108,11 +111,13 @@ func (s *Service) onInstance(h instanceHandler) handler {
 	}
 }
 
+type subscriptionRequest struct {
+	Topics  []string `json:"topics"`
+	Pattern string   `json:"topic_pattern"`
+}
+
 func (s *Service) subscribe(w http.ResponseWriter, r *http.Request, c *consumer) error {
-	var given struct {
-		Topics  []string `json:"topics"`
-		Pattern string   `json:"topic_pattern"`
-	}
+	var given subscriptionRequest
 	if err := decodeBody(w, r, &given); err != nil {
 		return err
 	}
@@ -139,17 +144,9 @@ func (s *Service) chooseTopics(names []string, pattern string) ([]*topic, error)
 		return nil, refuse(codeIllegalState, "give either topics or topic_pattern")
 	}
 	if pattern != "" {
-		matcher, err := regexp.Compile("^(?:" + pattern + ")$")
-		if err != nil {
-			return nil, refuse(codeInvalid, "topic_pattern is not a regular expression")
-		}
-		for name, t := range s.topics {
-			if t.readable && matcher.MatchString(name) {
-				names = append(names, name)
-			}
-		}
-		if len(names) == 0 {
-			return nil, refuse(codeNoTopic, "topic_pattern matches no topic that can be read here")
+		var err error
+		if names, err = s.matchTopics(pattern); err != nil {
+			return nil, err
 		}
 	}
 	slices.Sort(names)
@@ -162,6 +159,27 @@ func (s *Service) chooseTopics(names []string, pattern string) ([]*topic, error)
 		topics = append(topics, t)
 	}
 	return topics, nil
+}
+
+func (s *Service) matchTopics(pattern string) (names []string, err error) {
+	if len(pattern) > maxPatternBytes {
+		return nil, refuse(codeInvalid, "topic_pattern is over the limit of %d bytes: list the topics", maxPatternBytes)
+	}
+	s.costly.Lock() // a repetition such as {1000} multiplies a pattern's size
+	defer s.costly.Unlock()
+	matcher, err := regexp.Compile("^(?:" + pattern + ")$")
+	if err != nil {
+		return nil, refuse(codeInvalid, "topic_pattern is not a regular expression")
+	}
+	for name, t := range s.topics {
+		if t.readable && matcher.MatchString(name) {
+			names = append(names, name)
+		}
+	}
+	if len(names) == 0 {
+		return nil, refuse(codeNoTopic, "topic_pattern matches no topic that can be read here")
+	}
+	return names, nil
 }
 
 func subscribed(c *consumer) []*topic {
@@ -212,7 +230,7 @@ func (s *Service) assign(w http.ResponseWriter, r *http.Request, c *consumer) er
 }
 
 func (s *Service) assignment(w http.ResponseWriter, _ *http.Request, c *consumer) error {
-	owned, _ := c.release()
+	owned := c.release()
 	var list []position
 	for p := range owned {
 		list = append(list, p.position())

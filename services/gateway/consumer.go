@@ -2,18 +2,10 @@ package gateway
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-)
-
-const (
-	// readAheadBytes is how much a consumer asks one broker for at a time.
-	readAheadBytes = 1 << 20
-	// maxBatchBytes bounds a compressed batch once it is unpacked.
-	maxBatchBytes = 16 << 20
 )
 
 type partition struct {
@@ -28,6 +20,10 @@ type cursor struct {
 	tenure    tenure
 	next      int64 // the first offset that the caller has not been sent
 	committed int64 // what next was when it was last committed
+
+	read    int64     // the first offset that has not been read from Kafka
+	movedAt time.Time // when read was last set to an offset that Kafka had
+	blocked *blocked  // nil while the partition flows
 }
 
 // held is a record that was read from Kafka and not yet sent.
@@ -48,16 +44,54 @@ type consumer struct {
 	assigned map[partition]tenure // after an assignment
 	cursors  map[partition]*cursor
 
-	reader *kgo.Client // nil when it must start again from the cursors
-	ahead  []held
+	reader    *kgo.Client // nil when it must start again from the cursors
+	ahead     []held
+	keepsMuch chan struct{} // Service.readingAhead, while the consumer has a token in it
+
+	othersServed bool // the partitions that flow have had a fetch since one was last blocked
 }
 
-// rewind drops what was read ahead.
+// rewind drops what was read ahead, so that reading starts again from the cursors.
 func (c *consumer) rewind() {
+	c.closeReader()
+	c.ahead = nil
+	for _, cur := range c.cursors {
+		cur.read = cur.next
+	}
+	c.stopKeeping()
+}
+
+// caughtUp notes that there is nothing to read.
+func (c *consumer) caughtUp() {
+	c.othersServed = true
+	c.stopKeeping()
+}
+
+// stopKeeping lets another instance keep a large read. c.ahead must be empty.
+func (c *consumer) stopKeeping() {
+	if c.keepsMuch != nil {
+		c.closeReader()
+		c.ahead = nil
+		<-c.keepsMuch
+		c.keepsMuch = nil
+	}
+}
+
+// dropReadAhead is rewind for only the records that are in no answer yet.
+func (c *consumer) dropReadAhead() {
+	for _, record := range c.ahead {
+		cur := c.cursors[record.partition]
+		cur.read = min(cur.read, record.Offset)
+	}
+	c.closeReader()
+	c.ahead = nil
+}
+
+func (c *consumer) closeReader() {
 	if c.reader != nil {
 		c.reader.Close()
+		c.reader = nil
 	}
-	c.reader, c.ahead = nil, nil
 }
 
 // leave gives up every partition.
@@ -70,11 +104,11 @@ func (c *consumer) leave() {
 }
 
 // release drops the cursors of partitions that have gone to other members. It
-// returns those owned now, and a context that ends when they change.
-func (c *consumer) release() (map[partition]tenure, context.Context) {
-	owned, changed := c.assigned, context.Background()
+// returns those owned now.
+func (c *consumer) release() map[partition]tenure {
+	owned := c.assigned
 	if c.member != nil {
-		owned, changed = c.member.current()
+		owned = c.member.current()
 	}
 	for p, cur := range c.cursors {
 		if tenure, ok := owned[p]; !ok || tenure != cur.tenure {
@@ -82,18 +116,18 @@ func (c *consumer) release() (map[partition]tenure, context.Context) {
 			c.rewind()
 		}
 	}
-	return owned, changed
+	return owned
 }
 
 // follow gives the consumer a cursor for exactly the partitions that it owns.
-func (s *Service) follow(ctx context.Context, c *consumer) (changed context.Context, err error) {
-	owned, changed := c.release()
+func (s *Service) follow(ctx context.Context, c *consumer) error {
+	owned := c.release()
 	if len(owned) == len(c.cursors) {
-		return changed, nil
+		return nil
 	}
 	committed, err := s.committed(ctx, c)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	c.rewind()
 	if c.cursors == nil {
@@ -106,97 +140,40 @@ func (s *Service) follow(ctx context.Context, c *consumer) (changed context.Cont
 		}
 		// An instance that asks for the earliest records is not held to where another one started.
 		if at, ok := committed.Lookup(p.topic.fullName, p.number); ok && at.At >= 0 && (!c.fromStart || at.Metadata != startMetadata) {
-			c.cursors[p] = &cursor{tenure: tenure, next: at.At, committed: at.At}
+			c.cursors[p] = &cursor{tenure: tenure, next: at.At, read: at.At, movedAt: time.Now(), committed: at.At}
 			continue
 		}
 		held, err := limits(p)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		start := held.stable
 		// A subscription stored an offset for every partition, so this one was added since.
 		if c.fromStart || c.member != nil {
 			start = held.start
 		}
-		c.cursors[p] = &cursor{tenure: tenure, next: start, committed: -1}
-	}
-	return changed, nil
-}
-
-// readAhead returns once c.ahead holds records, or when wait ends.
-func (s *Service) readAhead(ctx, wait context.Context, c *consumer) error {
-	for {
-		changed, err := s.follow(ctx, c)
-		if err != nil || len(c.ahead) > 0 {
-			return err
-		}
-		if err := s.poll(wait, changed, c); err != nil {
-			return err
-		}
-		if wait.Err() != nil && len(c.ahead) == 0 {
-			return nil
-		}
-	}
-}
-
-func (s *Service) poll(ctx, changed context.Context, c *consumer) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(changed, cancel)()
-
-	if c.member != nil {
-		// A lost session is followed by a new one, so it matters only until then.
-		if err := c.member.trouble(); err != nil && len(c.cursors) == 0 {
-			return fmt.Errorf("join the group: %w", err)
-		}
-	}
-	if len(c.cursors) == 0 {
-		<-ctx.Done()
-		return nil
-	}
-	if c.reader == nil {
-		if err := s.startReader(c); err != nil {
-			return err
-		}
-	}
-	fetches := c.reader.PollFetches(nil) //nolint:staticcheck // nil takes what is there, even with no time to wait
-	if len(fetches) == 0 {
-		fetches = c.reader.PollFetches(ctx)
-	}
-	fetches.EachRecord(func(r *kgo.Record) {
-		c.ahead = append(c.ahead, held{partition{s.topics[r.Topic[len(s.kafka.Prefix):]], r.Partition}, r})
-	})
-	failures := slices.DeleteFunc(fetches.Errors(), func(e kgo.FetchError) bool { return errors.Is(e.Err, ctx.Err()) })
-	if len(failures) > 0 {
-		c.rewind()
-		return fmt.Errorf("read partition %d of %s: %w", failures[0].Partition, failures[0].Topic, failures[0].Err)
+		c.cursors[p] = &cursor{tenure: tenure, next: start, read: start, movedAt: time.Now(), committed: -1}
 	}
 	return nil
 }
 
-func (s *Service) startReader(c *consumer) (err error) {
-	from := map[string]map[int32]kgo.Offset{}
-	for p, cur := range c.cursors {
-		if from[p.topic.fullName] == nil {
-			from[p.topic.fullName] = map[int32]kgo.Offset{}
-		}
-		from[p.topic.fullName][p.number] = kgo.NewOffset().At(cur.next)
+// groupTrouble returns why the consumer cannot join its group, if it cannot.
+func (c *consumer) groupTrouble() error {
+	if c.member == nil {
+		return nil
 	}
-	c.reader, err = s.kafka.NewClient(
-		kgo.ConsumePartitions(from),
-		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), // repeat rather than skip
-		kgo.FetchMaxBytes(readAheadBytes),
-		kgo.MaxDecompressBatchBytes(maxBatchBytes),
-		kgo.DisableFetchSessions(), // closing one takes a request
-	)
-	return err
+	// A lost session is followed by a new one, so it matters only until then.
+	if err := c.member.trouble(); err != nil && len(c.cursors) == 0 {
+		return fmt.Errorf("join the group: %w", err)
+	}
+	return nil
 }
 
-// sent moves the cursors past the first n records that were read ahead.
-func (c *consumer) sent(n int) {
-	for _, record := range c.ahead[:n] {
-		c.cursors[record.partition].next = record.Offset + 1
+// sent moves the cursors past a batch that the caller has.
+func (c *consumer) sent(b batch) {
+	c.othersServed = true
+	for p, share := range b.shares {
+		cur := c.cursors[p]
+		cur.next, cur.read = share.next, max(cur.read, share.next)
 	}
-	clear(c.ahead[:n])
-	c.ahead = c.ahead[n:]
 }

@@ -1,20 +1,14 @@
 package gateway
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-
 	"example.com/payonce/internal/backoff"
-	"example.com/payonce/internal/retrytopic"
-	"example.com/payonce/schemas"
 )
 
 const (
@@ -59,27 +53,22 @@ func (s *Service) answerFetch(newest context.Context, w http.ResponseWriter, r *
 	wait, cancel := context.WithTimeout(ctx, requestedWait(r))
 	defer cancel()
 	defer context.AfterFunc(newest, cancel)()
-	if err := s.readAhead(ctx, wait, c); err != nil {
-		return err
-	}
-	body, count, err := render(ctx, c.format, c.ahead, limit)
-	if err != nil {
-		return err
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if count == 0 || newest.Err() != nil {
+	b, err := s.awaitRecords(ctx, wait, c, limit)
+	switch err = cmp.Or(err, ctx.Err()); {
+	case err != nil:
+	case b.count == 0 || newest.Err() != nil:
 		_ = send(w, http.StatusOK, c.format.mediaType(), []byte("[]")) // fails only when the caller has gone
+	case deliver(ctx, w, c.format.mediaType(), b.body) == nil:
+		for p, share := range b.shares {
+			s.metrics.consumed.WithLabelValues(p.topic.name).Add(float64(share.count))
+		}
+		c.sent(b)
 		return nil
 	}
-	if deliver(ctx, w, c.format.mediaType(), body) == nil {
-		for _, record := range c.ahead[:count] {
-			s.metrics.consumed.WithLabelValues(record.topic.name).Inc()
-		}
-		c.sent(count)
+	if b.count > 0 {
+		c.rewind() // the caller does not have them
 	}
-	return nil
+	return err
 }
 
 // deliver sends records, and fails if the caller is known not to have them.
@@ -96,7 +85,6 @@ func deliver(ctx context.Context, w http.ResponseWriter, contentType string, bod
 		}
 		return http.NewResponseController(w).Flush()
 	}
-	body = bytes.TrimSuffix(body, []byte("]"))
 	writeHeader(w, http.StatusOK, contentType, len(body)+len(end))
 	if err := write(body); err != nil {
 		return err
@@ -138,84 +126,4 @@ func accepts(r *http.Request, f format) bool {
 		}
 	}
 	return false
-}
-
-// render writes the first records as a JSON array of about limit bytes. It stops
-// before one that it cannot convert, which is an error once that one is first.
-// A first record over the limit is sent all the same, or nothing ever would be.
-func render(ctx context.Context, f format, records []held, limit int) (body []byte, count int, err error) {
-	body = []byte{'['}
-	for _, record := range records {
-		item, err := renderOne(ctx, f, record)
-		if err != nil && count == 0 {
-			return nil, 0, err
-		}
-		if err != nil || count > 0 && len(body)+len(item)+len(",]\n") > limit {
-			break
-		}
-		if count++; count > 1 {
-			body = append(body, ',')
-		}
-		body = append(body, item...)
-	}
-	return append(body, ']'), count, nil
-}
-
-func renderOne(ctx context.Context, f format, record held) ([]byte, error) {
-	key, value, err := convert(ctx, f, record)
-	if err == nil {
-		var item []byte
-		item, err = json.Marshal(struct {
-			Topic     string `json:"topic"`
-			Key       any    `json:"key"`
-			Value     any    `json:"value"`
-			Partition int32  `json:"partition"`
-			Offset    int64  `json:"offset"`
-		}{record.topic.name, key, value, record.number, record.Offset}, jsontext.AllowDuplicateNames(true))
-		if err == nil {
-			return item, nil
-		}
-		err = errNotText
-	}
-	if !errors.Is(err, schemas.ErrUndecodable) && !errors.Is(err, errNotText) {
-		return nil, err
-	}
-	failure := refuse(codeConversion, "offset %d in %s cannot be sent as %s (%v): read it as binary, or POST offset %d to /positions to pass it",
-		record.Offset, record.partition, f, err, record.Offset+1)
-	failure.Position = record.at(record.Offset)
-	return nil, failure
-}
-
-var errNotText = errors.New("its key is not UTF-8, or its value is not JSON")
-
-// convert returns a key and a value for the JSON encoder, which writes bytes in
-// base64 and refuses broken text.
-func convert(ctx context.Context, f format, record held) (key, value any, err error) {
-	if f == formatBinary {
-		if record.Key != nil {
-			key = record.Key
-		}
-		if record.Value != nil {
-			value = record.Value
-		}
-		return key, value, nil
-	}
-
-	schemaID := retrytopic.Header(record.Headers, schemas.SchemaIDHeader)
-	isAvro := f == formatAvro || schemaID != nil || len(record.Value) > 0 && record.Value[0] == 0 // as no JSON starts
-	switch {
-	case record.Key == nil:
-	case !isAvro && jsontext.Value(record.Key).IsValid():
-		key = jsontext.Value(record.Key)
-	default:
-		key = string(record.Key)
-	}
-	switch {
-	case record.Value == nil:
-		return key, nil, nil
-	case !isAvro:
-		return key, jsontext.Value(record.Value), nil
-	}
-	asJSON, err := record.topic.subject.ToJSON(ctx, record.Value, schemaID)
-	return key, jsontext.Value(asJSON), err
 }

@@ -43,6 +43,7 @@ type fixture struct {
 	payments *schemas.Codec[schemas.PaymentCompleted]
 
 	registryAway atomic.Bool // closing it instead would free its port for another test's registry
+	deniedID     atomic.Int64
 }
 
 func start(t *testing.T, changes ...func(*gateway.Config)) *fixture {
@@ -56,6 +57,10 @@ func start(t *testing.T, changes ...func(*gateway.Config)) *fixture {
 	f.registry = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if f.registryAway.Load() {
 			panic(http.ErrAbortHandler)
+		}
+		if path := r.URL.Path + "/"; strings.HasPrefix(path, fmt.Sprintf("/schemas/ids/%d/", f.deniedID.Load())) {
+			http.Error(w, `{"error_code":40301,"message":"User is denied operation Read on this schema"}`, http.StatusForbidden)
+			return
 		}
 		store.ServeHTTP(w, r)
 	}))
@@ -220,4 +225,30 @@ func numbers(from, to int) (all []string) {
 		all = append(all, fmt.Sprint(n))
 	}
 	return all
+}
+
+// registerOrderWithNote adds a version of the order with a last field "note", and returns its id.
+func (f *fixture) registerOrderWithNote() int {
+	f.Helper()
+	subject := "/subjects/" + f.kafka.Name("orders") + "-value/versions"
+	registry := &fixture{T: f.T, url: f.registry.URL, client: f.client}
+	const asRegistry = "application/vnd.schemaregistry.v1+json"
+	schema := parse[map[string]any](f, registry.must("GET", subject+"/latest/schema", asRegistry, ""))
+	schema["fields"] = append(schema["fields"].([]any), map[string]any{"name": "note", "type": "string", "default": ""})
+	return parse[struct{ ID int }](f, registry.must("POST", subject, asRegistry, `{"schema":`+quote(quote(schema))+`}`)).ID
+}
+
+// stallUpload returns once the gateway is waiting for a body that never comes.
+func (f *fixture) stallUpload(path string) {
+	f.Helper()
+	body, sender := io.Pipe()
+	request := httptest.NewRequest(http.MethodPost, f.url+path, body)
+	request.Header.Set("Content-Type", asJSON)
+	go func() {
+		f.routes.ServeHTTP(httptest.NewRecorder(), request)
+		_ = body.Close()
+	}()
+	f.Cleanup(func() { _ = sender.Close() })
+	_, err := io.WriteString(sender, "{")
+	require.NoError(f, err)
 }

@@ -137,6 +137,9 @@ func decode(text []byte, v any, opts ...json.Options) error {
 	if err == nil {
 		return nil
 	}
+	if known, ok := errors.AsType[*refusal](err); ok {
+		return known
+	}
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return refuse(codeMalformed, "bad JSON at byte %d: %v", syntax.ByteOffset, syntax.Err)
 	}

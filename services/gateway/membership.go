@@ -21,11 +21,9 @@ type membership struct {
 	client *kgo.Client
 	topics map[string]*topic // by full name
 
-	mu      sync.Mutex
-	owned   map[partition]tenure
-	grants  tenure
-	changed context.Context // ends when owned changes
-	signal  context.CancelFunc
+	mu     sync.Mutex
+	owned  map[partition]tenure
+	grants tenure
 }
 
 // tenure tells one spell of owning a partition from the next. In between,
@@ -34,7 +32,6 @@ type tenure int
 
 func join(cfg kafka.Config, group string, topics []*topic) (m *membership, err error) {
 	m = &membership{topics: map[string]*topic{}, owned: map[partition]tenure{}}
-	m.changed, m.signal = context.WithCancel(context.Background())
 	for _, t := range topics {
 		m.topics[t.fullName] = t
 	}
@@ -62,16 +59,14 @@ func (m *membership) update(change func(partition)) func(context.Context, *kgo.C
 				change(partition{m.topics[name], number})
 			}
 		}
-		m.signal()
-		m.changed, m.signal = context.WithCancel(context.Background())
 	}
 }
 
-// current returns the partitions owned now, and a context that ends when they change.
-func (m *membership) current() (map[partition]tenure, context.Context) {
+// current returns the partitions owned now.
+func (m *membership) current() map[partition]tenure {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return maps.Clone(m.owned), m.changed
+	return maps.Clone(m.owned)
 }
 
 // trouble returns what the client has to say about the group, such as a refusal

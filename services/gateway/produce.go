@@ -1,12 +1,14 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"mime"
 	"net/http"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -20,14 +22,58 @@ const (
 	maxRecordBytes = 990_000
 	// maxGrowth bounds how much a schema's defaults may inflate a request.
 	maxGrowth = 4
+	// costlyBytes is the size from which records are parsed one at a time. As a
+	// tree, JSON can take fifty times its size.
+	costlyBytes = 32 << 10
+	// maxRecordTokens bounds that tree.
+	maxRecordTokens = 100_000
 )
 
 type produceRequest struct {
-	KeySchema     string           `json:"key_schema"`
-	KeySchemaID   *int             `json:"key_schema_id"`
-	ValueSchema   string           `json:"value_schema"`
-	ValueSchemaID *int             `json:"value_schema_id"`
-	Records       []jsontext.Value `json:"records"`
+	KeySchema     string     `json:"key_schema"`
+	KeySchemaID   *int       `json:"key_schema_id"`
+	ValueSchema   string     `json:"value_schema"`
+	ValueSchemaID *int       `json:"value_schema_id"`
+	Records       recordList `json:"records"`
+}
+
+// recordList stops at the first record too many, since a megabyte holds 350,000 empty ones.
+type recordList []jsontext.Value
+
+var errTooManyRecords = refuse(codeInvalid, "records must hold from 1 to %d records, and has more", maxRecords)
+
+// UnmarshalJSONFrom implements json.UnmarshalerFrom.
+func (list *recordList) UnmarshalJSONFrom(in *jsontext.Decoder) error {
+	*list = nil
+	if in.PeekKind() != '[' {
+		return json.UnmarshalDecode(in, (*[]jsontext.Value)(list)) // null, or the usual error
+	}
+	if _, err := in.ReadToken(); err != nil {
+		return err
+	}
+	for in.PeekKind() != ']' {
+		record, err := in.ReadValue()
+		if err != nil {
+			return err
+		}
+		if len(*list) == maxRecords {
+			return errTooManyRecords
+		}
+		*list = append(*list, record.Clone())
+	}
+	_, err := in.ReadToken()
+	return err
+}
+
+// decodeProduce leaves each record to be decoded strictly later on, when its index is known.
+func decodeProduce(body []byte) (request produceRequest, err error) {
+	if err := decode(body, &request, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)); err != nil {
+		return request, err
+	}
+	if len(request.Records) == 0 {
+		return request, refuse(codeInvalid, "records must hold from 1 to %d records, not 0", maxRecords)
+	}
+	return request, nil
 }
 
 type produceAnswer struct {
@@ -82,13 +128,9 @@ func (s *Service) write(w http.ResponseWriter, r *http.Request) (answer produceA
 	}
 	defer s.producers.giveBack(producer)
 
-	// Each record is decoded strictly later on, when its index is known.
-	var request produceRequest
-	if err := decode(body, &request, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)); err != nil {
+	request, err := decodeProduce(body)
+	if err != nil {
 		return answer, err
-	}
-	if n := len(request.Records); n == 0 || n > maxRecords {
-		return answer, refuse(codeInvalid, "records must hold from 1 to %d records, not %d", maxRecords, n)
 	}
 	if enc.version, err = chooseSchema(r.Context(), enc.topic, enc.format, request); err != nil {
 		return answer, err
@@ -138,7 +180,7 @@ func (s *Service) encodeAll(ctx context.Context, enc encoder, given []jsontext.V
 	exists := map[int32]bool{}
 	total := 0
 	for i, text := range given {
-		record, chosen, err := enc.record(ctx, text)
+		record, chosen, err := s.encodeOne(ctx, enc, text)
 		if err == nil && chosen && !exists[record.Partition] {
 			_, err = s.partition(ctx, enc.topic, record.Partition)
 			exists[record.Partition] = true
@@ -158,6 +200,27 @@ func (s *Service) encodeAll(ctx context.Context, enc encoder, given []jsontext.V
 	return records, nil
 }
 
+func (s *Service) encodeOne(ctx context.Context, enc encoder, text jsontext.Value) (record *kgo.Record, chosen bool, err error) {
+	if len(text) > costlyBytes {
+		if enc.version != nil && hasTooManyTokens(text) {
+			return nil, false, refuse(codeTooLarge, "it has more than %d JSON names, values and brackets", maxRecordTokens)
+		}
+		s.costly.Lock()
+		defer s.costly.Unlock()
+	}
+	return enc.record(ctx, text)
+}
+
+func hasTooManyTokens(text jsontext.Value) bool {
+	in := jsontext.NewDecoder(bytes.NewBuffer(text))
+	for range maxRecordTokens + 1 {
+		if _, err := in.ReadToken(); err != nil {
+			return false // the end, or a fault that the encoder will name
+		}
+	}
+	return true
+}
+
 // chooseSchema returns nil only for a topic that has no schema.
 func chooseSchema(ctx context.Context, t *topic, f format, request produceRequest) (version *schemas.Version, err error) {
 	if request.KeySchemaID != nil || !describesText(request.KeySchema) {
@@ -172,6 +235,9 @@ func chooseSchema(ctx context.Context, t *topic, f format, request produceReques
 		return nil, refuse(codeNoValueSchema, "give value_schema or value_schema_id, or send %s to use the topic's newest schema", formatJSON.mediaType())
 	default:
 		version, err = t.subject.Latest(ctx)
+	}
+	if errors.Is(err, schemas.ErrWithheld) {
+		return nil, refuse(codeBadSchema, "the value schema cannot be used: %v", err)
 	}
 	if errors.Is(err, schemas.ErrNotRegistered) {
 		return nil, refuse(codeBadSchema, "the value schema is %v", err)

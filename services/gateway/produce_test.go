@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -147,13 +148,31 @@ func TestARecordThatKafkaRefusesTakesTheOthersWithIt(t *testing.T) {
 	noise := make([]byte, 5000)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 
-	r := f.refused(50002, f.call("POST", "/topics/notes", asJSON, `{"records":[{"partition":0,"value":1},{"partition":1,"value":`+quote(noise)+`}]}`))
+	r := f.refused(413, f.call("POST", "/topics/notes", asJSON, `{"records":[{"partition":0,"value":1},{"partition":1,"value":`+quote(noise)+`}]}`))
 	require.Equal(t, new(1), r.Record)
 	require.Equal(t, "not_written", r.Outcome)
+	require.Contains(t, r.Message, "max.message.bytes")
 	f.must("POST", "/topics/notes/partitions/0", asJSON, `{"records":[{"value":2}]}`)
 	stored := f.stored("notes")
 	require.Len(t, stored, 1)
 	require.Equal(t, "2", string(stored[0].Value))
+}
+
+func TestARecordWithoutAKeyIsRefusedByACompactedTopic(t *testing.T) {
+	if !testenv.RealKafka() {
+		require.Empty(t, os.Getenv("PAYONCE_TEST_REQUIRE_REAL"), "PAYONCE_TEST_BROKERS is not set")
+		t.Skip("needs a broker that checks the keys of a compacted topic")
+	}
+	f := start(t)
+	compact := []kadm.AlterConfig{{Name: "cleanup.policy", Value: new("compact")}}
+	_, err := kadm.NewClient(testenv.Client(t, f.kafka)).AlterTopicConfigs(t.Context(), compact, f.kafka.Name("notes"))
+	require.NoError(t, err)
+	testenv.AwaitConfigs(t, f.kafka)
+
+	r := f.refused(422, f.call("POST", "/topics/notes/partitions/0", asJSON, `{"records":[{"value":1}]}`))
+	require.Contains(t, r.Message, "key")
+	f.must("POST", "/topics/notes/partitions/0", asJSON, `{"records":[{"key":"k","value":2}]}`)
+	require.Len(t, f.stored("notes"), 1)
 }
 
 func TestMoreRequestsThanProducersAllCommit(t *testing.T) {

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	mathrand "math/rand/v2"
+	"slices"
 	"sync"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/kafka"
@@ -22,7 +24,7 @@ const (
 
 // producers is a bounded pool of transactional producers, each made on first use.
 type producers struct {
-	admitted chan struct{} // a token for each request being read, checked or written
+	admitted chan struct{} // a token for each request that is waiting, or being checked or written
 	turns    chan struct{} // a token for each producer that is taken
 	stopping chan struct{}
 
@@ -95,25 +97,57 @@ type producer struct {
 
 // commit writes the records in one transaction, and sets their partitions and
 // offsets. After any error but kafka.ErrInDoubt, no reader will ever see them.
-func (p *producer) commit(ctx context.Context, records []*kgo.Record) (err error) {
+func (p *producer) commit(ctx context.Context, records []*kgo.Record) error {
 	if p.transactor != nil && p.transactor.Spent() {
 		p.close()
 	}
+	reused := p.transactor != nil
+	err := p.try(ctx, records)
+	if reused && isStale(err) {
+		err = p.try(ctx, records)
+	}
+	return blame(err)
+}
+
+func (p *producer) try(ctx context.Context, records []*kgo.Record) (err error) {
 	if p.transactor == nil {
 		if p.transactor, err = kafka.NewTransactor(ctx, p.kafka, p.id, kgo.RecordPartitioner(partitioner{})); err != nil {
 			return err
 		}
 	}
+	copies := make([]*kgo.Record, len(records))
+	for i, r := range records {
+		copies[i] = new(*r) // the client writes to what it is given, even after a failure
+	}
 	// A caller who hangs up must not leave a transaction open, holding readers up.
-	err = p.transactor.Append(context.WithoutCancel(ctx), records)
-	if err != nil {
+	if err = p.transactor.Append(context.WithoutCancel(ctx), copies); err != nil {
 		// The next one ends this one's transaction, and knows of any new partition.
 		p.close()
+		return err
 	}
-	if failed, ok := errors.AsType[*kafka.RecordError](err); ok {
-		return inRecord(failed.Index, failed.Err)
+	copy(records, copies)
+	return nil
+}
+
+// isStale reports whether a transaction surely failed, and only because its producer is out of date.
+// Kafka forgets a transactional id that has been unused for a week, and a topic may have been made again.
+func isStale(err error) bool {
+	stale := []error{kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.InvalidProducerEpoch, kerr.ProducerFenced, kerr.UnknownTopicID}
+	return !errors.Is(err, kafka.ErrInDoubt) && slices.ContainsFunc(stale, func(cause error) bool { return errors.Is(err, cause) })
+}
+
+// blame names a record only if sending it again cannot help.
+func blame(err error) error {
+	failed, ok := errors.AsType[*kafka.RecordError](err)
+	switch {
+	case !ok:
+		return err
+	case kafka.TooLarge(failed):
+		return inRecord(failed.Index, refuse(codeTooLarge, "it is larger than the topic's max.message.bytes or segment.bytes allows (%v)", failed))
+	case errors.Is(failed, kerr.InvalidRecord):
+		return inRecord(failed.Index, refuse(codeInvalid, "the topic refuses it, as a compacted one does a record without a key (%v)", failed))
 	}
-	return err
+	return failed.Err
 }
 
 func (p *producer) close() {

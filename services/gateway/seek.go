@@ -1,6 +1,9 @@
 package gateway
 
-import "net/http"
+import (
+	"net/http"
+	"time"
+)
 
 // destination is where a seek goes.
 type destination struct {
@@ -24,7 +27,7 @@ func (s *Service) seek(to destination) instanceHandler {
 		if given == nil {
 			return refuse(codeInvalid, "the body needs the field %s", to.field)
 		}
-		if _, err := s.follow(r.Context(), c); err != nil {
+		if err := s.follow(r.Context(), c); err != nil {
 			return err
 		}
 		limits := s.bounds(r.Context())
@@ -42,10 +45,10 @@ func (s *Service) seek(to destination) instanceHandler {
 				return pastTheEnd(p, held.end)
 			}
 		}
-		c.rewind()
 		for cur, offset := range next {
-			cur.next = offset
+			cur.next, cur.movedAt, cur.blocked = offset, time.Now(), nil
 		}
+		c.rewind()
 		return replyEmpty(w)
 	}
 }

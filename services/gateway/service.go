@@ -13,6 +13,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -48,6 +49,10 @@ type Service struct {
 	producers *producers
 	instances *instances
 
+	reading      chan struct{} // a token for each instance that is reading from Kafka
+	readingAhead chan struct{} // a token for each that keeps a large read between fetches
+	costly       sync.Mutex    // held to parse what may take many megabytes
+
 	outageLog rate.Sometimes // an outage fails every request
 }
 
@@ -60,6 +65,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		cfg: cfg, kafka: deps.Kafka, log: deps.Logger, topics: allowedTopics(cfg, deps),
 		producers: newProducers(deps.Kafka, cfg.Transactions),
 		instances: newInstances(cfg.MaxInstances, cfg.IdleTimeout),
+		reading:   make(chan struct{}, maxReading), readingAhead: make(chan struct{}, maxReadingAhead),
 		outageLog: rate.Sometimes{Interval: 10 * time.Second},
 	}
 	if err := kafka.CheckTopics(ctx, deps.Kafka, slices.Sorted(maps.Keys(s.topics))...); err != nil {

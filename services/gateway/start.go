@@ -58,8 +58,7 @@ func (s *Service) takePartitions(ctx context.Context, c *consumer, partitions []
 	if err := s.storeStarts(ctx, c, partitions); err != nil && !needsMembership(err) {
 		return err
 	}
-	_, err := s.follow(ctx, c)
-	return err
+	return s.follow(ctx, c)
 }
 
 // storeStarts gives the group an offset for each of the partitions that has none.

@@ -19,6 +19,7 @@ type topic struct {
 	name, fullName     string // without and with the cluster's prefix
 	writable, readable bool
 	subject            *schemas.Subject
+	watch              topicWatch
 }
 
 func allowedTopics(cfg Config, deps Deps) map[string]*topic {
