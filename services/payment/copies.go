@@ -2,10 +2,14 @@ package payment
 
 import (
 	"context"
+	"errors"
 	"hash/maphash"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"example.com/payonce/provider"
 )
 
 // A producer can send one order thousands of times. Its copies share the order's attempts:
@@ -65,29 +69,49 @@ func (l *orderLocks) lock(ctx context.Context, stopping <-chan struct{}, name st
 	}
 }
 
-// runGap is the longest pause between two copies that count as a run.
-const runGap = 20 * time.Millisecond
+// Each copy waits for the one before it, so a long run would hold up its partition for minutes if
+// each asked the ledger. After runLength copies that called nobody, the next ones get the same
+// answer for runMemory. That starts no charge, and such a copy is acked only if its order is settled.
+const (
+	runLength = 8
+	runMemory = 100 * time.Millisecond
+)
 
-// runs notices an order whose copies come back to back. Each copy waits for the one before,
-// so if each also waited to share a statement, a long run would hold up its partition for minutes.
-// Orders share the slots, and a wrong guess costs only time.
+// runs remembers the latest of those answers. Orders share the slots, and a miss costs only time.
 type runs struct {
-	seed  maphash.Seed
 	slots [64]atomic.Pointer[run]
 }
 
 type run struct {
-	orderID string
-	at      time.Time
+	topic  string
+	order  provider.Order
+	length int
+	at     time.Time
+
+	payment payment
+	err     error
 }
 
-func (r *runs) slot(orderID string) *atomic.Pointer[run] {
-	return &r.slots[maphash.String(r.seed, orderID)%uint64(len(r.slots))]
+func (r *runs) charge(ctx context.Context, a attempt) (payment, error) {
+	slot := &r.slots[maphash.Comparable(runSeed, [2]string{a.topic, a.order.ID})%uint64(len(r.slots))]
+	length := 0
+	if last := slot.Load(); last != nil && last.topic == a.topic && reflect.DeepEqual(last.order, a.order) {
+		if length = last.length; length >= runLength && time.Since(last.at) < runMemory {
+			return last.payment, last.err
+		}
+	}
+	p, err := a.charge(ctx)
+	if err == nil && !p.written || turnedAway(err) || errors.Is(err, errConflict) {
+		slot.Store(&run{a.topic, a.order, length + 1, time.Now(), p, err})
+	}
+	return p, err
 }
 
-func (r *runs) note(orderID string) { r.slot(orderID).Store(&run{orderID, time.Now()}) }
+var runSeed = maphash.MakeSeed()
 
-func (r *runs) has(orderID string) bool {
-	last := r.slot(orderID).Load()
-	return last != nil && last.orderID == orderID && time.Since(last.at) < runGap
+// turnedAway reports whether the ledger's notes ended an attempt before its first call.
+func turnedAway(err error) bool {
+	_, held := errors.AsType[*heldError](err)
+	_, spent := errors.AsType[*spentError](err)
+	return held || spent
 }

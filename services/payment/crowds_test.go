@@ -50,6 +50,21 @@ func TestCopiesOfAnOrderShareItsAttempts(t *testing.T) {
 	}
 }
 
+func TestALongRunOfCopiesHidesNoConflictAndNoReplay(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	record := on(kafka.RetryTopic(0), r.exhaust(t, "o1"))
+	for range 2 * runLength {
+		require.Equal(t, "dead_letter retryable_decline", r.try(t.Context(), record))
+	}
+	replayed := *record
+	replayed.Headers = retrytopic.ReplayHeaders(nil)
+	require.Equal(t, "settled", r.replay(t, &replayed))
+	testenv.Eventually(t, "the copies see it too", func() bool { return r.try(t.Context(), record) == "settled" })
+	require.Equal(t, "dead_letter conflict", r.try(t.Context(), on(record.Topic, r.record(t, event("o1", cardBroken)))))
+	r.requireResult(t, "o1", "")
+}
+
 func TestEvidenceFromAClockThatWasAheadSpendsNoAttemptInAnOutage(t *testing.T) {
 	t.Parallel()
 	first := newRig(t)

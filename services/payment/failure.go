@@ -65,9 +65,7 @@ func (s *Service) storeFailure(ctx context.Context, p payment, a attempt, f fail
 
 // triedToCharge is false for an attempt that was cut short or turned away, which has no story to tell.
 func triedToCharge(f failure) bool {
-	_, held := errors.AsType[*heldError](f.err)
-	_, spent := errors.AsType[*spentError](f.err)
-	return !held && !spent && f.cause != causeDatabase && f.cause != causeInterrupted && f.cause != retrytopic.CauseDeferred
+	return !turnedAway(f.err) && f.cause != causeDatabase && f.cause != causeInterrupted && f.cause != retrytopic.CauseDeferred
 }
 
 // answerOf leaves a panic's stack to the log.

@@ -74,10 +74,14 @@ func (s *Service) makeAttempt(ctx context.Context, a attempt, record *kgo.Record
 			}
 		}
 	}()
-	if retrytopic.Resent(record.Headers) {
+	switch {
+	case retrytopic.Resent(record.Headers):
 		return s.chargeResent(ctx, a)
+	case a.provider.replay: // it must see that its hold has been lifted
+		return a.charge(ctx)
+	default:
+		return s.runs.charge(ctx, a)
 	}
-	return a.charge(ctx)
 }
 
 // becomesLetter reports whether a failure sends a good order from a topic to the dead letters.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"slices"
 	"strings"
 	"time"
@@ -81,21 +80,19 @@ type ledger struct {
 	topic   string // the full name of the results topic
 	metrics *metrics
 	clock   *database.Clock
-	runs    runs
 
 	opens, intents, settles, failures, setbacks, holds, unrelated *database.Group[payment, payment]
 }
 
 func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted], topic string, m *metrics, clock *database.Clock) *ledger {
 	l := &ledger{db: db, outbox: outbox.New(db, "payment_outbox"), results: results, topic: topic, metrics: m, clock: clock}
-	l.runs.seed = maphash.MakeSeed()
 	key := func(p payment) string { return p.OrderID }
 	group := func(statement string, columns ...database.Column[payment]) *database.Group[payment, payment] {
 		return database.NewGroup(db, func(tx *gorm.DB, wanted []payment) ([]payment, error) {
 			return apply(tx, statement, wanted, columns...)
 		}, database.GroupOptions[payment]{Key: key, OneStatement: true})
 	}
-	l.opens = group(openSQL, openColumns...)
+	l.opens = group(openSQL, orderIDColumn, customerColumn, amountColumn, currencyColumn, methodColumn, receivedColumn)
 	l.intents = group(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
 	l.failures = group(noteFailureSQL, orderIDColumn, failureColumn)
 	l.setbacks = group(noteSetbacksSQL, orderIDColumn, setbacksColumn, replacesColumn, holdColumn)
@@ -105,41 +102,18 @@ func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted]
 	return l
 }
 
-var openColumns = []database.Column[payment]{orderIDColumn, customerColumn, amountColumn, currencyColumn, methodColumn, receivedColumn}
-
 // open inserts the order's payment, or returns the one that is there.
-func (l *ledger) open(ctx context.Context, order provider.Order) (p payment, err error) {
+func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error) {
 	wanted := newPayment(order)
 	wanted.ReceivedAt = l.clock.Now() // a recovery pass on another instance compares it
-	if l.runs.has(order.ID) {
-		p, err = l.openAlone(ctx, wanted)
-	} else {
-		p, err = write(ctx, l.opens, payment{}, wanted)
-	}
+	p, err := write(ctx, l.opens, payment{}, wanted)
 	switch {
 	case errors.Is(err, errVanished):
 		return payment{}, errSkipped
-	case err != nil || p.written:
-		return p, err
-	}
-	l.runs.note(order.ID)
-	if !p.isFor(order) {
+	case err == nil && !p.isFor(order):
 		return payment{}, errConflict
 	}
-	return p, nil
-}
-
-// openAlone does not wait for other payments to share its statement.
-func (l *ledger) openAlone(ctx context.Context, wanted payment) (payment, error) {
-	var opened []payment
-	err := l.db.Write(ctx, func(tx *gorm.DB) (err error) {
-		opened, err = apply(tx, openSQL, []payment{wanted}, openColumns...)
-		return err
-	})
-	if err != nil {
-		return payment{}, fmt.Errorf("%w: %w", errLedger, err)
-	}
-	return opened[0], nil
+	return p, err
 }
 
 // storeIntent makes intentID the payment's intent, unless it is settled or has one that

@@ -80,6 +80,7 @@ type Service struct {
 	recovery *recovery.Consumer   // likewise
 
 	clock   database.Clock
+	runs    runs
 	keyless orderLocks
 	// unstoredDoubts has the ids of the orders whose mark of doubt could not be written. Their next try writes it.
 	unstoredDoubts sync.Map
