@@ -41,7 +41,7 @@ func TestARecordThatATopicFindsTooLargeHoldsUpNoOther(t *testing.T) {
 	p.SetTopicConfig(rig.DLQ, "max.message.bytes", "30000")
 	large, huge, healthy := rig.Foreign(check.Broken), rig.Foreign(check.Broken), rig.Foreign(check.Healthy)
 	tooLargeInSum := foreignOrders(4, check.Broken)
-	junk := &kgo.Record{Topic: p.Kafka.Name(rig.Orders), Key: []byte("junk"), Value: make([]byte, 200_000)}
+	junk := &kgo.Record{Topic: p.Kafka.Name(rig.Orders), Key: []byte("junk"), Value: rig.Avro(9999, strings.Repeat("x", 200_000))}
 	p.Produce(slices.Concat(paddedRecords(p, 20_000, large), paddedRecords(p, 200_000, huge), []*kgo.Record{junk},
 		paddedRecords(p, 6000, tooLargeInSum...), p.Records(0, healthy))...)
 

@@ -22,7 +22,7 @@ type SalvageFunc func(ctx context.Context, record *kgo.Record, cause string) (ke
 // fallbacks are what to write in place of a copy that its topic refuses.
 func (c *Consumer) fallbacks(ctx context.Context, refused *kgo.Record, refusal error) ([]*kgo.Record, error) {
 	trail := TrailOf(refused.Headers)
-	if refused.Topic != c.policy.deadLetters {
+	if refused.Topic != c.policy.deadLetters && !RefusedOnSight(trail.Cause) {
 		trail.Cause = CauseRefused
 		if kafka.TooLarge(refusal) {
 			trail.Cause = CauseTooLarge

@@ -2,10 +2,10 @@ package payment
 
 import (
 	"context"
-	"errors"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/schemas"
 )
@@ -17,7 +17,7 @@ func (s *Service) Salvage(ctx context.Context, record *kgo.Record, cause string)
 		return nil, nil, nil
 	}
 	event, err := s.decode(ctx, record)
-	if errors.Is(err, schemas.ErrUndecodable) {
+	if schemas.OneRecord(err) {
 		return nil, nil, nil
 	} else if err != nil {
 		return nil, nil, err
@@ -30,7 +30,7 @@ func (s *Service) Salvage(ctx context.Context, record *kgo.Record, cause string)
 	if err == nil && found && !p.settled() && p.Hold == "" {
 		_, err = s.ledger.hold(ctx, p, cause)
 	}
-	if err != nil {
+	if err != nil && !database.Refused(err) { // waiting would not help, and would hold up other records
 		return nil, nil, err
 	}
 	event.Currency = order.Currency // which may have been padded
