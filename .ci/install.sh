@@ -19,8 +19,11 @@ compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || packages+=(postgresq
 
 as_root=()
 [[ $EUID == 0 ]] || as_root=(sudo)
-if ((${#packages[@]})) || ! command -v promtool >/dev/null; then
+has_pgbouncer() { PATH=$PATH:/usr/sbin pgbouncer --version &>/dev/null; }
+if ((${#packages[@]})) || ! command -v promtool >/dev/null || ! has_pgbouncer; then
   "${as_root[@]}" apt-get update -qq
+  # Only PgBouncer's libraries, whose names differ between releases. The program is unpacked below.
+  has_pgbouncer || mapfile -t -O "${#packages[@]}" packages < <(LC_ALL=C apt-cache depends pgbouncer | awk '$1 == "Depends:" && $2 ~ /^lib/ { print $2 }')
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
 fi
 
@@ -30,11 +33,13 @@ if [[ ! -x $tools/bin/golangci-lint ]]; then
     golangci-lint=2.12.2 shellcheck actionlint docker-compose
 fi
 
-# Unpacked, since installing the package would start a Prometheus server.
-if ! command -v promtool >/dev/null; then
-  (cd "$scratch" && apt-get download -qq prometheus 2>/dev/null && dpkg -x prometheus_*.deb prometheus)
-  install "$scratch/prometheus/usr/bin/promtool" "$tools/bin/"
-fi
+# unpack PACKAGE PROGRAM takes one program out of a package. Installing these would start a server.
+unpack() {
+  (cd "$scratch" && apt-get download -qq "$1" 2>/dev/null && dpkg -x "$1"_*.deb "$1")
+  install "$scratch/$1/$2" "$tools/bin/"
+}
+command -v promtool >/dev/null || unpack prometheus usr/bin/promtool
+has_pgbouncer || unpack pgbouncer usr/sbin/pgbouncer
 
 python3 -m venv "$scratch/python"
 "$scratch/python/bin/pip" install --quiet --disable-pip-version-check -r e2e/clients/python/requirements-lint.txt

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 
@@ -27,14 +28,6 @@ func setUpAndStart(t *testing.T, p *rig.Pipeline) {
 	p.AwaitReady()
 }
 
-// forEveryTable runs a statement in which %1$s is a table, and %2$I one of its columns.
-func forEveryTable(p *rig.Pipeline, statement string) {
-	p.SQL(`DO $$ DECLARE t record; BEGIN
-		FOR t IN SELECT attrelid::regclass AS name, attname FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
-			WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace AND attnum = 1
-		LOOP EXECUTE format('` + statement + `', t.name, t.attname); END LOOP; END $$`)
-}
-
 func TestEveryTableTakesChangesUnderAPublication(t *testing.T) {
 	t.Parallel()
 	p := partsOn(t, testenv.NewDatabase(t, ""))
@@ -43,8 +36,9 @@ func TestEveryTableTakesChangesUnderAPublication(t *testing.T) {
 	p.Exec("audit", "--serve", "--orders-url", p.Order.URL()).AwaitReady()
 
 	// PostgreSQL refuses these for a table without a replica identity, whether or not a row matches.
-	p.SQL(`SELECT FROM audit_findings, audit_schema_version`)
-	forEveryTable(p, `UPDATE %1$s SET %2$I = DEFAULT WHERE false; DELETE FROM %1$s WHERE false`)
+	for _, table := range tablesOf(t, p.Database) {
+		p.SQL(fmt.Sprintf(`UPDATE %s SET %s = DEFAULT WHERE false; DELETE FROM %[1]s WHERE false`, table.Name, table.FirstColumn))
+	}
 	p.RequirePaidOnce(p.PlaceMany(5, check.Healthy)...)
 }
 
@@ -65,7 +59,7 @@ func TestColumnsAddedUnderRunningServicesCauseNoError(t *testing.T) {
 	}
 	round()
 	for _, table := range tablesOf(t, p.Database) {
-		p.SQL(`ALTER TABLE ` + table + ` ADD COLUMN added_later text NOT NULL DEFAULT ''`)
+		p.SQL(`ALTER TABLE ` + table.Name + ` ADD COLUMN added_later text NOT NULL DEFAULT ''`)
 	}
 	round()
 	for _, process := range []*rig.Process{p.Order, p.Payment, p.Retry, audit} {
@@ -73,15 +67,18 @@ func TestColumnsAddedUnderRunningServicesCauseNoError(t *testing.T) {
 	}
 }
 
-func tablesOf(t *testing.T, database string) []string {
+type sqlTable struct{ Name, FirstColumn string }
+
+func tablesOf(t *testing.T, database string) []sqlTable {
 	conn, err := pgx.Connect(t.Context(), database)
 	require.NoError(t, err)
 	defer conn.Close(t.Context())
-	rows, err := conn.Query(t.Context(), `SELECT tablename FROM pg_tables WHERE schemaname = current_schema()`)
+	rows, err := conn.Query(t.Context(), `SELECT relname, attname FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid
+		WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace AND attnum = 1`)
 	require.NoError(t, err)
-	tables, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	tables, err := pgx.CollectRows(rows, pgx.RowToStructByPos[sqlTable])
 	require.NoError(t, err)
-	require.Contains(t, tables, "audit_findings")
+	require.Contains(t, tables, sqlTable{"audit_findings", "order_id"})
 	return tables
 }
 

@@ -145,6 +145,23 @@ func TestEventsWaitInViewWhileKafkaIsDown(t *testing.T) {
 	assert.Zero(t, metric(t, registry, "oldest_age_seconds"))
 }
 
+func TestABatchEndsWithTheRowThatReachesItsSize(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	events := w.next(6)
+	for i := range events {
+		events[i].Value = make([]byte, maxBatchBytes/4)
+	}
+	w.add(events...)
+	require.NoError(t, w.db.Exclusively(t.Context(), tableName, func(ctx context.Context, session *database.Session) error {
+		table := lockedTable{session: session, name: tableName, postgres: w.db.Postgres()}
+		b, err := table.advance(ctx, token{}, maxBatchRows)
+		assert.Len(t, b.rows, 4)
+		assert.True(t, b.full)
+		return err
+	}))
+}
+
 func TestALongBacklogIsEstimated(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
