@@ -24,7 +24,7 @@ func TestEveryConsumerGetsThroughABatchThatUnpacksToMuchMore(t *testing.T) {
 	for _, record := range good {
 		record.Headers = []kgo.RecordHeader{{Key: "padding", Value: make([]byte, 3<<20)}}
 	}
-	huge := &kgo.Record{Key: []byte("huge"), Value: make([]byte, 2*kafka.MaxReadBytes)}
+	huge := &kgo.Record{Key: []byte("huge"), Value: make([]byte, 16<<20)}
 	crowded := &kgo.Record{Key: []byte("crowded"), Headers: make([]kgo.RecordHeader, kafka.MaxReadHeaders+1)}
 	p.ProduceBatch(rig.Orders, 0, p.Pack(good[0], huge, good[1], crowded, good[2]))
 	orders = append(orders, rig.Foreign(check.Healthy))

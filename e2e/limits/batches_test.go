@@ -106,7 +106,7 @@ func BenchmarkTheLargestDeadLettersOnEveryPartition(b *testing.B) {
 	r.finish()
 }
 
-func BenchmarkMillionsOfTinyRecordsAndHeaders(b *testing.B) {
+func BenchmarkTinyRecordsAndMillionsOfHeaders(b *testing.B) {
 	r := startReaders(b)
 	orders, records := r.padded(200, 0)
 	headers := make([]kgo.RecordHeader, kafka.MaxReadHeaders)
@@ -119,7 +119,7 @@ func BenchmarkMillionsOfTinyRecordsAndHeaders(b *testing.B) {
 	for part := range slices.Chunk(records, 20) {
 		r.ProduceBatch(rig.Orders, 0, r.Pack(part...))
 	}
-	r.ProduceBatch(kafka.RecoveryTopic, 0, r.Pack(slices.Repeat([]*kgo.Record{{}}, 100_000)...))
+	r.ProduceBatch(kafka.RecoveryTopic, 0, r.Pack(slices.Repeat([]*kgo.Record{{}}, 200_000)...))
 	r.finish(orders...)
 }
 

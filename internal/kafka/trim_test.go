@@ -157,7 +157,7 @@ func TestWhatCannotBeHeldBecomesAPlaceholderInItsPlace(t *testing.T) {
 		got = append(got, fmt.Sprintf("%d %s %v", r.Offset, r.Key, Unread(r)))
 	}
 	require.Equal(t, []string{
-		"0 0 not read: the record at offset 0 of partition 0 has 8388618 bytes, and the limit is 8388608",
+		"0 0 not read: the record at offset 0 of partition 0 has 4259850 bytes, and the limit is 4259840",
 		"1 1 <nil>",
 		"2 2 not read: the record at offset 2 of partition 0 has 10001 headers, and the limit is 10000",
 		"3 3 <nil>",

@@ -23,7 +23,10 @@ import (
 	"example.com/payonce/internal/kafka"
 )
 
-const maxPartBytes = 1 << 20
+const (
+	maxPartBytes    = 1 << 20 // of the letters that are stored together
+	maxWaitingBytes = 4 << 20 // of those that wait to be stored; past it, nothing more is fetched
+)
 
 // subscription consumes the dead-letter topic with stock watermill-kafka. It makes no slow call and has no outputs,
 // so one message a partition at a time, at least once, is all that it needs.
@@ -58,7 +61,7 @@ func (s *subscription) run(ctx context.Context) error {
 
 	for failures := 1; ; failures++ {
 		began := time.Now()
-		err := s.consume(ctx, config, kadm.NewClient(client))
+		err := s.consume(ctx, *config, kadm.NewClient(client))
 		if time.Since(began) > time.Minute {
 			failures = 1
 		}
@@ -93,7 +96,7 @@ func (s *subscription) saramaConfig() (*sarama.Config, error) {
 
 // consume runs one subscriber until it fails, and says why. Left to itself the subscriber would rejoin without any
 // pause when, say, the topic is missing.
-func (s *subscription) consume(ctx context.Context, config *sarama.Config, admin *kadm.Client) error {
+func (s *subscription) consume(ctx context.Context, config sarama.Config, admin *kadm.Client) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 
@@ -101,12 +104,13 @@ func (s *subscription) consume(ctx context.Context, config *sarama.Config, admin
 	if err != nil {
 		return err
 	}
-	var records exactUnmarshaler
+	records := &exactUnmarshaler{stopped: ctx.Done()}
+	config.Consumer.Interceptors = []sarama.ConsumerInterceptor{records}
 	subscriber, err := wmkafka.NewSubscriber(wmkafka.SubscriberConfig{
 		Brokers:               s.brokers(),
 		ConsumerGroup:         s.topic,
-		OverwriteSaramaConfig: config,
-		Unmarshaler:           &records,
+		OverwriteSaramaConfig: &config,
+		Unmarshaler:           records,
 		Tracer:                guard,
 	}, stopOnError{log: s.log, stop: stop, seldom: &rate.Sometimes{Interval: 10 * time.Second}})
 	if err != nil {
@@ -120,7 +124,7 @@ func (s *subscription) consume(ctx context.Context, config *sarama.Config, admin
 	var watcher sync.WaitGroup
 	watcher.Go(func() { stop(guard.watchTopic(ctx)) })
 	for batch := gather(messages, 1); len(batch) > 0; batch = gather(messages, len(batch)) {
-		if err := s.handleInParts(ctx, batch, &records); err != nil {
+		if err := s.handleInParts(ctx, batch, records); err != nil {
 			stop(err) // the subscriber then closes the channel
 		}
 	}
@@ -184,12 +188,35 @@ func gather(messages <-chan *message.Message, expected int) []*message.Message {
 // exactUnmarshaler puts the whole record into the payload. The default one drops the key, and a message's metadata
 // cannot hold repeated or null headers. Every partition has a message waiting, so the payload is made only by fill.
 type exactUnmarshaler struct {
-	waiting sync.Map // from a message to its record
+	stopped      <-chan struct{}
+	waiting      sync.Map // from a message to its record
+	waitingBytes atomic.Int64
+}
+
+// OnConsume is called by sarama before it hands a record on, and holds up its next fetch but not its heartbeats.
+// Without it, memory would grow with the number of partitions.
+func (u *exactUnmarshaler) OnConsume(*sarama.ConsumerMessage) {
+	for u.waitingBytes.Load() > maxWaitingBytes {
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-u.stopped:
+			return
+		}
+	}
+}
+
+func sizeOf(m *sarama.ConsumerMessage) int64 {
+	size := len(m.Key) + len(m.Value)
+	for _, h := range m.Headers {
+		size += kafka.HeaderWeight + len(h.Key) + len(h.Value)
+	}
+	return int64(size)
 }
 
 func (u *exactUnmarshaler) Unmarshal(m *sarama.ConsumerMessage) (*message.Message, error) {
 	msg := message.NewMessage("", nil)
 	u.waiting.Store(msg, m)
+	u.waitingBytes.Add(sizeOf(m))
 	return msg, nil
 }
 
@@ -199,6 +226,7 @@ func (u *exactUnmarshaler) fill(msg *message.Message) (err error) {
 	if !ok {
 		return errors.New("the subscriber delivered a message twice")
 	}
+	u.waitingBytes.Add(-sizeOf(m))
 	raw := rawRecord{Key: m.Key, Value: m.Value, Headers: make([]rawHeader, len(m.Headers))}
 	for i, h := range m.Headers {
 		raw.Headers[i] = rawHeader{Key: h.Key, Value: h.Value}
