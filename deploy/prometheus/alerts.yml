@@ -124,10 +124,28 @@ groups:
           summary: Results cannot be decoded, so their orders stay pending.
           runbook: docs/operations.md#resultskept
 
+      - alert: ResultsUndecodable
+        expr: >-
+          sum(increase(payonce_order_results_skipped_total{reason="undecodable"}[1h])) > 0
+          or sum(payonce_order_results_skipped_total{reason="undecodable"}
+          unless payonce_order_results_skipped_total{reason="undecodable"} offset 1h) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: A record on the results topic cannot be decoded, and may have stopped its other readers.
+          runbook: docs/operations.md#resultsundecodable
+
+      # Such a letter stays out of view until a restart, which also resets the counter.
+      - alert: DeadLetterRefused
+        expr: sum(payonce_dead_letters_refused_total) > 0
+        labels: {severity: page}
+        annotations:
+          summary: The database refused a dead letter's row, so its order is in no list.
+          runbook: docs/operations.md#deadletterrefused
+
       - alert: AuditCannotJudge
         expr: max(payonce_audit_unjudged_orders) > 0
         for: 15m
         labels: {severity: ticket}
         annotations:
-          summary: Records were deleted unread, so the audit cannot tell what became of some orders.
+          summary: Records could not be read, so the audit cannot tell what became of some orders.
           runbook: docs/operations.md#auditcannotjudge

@@ -203,5 +203,33 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket}
             exp_annotations:
-              summary: Records were deleted unread, so the audit cannot tell what became of some orders.
+              summary: Records could not be read, so the audit cannot tell what became of some orders.
               runbook: docs/operations.md#auditcannotjudge
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_order_results_skipped_total{reason="undecodable"}', values: 0x10 1x120}
+      - {series: 'payonce_order_results_skipped_total{reason="not_pending"}', values: 0+5x130}
+    alert_rule_test:
+      - {alertname: ResultsUndecodable, eval_time: 9m, exp_alerts: []}
+      - alertname: ResultsUndecodable
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A record on the results topic cannot be decoded, and may have stopped its other readers.
+              runbook: docs/operations.md#resultsundecodable
+      - {alertname: ResultsUndecodable, eval_time: 80m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_dead_letters_refused_total', values: 0x10 1x70}
+    alert_rule_test:
+      - {alertname: DeadLetterRefused, eval_time: 9m, exp_alerts: []}
+      - alertname: DeadLetterRefused
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: The database refused a dead letter's row, so its order is in no list.
+              runbook: docs/operations.md#deadletterrefused
