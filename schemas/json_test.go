@@ -58,6 +58,18 @@ func TestJSONComesBackAsItWentIn(t *testing.T) {
 	}
 }
 
+func TestARecursiveSchemaConvertsBothWays(t *testing.T) {
+	t.Parallel()
+	schema, err := Parse(`{"type":"record","name":"Node","fields":[{"name":"next","type":["null","Node"]}]}`)
+	require.NoError(t, err)
+	const list = `{"next":{"Node":{"next":{"Node":{"next":null}}}}}`
+	value, err := (&Version{id: 9, schema: schema}).FromJSON([]byte(list))
+	require.NoError(t, err)
+	got, err := schema.toJSON(value[idBytes:])
+	require.NoError(t, err)
+	require.JSONEq(t, list, string(got))
+}
+
 func TestAvroFromJSONIsWhatTheLibraryReads(t *testing.T) {
 	t.Parallel()
 	version := versionOfEveryType(t)

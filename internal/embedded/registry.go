@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"unicode"
 	"unicode/utf8"
+
+	"example.com/payonce/internal/text"
 )
 
 // MaxRegistryBodyBytes is the largest request that a Registry takes.
@@ -147,7 +149,7 @@ func (r *Registry) serve(answer route) http.HandlerFunc {
 			w.WriteHeader(refused.status())
 			body = refused
 		}
-		_ = json.NewEncoder(w).Encode(body) // fails only when the client has gone
+		_ = json.NewEncoder(text.SafeJSONWriter(w)).Encode(body) // fails only when the client has gone
 	}
 }
 

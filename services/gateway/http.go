@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/text"
 )
 
 const (
@@ -95,7 +96,7 @@ func replyEmpty(w http.ResponseWriter) error {
 }
 
 func send(w http.ResponseWriter, status int, contentType string, body []byte) error {
-	body = append(body, '\n')
+	body = append(text.SafeJSON(body), '\n')
 	writeHeader(w, status, contentType, len(body))
 	_, err := w.Write(body)
 	return err
@@ -132,8 +133,8 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int) ([]byte, error)
 }
 
 // decode refuses unknown fields, since a misspelt one would be dropped in silence.
-func decode(text []byte, v any, opts ...json.Options) error {
-	err := json.Unmarshal(text, v, append(opts, json.RejectUnknownMembers(true))...)
+func decode(body []byte, v any, opts ...json.Options) error {
+	err := json.Unmarshal(body, v, append(opts, json.RejectUnknownMembers(true))...)
 	if err == nil {
 		return nil
 	}

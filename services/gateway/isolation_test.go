@@ -54,6 +54,18 @@ func TestJunkHoldsOnlyItsOwnPartition(t *testing.T) {
 	require.Equal(t, []string{"2"}, values(f.fetchAtLeast(1, instance, "")))
 }
 
+func TestControlCharactersInARecordAreEscaped(t *testing.T) {
+	f := start(t)
+	f.write("notes", 0, "\"a\u009b\u202eb\"")
+	instance := f.consumer("g", "json", "notes", true)
+	var body string
+	testenv.Eventually(t, "the record", func() bool {
+		body = f.call("GET", instance+"/records?timeout=100", asJSON, "").body
+		return strings.Contains(body, "notes")
+	})
+	require.Contains(t, body, `"value":"a\u009b\u202eb"`)
+}
+
 func TestJunkIsReportedWhileAnotherPartitionIsBusy(t *testing.T) {
 	f := start(t)
 	f.write("notes", 0, "junk")

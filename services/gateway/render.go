@@ -10,6 +10,7 @@ import (
 
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/text"
 	"example.com/payonce/schemas"
 )
 
@@ -80,7 +81,7 @@ func renderOne(ctx context.Context, f format, record held) ([]byte, error) {
 	if err != nil {
 		return nil, errNotText
 	}
-	return item, nil
+	return text.SafeJSON(item), nil
 }
 
 var errNotText = errors.New("its key is not UTF-8, or its value is not JSON")
