@@ -56,7 +56,7 @@ func TestEveryConsumerGetsThroughABatchThatUnpacksToMuchMore(t *testing.T) {
 		keys = append(keys, next()...)
 		return len(keys) >= 6
 	})
-	require.Equal(t, []string{orders[0].ID, "huge", orders[1].ID, "crowded", orders[2].ID, orders[3].ID}, keys)
+	require.Equal(t, []string{orders[0].ID, rig.Refused, orders[1].ID, rig.Refused, orders[2].ID, orders[3].ID}, keys)
 	p.AwaitAudited(auditor, 4)
 }
 

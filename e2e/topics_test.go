@@ -145,8 +145,8 @@ func TestRelaysAndHopsUsePartitionsThatAreAddedWhileTheyRun(t *testing.T) {
 	t.Parallel()
 	p := rig.Start(t, "PAYONCE_PARTITIONS=1", "PAYONCE_RETRY_DELAYS=1ms")
 	orders := []*rig.Order{p.Place(check.FlakyOnce)}
-	p.RequirePaidOnce(orders...)
-	first := p.AwaitRecord(orders[0], rig.Orders)
+	// The rig's reader keeps to the partitions that it finds first, so it is not asked yet.
+	testenv.Eventually(t, "the first order to be paid", func() bool { return p.Status(orders[0]) == "paid" })
 
 	topics := []string{rig.Orders, rig.Retry0, rig.Payments}
 	for _, topic := range topics {
@@ -163,6 +163,7 @@ func TestRelaysAndHopsUsePartitionsThatAreAddedWhileTheyRun(t *testing.T) {
 	})
 
 	// A key that has moved brings a second copy of its order to another partition.
+	first := p.AwaitRecord(orders[0], rig.Orders)
 	p.Produce(&kgo.Record{Topic: p.Kafka.Name(rig.Orders), Partition: 1, Key: first.Key, Value: first.Value})
 	testenv.Eventually(t, "the copy to be read", func() bool {
 		ends, err := p.Admin().ListEndOffsets(t.Context(), p.Kafka.Name(rig.Orders))

@@ -3,6 +3,7 @@ package rig
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 	"net/http"
 	"slices"
@@ -77,7 +78,11 @@ func (p *Pipeline) AwaitEnd(group, topic string) {
 	})
 }
 
+// Refused stands for a record that the gateway would not send.
+const Refused = "(refused)"
+
 // Subscribe makes a gateway consumer of a topic's bytes, and returns a function that fetches the next keys.
+// It steps past a record that the gateway refuses to send, and lists that one as Refused.
 func (p *Pipeline) Subscribe(gateway *Process, topic string) (nextKeys func() []string) {
 	p.t.Helper()
 	const plain = "Content-Type: application/vnd.kafka.v2+json"
@@ -88,6 +93,13 @@ func (p *Pipeline) Subscribe(gateway *Process, topic string) (nextKeys func() []
 	require.Equal(p.t, http.StatusNoContent, subscribed.Status, subscribed.Body)
 	return func() (keys []string) {
 		answer := Call(p.t, http.MethodGet, instance+"/records?timeout=200", "", "Accept: application/vnd.kafka.binary.v2+json")
+		if answer.Status == http.StatusUnprocessableEntity {
+			at := Decode[struct{ Position struct{ Partition, Offset int } }](p.t, answer).Position
+			past := fmt.Sprintf(`{"offsets":[{"topic":%q,"partition":%d,"offset":%d}]}`, topic, at.Partition, at.Offset+1)
+			moved := Call(p.t, http.MethodPost, instance+"/positions", past, plain)
+			require.Equal(p.t, http.StatusNoContent, moved.Status, moved.Body)
+			return []string{Refused}
+		}
 		require.Equal(p.t, http.StatusOK, answer.Status, answer.Body)
 		for _, record := range Decode[[]struct{ Key []byte }](p.t, answer) {
 			keys = append(keys, string(record.Key))
