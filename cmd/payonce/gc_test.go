@@ -12,3 +12,10 @@ func TestGarbageHasFixedRoomUntilTheHeapIsLarge(t *testing.T) {
 		assert.Equal(t, percent, gcPercentFor(live), "with %d bytes live", live)
 	}
 }
+
+func TestTheMemoryLimitStaysAboveWhatIsInUse(t *testing.T) {
+	const mb = 1 << 20
+	for used, limit := range map[uint64]int64{0: 176 * mb, 100 * mb: 176 * mb, 4000 * mb: 6000 * mb} {
+		assert.Equal(t, limit, memoryLimitFor(used), "with %d bytes in use", used)
+	}
+}
