@@ -38,8 +38,9 @@ type keptResult struct {
 }
 
 // keep stores a result unless the bounds rule it out. A record that comes twice is stored once.
+// An empty one is not worth a write, since no schema will ever make it a result.
 func (r *results) keep(ctx context.Context, key, value, schemaHeader []byte) error {
-	if len(value)+len(schemaHeader) > maxKeptBytes || text.Check(string(key), maxTextBytes) != nil {
+	if len(value) == 0 || len(value)+len(schemaHeader) > maxKeptBytes || text.Check(string(key), maxTextBytes) != nil {
 		return nil
 	}
 	digest := sha256.Sum256(fmt.Appendf(nil, "%x/%x/%x", key, value, schemaHeader))
