@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -119,7 +120,7 @@ func TestStalledClientsMakeWayForOthers(t *testing.T) {
 			}
 			// The first has been dropped if reading it ends before the server's own timeouts.
 			if _, err := io.Copy(io.Discard, stalled[0]); err != nil {
-				require.False(t, err.(net.Error).Timeout())
+				require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 			}
 			good := dial(t, s, upload("/echo", "good"))
 			assert.Equal(t, http.StatusOK, good.status())

@@ -128,7 +128,7 @@ func (c Config) NewClient(opts ...kgo.Opt) (*kgo.Client, error) {
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.FetchMaxBytes(fetchBudget),
-		kgo.MaxDecompressBatchBytes(4*fetchBudget), // for the formats before Kafka 0.11, which fetchConn passes on
+		kgo.MaxDecompressBatchBytes(4 * fetchBudget), // for the formats before Kafka 0.11, which fetchConn passes on
 		kgo.RequestTimeoutOverhead(networkTimeout),
 		kgo.RetryBackoffFn(backoff.Delay),
 		kgo.MetadataMinAge(250 * time.Millisecond), // find a new leader soon

@@ -94,7 +94,9 @@ func (p *Pipeline) Subscribe(gateway *Process, topic string) (nextKeys func() []
 	return func() (keys []string) {
 		answer := Call(p.t, http.MethodGet, instance+"/records?timeout=200", "", "Accept: application/vnd.kafka.binary.v2+json")
 		if answer.Status == http.StatusUnprocessableEntity {
-			at := Decode[struct{ Position struct{ Partition, Offset int } }](p.t, answer).Position
+			at := Decode[struct {
+				Position struct{ Partition, Offset int }
+			}](p.t, answer).Position
 			past := fmt.Sprintf(`{"offsets":[{"topic":%q,"partition":%d,"offset":%d}]}`, topic, at.Partition, at.Offset+1)
 			moved := Call(p.t, http.MethodPost, instance+"/positions", past, plain)
 			require.Equal(p.t, http.StatusNoContent, moved.Status, moved.Body)
