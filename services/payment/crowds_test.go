@@ -144,3 +144,17 @@ func TestReplaysThatWouldCrowdOutLiveRetriesAreTurnedAway(t *testing.T) {
 		require.Zero(t, marked, name)
 	}
 }
+
+// A hold with that cause would send each resend back as deferred, to be sent again without end.
+func TestADeferredReplayWhoseLetterIsCutDownIsNotHeld(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	record := on(kafka.RetryTopic(0), r.exhaust(t, "o1"))
+	record.Headers = retrytopic.ReplayHeaders(nil)
+	require.NoError(t, r.Release(r.deps.DB.DB, []string{"o1"}))
+
+	var err error
+	record.Key, record.Value, err = r.Salvage(t.Context(), record, retrytopic.CauseDeferred)
+	require.NoError(t, err)
+	require.Equal(t, "settled", r.try(t.Context(), record))
+}

@@ -27,7 +27,8 @@ func (s *Service) Salvage(ctx context.Context, record *kgo.Record, cause string)
 		return nil, nil, nil
 	}
 	p, found, err := s.ledger.find(ctx, order.ID)
-	if err == nil && found && !p.settled() && p.Hold == "" {
+	// A deferred replay is sent again with no hold lifted, so it would come back deferred for ever.
+	if err == nil && found && !p.settled() && p.Hold == "" && cause != retrytopic.CauseDeferred {
 		_, err = s.ledger.hold(ctx, p, cause)
 	}
 	if err != nil && !database.Refused(err) { // waiting would not help, and would hold up other records
