@@ -57,6 +57,9 @@ func (s *Service) storeFailure(ctx context.Context, p payment, a attempt, f fail
 		if _, err := s.ledger.hold(ctx, p, f.cause); rowRefused(err) {
 			s.log.WarnContext(ctx, "an order goes to the dead letters without its hold", "error", err)
 		} else if err != nil {
+			if doubt { // no header carries it while the record waits
+				s.unstoredDoubts.Store(p.OrderID, true)
+			}
 			return failure{routeWait, causeDatabase, err}
 		}
 	}

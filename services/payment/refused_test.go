@@ -2,6 +2,7 @@ package payment
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"reflect"
 	"slices"
@@ -27,14 +28,15 @@ var (
 // trigger is a rule that a shop has added to the ledger.
 func (r *rig) trigger(t *testing.T, event, when string, do [2]string) (drop func()) {
 	t.Helper()
-	statements := []string{fmt.Sprintf(`CREATE TRIGGER rule BEFORE %s ON payments WHEN %s BEGIN %s; END`, event, when, do[1])}
-	undo := `DROP TRIGGER rule`
+	rule := "rule_" + rand.Text()
+	statements := []string{fmt.Sprintf(`CREATE TRIGGER %s BEFORE %s ON payments WHEN %s BEGIN %s; END`, rule, event, when, do[1])}
+	undo := `DROP TRIGGER ` + rule
 	if r.deps.DB.Name() == "postgres" {
 		statements = []string{
-			fmt.Sprintf(`CREATE FUNCTION rule() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN %s; END'`, doubleQuotes.Replace(do[0])),
-			fmt.Sprintf(`CREATE TRIGGER rule BEFORE %s ON payments FOR EACH ROW WHEN (%s) EXECUTE FUNCTION rule()`, event, when),
+			fmt.Sprintf(`CREATE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN %s; END'`, rule, doubleQuotes.Replace(do[0])),
+			fmt.Sprintf(`CREATE TRIGGER %[1]s BEFORE %[2]s ON payments FOR EACH ROW WHEN (%[3]s) EXECUTE FUNCTION %[1]s()`, rule, event, when),
 		}
-		undo = `DROP FUNCTION rule CASCADE`
+		undo = `DROP FUNCTION ` + rule + ` CASCADE`
 	}
 	for _, statement := range statements {
 		require.NoError(t, r.deps.DB.Exec(statement).Error)
@@ -137,6 +139,24 @@ func TestTheMarkOfDoubtIsStoredBeforeTheHop(t *testing.T) {
 		require.Equal(t, "retry retryable_decline", r.try(t.Context(), last))
 		require.True(t, r.doubted(t, record), id)
 	}
+}
+
+func TestARefusedMarkOfDoubtOutlastsAnOutageAtTheHold(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	record := r.record(t, event("o1", cardGood))
+	declined := &provider.Decline{Code: "processing_error", Retryable: true}
+	r.failOn(opConfirm, declined)
+	require.Equal(t, "retry retryable_decline", r.try(t.Context(), record))
+
+	last := on(kafka.RetryTopic(1), record)
+	r.trigger(t, "UPDATE", "NEW.setbacks <> OLD.setbacks", refuseRow)
+	comeBack := r.trigger(t, "UPDATE", "NEW.setbacks = OLD.setbacks", goAway)
+	r.failOn(opConfirm, provider.ErrBusy)
+	require.Equal(t, "wait database", r.try(t.Context(), last))
+	comeBack()
+	r.failOn(opConfirm, declined)
+	require.Equal(t, "retry row_refused", r.try(t.Context(), last))
 }
 
 func TestARivalAttemptDoesNotWipeTheMarkOfDoubt(t *testing.T) {
