@@ -151,7 +151,11 @@ func (l *ledger) noteFailure(ctx context.Context, p payment, code string) (payme
 func (l *ledger) hold(ctx context.Context, p payment, cause string) (payment, error) {
 	wanted := p
 	wanted.Hold = cause
-	return write(ctx, l.holds, p, wanted)
+	p, err := write(ctx, l.holds, p, wanted)
+	if err == nil && !p.written && !p.settled() {
+		err = errSkipped
+	}
+	return p, err
 }
 
 // noteUnrelated keeps a person's word that some intents have nothing to do with the order.

@@ -8,7 +8,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/recovery"
+	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -49,4 +51,14 @@ func TestPagesOfPendingPaymentsHoldAllThatCameBeforeThePass(t *testing.T) {
 		after = through
 	}
 	require.Equal(t, append(want, fmt.Sprint(last)), got)
+}
+
+func TestAnOrderThatIsTooOldIsNotChargedWhenATriggerSkipsItsHold(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(deps *Deps) { deps.MaxResendAge = time.Hour })
+	r.trigger(t, "UPDATE", "NEW.hold <> OLD.hold", skipRow)
+	record := on(kafka.RetryTopic(0), r.record(t, aged(event("o1", cardGood), 2*time.Hour)))
+	record.Headers = retrytopic.ResendHeaders()
+	require.Equal(t, "retry row_refused", r.try(t.Context(), record))
+	require.Zero(t, r.fake.charges("o1"))
 }
