@@ -2,6 +2,7 @@ package retry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -84,18 +85,30 @@ func (o *office) resendSome(ctx context.Context, seen int64) (int64, error) {
 	if ids = ids[:o.pace.take(len(ids))]; len(ids) == 0 {
 		return max(seen, newest), nil
 	}
+	return max(seen, newest), o.resend(ctx, ids)
+}
 
+// resend halves the letters while the database refuses them, so that one refused row holds up no other.
+func (o *office) resend(ctx context.Context, ids []int64) error {
 	var sent []letter
 	err := o.db.Write(ctx, func(tx *gorm.DB) (err error) {
 		sent, err = o.replayIn(tx, ids, action{By: "payonce", Reason: "its replay had been deferred", resend: true}, 0)
 		return err
 	})
-	if database.Refused(err) {
-		// They would hold up all the others, so they wait for an operator like any letter.
-		o.log.WarnContext(ctx, "the database refuses to send deferred replays again", "error", err)
-		err = o.exec(ctx, "UPDATE dead_letters SET cause = 'row_refused' WHERE id IN ?", ids)
-	} else if err == nil {
+	if err == nil {
 		o.replayed(len(sent))
 	}
-	return max(seen, newest), err
+	if !database.Refused(err) {
+		return err
+	}
+	if half := len(ids) / 2; half > 0 {
+		return errors.Join(o.resend(ctx, ids[:half]), o.resend(ctx, ids[half:]))
+	}
+
+	// It waits for an operator like any letter. If even that cannot be noted, it is tried again in the next second.
+	o.log.WarnContext(ctx, "the database refuses to send a deferred replay again", "id", ids[0], "error", err)
+	if err := o.exec(ctx, "UPDATE dead_letters SET cause = 'row_refused' WHERE id = ?", ids[0]); !database.Refused(err) {
+		return err
+	}
+	return nil
 }

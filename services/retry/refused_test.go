@@ -79,6 +79,22 @@ func TestADeferredReplayIsSentAgainAndSlowsTheJobs(t *testing.T) {
 	require.Equal(t, 2*maxRate, in.office.pace.take(2*maxRate))
 }
 
+func TestADeferredReplayThatSQLRefusesHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	r := newStoreRig(t)
+	in := r.instance()
+	for i := range 3 {
+		in.plant(r.dead(retrytopic.CauseDeferred, order(fmt.Sprint("o", i))))
+	}
+	r.refuse("dead_letters", "UPDATE", "order_id = 'o0'")
+	r.refuse("dead_letter_actions", "INSERT", "letter_id = 2")
+
+	_, err := in.office.resendSome(t.Context(), 3)
+	require.NoError(t, err)
+	require.Equal(t, []string{"o2"}, r.queued())
+	require.Equal(t, "row_refused", in.awaitOpen(2)[0].Cause)
+}
+
 // The local clock cannot be set, so the instance is told a wrong time until it asks the database.
 func TestAnInstanceThatWasAheadLeavesAClaimAlone(t *testing.T) {
 	t.Parallel()
