@@ -152,7 +152,7 @@ func (c *Consumer) attempt(msg *message.Message) ([]*message.Message, error) {
 	}
 	c.log.Log(telemetry.WithOrderID(ctx, text.Clean(string(record.Key), maxNameBytes)), level, "attempt failed",
 		"topic", record.Topic, "to", out.Topic, "cause", cause, "error", err)
-	if kafka.RecordSize(out) > kafka.MaxRecordBytes { // only a compressed record or a raised limit gets here
+	if !fits(out) { // only a compressed record, a raised limit or thousands of headers get here
 		letters, err := c.fallbacks(ctx, out, kerr.MessageTooLarge)
 		if err != nil {
 			return nil, err

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/internal/txkafka"
@@ -85,4 +86,32 @@ func TestEachKindOfFailureTakesItsWayThroughTheChain(t *testing.T) {
 		require.Len(t, trail.History, len(topics[string(letter.Key)]))
 	}
 	require.Equal(t, map[string]string{"broken": "timeout: no answer", "panics": "panic: panic: boom", "poison": "undecodable: bad bytes"}, causes)
+}
+
+// A hop adds headers. With too many, its reader would get a placeholder, which cannot be replayed.
+func TestARecordWithNoRoomForOurHeadersBecomesALetterThatCanBeRead(t *testing.T) {
+	cfg := testenv.Kafka(t)
+	chain := retrytopic.PaymentChain([]time.Duration{time.Second})
+	testenv.Topics(t, cfg, 1, chain.Topics()...)
+	consumer, err := retrytopic.NewConsumer(
+		retrytopic.ConsumerConfig{Kafka: cfg, Chain: chain, Topic: chain.Source, Group: chain.Source, Logger: testenv.Logger(t)},
+		func(*message.Message) error { return retrytopic.Retry("timeout", errors.New("no answer")) })
+	require.NoError(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	running.Go(func() { assert.NoError(t, consumer.Run(ctx)) })
+
+	testenv.Produce(t, cfg, &kgo.Record{
+		Topic: cfg.Name(chain.Source), Key: []byte("k"), Value: []byte("v"), Headers: make([]kgo.RecordHeader, kafka.MaxReadHeaders),
+	})
+	var moved []*kgo.Record
+	testenv.Eventually(t, "the record to move on", func() bool {
+		moved = append(testenv.ReadAll(t, cfg, cfg.Name(chain.Retries[0].Topic)), testenv.ReadAll(t, cfg, cfg.Name(chain.DeadLetters))...)
+		return len(moved) > 0
+	})
+	require.NoError(t, kafka.Unread(moved[0]))
+	require.Equal(t, []string{cfg.Name(chain.DeadLetters), "v", retrytopic.CauseTooLarge},
+		[]string{moved[0].Topic, string(moved[0].Value), retrytopic.TrailOf(moved[0].Headers).Cause})
 }

@@ -13,6 +13,14 @@ import (
 // keptWhenCut is the most of a key or a value that a dead letter shows if it cannot have them whole.
 const keptWhenCut = 64 << 10
 
+// maxHeaders leaves room for those that a replay adds.
+const maxHeaders = kafka.MaxReadHeaders - 16
+
+// fits reports whether a record can be written, and then read again.
+func fits(record *kgo.Record) bool {
+	return kafka.RecordSize(record) <= kafka.MaxRecordBytes && len(record.Headers) <= maxHeaders
+}
+
 // SalvageFunc hears that a failed record becomes a dead letter with this cause, because a topic
 // refused its copy. It may return a small key and value that stand for the same work, so that the
 // letter can be replayed even if the record does not fit. It may be called again for the same
@@ -48,14 +56,16 @@ func (c *Consumer) fallbacks(ctx context.Context, refused *kgo.Record, refusal e
 // those is having an outage, and cutting further would only make a letter that cannot be replayed.
 func (p policy) letters(refused *kgo.Record, trail Trail, refusal error, smallKey, smallValue []byte) (letters []*kgo.Record) {
 	reason := "refused it as invalid"
-	if kafka.TooLarge(refusal) {
+	if len(refused.Headers) > maxHeaders {
+		reason = fmt.Sprintf("cannot take its %d headers", len(refused.Headers))
+	} else if kafka.TooLarge(refusal) {
 		reason = fmt.Sprintf("cannot take its %d bytes", kafka.RecordSize(refused))
 	}
 	add := func(key, value []byte, headers []kgo.RecordHeader, note string) {
 		t := Trail{Attempts: trail.Attempts, Replays: trail.Replays, Cause: trail.Cause, Origin: trail.Origin, History: trail.History}
 		t.Error = cleanError(fmt.Sprintf("%s %s%s. It failed with: %s", refused.Topic, reason, note, trail.Error))
 		letter := &kgo.Record{Topic: p.deadLetters, Key: key, Value: value, Headers: t.replace(headers)}
-		if kafka.RecordSize(letter) <= kafka.MaxRecordBytes {
+		if fits(letter) {
 			letters = append(letters, letter)
 		}
 	}
