@@ -217,7 +217,7 @@ func (o *office) storeTogether(ctx context.Context, arrivals []arrival, hold Hol
 
 // catchUpSequence moves the sequence of ids past the highest one, should the database have been moved without it.
 // Otherwise each new letter would clash with an old one, or get a low id and pass for one that a dry run has shown.
-// A user who may not move it gets the clash as an error, and the letter waits on its topic.
+// A user who may not move it gets the clash as a refused row: see storeApart.
 func catchUpSequence(tx *gorm.DB) error {
 	if tx.Name() != "postgres" {
 		return nil

@@ -9,6 +9,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
 )
@@ -92,7 +93,7 @@ func findRecords(db *gorm.DB, of []letter) (map[string]rawRecord, error) {
 		return nil, fmt.Errorf("load the bytes of dead letters: %w", err)
 	}
 	if len(rows) != len(of) {
-		return nil, fmt.Errorf("dead_letter_records has the bytes of only %d of %d dead letters", len(rows), len(of))
+		return nil, fmt.Errorf("%w: dead_letter_records has the bytes of only %d of %d dead letters", database.ErrBadRow, len(rows), len(of))
 	}
 	records := make(map[string]rawRecord, len(rows))
 	for _, row := range rows {

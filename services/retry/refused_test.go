@@ -95,6 +95,19 @@ func TestADeferredReplayThatSQLRefusesHoldsUpNoOther(t *testing.T) {
 	require.Equal(t, "row_refused", in.awaitOpen(2)[0].Cause)
 }
 
+func TestADeferredReplayWhoseBytesWereDeletedHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	r := newStoreRig(t)
+	in := r.instance()
+	in.plant(r.dead(retrytopic.CauseDeferred, order("o0")))
+	require.NoError(t, in.office.exec(t.Context(), "DELETE FROM dead_letter_records"))
+	in.plant(r.dead(retrytopic.CauseDeferred, order("o1")))
+
+	_, err := in.office.resendSome(t.Context(), 2)
+	require.NoError(t, err)
+	require.Equal(t, []string{"o1"}, r.queued())
+}
+
 // The local clock cannot be set, so the instance is told a wrong time until it asks the database.
 func TestAnInstanceThatWasAheadLeavesAClaimAlone(t *testing.T) {
 	t.Parallel()
