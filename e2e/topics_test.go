@@ -144,9 +144,14 @@ func TestRecordsInARetryTopicThatLeftTheListAreDrained(t *testing.T) {
 func TestRelaysAndHopsUsePartitionsThatAreAddedWhileTheyRun(t *testing.T) {
 	t.Parallel()
 	p := rig.Start(t, "PAYONCE_PARTITIONS=1", "PAYONCE_RETRY_DELAYS=1ms")
-	orders := []*rig.Order{p.Place(check.FlakyOnce)}
-	// The rig's reader keeps to the partitions that it finds first, so it is not asked yet.
-	testenv.Eventually(t, "the first order to be paid", func() bool { return p.Status(orders[0]) == "paid" })
+	// The rig's reader keeps to the partitions that it finds first, so it is asked only once all are in use.
+	var orders []*rig.Order
+	payOne := func() {
+		o := p.Place(check.FlakyOnce)
+		orders = append(orders, o)
+		testenv.Eventually(t, "an order to be paid", func() bool { return p.Status(o) == "paid" })
+	}
+	payOne()
 
 	topics := []string{rig.Orders, rig.Retry0, rig.Payments}
 	for _, topic := range topics {
@@ -154,8 +159,7 @@ func TestRelaysAndHopsUsePartitionsThatAreAddedWhileTheyRun(t *testing.T) {
 		require.NoError(t, errors.Join(err, added.Error()))
 	}
 	testenv.Eventually(t, "records on a new partition of each topic", func() bool {
-		orders = append(orders, p.Place(check.FlakyOnce))
-		p.AwaitResults(orders[len(orders)-1])
+		payOne()
 		return !slices.ContainsFunc(topics, func(topic string) bool {
 			ends, err := p.Admin().ListEndOffsets(t.Context(), p.Kafka.Name(topic))
 			return err != nil || ends[p.Kafka.Name(topic)][1].Offset <= 0
