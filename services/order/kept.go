@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/schemas"
 )
 
 // A result that cannot be decoded now may be good: the registry may be away or lack its schema, or a
@@ -37,10 +39,15 @@ type keptResult struct {
 	value, schemaHeader database.Blob
 }
 
+// plainJunk reports whether a record will never be a result. Every release gives its results a key, so
+// one without a key is worth keeping only while the registry may yet explain it. No order's end removes it.
+func plainJunk(key string, decodeErr error) bool {
+	return key == "" && errors.Is(decodeErr, schemas.ErrUndecodable) && !errors.Is(decodeErr, schemas.ErrWithheld)
+}
+
 // keep stores a result unless the bounds rule it out. A record that comes twice is stored once.
-// An empty one is not worth a write, since no schema will ever make it a result.
 func (r *results) keep(ctx context.Context, key, value, schemaHeader []byte) error {
-	if len(value) == 0 || len(value)+len(schemaHeader) > maxKeptBytes || text.Check(string(key), maxTextBytes) != nil {
+	if len(value)+len(schemaHeader) > maxKeptBytes || text.Check(string(key), maxTextBytes) != nil {
 		return nil
 	}
 	digest := sha256.Sum256(fmt.Appendf(nil, "%x/%x/%x", key, value, schemaHeader))
@@ -89,8 +96,8 @@ func (r *results) retryRound(ctx context.Context) error {
 		if err != nil || len(page) == 0 {
 			return err
 		}
-		decoded, err := r.applyKept(ctx, page)
-		if err == nil && decoded == 0 {
+		done, err := r.applyKept(ctx, page)
+		if err == nil && done == 0 {
 			err = backoff.Sleep(ctx, keptPageRest)
 		}
 		if err != nil {
@@ -101,15 +108,17 @@ func (r *results) retryRound(ctx context.Context) error {
 	return nil
 }
 
-// applyKept applies and deletes the results that can be decoded now, and deletes those whose order has ended.
+// applyKept applies and deletes the results that can be decoded now, and deletes junk and those whose order has ended.
 func (r *results) applyKept(ctx context.Context, page []keptResult) (int, error) {
 	byOrder := map[string]verdict{}
-	var all, decoded []string
+	var all, done []string
 	for _, k := range page {
 		all = append(all, k.digest)
 		if result, err := r.codec.Decode(ctx, k.value, k.schemaHeader); err == nil {
 			v := verdictOf(result)
-			byOrder[v.orderID], decoded = v, append(decoded, k.digest)
+			byOrder[v.orderID], done = v, append(done, k.digest)
+		} else if plainJunk(k.orderID, err) {
+			done = append(done, k.digest)
 		}
 	}
 	// Sorted as a database.Group sorts them, so that all instances lock rows in the same order.
@@ -126,15 +135,15 @@ func (r *results) applyKept(ctx context.Context, page []keptResult) (int, error)
 			}
 		}
 		return tx.Exec(`DELETE FROM order_kept_results WHERE digest IN ? AND (digest IN ? OR order_id <> ''
-			AND NOT EXISTS (SELECT 1 FROM orders WHERE id = order_id AND status = 'pending'))`, all, decoded).Error
+			AND NOT EXISTS (SELECT 1 FROM orders WHERE id = order_id AND status = 'pending'))`, all, done).Error
 	})
 	if err != nil {
 		return 0, err
 	}
-	for i, done := range completions {
-		if done.applied {
-			r.metrics.completed(verdicts[i].status, done.took)
+	for i, c := range completions {
+		if c.applied {
+			r.metrics.completed(verdicts[i].status, c.took)
 		}
 	}
-	return len(decoded), nil
+	return len(done), nil
 }

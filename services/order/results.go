@@ -64,8 +64,10 @@ func (r *results) handle(msg *message.Message) ([]*message.Message, error) {
 	schemaHeader := retrytopic.Header(record.Headers, schemas.SchemaIDHeader)
 	result, decodeErr := r.codec.Decode(ctx, record.Value, schemaHeader)
 	if decodeErr != nil {
-		if err := r.keep(ctx, record.Key, record.Value, schemaHeader); err != nil {
-			return nil, err
+		if !plainJunk(string(record.Key), decodeErr) {
+			if err := r.keep(ctx, record.Key, record.Value, schemaHeader); err != nil {
+				return nil, err
+			}
 		}
 		if schemas.OneRecord(decodeErr) {
 			r.metrics.undecodableResults.Inc()

@@ -137,6 +137,7 @@ func TestJunkAmongTheResultsIsKeptOnlyWithinBounds(t *testing.T) {
 		return &kgo.Record{Topic: p.deps.Kafka.Name(kafka.PaymentsTopic), Key: []byte(key), Value: value}
 	}
 	records := []*kgo.Record{junk("no order of ours", []byte("x")), junk("\x00\xff", nil), junk(placed.ID, make([]byte, maxKeptBytes+1))}
+	records = append(records, junk("", []byte("with no key")))
 	for n := range maxKeptPerOrder + 1 {
 		records = append(records, junk(placed.ID, fmt.Append(nil, n)))
 	}
@@ -144,6 +145,8 @@ func TestJunkAmongTheResultsIsKeptOnlyWithinBounds(t *testing.T) {
 	in.awaitMetric(fmt.Sprint(`payonce_order_results_skipped_total{reason="undecodable"} `, len(records)))
 	assert.EqualValues(t, maxKeptPerOrder, p.rows("order_kept_results"))
 
+	// An earlier release kept junk with no key, too.
+	require.NoError(t, p.deps.DB.Exec(`INSERT INTO order_kept_results (digest, order_id, value) VALUES ('d', '', ?)`, []byte("x")).Error)
 	testenv.Produce(t, p.deps.Kafka, in.result(placed.ID, schemas.StatusPaid, ""))
 	testenv.Eventually(t, "the junk to go once its order is paid", func() bool { return p.rows("order_kept_results") == 0 })
 	assert.Equal(t, paid, in.order(placed.ID).Status)
