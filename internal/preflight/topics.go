@@ -39,24 +39,41 @@ func checkTopics(ctx context.Context, cluster kafka.Config, chain retrytopic.Cha
 		delays[step.Topic] = step.Delay
 	}
 
-	topicsBy := map[string][]string{} // by warning
+	refusals, warnings := findings{}, findings{}
 	for _, want := range wanted {
-		t := topic{want, states[want.Name], delays[want.Name]}
+		t, name := topic{want, states[want.Name], delays[want.Name]}, cluster.Name(want.Name)
 		if refusal := t.refusal(); refusal != "" {
-			return fmt.Errorf("topic %s %s", cluster.Name(t.Name), refusal)
+			refusals[refusal] = append(refusals[refusal], name)
 		}
 		for _, warning := range t.warnings() {
-			topicsBy[warning] = append(topicsBy[warning], cluster.Name(t.Name))
+			warnings[warning] = append(warnings[warning], name)
 		}
 	}
-	var lines []string
-	for _, warning := range slices.Sorted(maps.Keys(topicsBy)) {
-		lines = append(lines, strings.Join(topicsBy[warning], ", ")+": "+warning+".")
+	switch {
+	case len(refusals) > 0:
+		return errors.New(refusals.list(func(topics []string, refusal string) string {
+			if len(topics) > 1 {
+				refusal += " (likewise " + strings.Join(topics[1:], ", ") + ")"
+			}
+			return "topic " + topics[0] + " " + refusal
+		}))
+	case len(warnings) > 0:
+		return Warning{errors.New(warnings.list(func(topics []string, warning string) string {
+			return strings.Join(topics, ", ") + ": " + warning
+		}))}
 	}
-	if len(lines) == 0 {
-		return nil
+	return nil
+}
+
+// findings lists topics by what is wrong with them. All are named at once, since each change may have to be asked of another team.
+type findings map[string][]string
+
+func (f findings) list(sentence func(topics []string, finding string) string) string {
+	var sentences []string
+	for _, finding := range slices.Sorted(maps.Keys(f)) {
+		sentences = append(sentences, sentence(f[finding], finding))
 	}
-	return Warning{errors.New(strings.Join(lines, " "))}
+	return strings.Join(sentences, ". ")
 }
 
 // topic is one as setup would make it, and as it is.

@@ -31,6 +31,7 @@ func TestOnlyATopicThatCannotWorkIsRefused(t *testing.T) {
 	cfg := testenv.Kafka(t)
 	refusal, _ := checkTopics(t, cfg)
 	require.ErrorContains(t, refusal, "orders does not exist: run `payonce setup`")
+	require.ErrorContains(t, refusal, cfg.Name("payment-dlq"), "every topic is named at once")
 	require.NoError(t, kafka.EnsureTopics(t.Context(), cfg, kafka.Layout{Partitions: 1}, kafka.PipelineTopics(1)...))
 	require.NoError(t, errors.Join(checkTopics(t, cfg)))
 
