@@ -90,7 +90,7 @@ func (d *delays) UnmarshalText(list []byte) error {
 	for item := range strings.SplitSeq(string(list), ",") {
 		delay, err := time.ParseDuration(strings.ToLower(strings.TrimSpace(item)))
 		if err != nil {
-			return fmt.Errorf("%q is not a delay: write a list such as 10s,1m", item)
+			return fmt.Errorf("%q is not a delay: write a list such as 10s,1m,24h", item)
 		}
 		*d = append(*d, delay)
 	}

@@ -40,7 +40,8 @@ func TestOpenSaysWhatToFixAndKeepsThePassword(t *testing.T) {
 	require.NoError(t, os.WriteFile(notes, []byte("this is plainly not a database, however long it goes on"), 0o600))
 
 	for address, want := range map[string]string{
-		" ": "set --database",
+		" ":       "set --database",
+		"payonce": "is ambiguous",
 		"postgres://" + host + "/hunter2@" + host: "percent-encode",
 		":memory:":                                                 "path of a file",
 		"mysql://u:hunter2@" + host:                                "neither postgres://",

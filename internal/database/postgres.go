@@ -58,7 +58,7 @@ func (db *DB) connectError(err error) error {
 	}
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {
-		return fmt.Errorf("cannot reach %s: start it, or correct --database (%w)", db.where, oneLine{err})
+		return fmt.Errorf("cannot reach %s: start it, or correct the address or sslmode in --database (%w)", db.where, oneLine{err})
 	}
 	advice := "check the server and --database"
 	switch {

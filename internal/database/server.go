@@ -54,7 +54,7 @@ func (db *DB) readServer(ctx context.Context) error {
 		return db.connectError(err)
 	}
 	if db.schema == "" {
-		return fmt.Errorf("%s has no schema of the search_path that this user may use: create it, or correct --database", db.where)
+		return fmt.Errorf("%s has no schema of the search_path that this user may use: run CREATE SCHEMA with that name, or correct --database", db.where)
 	}
 	db.settings = chooseSettings(db.postgres.RuntimeParams, strings.Split(fromURL, ","), db.settings)
 	return nil

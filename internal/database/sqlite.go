@@ -34,6 +34,10 @@ func openSQLite(ctx context.Context, path string) (*DB, error) {
 	if err := text.CheckExpanded(path); err != nil {
 		return nil, fmt.Errorf("--database: %w", err)
 	}
+	// psql would take a bare word for a database's name.
+	if _, err := os.Stat(path); err != nil && !strings.ContainsAny(path, `./\`) {
+		return nil, fmt.Errorf("--database %q is ambiguous: write postgres:///NAME for PostgreSQL, or ./NAME for a new SQLite file", path)
+	}
 	db := &DB{where: fmt.Sprintf("SQLite file %q", path), writer: make(chan struct{}, 1)}
 	var err error
 	if db.path, err = createFile(path); err != nil {

@@ -130,6 +130,9 @@ func EnsureTopics(ctx context.Context, c Config, layout Layout, topics ...Topic)
 		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
 		case denied(err):
 			return fmt.Errorf("topic %s is missing or hidden from this user, who may not create it: have it made and grant Describe on it, or grant Create", name)
+		case errors.Is(err, kerr.InvalidReplicationFactor):
+			return fmt.Errorf("topic %s cannot have %d replicas: change --replication-factor, or start more brokers: %w",
+				name, replicas, explained(err, created.ErrMessage))
 		default:
 			return fmt.Errorf("create topic %s with replication factor %d: %w", name, replicas, explained(err, created.ErrMessage))
 		}

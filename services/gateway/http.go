@@ -124,7 +124,7 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int) ([]byte, error)
 	}
 	body, err := httpserve.ReadBody(w, r, limit)
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return nil, refuse(codeTooLarge, "the body is over the limit of %d bytes", limit)
+		return nil, refuse(codeTooLarge, "the body is over the limit of %d bytes (for records, --gateway-max-bytes sets it)", limit)
 	}
 	if err != nil {
 		return nil, refuse(codeMalformed, "the body was cut off or came too slowly: send the request again")
