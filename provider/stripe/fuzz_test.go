@@ -16,6 +16,7 @@ func FuzzReply(f *testing.F) {
 	f.Add([]byte(`{"id":"pi_1","status":"requires_payment_method","last_payment_error":{"type":"card_error","code":"card_declined"}}`), 200)
 	f.Add([]byte(`{"type":"card_error","code":"card_declined","decline_code":"do_not_honor"}`), 402)
 	f.Add([]byte(`{"code":"payment_intent_unexpected_state","payment_intent":{"id":"pi_1","status":"succeeded"}}`), 400)
+	f.Add([]byte(`{"code":"payment_intent_unexpected_state","payment_intent":{}}`), 400)
 	f.Fuzz(func(t *testing.T, body []byte, status int) {
 		const code = `^[a-z0-9_]{0,64}$`
 		if intent, err := readIntent(answer{body: body}, nil); err == nil {

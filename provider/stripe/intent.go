@@ -103,11 +103,12 @@ func intentPastChanging(err error) (provider.Intent, bool) {
 		return provider.Intent{}, false
 	}
 	pi := e.PaymentIntent
-	intent := paymentIntent{
+	body := paymentIntent{
 		ID: pi.ID, Status: pi.Status, Amount: pi.Amount, Currency: string(pi.Currency), Created: pi.Created,
 		Metadata: pi.Metadata, CancellationReason: string(pi.CancellationReason),
-	}.intent()
-	return intent, intent.State != provider.IntentOpen
+	}
+	intent := body.intent()
+	return intent, body.valid() && intent.State != provider.IntentOpen
 }
 
 func validID(id string) bool { return id != "" && text.Check(id, maxIDBytes) == nil }
