@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"path"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/faults/proxy"
+	"example.com/payonce/e2e/internal/rig"
 	"example.com/payonce/schemas"
 )
 
@@ -135,12 +137,9 @@ func crashBetweenHopAndPosition(ctx context.Context, p *pipeline) string {
 		return request(kmsg.TxnOffsetCommit, ".orders")(r) || hopped && request(kmsg.OffsetCommit, ".orders")(r)
 	}
 	id := p.crashIdleAt(ctx, step{"sends its position", "payment", check.Broken, false, position}, proxy.Sent)
-	var story struct {
-		Attempts []any `json:"attempts"`
-	}
-	for len(story.Attempts) < 2 {
+	// The order has had its attempt, so only the new process's own count shows that it was read again.
+	for !strings.Contains(rig.Call(p.t, http.MethodGet, p.instance("payment", 1).url()+"/metrics", "").Body, `route="retry"`) {
 		require.True(p.t, sleep(ctx, 50*time.Millisecond), "the order was not read again")
-		require.NoError(p.t, call(ctx, http.MethodGet, p.instance("payment", 1).url()+"/v1/payments/"+id, nil, &story))
 	}
 	require.NoError(p.t, startAll(ctx, retry))
 	return id
