@@ -40,6 +40,8 @@ type budget struct {
 	held    atomic.Int64 // by all connections
 	serving atomic.Int64 // by requests that routes are working on
 
+	shedding atomic.Int32 // goroutines in shed
+
 	log     *slog.Logger
 	dropLog rate.Sometimes
 
@@ -79,8 +81,21 @@ func (b *budget) admit(cost int64, isProbe bool) bool {
 	return true
 }
 
+// shedFor is shed for a connection that has grown to held. A small one leaves the work to those
+// that are at it already: queueing behind them would make it look stalled, and get it dropped.
+func (b *budget) shedFor(held int64) {
+	if held > smallRequest || b.shedding.Load() == 0 {
+		b.shed()
+	}
+}
+
 // shed drops connections until the rest are within the limit.
 func (b *budget) shed() {
+	if b.held.Load() <= b.limit.Load() {
+		return
+	}
+	b.shedding.Add(1)
+	defer b.shedding.Add(-1)
 	for b.held.Load() > b.limit.Load() {
 		victim := b.costliest()
 		if victim == nil {

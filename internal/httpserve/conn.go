@@ -25,6 +25,7 @@ type conn struct {
 	mu       sync.Mutex
 	held     int64
 	since    time.Time // when the present wait for the client began
+	heard    bool      // we have begun to read it; until then it waits for us, however long that takes
 	inHead   bool      // net/http is waiting for a request's first line or headers
 	lines    int       // of that head, so far
 	buffered int       // lines in the last read, which may hold the next request's head already
@@ -73,6 +74,9 @@ func (c *conn) charge(bytes int64) {
 
 func (c *conn) Read(p []byte) (int, error) {
 	c.mu.Lock()
+	if !c.heard {
+		c.heard, c.since = true, time.Now()
+	}
 	// net/http reads on only when it has parsed every whole line, so none of these was the body's.
 	tooMany := c.inHead && c.lines > 1+maxHeaders+len("\r\n\r\n") // it skips a few line ends before a request
 	c.mu.Unlock()
@@ -101,8 +105,9 @@ func (c *conn) Read(p []byte) (int, error) {
 	if !c.asked {
 		c.asked, c.since = true, time.Now()
 	}
+	held := c.held
 	c.mu.Unlock()
-	c.budget.shed()
+	c.budget.shedFor(held)
 	return n, err
 }
 
@@ -110,8 +115,9 @@ func (c *conn) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	c.writing, c.answered, c.since = true, true, time.Now()
 	c.charge(int64(len(p)))
+	held := c.held
 	c.mu.Unlock()
-	c.budget.shed()
+	c.budget.shedFor(held)
 
 	n, err := c.Conn.Write(p)
 
@@ -149,6 +155,9 @@ func (c *conn) waiting() bool { return !c.closed && (!c.serving || c.writing) }
 func (c *conn) costOfWaiting(now time.Time) (cost float64, waiting bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if !c.heard {
+		return 0, c.waiting()
+	}
 	return math.Sqrt(float64(c.held)) * float64(max(now.Sub(c.since), 0)), c.waiting()
 }
 
