@@ -15,7 +15,7 @@ import (
 
 // A record past one of these limits reaches its consumer as a placeholder.
 const (
-	MaxReadBytes   = MaxRecordBytes + 64<<10 // of a record, unpacked; any that we write fits
+	MaxReadBytes   = MaxBatchBytes // of a record, unpacked; any that we write fits
 	MaxReadHeaders = 10_000
 )
 
