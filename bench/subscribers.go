@@ -17,7 +17,7 @@ import (
 
 	"example.com/payonce/bench/internal/report"
 	"example.com/payonce/bench/internal/rig"
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/txkafka"
 )
 
 const handlerTime = 50 * time.Millisecond
@@ -85,7 +85,7 @@ func (b *bench) subscriber(ctx context.Context, name string, run consume) {
 }
 
 func consumeWithTxkafka(ctx context.Context, t *rig.Trial, topic string, handler message.HandlerFunc) error {
-	pubsub, err := txkafka.New(txkafka.Config{Kafka: t.Kafka, Group: topic, Logger: slog.New(slog.DiscardHandler)})
+	pubsub, err := txkafka.New(txkafka.Config{Client: t.Kafka.ClientOptions(), Group: topic, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
 	}
@@ -93,10 +93,7 @@ func consumeWithTxkafka(ctx context.Context, t *rig.Trial, topic string, handler
 }
 
 func consumeWithStock(ctx context.Context, t *rig.Trial, topic string, handler message.HandlerFunc) error {
-	settings, err := t.Kafka.Sarama()
-	if err != nil {
-		return err
-	}
+	settings := t.Kafka.Sarama()
 	// Above the handler's time, the first partition to fill its buffer would hold up the fetches of all the others.
 	settings.Consumer.MaxProcessingTime = handlerTime / 5
 	subscriber, err := stock.NewSubscriber(stock.SubscriberConfig{

@@ -12,6 +12,7 @@ import (
 
 	"example.com/payonce/bench/internal/rig"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 )
 
 const (
@@ -51,13 +52,13 @@ func (b *bench) warmBroker(ctx context.Context) error {
 
 // writeTransactions does what a relay does, without a pause.
 func writeTransactions(ctx context.Context, t *rig.Trial, id string) error {
-	transactor, err := kafka.NewTransactor(ctx, t.Kafka, id)
+	transactor, err := kafkaclient.NewTransactor(ctx, t.Kafka.Cluster(), id)
 	if err != nil {
 		return err
 	}
 	defer transactor.Close()
 	topic := t.Kafka.Name(kafka.OrdersTopic)
-	position := kafka.Offsets{Group: t.Kafka.Name(id), Positions: []kafka.Position{{Topic: topic, Metadata: id}}}
+	position := kafkaclient.Offsets{Group: t.Kafka.Name(id), Positions: []kafkaclient.Position{{Topic: topic, Metadata: id}}}
 	records := make([]*kgo.Record, stockPartitions)
 	for i := range records {
 		records[i] = &kgo.Record{Topic: topic, Key: []byte(orderID(i)), Value: make([]byte, 100)}

@@ -10,6 +10,7 @@ import (
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/internal/rig"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -25,7 +26,7 @@ func TestEveryConsumerGetsThroughABatchThatUnpacksToMuchMore(t *testing.T) {
 		record.Headers = []kgo.RecordHeader{{Key: "padding", Value: make([]byte, 3<<20)}}
 	}
 	huge := &kgo.Record{Key: []byte("huge"), Value: make([]byte, 16<<20)}
-	crowded := &kgo.Record{Key: []byte("crowded"), Headers: make([]kgo.RecordHeader, kafka.MaxReadHeaders+1)}
+	crowded := &kgo.Record{Key: []byte("crowded"), Headers: make([]kgo.RecordHeader, kafkaclient.MaxReadHeaders+1)}
 	p.ProduceBatch(rig.Orders, 0, p.Pack(good[0], huge, good[1], crowded, good[2]))
 	orders = append(orders, rig.Foreign(check.Healthy))
 	p.Write(0, orders[3])

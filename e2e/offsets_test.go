@@ -16,7 +16,7 @@ import (
 	"example.com/payonce/e2e/faults/proxy"
 	"example.com/payonce/e2e/internal/rig"
 	"example.com/payonce/internal/testenv"
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/txkafka"
 )
 
 // A consumer's outputs and its position are committed together, once, whoever owns the partition.
@@ -207,7 +207,7 @@ func TestAnOperatorsOffsetResetGivesNoSecondChargeOrResult(t *testing.T) {
 func TestOutputsStagedByAHandlerThatThenFailsAreNeverVisible(t *testing.T) {
 	t.Parallel()
 	p := rig.Prepare(t)
-	pubSub, err := txkafka.New(txkafka.Config{Kafka: p.Kafka, Group: p.Group(rig.Orders), Logger: testenv.Logger(t)})
+	pubSub, err := txkafka.New(txkafka.Config{Client: p.Kafka.ClientOptions(), Group: p.Group(rig.Orders), Logger: testenv.Logger(t)})
 	require.NoError(t, err)
 	var tries atomic.Int32
 	handler := func(in *message.Message) ([]*message.Message, error) {

@@ -63,6 +63,14 @@ type Identifier interface {
 	Account(ctx context.Context) (string, error)
 }
 
+// AmountChecker is a Provider that knows which amounts it can charge. With it, the order
+// API refuses any other amount at once, while the client can still fix it.
+type AmountChecker interface {
+	// CheckAmount says why a positive amount, in ISO 4217 minor units of a currency in upper
+	// case, cannot be charged exactly. The client sees the text. It makes no call.
+	CheckAmount(amount int64, currency string) error
+}
+
 // DefaultDeployment is the name of a deployment that was given none.
 func DefaultDeployment(topicPrefix string) string { return cmp.Or(topicPrefix, "default") }
 

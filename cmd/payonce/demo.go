@@ -25,6 +25,7 @@ import (
 	"example.com/payonce/services/order"
 	"example.com/payonce/services/payment"
 	"example.com/payonce/services/retry"
+	"example.com/payonce/txkafka"
 )
 
 type demoCommand struct {
@@ -94,7 +95,7 @@ func (c *demoCommand) Run(ctx context.Context) error {
 	}
 	p.onClose(func() { _ = parts.db.Close() })
 	p.watchTransactions(parts.kafka, parts.transactionalGroups()...)
-	services := pipeline{p, parts, c.Pipeline.Tuning}
+	services := pipeline{p, parts, txkafka.Tuning(c.Pipeline.Tuning)}
 	if err := c.prepare(ctx, services); err != nil {
 		return err
 	}

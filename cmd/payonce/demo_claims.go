@@ -34,7 +34,7 @@ func holdDatabase(p *process, db *database.DB) error {
 	p.background(func(ctx context.Context) error {
 		// An outage of the database costs the lock, which is then taken again.
 		for ctx.Err() == nil {
-			err := db.TryExclusively(ctx, lock, wait, func(held context.Context, _ *database.Session) error {
+			err := db.TryWithLock(ctx, lock, wait, func(held context.Context, _ *database.Session) error {
 				first.Do(func() { taken <- nil })
 				<-held.Done()
 				return nil

@@ -11,7 +11,7 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/preflight"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -34,7 +34,7 @@ type parts struct {
 // connect fails with one line about the first part that cannot be used. Once a
 // service is running, it waits out their outages instead.
 func (f partsFlags) connect(ctx context.Context) (parts, error) {
-	p := parts{kafka: f.Kafka, chain: retrytopic.PaymentChain(f.RetryDelays)}
+	p := parts{kafka: f.Kafka, chain: kafka.PaymentChain(f.RetryDelays)}
 	var err error
 	if p.registry, err = reach(ctx, f.Kafka, f.Registry); err != nil {
 		return p, err
@@ -94,5 +94,5 @@ func (d *delays) UnmarshalText(list []byte) error {
 		}
 		*d = append(*d, delay)
 	}
-	return retrytopic.PaymentChain(*d).Check()
+	return kafka.CheckRetryDelays(*d)
 }

@@ -3,17 +3,19 @@ package main
 import (
 	"context"
 
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/provider"
 	"example.com/payonce/services/order"
 	"example.com/payonce/services/payment"
 	"example.com/payonce/services/retry"
+	"example.com/payonce/txkafka"
 )
 
 // pipelineFlags are those of the three services that make up the pipeline.
 type pipelineFlags struct {
-	Parts   partsFlags     `embed:""`
-	Tuning  txkafka.Tuning `embed:"" group:"Consumers"`
-	Process processFlags   `embed:""`
+	Parts   partsFlags   `embed:""`
+	Tuning  kafka.Tuning `embed:"" group:"Consumers"`
+	Process processFlags `embed:""`
 }
 
 // pipeline adds services to a process.
@@ -31,7 +33,7 @@ func (f pipelineFlags) serve(ctx context.Context, command, defaultListen string,
 		}
 		parts.kafka.Topics = parts.topics()
 		p.watchTransactions(parts.kafka, parts.transactionalGroups()...)
-		return wire(pipeline{p, parts, f.Tuning})
+		return wire(pipeline{p, parts, txkafka.Tuning(f.Tuning)})
 	})
 }
 
@@ -51,9 +53,10 @@ func (c *orderCommand) Run(ctx context.Context) error {
 }
 
 func (p pipeline) addOrder(ctx context.Context, cfg order.Config) (*order.Service, error) {
+	amounts, _ := p.paymentDeps(false).Adapter(payment.Config{}).(provider.AmountChecker)
 	s, err := order.New(ctx, cfg, order.Deps{
 		DB: p.db, Kafka: p.kafka, Registry: p.registry, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
-		Chain: p.chain,
+		Chain: p.chain, Amounts: amounts,
 	})
 	if err == nil {
 		p.add(s)

@@ -19,6 +19,7 @@ import (
 
 	"example.com/payonce/e2e/faults/proxy"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -96,10 +97,10 @@ func forgottenOutcome(s *stage) {
 	_, _, err := testenv.Client(s, s.admin, kgo.TransactionalID(s.id)).ProducerID(s.ctx)
 	require.NoError(s, err)
 
-	require.ErrorIs(s, s.takeOver(), kafka.ErrHanging)
+	require.ErrorIs(s, s.takeOver(), kafkaclient.ErrHanging)
 	watchdog, metrics := s.watch()
 	testenv.Eventually(s, "the alarm", func() bool { return watchdog.Ready(s.ctx) != nil })
-	require.ErrorIs(s, watchdog.Ready(s.ctx), kafka.ErrHanging)
+	require.ErrorIs(s, watchdog.Ready(s.ctx), kafkaclient.ErrHanging)
 	require.ErrorContains(s, watchdog.Ready(s.ctx), s.topic+"-0")
 	require.ErrorContains(s, watchdog.Ready(s.ctx), "__consumer_offsets-")
 	require.Equal(s, map[string]float64{"hanging": 1, "version": float64(s.level)}, metrics())
@@ -136,7 +137,7 @@ func hiddenPositions(s *stage) {
 }
 
 // watch runs a watchdog until the test ends. Its metrics go by the last word of their names.
-func (s *stage) watch() (watchdog *kafka.Watchdog, metrics func() map[string]float64) {
+func (s *stage) watch() (watchdog *kafkaclient.Watchdog, metrics func() map[string]float64) {
 	registry := prometheus.NewRegistry()
 	watchdog = kafka.NewWatchdog(signIn(s.admin, s.user), []string{s.id}, testenv.Logger(s), registry)
 	ctx, stop := context.WithCancel(s.ctx)

@@ -21,8 +21,8 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 )
 
 // topicsMadeBeforehand runs as a user who may neither create topics nor read their settings, on
@@ -64,9 +64,9 @@ func topicsMadeBeforehand(ctx context.Context, t *testing.T, brokers []string) {
 	defer db.Close()
 	events := outbox.New(db, "order_outbox")
 	require.NoError(t, db.Write(ctx, func(tx *gorm.DB) error { return events.Add(tx, outbox.Event{Topic: orders, Key: []byte("relayed")}) }))
-	consumer, err := retrytopic.NewConsumer(retrytopic.ConsumerConfig{
-		Kafka: user, Chain: retrytopic.PaymentChain([]time.Duration{time.Hour}), Topic: kafka.OrdersTopic, Group: kafka.PaymentGroup, Logger: testenv.Logger(t),
-	}, func(*message.Message) error { return retrytopic.Retry("timeout", errors.New("no answer")) })
+	consumer, err := kafka.NewChainConsumer(kafka.ConsumerConfig{Kafka: user, Group: kafka.PaymentGroup, Logger: testenv.Logger(t)},
+		kafka.PaymentChain([]time.Duration{time.Hour}), kafka.OrdersTopic,
+		func(*message.Message) error { return retrytopic.Retry("timeout", errors.New("no answer")) })
 	require.NoError(t, err)
 
 	running, stop := context.WithCancel(ctx)

@@ -55,9 +55,9 @@ var safeguards = []safeguard{
 	},
 	{
 		name:    "transactional commit",
-		file:    "internal/txkafka/fallback.go",
+		file:    "txkafka/fallback.go",
 		snippet: `err := s.transactor.Commit(s.ctx, b.outputs, offsets)`,
-		replacement: `err := s.transactor.Commit(s.ctx, b.outputs, kafka.Offsets{})
+		replacement: `err := s.transactor.Commit(s.ctx, b.outputs, kafkaclient.Offsets{})
 			if err == nil { err = s.transactor.Commit(s.ctx, nil, offsets) }`,
 		provoke: crashBetweenHopAndPosition,
 		want:    check.DuplicateHop,
@@ -74,7 +74,7 @@ var safeguards = []safeguard{
 	},
 	{
 		name:        "read_committed",
-		file:        "internal/kafka/config.go",
+		file:        "internal/kafkaclient/cluster.go",
 		snippet:     `kgo.ReadCommitted()`,
 		replacement: `kgo.ReadUncommitted()`,
 		provoke:     abortAnOrder,

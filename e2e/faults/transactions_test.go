@@ -18,6 +18,7 @@ import (
 
 	"example.com/payonce/e2e/faults/proxy"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -131,7 +132,7 @@ type stage struct {
 	admin      kafka.Config
 	user       string // of the code under test
 	topic, id  string
-	transactor *kafka.Transactor
+	transactor *kafkaclient.Transactor
 }
 
 var stages atomic.Int64
@@ -147,7 +148,7 @@ func newStage(ctx context.Context, t *testing.T, parts *parts, level int16) *sta
 }
 
 func (s *stage) takeOver() (err error) {
-	s.transactor, err = kafka.NewTransactor(s.ctx, signIn(s.admin, s.user).Committing(s.id, s.topic), "relay")
+	s.transactor, err = kafkaclient.NewTransactor(s.ctx, signIn(s.admin, s.user).Cluster().Committing(s.id, s.topic), "relay")
 	return err
 }
 
@@ -161,7 +162,7 @@ func (s *stage) giveUp() {
 // commit writes a record, and a position that names it. As the real owners do, it takes the id over
 // anew after any failure but an abort. A position from a member that the group lacks forces one.
 func (s *stage) commit(value, member string) (err error) {
-	offsets := kafka.Offsets{Group: s.id, MemberID: member, Generation: 1, Positions: []kafka.Position{{Topic: s.topic, Metadata: value}}}
+	offsets := kafkaclient.Offsets{Group: s.id, MemberID: member, Generation: 1, Positions: []kafkaclient.Position{{Topic: s.topic, Metadata: value}}}
 	for again := true; again && s.ctx.Err() == nil; {
 		if s.transactor == nil {
 			if err := s.takeOver(); err != nil {
@@ -169,7 +170,7 @@ func (s *stage) commit(value, member string) (err error) {
 			}
 		}
 		err = s.transactor.Commit(s.ctx, []*kgo.Record{{Topic: s.topic, Value: []byte(value)}}, offsets)
-		if again = err != nil && !errors.Is(err, kafka.ErrAborted); again {
+		if again = err != nil && !errors.Is(err, kafkaclient.ErrAborted); again {
 			s.giveUp()
 			again = !refusedMember(err)
 		}

@@ -12,6 +12,7 @@ import (
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/internal/rig"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -85,7 +86,7 @@ func BenchmarkABatchOf600RecordsOf1MB(b *testing.B) {
 
 func BenchmarkRecordsAtTheReadLimitOnEveryPartition(b *testing.B) {
 	r := startReaders(b)
-	orders, records := r.padded(24, kafka.MaxReadBytes-1<<10)
+	orders, records := r.padded(24, kafkaclient.MaxReadBytes-1<<10)
 	for partition := range int32(12) {
 		batch := r.Pack(records[2*partition:][:2]...)
 		for _, topic := range []string{rig.Orders, rig.Retry0, rig.Payments, kafka.RecoveryTopic} {
@@ -97,7 +98,7 @@ func BenchmarkRecordsAtTheReadLimitOnEveryPartition(b *testing.B) {
 
 func BenchmarkTheLargestDeadLettersOnEveryPartition(b *testing.B) {
 	r := startReaders(b)
-	junk := make([]byte, kafka.MaxRecordBytes-4<<10)
+	junk := make([]byte, kafkaclient.MaxRecordBytes-4<<10)
 	for partition := range int32(12) {
 		r.ProduceBatch(rig.Orders, partition, r.Pack(&kgo.Record{Key: fmt.Append(nil, partition), Value: junk}))
 		r.ProduceBatch(rig.DLQ, partition, r.Pack(&kgo.Record{Value: junk}))
@@ -109,7 +110,7 @@ func BenchmarkTheLargestDeadLettersOnEveryPartition(b *testing.B) {
 func BenchmarkTinyRecordsAndMillionsOfHeaders(b *testing.B) {
 	r := startReaders(b)
 	orders, records := r.padded(200, 0)
-	headers := make([]kgo.RecordHeader, kafka.MaxReadHeaders)
+	headers := make([]kgo.RecordHeader, kafkaclient.MaxReadHeaders)
 	for i := range headers {
 		headers[i].Key = fmt.Sprint(i)
 	}

@@ -10,8 +10,8 @@ import (
 
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/internal/rig"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 )
 
 func BenchmarkCopiesOfAFailingOrder(b *testing.B) {

@@ -10,6 +10,7 @@ import (
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/internal/rig"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -21,8 +22,8 @@ func BenchmarkHopSize(b *testing.B) {
 		padding          int
 		endsIn           string
 	}{
-		{"at the limit", "", kafka.MaxRecordBytes - kafka.MinBatchBytes, rig.Retry0},
-		{"past the limit", "", kafka.MaxRecordBytes, rig.DLQ},
+		{"at the limit", "", kafkaclient.MaxRecordBytes - kafka.MinBatchBytes, rig.Retry0},
+		{"past the limit", "", kafkaclient.MaxRecordBytes, rig.DLQ},
 		{"past the limit of the topics", "1048588", 2 << 20, rig.DLQ},
 	} {
 		b.Run(c.name, func(b *testing.B) {
@@ -32,7 +33,7 @@ func BenchmarkHopSize(b *testing.B) {
 				p.SetTopicConfig(rig.DLQ, "max.message.bytes", c.topicLimit)
 			}
 			payment := p.Exec("payment").Cap().AwaitReady()
-			producer := testenv.Client(b, p.Kafka, kgo.ProducerBatchMaxBytes(2*kafka.MaxRecordBytes), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+			producer := testenv.Client(b, p.Kafka, kgo.ProducerBatchMaxBytes(2*kafkaclient.MaxRecordBytes), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 
 			began := time.Now()
 			for range orders {

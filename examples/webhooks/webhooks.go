@@ -1,6 +1,6 @@
 // Package webhooks is work that is not a payment, behind txkafka and retry
-// topics. Each record of the topic "webhooks" is posted to a URL at least once,
-// or ends in "webhook-dlq". One that fails holds up no other.
+// topics. Each record is posted to a URL at least once, or ends as a dead letter.
+// One that fails holds up no other.
 package webhooks
 
 import (
@@ -12,34 +12,16 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"golang.org/x/sync/errgroup"
+	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/retrytopic"
+	"example.com/payonce/txkafka"
 )
 
-// Run delivers webhooks until the context ends. One that fails is tried again after the delay.
-func Run(ctx context.Context, cluster kafka.Config, url string, delay time.Duration) error {
-	const source, retry, dead = "webhooks", "webhook-retry-0", "webhook-dlq"
-	chain := retrytopic.Chain{Source: source, Retries: []retrytopic.Step{{Topic: retry, Delay: delay}}, DeadLetters: dead}
-	topics := []kafka.Topic{{Name: source}, {Name: retry, TakesCopies: true}, {Name: dead, TakesCopies: true}}
-	if err := kafka.EnsureTopics(ctx, cluster, kafka.Layout{Partitions: 3}, topics...); err != nil {
-		return err
-	}
-
-	group, ctx := errgroup.WithContext(ctx)
-	for _, topic := range []string{source, retry} {
-		group.Go(func() error {
-			cfg := retrytopic.ConsumerConfig{Kafka: cluster, Chain: chain, Topic: topic, Group: topic}
-			consumer, err := retrytopic.NewConsumer(cfg, func(msg *message.Message) error { return post(url, msg) })
-			if err != nil {
-				return err
-			}
-			return consumer.Run(ctx)
-		})
-	}
-	return group.Wait()
+// Run delivers the webhooks of a chain's source until the context ends.
+func Run(ctx context.Context, client []kgo.Opt, chain retrytopic.Chain, url string) error {
+	cfg := retrytopic.Config{Client: client, Group: chain.Source}
+	return retrytopic.Run(ctx, cfg, chain, func(msg *message.Message) error { return post(url, msg) })
 }
 
 // post can run twice for one record, so it gives the receiver the record's key to know it by.

@@ -15,8 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/examples/webhooks"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 )
 
 func TestEachWebhookIsDeliveredOrEndsAsADeadLetter(t *testing.T) {
@@ -42,20 +42,25 @@ func TestEachWebhookIsDeliveredOrEndsAsADeadLetter(t *testing.T) {
 	defer receiver.Close()
 
 	cluster := testenv.Kafka(t)
-	testenv.Topics(t, cluster, 1, "webhooks", "webhook-dlq")
+	chain := retrytopic.Chain{
+		Source: "webhooks", Retries: []retrytopic.Step{{Topic: "webhook-retry-0", Delay: 50 * time.Millisecond}}, DeadLetters: "webhook-dlq",
+	}
+	testenv.Topics(t, cluster, 1, chain.Topics()...)
 	for id := range answers {
 		testenv.Produce(t, cluster, &kgo.Record{Topic: cluster.Name("webhooks"), Key: []byte(id), Value: []byte(id)})
 	}
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { assert.NoError(t, webhooks.Run(ctx, cluster, receiver.URL, 50*time.Millisecond)) })
+	running.Go(func() {
+		assert.NoError(t, webhooks.Run(ctx, cluster.ClientOptions(), chain.WithPrefix(cluster.Prefix), receiver.URL))
+	})
 	defer running.Wait()
 	defer stop()
 
 	causes := func(topic string) map[string]string {
 		byKey := map[string]string{}
 		for _, record := range testenv.ReadAll(t, cluster, cluster.Name(topic)) {
-			byKey[string(record.Key)] = retrytopic.TrailOf(record.Headers).Cause
+			byKey[string(record.Key)] = retrytopic.ParseHeaders(record.Headers).Cause
 		}
 		return byKey
 	}

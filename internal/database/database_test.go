@@ -91,7 +91,7 @@ func TestSessionsMakeTheirOwnSettingsUnlessTheURLDoes(t *testing.T) {
 	testenv.NeedPostgres(t)
 	db := open(t, testenv.DatabaseURL(t)+"&statement_timeout=7s")
 	var settings []string
-	require.NoError(t, db.Exclusively(t.Context(), "job", func(ctx context.Context, s *database.Session) error {
+	require.NoError(t, db.WithLock(t.Context(), "job", func(ctx context.Context, s *database.Session) error {
 		return s.Do(ctx, func(conn *gorm.DB) error {
 			return conn.Raw(`SELECT name || ' ' || current_setting(name) || ' ' || source FROM pg_settings WHERE name IN ?`,
 				[]string{"statement_timeout", "synchronous_commit", "idle_session_timeout"}).Scan(&settings).Error

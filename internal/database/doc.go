@@ -2,7 +2,7 @@
 // that was acknowledged is on disk, and a call without a deadline of its own
 // gives up after ten seconds.
 //
-// A commit costs far more than a row, so hot paths write through a [Group],
+// A commit costs far more than a row, so hot paths write through a [Batcher],
 // which gathers concurrent calls into one transaction, and pass their rows as
 // [Rows], which is a table to select from:
 //
@@ -17,7 +17,7 @@
 //			ON CONFLICT DO NOTHING`, rows).Error
 //	}
 //
-//	inserts := database.NewGroup(db, insert, database.GroupOptions[Order]{
+//	inserts := database.NewBatcher(db, insert, database.BatcherOptions[Order]{
 //		Key:          func(o Order) string { return o.ID },
 //		OneStatement: true,
 //	})
@@ -32,6 +32,6 @@
 //
 // A write that may find its work done already calls [AwaitStandby] then.
 // [Unavailable] is an error to wait out, and [Refused] one that is the row's fault.
-// [DB.Exclusively] runs work in one process at a time, and a [Signal] wakes it
+// [DB.WithLock] runs work in one process at a time, and a [Notifier] wakes it
 // from the others.
 package database

@@ -10,7 +10,7 @@ import (
 	"gorm.io/gorm"
 )
 
-// ErrBadRow is for a [Group]'s write function to wrap when it finds fault with
+// ErrBadRow is for a [Batcher]'s write function to wrap when it finds fault with
 // an input itself. That input then fails alone.
 var ErrBadRow = errors.New("bad row")
 

@@ -13,7 +13,7 @@ import (
 
 func TestARowThatATriggerRefusesFailsAlone(t *testing.T) {
 	t.Parallel()
-	q := newQueue(t, database.GroupOptions[account]{OneStatement: true}, store) // which leaves SQLite free for the trigger
+	q := newQueue(t, database.BatcherOptions[account]{OneStatement: true}, store) // which leaves SQLite free for the trigger
 	trigger := `CREATE TRIGGER picky BEFORE INSERT ON accounts WHEN new.balance > 1 BEGIN SELECT RAISE(ABORT, 'not this one'); END`
 	if q.db.Postgres() {
 		trigger = `CREATE FUNCTION picky() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN

@@ -36,7 +36,7 @@ func holdLock(address string) error {
 	if err != nil {
 		return err
 	}
-	return db.Exclusively(context.Background(), "job", func(context.Context, *database.Session) error {
+	return db.WithLock(context.Background(), "job", func(context.Context, *database.Session) error {
 		fmt.Println("held")
 		_, err := io.Copy(io.Discard, os.Stdin)
 		return err

@@ -62,22 +62,22 @@ func (s *Session) Held() clause.Expression {
 	return gorm.Expr("(current_setting(?, true) = ?)", s.setting, s.holder)
 }
 
-// Exclusively waits for the lock called name, runs work, and frees the lock.
+// WithLock waits for the lock called name, runs work, and frees the lock.
 // If the lock is lost, work's context ends and the loss is returned.
 //
 // A holder that dies frees the lock at once. On PostgreSQL, one that is paused
 // or cut off loses it within about seven seconds and may learn of that late:
 // what must not happen without the lock goes through the [Session]. On SQLite a
 // paused holder keeps it, as it would keep the file's write lock.
-func (db *DB) Exclusively(ctx context.Context, name string, work func(ctx context.Context, s *Session) error) error {
-	return db.TryExclusively(ctx, name, math.MaxInt64, work)
+func (db *DB) WithLock(ctx context.Context, name string, work func(ctx context.Context, s *Session) error) error {
+	return db.TryWithLock(ctx, name, math.MaxInt64, work)
 }
 
 // ErrLockHeld means that somebody else kept a lock for longer than the caller would wait.
 var ErrLockHeld = errors.New("another process holds it")
 
-// TryExclusively is [DB.Exclusively] with a limit on the wait, after which it returns [ErrLockHeld].
-func (db *DB) TryExclusively(ctx context.Context, name string, wait time.Duration, work func(ctx context.Context, s *Session) error) error {
+// TryWithLock is [DB.WithLock] with a limit on the wait, after which it returns [ErrLockHeld].
+func (db *DB) TryWithLock(ctx context.Context, name string, wait time.Duration, work func(ctx context.Context, s *Session) error) error {
 	pool, err := db.lockPool(name)
 	if err != nil {
 		return fmt.Errorf("open lock %s: %w", name, err)

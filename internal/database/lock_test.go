@@ -20,7 +20,7 @@ func tryFor(t *testing.T, patience time.Duration, db *database.DB, name string) 
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	err := db.Exclusively(ctx, name, func(context.Context, *database.Session) error {
+	err := db.WithLock(ctx, name, func(context.Context, *database.Session) error {
 		had = true
 		return nil
 	})
@@ -31,7 +31,7 @@ func tryFor(t *testing.T, patience time.Duration, db *database.DB, name string) 
 func TestALockExcludesOnlyItsOwnNameAndDatabase(t *testing.T) {
 	t.Parallel()
 	db, elsewhere := open(t, testenv.DatabaseURL(t)), open(t, testenv.DatabaseURL(t))
-	require.NoError(t, db.Exclusively(t.Context(), "job", func(context.Context, *database.Session) error {
+	require.NoError(t, db.WithLock(t.Context(), "job", func(context.Context, *database.Session) error {
 		assert.False(t, tryFor(t, 200*time.Millisecond, db, "job"))
 		assert.True(t, tryFor(t, testenv.Patience, db, "other/job"))
 		assert.True(t, tryFor(t, testenv.Patience, elsewhere, "job"))
@@ -68,7 +68,7 @@ func TestAHolderThatWasCutOffLearnsOfItAndWritesNothing(t *testing.T) {
 	db := openAccounts(t, address)
 	linked, cut := cuttableLink(t, address)
 
-	err := open(t, linked).Exclusively(t.Context(), "job", func(held context.Context, s *database.Session) error {
+	err := open(t, linked).WithLock(t.Context(), "job", func(held context.Context, s *database.Session) error {
 		cut.Store(true)
 		assert.True(t, tryFor(t, testenv.Patience, db, "job"))
 		cut.Store(false)
@@ -83,7 +83,7 @@ func TestAHolderThatWasCutOffLearnsOfItAndWritesNothing(t *testing.T) {
 func TestASignalCrossesBetweenProcesses(t *testing.T) {
 	t.Parallel()
 	address := testenv.DatabaseURL(t)
-	listener, sender := open(t, address).NewSignal("news"), open(t, address).NewSignal("news")
+	listener, sender := open(t, address).NewNotifier("news"), open(t, address).NewNotifier("news")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	ended := make(chan error, 1)

@@ -39,7 +39,7 @@ func (db *DB) Migrate(ctx context.Context, service string, migrations fs.FS) err
 	if err != nil {
 		return err
 	}
-	return db.Exclusively(ctx, "migrate", func(ctx context.Context, _ *Session) error {
+	return db.WithLock(ctx, "migrate", func(ctx context.Context, _ *Session) error {
 		err := db.applyMigrations(ctx, provider, service, migrations)
 		if hasCode(err, insufficientPrivilege) {
 			return fmt.Errorf("this user may not create or change the %s tables in %s: "+

@@ -116,7 +116,7 @@ func TestALockIsGivenUpWhenThePoolerStopsKeepingSessions(t *testing.T) {
 	db := open(t, pooler.URL)
 	require.NoError(t, db.CheckSessions(t.Context()))
 
-	err = db.Exclusively(t.Context(), "job", func(held context.Context, _ *database.Session) error {
+	err = db.WithLock(t.Context(), "job", func(held context.Context, _ *database.Session) error {
 		pooler.SetPoolMode("transaction")
 		receive(t, held.Done())
 		return nil

@@ -22,11 +22,12 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/dlqcli"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/services/retry"
 )
 
@@ -37,34 +38,34 @@ type work struct{}
 
 func (work) Handle(*message.Message) error { return nil }
 
-func (work) LookUp(context.Context, *kgo.Record) (retrytopic.Outcome, error) {
-	return retrytopic.Unsettled, nil
+func (work) LookUp(context.Context, *kgo.Record) (deadletter.Outcome, error) {
+	return deadletter.Unsettled, nil
 }
 
-func (work) Cancel(_ context.Context, record *kgo.Record) (retrytopic.Outcome, error) {
+func (work) Cancel(_ context.Context, record *kgo.Record) (deadletter.Outcome, error) {
 	switch string(record.Key) {
 	case "paid":
-		return retrytopic.Succeeded, nil
+		return deadletter.Succeeded, nil
 	case "away":
-		return retrytopic.Unsettled, errors.New("provider is down")
+		return deadletter.Unsettled, errors.New("provider is down")
 	case "by-hand":
-		return retrytopic.Unsettled, retrytopic.DeadLetter("charged_elsewhere", errors.New("pi_1 is not ours"))
+		return deadletter.Unsettled, retrytopic.DeadLetter("charged_elsewhere", errors.New("pi_1 is not ours"))
 	}
-	return retrytopic.Failed, nil
+	return deadletter.Failed, nil
 }
 
-func (work) Resolve(_ context.Context, _ *kgo.Record, r retrytopic.Resolution) (retrytopic.Outcome, error) {
+func (work) Resolve(_ context.Context, _ *kgo.Record, r deadletter.Resolution) (deadletter.Outcome, error) {
 	switch r.Outcome {
-	case retrytopic.Unrelated:
-		return retrytopic.Unsettled, nil
-	case retrytopic.Failed:
-		return retrytopic.Unsettled, retrytopic.ErrContradicted
+	case deadletter.Unrelated:
+		return deadletter.Unsettled, nil
+	case deadletter.Failed:
+		return deadletter.Unsettled, deadletter.ErrContradicted
 	default:
 		return r.Outcome, nil
 	}
 }
 
-func (work) Ended(context.Context, []string) (map[string]retrytopic.Outcome, error) { return nil, nil }
+func (work) Ended(context.Context, []string) (map[string]deadletter.Outcome, error) { return nil, nil }
 
 func (work) Hold(*gorm.DB, []string) error { return nil }
 
@@ -74,13 +75,13 @@ func (work) Salvage(context.Context, *kgo.Record, string) (key, value []byte, er
 
 func (work) Release(*gorm.DB, []string) error { return nil }
 
-func (work) Describe(_ context.Context, record *kgo.Record) (retrytopic.Summary, error) {
-	about := retrytopic.Summary{ID: string(record.Key), Amount: 1999, Currency: "USD", Content: string(record.Value), InDoubt: true}
+func (work) Describe(_ context.Context, record *kgo.Record) (deadletter.Summary, error) {
+	about := deadletter.Summary{ID: string(record.Key), Amount: 1999, Currency: "USD", Content: string(record.Value), InDoubt: true}
 	switch about.ID {
 	case "old":
 		about.CreatedAt = time.Now().AddDate(-1, 0, 0)
 	case "junk":
-		about = retrytopic.Summary{}
+		about = deadletter.Summary{}
 	}
 	return about, nil
 }
@@ -103,7 +104,7 @@ func serve(t *testing.T, keys ...string) terminal {
 	cfg := testenv.Defaults[retry.Config](t)
 	cfg.Consumers = []string{"dlq"}
 	service, err := retry.New(t.Context(), cfg, retry.Deps{
-		DB: db, Kafka: cluster, Chain: retrytopic.PaymentChain([]time.Duration{0}), Work: work{}, Logger: testenv.Logger(t),
+		DB: db, Kafka: cluster, Chain: kafka.PaymentChain([]time.Duration{0}), Work: work{}, Logger: testenv.Logger(t),
 	})
 	require.NoError(t, err)
 	routes := httpserve.New(httpserve.Config{AdminKey: "key"}, testenv.Logger(t), nil)

@@ -1,35 +1,20 @@
-// Package kafka holds what every Kafka client here has in common: how to reach
-// the cluster, the durable settings, the topics, and a producer that commits
-// records and a group's positions in one transaction.
+// Package kafka is the pipeline's own use of Kafka: the flags that reach a cluster, the
+// topics, and consumers that report to Prometheus. The clients under them are in kafkaclient.
 package kafka
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/payonce/internal/backoff"
-)
-
-const (
-	clientID = "payonce"
-
-	defaultSessionTimeout     = 6 * time.Second
-	defaultTransactionTimeout = 8 * time.Second
-
-	// networkTimeout is how long a silent connection is believed to be alive.
-	networkTimeout = 5 * time.Second
-
-	// partitionCheckInterval is how soon a group learns of added partitions.
-	partitionCheckInterval = 10 * time.Second
+	"example.com/payonce/internal/kafkaclient"
 )
 
 // Config says how to reach a cluster. Only Brokers is required.
@@ -49,7 +34,6 @@ type Config struct {
 	// Topics are the full names of those that transactions write to, and are where a
 	// hanging one is looked for. Without any, it is every topic that has the prefix.
 	Topics []string `kong:"-"`
-	groups []string // whose positions transactions commit
 }
 
 var validPrefix = regexp.MustCompile(`^[a-zA-Z0-9._-]{0,100}$`)
@@ -64,8 +48,8 @@ func (c Config) Validate() error {
 	if !validPrefix.MatchString(c.Prefix) {
 		return fmt.Errorf("--topic-prefix takes up to 100 letters, digits, dots, dashes and underscores, not %q", c.Prefix)
 	}
-	if c.sessionTimeout() < time.Second || c.transactionTimeout() < time.Second {
-		return fmt.Errorf("--session-timeout and --transaction-timeout must be at least 1s, not %s and %s", c.sessionTimeout(), c.transactionTimeout())
+	if cluster := c.Cluster(); cluster.SessionTimeout < time.Second || cluster.TransactionTimeout < time.Second {
+		return fmt.Errorf("--session-timeout and --transaction-timeout must be at least 1s, not %s and %s", cluster.SessionTimeout, cluster.TransactionTimeout)
 	}
 	return c.Security.Validate()
 }
@@ -73,102 +57,26 @@ func (c Config) Validate() error {
 // Name is the name in the cluster of a topic, group or transactional id.
 func (c Config) Name(name string) string { return c.Prefix + name }
 
-// Committing is the Config for a Transactor that commits a group's positions in a topic. Both are
-// full names, and the transactional id must be the group's name, with or without a randomEnding.
-func (c Config) Committing(group, topic string) Config {
-	c.groups = []string{group}
-	if len(c.Topics) > 0 {
-		c.Topics = append(slices.Clip(c.Topics), topic)
+// Cluster is the settings as package kafkaclient takes them.
+func (c Config) Cluster() kafkaclient.Cluster {
+	return kafkaclient.Cluster{
+		Options: append(c.Security.login(), kgo.SeedBrokers(c.seeds()...)), Dial: c.Security.dial,
+		SessionTimeout:     cmp.Or(c.SessionTimeout, kafkaclient.DefaultSessionTimeout),
+		TransactionTimeout: cmp.Or(c.TransactionTimeout, kafkaclient.DefaultTransactionTimeout),
+		Prefix:             c.Prefix, BootID: c.BootID, Topics: c.Topics,
 	}
-	return c
 }
 
-// randomEnding ends the transactional ids that txkafka and the gateway make up.
-var randomEnding = regexp.MustCompile(`(-[A-Z2-7]{12}|gateway-[A-Z2-7]{26}-\d+)$`)
-
-// parseID returns a transactional id without its prefix, BootID and random ending.
-func (c Config) parseID(id string) (name string, random bool) {
-	full := strings.TrimPrefix(id, c.Prefix)
-	if c.BootID != "" {
-		full = strings.TrimSuffix(full, "-"+c.BootID)
-	}
-	name = randomEnding.ReplaceAllString(full, "")
-	return name, name != full
+// ClientOptions is the settings as packages txkafka and retrytopic take them.
+func (c Config) ClientOptions() []kgo.Opt {
+	cluster := c.Cluster()
+	return append(cluster.Options,
+		kgo.Dialer(cluster.Dial), kgo.SessionTimeout(cluster.SessionTimeout), kgo.TransactionTimeout(cluster.TransactionTimeout))
 }
 
-// groupOf returns the group that a transactional id is named after, or "" if there is none.
-func (c Config) groupOf(id string) string {
-	name, _ := c.parseID(id)
-	for _, group := range c.groups {
-		if strings.TrimPrefix(group, c.Prefix) == name {
-			return group
-		}
-	}
-	return ""
-}
-
-// owns reports whether a transactional id is one of ours. The prefix alone does not say, since it may be empty.
-func (c Config) owns(id string) bool {
-	_, random := c.parseID(id)
-	return strings.HasPrefix(id, c.Prefix) && (random || c.groupOf(id) != "")
-}
-
-// NewClient makes a client that reads committed records only and writes
-// idempotently to all in-sync replicas. It never creates a topic.
-// What it fetches is bounded however well it is compressed: see fetchConn and Unread.
+// NewClient makes a client with the safe settings of kafkaclient.
 func (c Config) NewClient(opts ...kgo.Opt) (*kgo.Client, error) {
-	security, err := c.Security.clientOptions()
-	if err != nil {
-		return nil, err
-	}
-	all := append([]kgo.Opt{
-		kgo.SeedBrokers(c.seeds()...),
-		kgo.ClientID(clientID),
-		kgo.DisableClientMetrics(),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.RequiredAcks(kgo.AllISRAcks()),
-		kgo.FetchMaxBytes(fetchBudget),
-		kgo.MaxDecompressBatchBytes(4 * fetchBudget), // for the formats before Kafka 0.11, which fetchConn passes on
-		kgo.RequestTimeoutOverhead(networkTimeout),
-		kgo.RetryBackoffFn(backoff.Delay),
-		kgo.MetadataMinAge(250 * time.Millisecond), // find a new leader soon
-	}, security...)
-	client, err := kgo.NewClient(append(all, opts...)...)
-	if err != nil {
-		return nil, fmt.Errorf("configure the Kafka client: %w", err)
-	}
-	return client, nil
-}
-
-// Group is the options that make a client a member of the named group.
-func (c Config) Group(name string) []kgo.Opt {
-	return []kgo.Opt{
-		kgo.ConsumerGroup(name),
-		kgo.SessionTimeout(c.sessionTimeout()),
-		kgo.HeartbeatInterval(c.heartbeatInterval()),
-		kgo.RebalanceTimeout(c.commitTimeout()),
-		kgo.MetadataMaxAge(partitionCheckInterval),
-	}
-}
-
-// Sarama is the same settings for watermill-kafka, whose own defaults read
-// aborted records, start at the newest offset and reset a lost one silently.
-func (c Config) Sarama() (*sarama.Config, error) {
-	s := sarama.NewConfig()
-	s.ClientID = clientID
-	s.Version = sarama.V2_8_0_0
-	s.Metadata.Full = false
-	s.Metadata.AllowAutoTopicCreation = false
-	s.Producer.RequiredAcks = sarama.WaitForAll
-	s.Consumer.Return.Errors = true
-	s.Consumer.Fetch.Default, s.Consumer.Fetch.MaxBytes = saramaFetchBudget/4, saramaFetchBudget
-	s.Consumer.IsolationLevel = sarama.ReadCommitted
-	s.Consumer.Offsets.Initial = sarama.OffsetOldest
-	s.Consumer.Group.ResetInvalidOffsets = false
-	s.Consumer.Group.Session.Timeout = c.sessionTimeout()
-	s.Consumer.Group.Heartbeat.Interval = c.heartbeatInterval()
-	s.Consumer.Group.Rebalance.Timeout = c.commitTimeout()
-	return s, c.Security.applyToSarama(s)
+	return c.Cluster().NewClient(opts...)
 }
 
 // Ping reports, in one line, why the cluster cannot be used.
@@ -179,10 +87,12 @@ func (c Config) Ping(ctx context.Context) error {
 	}
 	defer client.Close()
 
-	ctx, cancel := context.WithTimeout(ctx, 2*networkTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 2*kafkaclient.NetworkTimeout)
 	defer cancel()
 	if err = client.Ping(ctx); err == nil {
-		_, err = askFeatures(ctx, client)
+		if err = kafkaclient.CheckFeatures(ctx, client); errors.Is(err, kafkaclient.ErrTooOld) {
+			return fmt.Errorf("--brokers: %w", err)
+		}
 		return err
 	}
 	suspects := "--brokers, --kafka-tls and --kafka-sasl"
@@ -201,17 +111,3 @@ func (c Config) seeds() []string {
 	}
 	return seeds
 }
-
-func (c Config) sessionTimeout() time.Duration {
-	return cmp.Or(c.SessionTimeout, defaultSessionTimeout)
-}
-
-func (c Config) heartbeatInterval() time.Duration { return c.sessionTimeout() / 6 }
-
-func (c Config) transactionTimeout() time.Duration {
-	return cmp.Or(c.TransactionTimeout, defaultTransactionTimeout)
-}
-
-// commitTimeout is when a commit is given up. A rebalance waits as long for a
-// member, which may be in the middle of one.
-func (c Config) commitTimeout() time.Duration { return c.transactionTimeout() + networkTimeout }

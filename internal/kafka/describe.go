@@ -89,8 +89,8 @@ func RetryTopicsFrom(ctx context.Context, c Config, n int) (existing []string, e
 	return existing, nil
 }
 
-// AwaitDeletion returns nil once the topic with this full name is gone. It rides out every outage.
-func (c Config) AwaitDeletion(ctx context.Context, topic string) error {
+// awaitDeletion returns nil once the topic with this full name is gone. It rides out every outage.
+func (c Config) awaitDeletion(ctx context.Context, topic string) error {
 	client, err := c.NewClient()
 	if err != nil {
 		return err

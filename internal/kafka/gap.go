@@ -5,27 +5,23 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/kafkaclient"
+	"example.com/payonce/txkafka"
 )
 
-// GapHeader marks the report of a Gap. It is also every report's key, which puts all reports in one partition.
+// GapHeader marks the report of a gap. It is also every report's key, which puts all reports in one partition.
 const GapHeader = "payonce-gap"
-
-// Gap is the proof that a partition lost records which its consumer group had not finished.
-type Gap struct {
-	Topic     string // the full name
-	Partition int32
-	ResumeAt  int64 // the oldest offset that is left
-}
 
 // ReportGap writes a gap to RecoveryTopic, from which the services send the lost orders again. A consumer
 // calls it before its position moves, since the old position is the only other proof.
-func (c Config) ReportGap(ctx context.Context, gap Gap) error {
+func (c Config) ReportGap(ctx context.Context, gap txkafka.Gap) error {
 	client, err := c.NewClient()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, 2*networkTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 2*kafkaclient.NetworkTimeout)
 	defer cancel()
 
 	report := &kgo.Record{

@@ -1,18 +1,21 @@
 package kafka
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"strings"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
-	kscram "github.com/twmb/franz-go/pkg/sasl/scram"
-	"github.com/xdg-go/scram"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"example.com/payonce/internal/kafkaclient"
 )
 
 // Security is TLS and SASL, for both Kafka clients.
@@ -73,48 +76,27 @@ func (s Security) tlsConfig() (*tls.Config, error) {
 	return config, nil
 }
 
-func (s Security) clientOptions() ([]kgo.Opt, error) {
+func (s Security) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	config, err := s.tlsConfig()
-	opts := []kgo.Opt{kgo.Dialer(dialer{tls: config, budget: fetchBudget}.dialContext)}
+	if err != nil {
+		return nil, err
+	}
+	tcp := &net.Dialer{Timeout: kafkaclient.NetworkTimeout}
+	if config == nil {
+		return tcp.DialContext(ctx, network, address)
+	}
+	return (&tls.Dialer{NetDialer: tcp, Config: config}).DialContext(ctx, network, address)
+}
+
+// login is franz-go's option for SASL, or none.
+func (s Security) login() []kgo.Opt {
 	switch s.mechanism() {
 	case sarama.SASLTypePlaintext:
-		opts = append(opts, kgo.SASL(plain.Auth{User: s.Username, Pass: s.Password}.AsMechanism()))
+		return []kgo.Opt{kgo.SASL(plain.Auth{User: s.Username, Pass: s.Password}.AsMechanism())}
 	case sarama.SASLTypeSCRAMSHA256:
-		opts = append(opts, kgo.SASL(kscram.Auth{User: s.Username, Pass: s.Password}.AsSha256Mechanism()))
+		return []kgo.Opt{kgo.SASL(scram.Auth{User: s.Username, Pass: s.Password}.AsSha256Mechanism())}
 	case sarama.SASLTypeSCRAMSHA512:
-		opts = append(opts, kgo.SASL(kscram.Auth{User: s.Username, Pass: s.Password}.AsSha512Mechanism()))
+		return []kgo.Opt{kgo.SASL(scram.Auth{User: s.Username, Pass: s.Password}.AsSha512Mechanism())}
 	}
-	return opts, err
-}
-
-func (s Security) applyToSarama(c *sarama.Config) error {
-	config, err := s.tlsConfig()
-	c.Net.Proxy.Enable, c.Net.Proxy.Dialer = true, dialer{tls: config, budget: saramaFetchBudget}
-
-	c.Net.SASL.Enable = s.mechanism() != ""
-	c.Net.SASL.Mechanism = sarama.SASLMechanism(s.mechanism())
-	c.Net.SASL.User, c.Net.SASL.Password = s.Username, s.Password
-	c.Net.SASL.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient {
-		if s.mechanism() == sarama.SASLTypeSCRAMSHA512 {
-			return &scramLogin{hash: scram.SHA512}
-		}
-		return &scramLogin{hash: scram.SHA256}
-	}
-	return err
-}
-
-// scramLogin fits a SCRAM library to sarama, which brings none.
-type scramLogin struct {
-	*scram.ClientConversation
-	hash scram.HashGeneratorFcn
-}
-
-func (l *scramLogin) Begin(user, password, authzID string) error {
-	client, err := l.hash.NewClient(user, password, authzID)
-	if err != nil {
-		// The library's own error quotes the password.
-		return errors.New("--kafka-username or --kafka-password holds a character that SCRAM forbids")
-	}
-	l.ClientConversation = client.NewConversation()
 	return nil
 }

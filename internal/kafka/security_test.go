@@ -24,8 +24,7 @@ func TestBothClientsSpeakTLSAndSASL(t *testing.T) {
 	require.NoError(t, os.WriteFile(caFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: web.Certificate().Raw}), 0o600))
 
 	connectSarama := func(cfg kafka.Config) error {
-		settings, err := cfg.Sarama()
-		require.NoError(t, err)
+		settings := cfg.Sarama()
 		settings.Metadata.Full, settings.Metadata.Retry.Max = true, 0
 		client, err := sarama.NewClient(cfg.Brokers, settings)
 		if err == nil {

@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/kafkaclient"
+	"example.com/payonce/retrytopic"
 )
 
 // The pipeline's topics, before Config.Name.
@@ -32,13 +34,30 @@ const MaxRetryTopics = 10
 // RetryTopic names the nth retry topic, counting from 0.
 func RetryTopic(n int) string { return "payment-retry-" + strconv.Itoa(n) }
 
-// MaxRecordBytes bounds the key, value and headers of a record that we write.
-// It is four times Kafka's default limit, so that a record which only just
-// fitted its source topic, perhaps compressed, still fits with our headers.
-const MaxRecordBytes = 4 << 20
+// maxRetryDelay is well within the retry topics' retention.
+const maxRetryDelay = 7 * 24 * time.Hour
 
-// MaxBatchBytes leaves room for the framing around the largest record.
-const MaxBatchBytes = MaxRecordBytes + 64<<10
+// PaymentChain is the pipeline's chain, with one retry topic for each delay. Its names are those before Config.Name.
+func PaymentChain(delays []time.Duration) retrytopic.Chain {
+	chain := retrytopic.Chain{Source: OrdersTopic, DeadLetters: DeadLetterTopic}
+	for n, delay := range delays {
+		chain.Retries = append(chain.Retries, retrytopic.Step{Topic: RetryTopic(n), Delay: delay})
+	}
+	return chain
+}
+
+// CheckRetryDelays says why a pipeline cannot have these delays.
+func CheckRetryDelays(delays []time.Duration) error {
+	if len(delays) < 1 || len(delays) > MaxRetryTopics {
+		return fmt.Errorf("there must be from 1 to %d retry delays, not %d", MaxRetryTopics, len(delays))
+	}
+	for _, delay := range delays {
+		if delay < 0 || delay > maxRetryDelay {
+			return fmt.Errorf("a retry delay must be from 0s to %s, not %s", maxRetryDelay, delay)
+		}
+	}
+	return nil
+}
 
 // MinBatchBytes is the least max.message.bytes that has room for any valid order with our headers.
 const MinBatchBytes = 4 << 10
@@ -128,7 +147,7 @@ func EnsureTopics(ctx context.Context, c Config, layout Layout, topics ...Topic)
 		created, err := admin.CreateTopic(ctx, int32(layout.Partitions), int16(replicas), topics[i].settings(inSync), name)
 		switch {
 		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
-		case denied(err):
+		case kafkaclient.Denied(err):
 			return fmt.Errorf("topic %s is missing or hidden from this user, who may not create it: have it made and grant Describe on it, or grant Create", name)
 		case errors.Is(err, kerr.InvalidReplicationFactor):
 			return fmt.Errorf("topic %s cannot have %d replicas: change --replication-factor, or start more brokers: %w",
@@ -157,7 +176,7 @@ func (t Topic) settings(inSync int) map[string]*string {
 		settings["retention.ms"] = new(strconv.FormatInt(t.Retention.Milliseconds(), 10))
 	}
 	if t.TakesCopies {
-		settings["max.message.bytes"] = new(strconv.Itoa(MaxBatchBytes))
+		settings["max.message.bytes"] = new(strconv.Itoa(kafkaclient.MaxBatchBytes))
 	}
 	return settings
 }

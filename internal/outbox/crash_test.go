@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -18,7 +18,7 @@ import (
 // connections close and nothing is tidied up.
 func (w *world) asRelay(steps func(s *sender)) {
 	w.t.Helper()
-	require.NoError(w.t, w.db.Exclusively(w.t.Context(), tableName, func(ctx context.Context, session *database.Session) error {
+	require.NoError(w.t, w.db.WithLock(w.t.Context(), tableName, func(ctx context.Context, session *database.Session) error {
 		s, err := w.newRelay(w.config()).takeOver(ctx, session)
 		if err == nil {
 			defer s.kafka.Close()
@@ -87,7 +87,7 @@ type lossyLink struct {
 	commits *int
 }
 
-func (l lossyLink) Commit(ctx context.Context, records []*kgo.Record, offsets kafka.Offsets) error {
+func (l lossyLink) Commit(ctx context.Context, records []*kgo.Record, offsets kafkaclient.Offsets) error {
 	*l.commits++
 	if *l.commits%3 == 2 {
 		return io.ErrUnexpectedEOF
@@ -125,7 +125,7 @@ func TestARelayThatWakesAfterLosingTheLockDoesNoHarm(t *testing.T) {
 	w, ctx := newWorld(t), t.Context()
 	w.add(w.next(10)...)
 
-	_ = w.db.Exclusively(ctx, tableName, func(_ context.Context, session *database.Session) error {
+	_ = w.db.WithLock(ctx, tableName, func(_ context.Context, session *database.Session) error {
 		zombie, err := w.newRelay(w.config()).takeOver(ctx, session)
 		require.NoError(t, err)
 		defer zombie.kafka.Close()

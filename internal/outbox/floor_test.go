@@ -27,7 +27,7 @@ func withDrain(t *testing.T, address string, test func(d *drain)) {
 	w := &world{t: t, address: address, topic: "events"}
 	w.Outbox = w.otherProcess()
 	require.NoError(t, w.db.Exec(documentedDDL(t, true)).Error)
-	_ = w.db.Exclusively(t.Context(), tableName, func(ctx context.Context, session *database.Session) error {
+	_ = w.db.WithLock(t.Context(), tableName, func(ctx context.Context, session *database.Session) error {
 		d := &drain{world: w, table: lockedTable{session: session, name: tableName, postgres: true}, taken: map[string]int{}}
 		require.NoError(t, d.table.prepare(ctx))
 		test(d)
@@ -163,7 +163,7 @@ func TestOnlyOneRelayStampsAfterAPoolerIsSwitchedToTransactionMode(t *testing.T)
 		pooler.SetPoolMode("transaction")
 		require.NoError(t, first.table.exec(t.Context(), "free the server connection", `SELECT 1`))
 
-		err := other.db.Exclusively(t.Context(), tableName, func(context.Context, *database.Session) error {
+		err := other.db.WithLock(t.Context(), tableName, func(context.Context, *database.Session) error {
 			first.step()
 			return nil
 		})

@@ -28,14 +28,14 @@ type Outbox struct {
 
 	db      *database.DB
 	table   string
-	added   *database.Signal
+	added   *database.Notifier
 	backlog atomic.Pointer[backlog]
 	outage  atomic.Pointer[outage] // the last one
 }
 
 // New returns the outbox kept in table, whose name goes into SQL as it is.
 func New(db *database.DB, table string) *Outbox {
-	o := &Outbox{db: db, table: table, added: db.NewSignal(table)}
+	o := &Outbox{db: db, table: table, added: db.NewNotifier(table)}
 	o.backlog.Store(&backlog{})
 	return o
 }

@@ -153,7 +153,7 @@ func TestABatchEndsWithTheRowThatReachesItsSize(t *testing.T) {
 		events[i].Value = make([]byte, maxBatchBytes/4)
 	}
 	w.add(events...)
-	require.NoError(t, w.db.Exclusively(t.Context(), tableName, func(ctx context.Context, session *database.Session) error {
+	require.NoError(t, w.db.WithLock(t.Context(), tableName, func(ctx context.Context, session *database.Session) error {
 		table := lockedTable{session: session, name: tableName, postgres: w.db.Postgres()}
 		b, err := table.advance(ctx, token{}, maxBatchRows)
 		assert.Len(t, b.rows, 4)

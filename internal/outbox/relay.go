@@ -13,6 +13,7 @@ import (
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 )
 
 const (
@@ -37,9 +38,9 @@ type RelayConfig struct {
 	Metrics prometheus.Registerer // optional
 }
 
-// transactor is the relay's side of [kafka.Transactor].
+// transactor is the relay's side of [kafkaclient.Transactor].
 type transactor interface {
-	Commit(ctx context.Context, records []*kgo.Record, offsets kafka.Offsets) error
+	Commit(ctx context.Context, records []*kgo.Record, offsets kafkaclient.Offsets) error
 	Committed(ctx context.Context, group, topic string, partition int32) (string, error)
 	Close()
 }
@@ -82,7 +83,7 @@ func (o *Outbox) newRelay(cfg RelayConfig) *relay {
 		log = slog.New(slog.DiscardHandler)
 	}
 	id := o.table + "-relay"
-	cluster := cfg.Kafka.Committing(cfg.Kafka.Name(id), cfg.Topic)
+	cluster := cfg.Kafka.Cluster().Committing(cfg.Kafka.Name(id), cfg.Topic)
 	return &relay{
 		outbox:  o,
 		cluster: cfg.Kafka,
@@ -90,7 +91,7 @@ func (o *Outbox) newRelay(cfg RelayConfig) *relay {
 		topic:   cfg.Topic,
 		log:     log.With("outbox", o.table),
 		metrics: newMetrics(o),
-		fence:   func(ctx context.Context) (transactor, error) { return kafka.NewTransactor(ctx, cluster, id) },
+		fence:   func(ctx context.Context) (transactor, error) { return kafkaclient.NewTransactor(ctx, cluster, id) },
 	}
 }
 
@@ -103,7 +104,7 @@ func (r *relay) run(ctx context.Context) {
 
 	for {
 		var stuck bool
-		err := r.outbox.db.Exclusively(ctx, r.outbox.table, func(held context.Context, session *database.Session) error {
+		err := r.outbox.db.WithLock(ctx, r.outbox.table, func(held context.Context, session *database.Session) error {
 			r.stepBegan = time.Now()
 			err := r.lead(held, session, ctx.Done())
 			stuck = time.Since(r.stepBegan) >= stuckAfter

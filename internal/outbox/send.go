@@ -10,7 +10,7 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/text"
 )
 
@@ -107,10 +107,10 @@ func (s *sender) send(ctx context.Context, b batch) error {
 		s.metrics.sent.Add(float64(len(b.rows)))
 		return nil
 	}
-	refused, ok := kafka.Refused(err)
+	refused, ok := kafkaclient.Refused(err)
 	if !ok && !errors.Is(err, errDamagedHeaders) {
 		err = fmt.Errorf("publish %d events: %w", len(b.rows), err)
-		if errors.Is(err, kafka.ErrNotWritten) {
+		if errors.Is(err, kafkaclient.ErrNotWritten) {
 			return s.outbox.noteOutage(err)
 		}
 		return err
@@ -162,13 +162,13 @@ func (s *sender) commit(ctx context.Context, b batch) error {
 	for i, r := range b.rows {
 		var err error
 		if records[i], err = r.record(b.token); err != nil {
-			return &kafka.RecordError{Index: i, Err: err}
+			return &kafkaclient.RecordError{Index: i, Err: err}
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
-	return s.kafka.Commit(ctx, records, kafka.Offsets{
+	return s.kafka.Commit(ctx, records, kafkaclient.Offsets{
 		Group:     s.group,
-		Positions: []kafka.Position{{Topic: s.topic, Metadata: b.token.metadata()}},
+		Positions: []kafkaclient.Position{{Topic: s.topic, Metadata: b.token.metadata()}},
 	})
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/kafkaclient"
+	"example.com/payonce/retrytopic"
 )
 
 // Topics checks the pipeline's topics, which somebody else may have made.
@@ -103,7 +104,7 @@ func (t topic) refusal() string {
 			t.retentionMillis(), t.delay)
 	case t.TakesCopies && t.limit("max.message.bytes") < kafka.MinBatchBytes:
 		return fmt.Sprintf("takes at most %d bytes, and an order with its headers can need %d: raise its max.message.bytes to %d",
-			t.limit("max.message.bytes"), kafka.MinBatchBytes, kafka.MaxBatchBytes)
+			t.limit("max.message.bytes"), kafka.MinBatchBytes, kafkaclient.MaxBatchBytes)
 	}
 	return ""
 }
@@ -120,8 +121,8 @@ func (t topic) warnings() (warnings []string) {
 	warn(t.retentionMillis() < t.Retention.Milliseconds(),
 		"a consumer that stays away loses records early; raise retention.ms to %d", t.Retention.Milliseconds())
 	warn(t.limit("retention.bytes") < math.MaxInt64, "a backlog can push unread records out; set retention.bytes to -1")
-	warn(t.TakesCopies && t.limit("max.message.bytes") < kafka.MaxBatchBytes,
-		"a large record that fails skips its retries, or is cut down; raise max.message.bytes to %d", kafka.MaxBatchBytes)
+	warn(t.TakesCopies && t.limit("max.message.bytes") < kafkaclient.MaxBatchBytes,
+		"a large record that fails skips its retries, or is cut down; raise max.message.bytes to %d", kafkaclient.MaxBatchBytes)
 	warn(inSync > 1 && inSync >= t.Replicas, "writes stop whenever one broker is away; set min.insync.replicas below the number of replicas")
 	warn(inSync == 1 && t.Replicas > 2, "a write may be on one broker only; set min.insync.replicas to 2")
 	warn(t.Settings["unclean.leader.election.enable"] == "true", "a change of leader can lose records; turn unclean.leader.election.enable off")

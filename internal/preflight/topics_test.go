@@ -12,11 +12,10 @@ import (
 
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/preflight"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
 )
 
-var hourChain = retrytopic.PaymentChain([]time.Duration{time.Hour})
+var hourChain = kafka.PaymentChain([]time.Duration{time.Hour})
 
 func checkTopics(t *testing.T, cfg kafka.Config) (refusal, warning error) {
 	err := preflight.Topics(cfg, hourChain)[0].Run(t.Context())

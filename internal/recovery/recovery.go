@@ -27,10 +27,10 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
+	"example.com/payonce/txkafka"
 )
 
 const (
@@ -98,8 +98,8 @@ func New(cfg Config) (*Consumer, error) {
 		}),
 	}
 	var err error
-	c.pubSub, err = txkafka.New(txkafka.Config{
-		Kafka: cfg.Kafka, Group: cfg.Kafka.Name(cfg.Service + "-recovery"), OnGap: cfg.Kafka.ReportGap, DueAt: dueAt,
+	c.pubSub, err = kafka.NewPubSub(kafka.ConsumerConfig{
+		Kafka: cfg.Kafka, Group: cfg.Service + "-recovery", DueAt: dueAt,
 		Tuning: cfg.Tuning, Logger: cfg.Logger, Metrics: cfg.Metrics,
 	})
 	return c, err
@@ -260,7 +260,7 @@ func (c *Consumer) send(ctx context.Context, client *kgo.Client, orders []schema
 			return fmt.Errorf("order %q: %w", order.OrderID, err)
 		}
 		records[i] = &kgo.Record{
-			Topic: c.cfg.Kafka.Name(kafka.RetryTopic(0)), Key: []byte(order.OrderID), Value: value, Headers: retrytopic.ResendHeaders(),
+			Topic: c.cfg.Kafka.Name(kafka.RetryTopic(0)), Key: []byte(order.OrderID), Value: value, Headers: ResendHeaders(),
 		}
 	}
 	if err := client.ProduceSync(ctx, records...).FirstErr(); err != nil {

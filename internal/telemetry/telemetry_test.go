@@ -14,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/internal/tracing"
 )
 
 const (
@@ -39,7 +41,7 @@ func TestEntriesCarryIDsAndKeepTheirText(t *testing.T) {
 	t.Parallel()
 	var out bytes.Buffer
 	log := NewLogger(Config{LogFormat: " JSON", LogLevel: "Warn"}, &out).With("service", "order")
-	ctx := WithOrderID(WithTraceParent(t.Context(), parent), "o1")
+	ctx := WithOrderID(tracing.WithTraceParent(t.Context(), parent), "o1")
 	log.InfoContext(ctx, "below the level")
 	log.WarnContext(ctx, hostile)
 
@@ -51,9 +53,9 @@ func TestEntriesCarryIDsAndKeepTheirText(t *testing.T) {
 
 func TestOnlyAValidTraceParentIsPassedOn(t *testing.T) {
 	t.Parallel()
-	assert.Equal(t, parent, TraceParent(WithTraceParent(t.Context(), parent)))
+	assert.Equal(t, parent, tracing.TraceParent(tracing.WithTraceParent(t.Context(), parent)))
 	for _, bad := range []string{"", hostile, parent + "\r\nX: 1", parent[:40], "ff" + parent[2:], "00-" + strings.Repeat("0", 32) + parent[35:]} {
-		assert.Empty(t, TraceParent(WithTraceParent(t.Context(), bad)), "%q", bad)
+		assert.Empty(t, tracing.TraceParent(tracing.WithTraceParent(t.Context(), bad)), "%q", bad)
 	}
 }
 
@@ -80,9 +82,9 @@ func TestSpansReachTheCollector(t *testing.T) {
 
 	shutdown, err := StartTracing(t.Context(), Config{OTLPEndpoint: collector.URL}, "payonce-test")
 	require.NoError(t, err)
-	ctx, span := StartSpan(WithTraceParent(t.Context(), parent), "charge card")
-	assert.Contains(t, TraceParent(ctx), traceID)
-	assert.NotEqual(t, parent, TraceParent(ctx))
+	ctx, span := tracing.StartSpan(tracing.WithTraceParent(t.Context(), parent), "charge card")
+	assert.Contains(t, tracing.TraceParent(ctx), traceID)
+	assert.NotEqual(t, parent, tracing.TraceParent(ctx))
 	span.End()
 	require.NoError(t, shutdown(t.Context()))
 

@@ -60,6 +60,12 @@ func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.In
 	}
 }
 
+// CheckAmount refuses an amount that is too large for Stripe, or finer than its units.
+func (a *Adapter) CheckAmount(amount int64, currency string) error {
+	_, err := money.ToProvider(amount, currency)
+	return err
+}
+
 // Confirm charges the intent with the customer away.
 func (a *Adapter) Confirm(ctx context.Context, intentID string, order provider.Order) (provider.Intent, error) {
 	// A decline detaches the payment method from the intent, so every try names it.

@@ -22,7 +22,7 @@ func BenchmarkBookkeeping(b *testing.B) {
 	require.NoError(b, Migrate(b.Context(), db))
 	s := &Service{cfg: testenv.Defaults[Config](b), store: store{db}}
 
-	require.NoError(b, db.Exclusively(b.Context(), serviceName, func(ctx context.Context, session *database.Session) error {
+	require.NoError(b, db.WithLock(b.Context(), serviceName, func(ctx context.Context, session *database.Session) error {
 		k := &bookkeeper{Service: s, session: session, state: newCheckpoint()}
 		for b.Loop() {
 			var topics, lists batch

@@ -20,8 +20,8 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 	"example.com/payonce/services/audit"
 )
@@ -57,7 +57,7 @@ func newWorld(t *testing.T) *world {
 	t.Cleanup(api.Close)
 	t.Cleanup(provider.Close)
 	w.deps = audit.Deps{
-		Kafka: testenv.Kafka(t), Chain: retrytopic.PaymentChain([]time.Duration{0}), Logger: testenv.Logger(t),
+		Kafka: testenv.Kafka(t), Chain: kafka.PaymentChain([]time.Duration{0}), Logger: testenv.Logger(t),
 		Groups:    map[string]string{kafka.OrdersTopic: kafka.OrdersTopic, retry0: retry0},
 		OrdersURL: api.URL, ProviderURL: provider.URL, ProviderKey: providerKey, Deployment: deployment,
 	}

@@ -22,8 +22,8 @@ import (
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/provider"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -81,7 +81,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	if err := deps.Chain.Check(); err != nil {
+	if err := deps.Chain.Validate(); err != nil {
 		return nil, fmt.Errorf("--retry-delays: %w", err)
 	}
 	s := &Service{
@@ -118,7 +118,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 // Run audits until ctx ends, or stands by while another instance does.
 func (s *Service) Run(ctx context.Context) error {
 	_ = backoff.Retry(ctx, s.log, "audit", func() error { // it fails only when ctx ends
-		return s.deps.DB.Exclusively(ctx, serviceName, s.audit)
+		return s.deps.DB.WithLock(ctx, serviceName, s.audit)
 	})
 	return nil
 }
@@ -138,7 +138,7 @@ func Check(ctx context.Context, cfg Config, deps Deps) (*Report, error) {
 	defer cancel()
 	giveUp := time.AfterFunc(requestTimeout, cancel)
 	defer giveUp.Stop()
-	err = deps.DB.Exclusively(locking, serviceName, func(ctx context.Context, session *database.Session) error {
+	err = deps.DB.WithLock(locking, serviceName, func(ctx context.Context, session *database.Session) error {
 		giveUp.Stop()
 		return s.audit(ctx, session)
 	})

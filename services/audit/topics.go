@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -128,7 +128,7 @@ func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, abse
 		seen.orderID, seen.created, m.amount, m.currency = order.OrderID, max(at(order.CreatedAt), 0), order.Amount, currencyCode(order.Currency)
 	}
 	if s.isHop() {
-		trail := retrytopic.TrailOf(r.Headers)
+		trail := retrytopic.ParseHeaders(r.Headers)
 		m.step = max(trail.Attempts+trail.Replays, 1)
 		m.resent = s == firstRetry && trail.Attempts == 0 // any other record got here by failing
 	}

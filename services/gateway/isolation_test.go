@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -116,8 +116,8 @@ func TestARecordWhoseSchemaIsDeniedWaitsAlone(t *testing.T) {
 func TestARecordTooLargeToReadIsNeitherSentNorSkipped(t *testing.T) {
 	f := start(t)
 	client := testenv.Client(t, f.kafka, kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchMaxBytes(2*kafka.MaxReadBytes), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
-	huge := &kgo.Record{Topic: f.kafka.Name("notes"), Value: make([]byte, kafka.MaxReadBytes+1)}
+		kgo.ProducerBatchMaxBytes(2*kafkaclient.MaxReadBytes), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+	huge := &kgo.Record{Topic: f.kafka.Name("notes"), Value: make([]byte, kafkaclient.MaxReadBytes+1)}
 	require.NoError(t, client.ProduceSync(t.Context(), huge).FirstErr())
 	f.write("notes", 0, "1")
 

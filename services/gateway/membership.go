@@ -36,7 +36,7 @@ func join(cfg kafka.Config, group string, topics []*topic) (m *membership, err e
 		m.topics[t.fullName] = t
 	}
 	names := slices.Collect(maps.Keys(m.topics))
-	m.client, err = cfg.NewClient(append(cfg.Group(group),
+	m.client, err = cfg.NewClient(append(cfg.Cluster().Group(group),
 		kgo.ConsumeTopics(names...),
 		kgo.DisableAutoCommit(),
 		kgo.OnPartitionsAssigned(m.update(func(p partition) { m.grants++; m.owned[p] = m.grants })),

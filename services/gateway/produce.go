@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/schemas"
 )
 
@@ -97,7 +97,7 @@ func (s *Service) produce(w http.ResponseWriter, r *http.Request) error {
 		return reply(w, answer)
 	}
 	failure := classify(err)
-	if errors.Is(err, kafka.ErrInDoubt) {
+	if errors.Is(err, kafkaclient.ErrInDoubt) {
 		failure.Message += "; either all of the records are written or none is"
 		failure.Code, failure.Outcome = codeKafka, outcomeUnknown // not the code that invites a blind retry
 	} else {
@@ -188,7 +188,7 @@ func (s *Service) encodeAll(ctx context.Context, enc encoder, given []jsontext.V
 		if err != nil {
 			return nil, inRecord(i, err)
 		}
-		size := kafka.RecordSize(record)
+		size := kafkaclient.RecordSize(record)
 		if size > maxRecordBytes {
 			return nil, inRecord(i, refuse(codeTooLarge, "it takes %d bytes, and the limit is %d", size, maxRecordBytes))
 		}

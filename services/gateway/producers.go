@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 )
 
 const (
@@ -39,7 +40,7 @@ func newProducers(cfg kafka.Config, size int) *producers {
 		stopping: make(chan struct{}),
 	}
 	// Ids are random so that gateways never fence each other. A transaction
-	// that a crash leaves open times out, and a kafka.Watchdog ends one that hangs.
+	// that a crash leaves open times out, and a kafkaclient.Watchdog ends one that hangs.
 	process := rand.Text()
 	for i := range size {
 		ps.idle = append(ps.idle, &producer{kafka: cfg, id: fmt.Sprintf("gateway-%s-%d", process, i)})
@@ -92,11 +93,11 @@ func (ps *producers) close() {
 type producer struct {
 	kafka      kafka.Config
 	id         string
-	transactor *kafka.Transactor // nil until needed, and after a failure
+	transactor *kafkaclient.Transactor // nil until needed, and after a failure
 }
 
 // commit writes the records in one transaction, and sets their partitions and
-// offsets. After any error but kafka.ErrInDoubt, no reader will ever see them.
+// offsets. After any error but kafkaclient.ErrInDoubt, no reader will ever see them.
 func (p *producer) commit(ctx context.Context, records []*kgo.Record) error {
 	if p.transactor != nil && p.transactor.Spent() {
 		p.close()
@@ -111,7 +112,7 @@ func (p *producer) commit(ctx context.Context, records []*kgo.Record) error {
 
 func (p *producer) try(ctx context.Context, records []*kgo.Record) (err error) {
 	if p.transactor == nil {
-		if p.transactor, err = kafka.NewTransactor(ctx, p.kafka, p.id, kgo.RecordPartitioner(partitioner{})); err != nil {
+		if p.transactor, err = kafkaclient.NewTransactor(ctx, p.kafka.Cluster(), p.id, kgo.RecordPartitioner(partitioner{})); err != nil {
 			return err
 		}
 	}
@@ -133,16 +134,16 @@ func (p *producer) try(ctx context.Context, records []*kgo.Record) (err error) {
 // Kafka forgets a transactional id that has been unused for a week, and a topic may have been made again.
 func isStale(err error) bool {
 	stale := []error{kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.InvalidProducerEpoch, kerr.ProducerFenced, kerr.UnknownTopicID}
-	return !errors.Is(err, kafka.ErrInDoubt) && slices.ContainsFunc(stale, func(cause error) bool { return errors.Is(err, cause) })
+	return !errors.Is(err, kafkaclient.ErrInDoubt) && slices.ContainsFunc(stale, func(cause error) bool { return errors.Is(err, cause) })
 }
 
 // blame names a record only if sending it again cannot help.
 func blame(err error) error {
-	failed, ok := errors.AsType[*kafka.RecordError](err)
+	failed, ok := errors.AsType[*kafkaclient.RecordError](err)
 	switch {
 	case !ok:
 		return err
-	case kafka.TooLarge(failed):
+	case kafkaclient.TooLarge(failed):
 		return inRecord(failed.Index, refuse(codeTooLarge, "it is larger than the topic's max.message.bytes or segment.bytes allows (%v)", failed))
 	case errors.Is(failed, kerr.InvalidRecord):
 		return inRecord(failed.Index, refuse(codeInvalid, "the topic refuses it, as a compacted one does a record without a key (%v)", failed))

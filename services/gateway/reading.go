@@ -17,7 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/backoff"
-	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 )
 
 const (
@@ -124,7 +124,7 @@ func (s *Service) poll(ctx context.Context, c *consumer) (size int, err error) {
 	fetches.EachRecord(func(r *kgo.Record) {
 		p := partition{s.topics[r.Topic[len(s.kafka.Prefix):]], r.Partition}
 		c.cursors[p].read, c.cursors[p].movedAt = r.Offset+1, now
-		if size += recordCost + kafka.RecordSize(r); !r.Attrs.IsControl() {
+		if size += recordCost + kafkaclient.RecordSize(r); !r.Attrs.IsControl() {
 			c.ahead = append(c.ahead, held{p, r})
 		}
 	})

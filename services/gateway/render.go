@@ -8,9 +8,9 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -64,7 +64,7 @@ func blamesRecord(err error) bool {
 }
 
 func renderOne(ctx context.Context, f format, record held) ([]byte, error) {
-	if err := kafka.Unread(record.Record); err != nil {
+	if err := kafkaclient.Unread(record.Record); err != nil {
 		return nil, fmt.Errorf("%w: %w", schemas.ErrUndecodable, err) // its value is not the record's, so not even as binary
 	}
 	key, value, err := convert(ctx, f, record)

@@ -11,6 +11,7 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/telemetry"
+	"example.com/payonce/internal/tracing"
 )
 
 // maxListings is lower than the bound on other requests: each holds a whole page.
@@ -91,7 +92,7 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, *httpserv
 	if p != nil {
 		return nil, p
 	}
-	asked, p := readContent(w, r)
+	asked, p := readContent(w, r, s.deps.Amounts)
 	if p != nil {
 		return nil, p
 	}
@@ -99,8 +100,8 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, *httpserv
 		return nil, backlogged
 	}
 
-	ctx := telemetry.WithTraceParent(r.Context(), r.Header.Get(telemetry.TraceHeader))
-	ctx, span := telemetry.StartSpan(ctx, "accept order")
+	ctx := tracing.WithTraceParent(r.Context(), r.Header.Get(tracing.Header))
+	ctx, span := tracing.StartSpan(ctx, "accept order")
 	defer span.End()
 	got, err := s.intake.submit(ctx, key, asked)
 	if err != nil {

@@ -14,8 +14,8 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
-	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/internal/tracing"
 	"example.com/payonce/schemas"
 )
 
@@ -28,7 +28,7 @@ func TestAnAcceptedOrderIsPublishedWithItsTrace(t *testing.T) {
 
 	const traceParent = "00-0102030405060708090a0b0c0d0e0f10-1112131415161718-01"
 	r := orderRequest("traced", sample)
-	r.Header.Set(telemetry.TraceHeader, traceParent)
+	r.Header.Set(tracing.Header, traceParent)
 	w := in.do(r)
 	placed := decode[answer](t, w, http.StatusAccepted)
 	assert.Equal(t, answer{content: content{"c1", 1999, "USD", "pm_card_visa"}, ID: placed.ID, Status: pending, CreatedAt: placed.CreatedAt}, placed)
@@ -36,7 +36,7 @@ func TestAnAcceptedOrderIsPublishedWithItsTrace(t *testing.T) {
 	assert.Equal(t, w.Body.String(), in.fetch(w.Header().Get("Location")).Body.String())
 
 	r = orderRequest("badly traced", sample)
-	r.Header.Set(telemetry.TraceHeader, "<script>")
+	r.Header.Set(tracing.Header, "<script>")
 	require.Equal(t, http.StatusAccepted, in.do(r).Code)
 
 	testenv.Eventually(t, "both events", func() bool { return len(p.published()) == 2 })
@@ -47,7 +47,7 @@ func TestAnAcceptedOrderIsPublishedWithItsTrace(t *testing.T) {
 		OrderID: placed.ID, CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm_card_visa", CreatedAt: placed.CreatedAt,
 	}, event)
 	assert.Equal(t, placed.ID, string(records[0].Key))
-	assert.Equal(t, []kgo.RecordHeader{{Key: telemetry.TraceHeader, Value: []byte(traceParent)}}, records[0].Headers)
+	assert.Equal(t, []kgo.RecordHeader{{Key: tracing.Header, Value: []byte(traceParent)}}, records[0].Headers)
 	assert.Empty(t, records[1].Headers)
 }
 

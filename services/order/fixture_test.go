@@ -23,6 +23,7 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/provider/stripe"
 	"example.com/payonce/schemas"
 )
 
@@ -42,7 +43,7 @@ type parts struct {
 func newParts(t testing.TB) *parts {
 	t.Helper()
 	ctx := t.Context()
-	p := &parts{t: t, cfg: testenv.Defaults[Config](t), deps: Deps{Kafka: testenv.Kafka(t), Logger: testenv.Logger(t)}}
+	p := &parts{t: t, cfg: testenv.Defaults[Config](t), deps: Deps{Kafka: testenv.Kafka(t), Logger: testenv.Logger(t), Amounts: &stripe.Adapter{}}}
 
 	db, err := database.Open(ctx, database.Config{URL: testenv.DatabaseURL(t)})
 	require.NoError(t, err)

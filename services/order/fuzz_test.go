@@ -12,6 +12,7 @@ import (
 
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/provider/stripe"
 )
 
 func FuzzOrderRequest(f *testing.F) {
@@ -28,7 +29,7 @@ func FuzzOrderRequest(f *testing.F) {
 			require.Equal(t, key, again, "a key is the same in quotes")
 		}
 
-		c, p := readContent(httptest.NewRecorder(), r)
+		c, p := readContent(httptest.NewRecorder(), r, &stripe.Adapter{})
 		if p != nil {
 			require.Equal(t, 4, p.Status/100)
 			return
@@ -38,7 +39,7 @@ func FuzzOrderRequest(f *testing.F) {
 		require.NoError(t, err)
 		normal, err := json.Marshal(c)
 		require.NoError(t, err)
-		again, p := readContent(httptest.NewRecorder(), orderRequest("k", string(normal)))
+		again, p := readContent(httptest.NewRecorder(), orderRequest("k", string(normal)), &stripe.Adapter{})
 		require.Nil(t, p)
 		require.Equal(t, c, again, "an order sent again as we show it is the same order")
 	})

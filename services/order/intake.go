@@ -10,7 +10,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/outbox"
-	"example.com/payonce/internal/telemetry"
+	"example.com/payonce/internal/tracing"
 	"example.com/payonce/schemas"
 )
 
@@ -19,7 +19,7 @@ type intake struct {
 	outbox *outbox.Outbox
 	codec  *schemas.Codec[schemas.OrderCreated]
 	topic  string
-	writes *database.Group[submission, receipt]
+	writes *database.Batcher[submission, receipt]
 }
 
 type submission struct {
@@ -37,13 +37,13 @@ type receipt struct {
 
 func newIntake(db *database.DB, events *outbox.Outbox, codec *schemas.Codec[schemas.OrderCreated], topic string) *intake {
 	in := &intake{outbox: events, codec: codec, topic: topic}
-	in.writes = database.NewGroup(db, in.write, database.GroupOptions[submission]{AfterCommit: events.Wake})
+	in.writes = database.NewBatcher(db, in.write, database.BatcherOptions[submission]{AfterCommit: events.Wake})
 	return in
 }
 
 // submit returns once write has stored the order, among others, and that has committed.
 func (in *intake) submit(ctx context.Context, key string, c content) (receipt, error) {
-	return in.writes.Do(ctx, submission{key: key, content: c, traceParent: telemetry.TraceParent(ctx)})
+	return in.writes.Do(ctx, submission{key: key, content: c, traceParent: tracing.TraceParent(ctx)})
 }
 
 // write gives out ids inside the transaction. So one instance commits orders in
@@ -137,7 +137,7 @@ func (in *intake) event(o order, traceParent string) (outbox.Event, error) {
 	}
 	event := outbox.Event{Topic: in.topic, Key: []byte(o.ID), Value: value}
 	if traceParent != "" {
-		event.Headers = []kgo.RecordHeader{{Key: telemetry.TraceHeader, Value: []byte(traceParent)}}
+		event.Headers = []kgo.RecordHeader{{Key: tracing.Header, Value: []byte(traceParent)}}
 	}
 	return event, nil
 }

@@ -121,7 +121,7 @@ func (r *results) applyKept(ctx context.Context, page []keptResult) (int, error)
 			done = append(done, k.digest)
 		}
 	}
-	// Sorted as a database.Group sorts them, so that all instances lock rows in the same order.
+	// Sorted as a database.Batcher sorts them, so that all instances lock rows in the same order.
 	var verdicts []verdict
 	for _, id := range slices.Sorted(maps.Keys(byOrder)) {
 		verdicts = append(verdicts, byOrder[id])

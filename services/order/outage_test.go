@@ -77,11 +77,11 @@ func TestRequestsPastTheBoundAreRefusedAtOnce(t *testing.T) {
 	in := p.instance()
 
 	storing, proceed := make(chan struct{}, 1), make(chan struct{})
-	in.intake.writes = database.NewGroup(p.deps.DB, func(tx *gorm.DB, batch []submission) ([]receipt, error) {
+	in.intake.writes = database.NewBatcher(p.deps.DB, func(tx *gorm.DB, batch []submission) ([]receipt, error) {
 		storing <- struct{}{}
 		<-proceed
 		return in.intake.write(tx, batch)
-	}, database.GroupOptions[submission]{})
+	}, database.BatcherOptions[submission]{})
 	finished := make(chan int)
 	go func() { finished <- in.post("slow", sample).Code }()
 	<-storing

@@ -13,6 +13,7 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/provider"
 )
 
 const (
@@ -20,6 +21,9 @@ const (
 	maxTextBytes = 255
 	defaultLimit = 100
 	maxLimit     = 1000
+
+	// maxAmount holds for any provider. It is far enough below the limits of SQL and JavaScript for amounts to be added up.
+	maxAmount int64 = 999_999_999_999
 )
 
 func badRequest(field, fault string) *httpserve.Problem {
@@ -52,7 +56,7 @@ func readKey(r *http.Request) (string, *httpserve.Problem) {
 
 // readContent returns the request's body in normal form. It refuses an amount
 // that the provider could not charge exactly, while the client can still fix it.
-func readContent(w http.ResponseWriter, r *http.Request) (content, *httpserve.Problem) {
+func readContent(w http.ResponseWriter, r *http.Request, amounts provider.AmountChecker) (content, *httpserve.Problem) {
 	var c content
 	if p := httpserve.DecodeJSON(w, r, &c); p != nil {
 		return c, p
@@ -75,10 +79,25 @@ func readContent(w http.ResponseWriter, r *http.Request) (content, *httpserve.Pr
 	if c.Amount == 0 {
 		return c, unprocessable("amount", "amount is required: a positive number of minor units, such as 1999 for 19.99 USD")
 	}
-	if _, err := money.ToProvider(c.Amount, c.Currency); err != nil {
+	if err := checkAmount(c, amounts); err != nil {
 		return c, unprocessable("amount", err.Error())
 	}
 	return c, nil
+}
+
+func checkAmount(c content, amounts provider.AmountChecker) error {
+	if c.Amount < 0 {
+		return fmt.Errorf("amount must be positive, not %d", c.Amount)
+	}
+	if amounts != nil {
+		if err := amounts.CheckAmount(c.Amount, c.Currency); err != nil {
+			return err
+		}
+	}
+	if c.Amount > maxAmount {
+		return fmt.Errorf("amount must be at most %d", maxAmount)
+	}
+	return nil
 }
 
 // parseID returns an order id as it is stored.

@@ -13,9 +13,10 @@ import (
 
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/recovery"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
+	"example.com/payonce/txkafka"
 )
 
 func TestReportsOfAGapSendEachPendingOrderAgainOnce(t *testing.T) {
@@ -40,7 +41,7 @@ func TestReportsOfAGapSendEachPendingOrderAgainOnce(t *testing.T) {
 	require.NoError(t, p.deps.DB.Exec(`DELETE FROM order_outbox WHERE key <> ?`, refused).Error)
 	require.NoError(t, p.deps.DB.Exec(`UPDATE order_outbox SET headers = ?`, []byte{0xff}).Error)
 	for partition := range int32(3) {
-		require.NoError(t, p.deps.Kafka.ReportGap(t.Context(), kafka.Gap{Topic: kafka.OrdersTopic, Partition: partition}))
+		require.NoError(t, p.deps.Kafka.ReportGap(t.Context(), txkafka.Gap{Topic: kafka.OrdersTopic, Partition: partition}))
 	}
 	in.run()
 
@@ -70,13 +71,13 @@ func (p *parts) awaitAnswered(reports int64) {
 func afterAGap(t *testing.T) (p *parts, in *instance, orderID string) {
 	t.Helper()
 	p = newParts(t)
-	p.deps.Chain = retrytopic.PaymentChain([]time.Duration{time.Second})
+	p.deps.Chain = kafka.PaymentChain([]time.Duration{time.Second})
 	p.createTopics()
 	testenv.Topics(t, p.deps.Kafka, 1, kafka.RetryTopic(0))
 	in = p.instance()
 	orderID = in.place("k", sample).ID
 	p.exec(`DELETE FROM order_outbox`)
-	require.NoError(t, p.deps.Kafka.ReportGap(t.Context(), kafka.Gap{Topic: kafka.OrdersTopic}))
+	require.NoError(t, p.deps.Kafka.ReportGap(t.Context(), txkafka.Gap{Topic: kafka.OrdersTopic}))
 	return p, in, orderID
 }
 
@@ -140,6 +141,6 @@ func TestAReportOnAReplacedRecoveryTopicIsAnswered(t *testing.T) {
 	p.awaitAnswered(1)
 
 	testenv.Recreate(t, p.deps.Kafka, 1, kafka.RecoveryTopic)
-	require.NoError(t, p.deps.Kafka.ReportGap(t.Context(), kafka.Gap{Topic: kafka.OrdersTopic}))
+	require.NoError(t, p.deps.Kafka.ReportGap(t.Context(), txkafka.Gap{Topic: kafka.OrdersTopic}))
 	in.awaitMetric(`payonce_orders_resent_total{source="order"} 2`)
 }

@@ -10,11 +10,11 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
-	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/internal/text"
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/internal/tracing"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
+	"example.com/payonce/txkafka"
 )
 
 // results gives orders their final status from the payments topic.
@@ -23,8 +23,8 @@ type results struct {
 	codec   *schemas.Codec[schemas.PaymentCompleted]
 	log     *slog.Logger
 	metrics *metrics
-	writes  *database.Group[verdict, completion]
-	keeps   *database.Group[keptResult, struct{}]
+	writes  *database.Batcher[verdict, completion]
+	keeps   *database.Batcher[keptResult, struct{}]
 
 	undecodedLog rate.Sometimes // a missing schema fails every result
 }
@@ -44,10 +44,10 @@ type completion struct {
 func newResults(db *database.DB, codec *schemas.Codec[schemas.PaymentCompleted], log *slog.Logger, m *metrics) *results {
 	return &results{
 		db: db, codec: codec, log: log, metrics: m, undecodedLog: rate.Sometimes{Interval: 10 * time.Second},
-		writes: database.NewGroup(db, complete, database.GroupOptions[verdict]{
+		writes: database.NewBatcher(db, complete, database.BatcherOptions[verdict]{
 			Key: func(v verdict) string { return v.orderID },
 		}),
-		keeps: database.NewGroup(db, insertKept, database.GroupOptions[keptResult]{
+		keeps: database.NewBatcher(db, insertKept, database.BatcherOptions[keptResult]{
 			Key: func(k keptResult) string { return k.orderID },
 		}),
 	}
@@ -57,8 +57,8 @@ func newResults(db *database.DB, codec *schemas.Codec[schemas.PaymentCompleted],
 // comes again, so no result is skipped because of an outage.
 func (r *results) handle(msg *message.Message) ([]*message.Message, error) {
 	record := txkafka.RecordOf(msg)
-	ctx := telemetry.WithTraceParent(msg.Context(), string(retrytopic.Header(record.Headers, telemetry.TraceHeader)))
-	ctx, span := telemetry.StartSpan(ctx, "record payment result")
+	ctx := tracing.WithTraceParent(msg.Context(), string(retrytopic.Header(record.Headers, tracing.Header)))
+	ctx, span := tracing.StartSpan(ctx, "record payment result")
 	defer span.End()
 
 	schemaHeader := retrytopic.Header(record.Headers, schemas.SchemaIDHeader)

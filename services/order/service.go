@@ -23,9 +23,10 @@ import (
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/recovery"
-	"example.com/payonce/internal/retrytopic"
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/provider"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
+	"example.com/payonce/txkafka"
 )
 
 const (
@@ -59,7 +60,8 @@ type Deps struct {
 	DB       *database.DB
 	Kafka    kafka.Config
 	Registry *schemas.Registry
-	Chain    retrytopic.Chain // the payment service's
+	Chain    retrytopic.Chain       // the payment service's
+	Amounts  provider.AmountChecker // nil if the provider has no rules of its own
 	Tuning   txkafka.Tuning
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
@@ -108,9 +110,8 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	}
 
 	log := deps.Logger.With("service", serviceName)
-	pubsub, err := txkafka.New(txkafka.Config{
-		Kafka: deps.Kafka, Group: deps.Kafka.Name(statusGroup), OnGap: deps.Kafka.ReportGap,
-		Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
+	pubsub, err := kafka.NewPubSub(kafka.ConsumerConfig{
+		Kafka: deps.Kafka, Group: statusGroup, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read payment results: %w", err)

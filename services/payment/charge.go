@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
 )
 
@@ -34,7 +34,7 @@ type attempt struct {
 
 	// word is set when a person ends the payment. It then stands in for what we
 	// cannot know: whose a strange charge is, and what became of a lost intent.
-	word *retrytopic.Resolution
+	word *deadletter.Resolution
 }
 
 // charge takes the order's money, unless that has been done or ruled out.

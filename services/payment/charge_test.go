@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/provider"
 	"example.com/payonce/provider/stripe"
@@ -186,15 +186,15 @@ func TestUnusableRecordsAreDeadLettersAndTouchNoPayment(t *testing.T) {
 	otherKey.Key = []byte("o2")
 
 	for cause, records := range map[string][]*kgo.Record{
-		retrytopic.CauseUndecodable: {{}, {Value: []byte(`{"order_id":"o1"}`)}},
-		retrytopic.CauseKeyMismatch: {otherKey},
-		retrytopic.CauseConflict: {
+		deadletter.CauseUndecodable: {{}, {Value: []byte(`{"order_id":"o1"}`)}},
+		deadletter.CauseKeyMismatch: {otherKey},
+		deadletter.CauseConflict: {
 			with(func(e *schemas.OrderCreated) { e.Amount++ }),
 			with(func(e *schemas.OrderCreated) { e.Currency = "EUR" }),
 			with(func(e *schemas.OrderCreated) { e.CustomerID = "c2" }),
 			with(func(e *schemas.OrderCreated) { e.PaymentMethod = cardGood }),
 		},
-		retrytopic.CauseInvalid: {
+		deadletter.CauseInvalid: {
 			with(func(e *schemas.OrderCreated) { e.OrderID = " " }),
 			with(func(e *schemas.OrderCreated) { e.OrderID = strings.Repeat("x", 256) }),
 			with(func(e *schemas.OrderCreated) { e.PaymentMethod = "" }),
@@ -205,15 +205,15 @@ func TestUnusableRecordsAreDeadLettersAndTouchNoPayment(t *testing.T) {
 	} {
 		for _, record := range records {
 			require.Equal(t, "dead_letter "+cause, r.try(t.Context(), record))
-			for _, operate := range []func(context.Context, *kgo.Record) (retrytopic.Outcome, error){r.Cancel, r.LookUp} {
+			for _, operate := range []func(context.Context, *kgo.Record) (deadletter.Outcome, error){r.Cancel, r.LookUp} {
 				outcome, err := operate(t.Context(), record)
 				require.NoError(t, err)
-				require.Equal(t, retrytopic.Unrelated, outcome)
+				require.Equal(t, deadletter.Unrelated, outcome)
 			}
 			summary, err := r.Describe(t.Context(), record)
 			require.NoError(t, err)
 			require.False(t, summary.InDoubt)
-			require.Equal(t, cause == retrytopic.CauseUndecodable, summary.Content == nil)
+			require.Equal(t, cause == deadletter.CauseUndecodable, summary.Content == nil)
 			require.LessOrEqual(t, len(summary.ID), maxFieldBytes)
 		}
 	}

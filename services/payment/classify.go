@@ -7,8 +7,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -53,24 +54,24 @@ func classify(err error) (route, string) {
 	_, panicked := errors.AsType[middleware.RecoveredPanicError](err)
 	switch {
 	case errors.Is(err, schemas.ErrWithheld) && errors.Is(err, schemas.ErrUndecodable):
-		return routeRetry, retrytopic.CauseUndecodable // a registry's follower may not have a new schema yet
+		return routeRetry, deadletter.CauseUndecodable // a registry's follower may not have a new schema yet
 	case errors.Is(err, schemas.ErrWithheld):
-		return routeRetry, retrytopic.CauseWithheld
+		return routeRetry, deadletter.CauseWithheld
 	case errors.Is(err, schemas.ErrUndecodable):
-		return routeDeadLetter, retrytopic.CauseUndecodable
+		return routeDeadLetter, deadletter.CauseUndecodable
 	case errors.Is(err, errInvalidOrder):
-		return routeDeadLetter, retrytopic.CauseInvalid
+		return routeDeadLetter, deadletter.CauseInvalid
 	case errors.Is(err, errKeyMismatch):
-		return routeDeadLetter, retrytopic.CauseKeyMismatch
+		return routeDeadLetter, deadletter.CauseKeyMismatch
 	case errors.Is(err, errConflict):
-		return routeDeadLetter, retrytopic.CauseConflict
+		return routeDeadLetter, deadletter.CauseConflict
 
 	case isHeld:
 		return routeDeadLetter, held.cause
 	case elsewhere:
 		return routeDeadLetter, causeChargedElsewhere
 	case errors.Is(err, errReplaysFull):
-		return routeDeadLetter, retrytopic.CauseDeferred
+		return routeDeadLetter, deadletter.CauseDeferred
 
 	case isSpent:
 		return routeRetry, spent.last.Cause

@@ -13,9 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 )
 
 func (r *rig) confirms() int {
@@ -154,7 +155,7 @@ func TestADeferredReplayWhoseLetterIsCutDownIsNotHeld(t *testing.T) {
 	require.NoError(t, r.Release(r.deps.DB.DB, []string{"o1"}))
 
 	var err error
-	record.Key, record.Value, err = r.Salvage(t.Context(), record, retrytopic.CauseDeferred)
+	record.Key, record.Value, err = r.Salvage(t.Context(), record, deadletter.CauseDeferred)
 	require.NoError(t, err)
 	require.Equal(t, "settled", r.try(t.Context(), record))
 }

@@ -8,11 +8,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/money"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -22,13 +23,13 @@ import (
 //
 // If only a person can end the payment, Cancel and LookUp fail with a
 // retrytopic.DeadLetter that gives the cause.
-func (s *Service) Cancel(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error) {
+func (s *Service) Cancel(ctx context.Context, record *kgo.Record) (deadletter.Outcome, error) {
 	return s.operate(ctx, record, true, attempt.discard)
 }
 
 // LookUp settles the record's payment if the provider has settled it, and starts
 // no charge. Neither a pause nor the breaker holds it up.
-func (s *Service) LookUp(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error) {
+func (s *Service) LookUp(ctx context.Context, record *kgo.Record) (deadletter.Outcome, error) {
 	return s.operate(ctx, record, false, attempt.lookUp)
 }
 
@@ -66,7 +67,7 @@ func (a attempt) lookUp(ctx context.Context, p payment) (payment, error) {
 // operate opens the payment of a dead letter, and calls do unless it is settled.
 func (s *Service) operate(
 	ctx context.Context, record *kgo.Record, byPerson bool, do func(attempt, context.Context, payment) (payment, error),
-) (retrytopic.Outcome, error) {
+) (deadletter.Outcome, error) {
 	var p payment
 	event, err := s.decodeLetter(ctx, record, byPerson)
 	var a attempt
@@ -83,16 +84,16 @@ func (s *Service) operate(
 		return p.outcome(), nil
 	}
 	switch _, cause := classify(err); {
-	case retrytopic.RefusedOnSight(cause):
-		return retrytopic.Unrelated, nil
+	case deadletter.RefusedOnSight(cause):
+		return deadletter.Unrelated, nil
 	case cause == causeChargedElsewhere, cause == causeUnknownIntent:
-		return retrytopic.Unsettled, retrytopic.DeadLetter(cause, err)
+		return deadletter.Unsettled, retrytopic.DeadLetter(cause, err)
 	case cause == causeRowRefused && !byPerson:
 		// The reconciler would take an error for an outage, and stop short of the other letters.
 		s.log.WarnContext(ctx, "the ledger refuses the row of a dead letter's payment", "error", err)
-		return retrytopic.Unsettled, nil
+		return deadletter.Unsettled, nil
 	default:
-		return retrytopic.Unsettled, err
+		return deadletter.Unsettled, err
 	}
 }
 
@@ -118,13 +119,13 @@ func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byPerson
 
 // Describe says what a record holds, without asking the provider. It fails only
 // while the registry or the database is away.
-func (s *Service) Describe(ctx context.Context, record *kgo.Record) (retrytopic.Summary, error) {
+func (s *Service) Describe(ctx context.Context, record *kgo.Record) (deadletter.Summary, error) {
 	event, err := s.decode(ctx, record)
 	if schemas.OneRecord(err) {
-		return retrytopic.Summary{}, nil
+		return deadletter.Summary{}, nil
 	}
 	if err != nil {
-		return retrytopic.Summary{}, err
+		return deadletter.Summary{}, err
 	}
 
 	order, err := checkOrder(event, record.Key)
@@ -133,7 +134,7 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (retrytopic.
 		for _, field := range []*string{&event.OrderID, &event.CustomerID, &event.Currency, &event.PaymentMethod} {
 			*field = text.Clean(*field, maxFieldBytes)
 		}
-		summary := retrytopic.Summary{ID: event.OrderID, CreatedAt: event.CreatedAt, Content: event}
+		summary := deadletter.Summary{ID: event.OrderID, CreatedAt: event.CreatedAt, Content: event}
 		// Totals per currency count only what could be charged.
 		if currency, err := money.Currency(event.Currency); err == nil && event.Amount > 0 {
 			summary.Amount, summary.Currency = event.Amount, currency
@@ -143,9 +144,9 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (retrytopic.
 
 	p, _, err := s.ledger.find(ctx, order.ID)
 	if err != nil {
-		return retrytopic.Summary{}, err
+		return deadletter.Summary{}, err
 	}
-	return retrytopic.Summary{
+	return deadletter.Summary{
 		ID: order.ID, Amount: order.Amount, Currency: order.Currency, CreatedAt: event.CreatedAt, Content: event,
 		InDoubt: p.isFor(order) && (p.inDoubt() || p.IntentID != "" && !p.settled() && wasRefused(record)),
 	}, nil
@@ -154,5 +155,5 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (retrytopic.
 // wasRefused reports whether the ledger has refused a write for this record. That write may
 // have been the result of a charge, or the mark of doubt itself.
 func wasRefused(record *kgo.Record) bool {
-	return slices.ContainsFunc(retrytopic.TrailOf(record.Headers).History, func(f retrytopic.Failure) bool { return f.Cause == causeRowRefused })
+	return slices.ContainsFunc(retrytopic.ParseHeaders(record.Headers).History, func(f retrytopic.Failure) bool { return f.Cause == causeRowRefused })
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/text"
 )
 
@@ -68,7 +68,7 @@ func (s *Service) storeFailure(ctx context.Context, p payment, a attempt, f fail
 
 // triedToCharge is false for an attempt that was cut short or turned away, which has no story to tell.
 func triedToCharge(f failure) bool {
-	return !turnedAway(f.err) && f.cause != causeDatabase && f.cause != causeInterrupted && f.cause != retrytopic.CauseDeferred
+	return !turnedAway(f.err) && f.cause != causeDatabase && f.cause != causeInterrupted && f.cause != deadletter.CauseDeferred
 }
 
 // answerOf leaves a panic's stack to the log.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/internal/kafkaclient"
+	"example.com/payonce/txkafka"
 )
 
 // errStopping ends a wait at the gate when the process shuts down.
@@ -37,7 +37,7 @@ func replaySeat(tuning txkafka.Tuning, record *kgo.Record, stage int) seat {
 	if stage > 1 {
 		share = 1.0 / 2
 	}
-	return seat{record.Topic, max(1/float64(places), float64(kafka.RecordSize(record))/float64(bytes)) / share}
+	return seat{record.Topic, max(1/float64(places), float64(kafkaclient.RecordSize(record))/float64(bytes)) / share}
 }
 
 // gate is where payments wait for a pause, the breaker and the rate limit. They

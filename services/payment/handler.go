@@ -9,9 +9,11 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/telemetry"
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/retrytopic"
+	"example.com/payonce/txkafka"
 )
 
 // Handle charges the order in msg, from any topic of the chain. Its error tells
@@ -75,7 +77,7 @@ func (s *Service) makeAttempt(ctx context.Context, a attempt, record *kgo.Record
 		}
 	}()
 	switch {
-	case retrytopic.Resent(record.Headers):
+	case recovery.Resent(record.Headers):
 		return s.chargeResent(ctx, a)
 	case a.provider.replay: // it must see that its hold has been lifted
 		return a.charge(ctx)
@@ -86,5 +88,5 @@ func (s *Service) makeAttempt(ctx context.Context, a attempt, record *kgo.Record
 
 // becomesLetter reports whether a failure sends a good order from a topic to the dead letters.
 func (s *Service) becomesLetter(topic string, route route, cause string) bool {
-	return route == routeRetry && s.deps.Chain.LastTry(topic) || route == routeDeadLetter && !retrytopic.RefusedOnSight(cause)
+	return route == routeRetry && s.deps.Chain.LastTry(topic) || route == routeDeadLetter && !deadletter.RefusedOnSight(cause)
 }

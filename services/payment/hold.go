@@ -7,7 +7,7 @@ import (
 
 	"gorm.io/gorm"
 
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 )
 
 // A payment whose retries have run out is held: nothing charges it until an operator
@@ -55,8 +55,8 @@ func updateAll(tx *gorm.DB, statement string, orderIDs []string) error {
 }
 
 // Ended gives the outcome of each of the orders that is settled. It reads only the ledger.
-func (s *Service) Ended(ctx context.Context, orderIDs []string) (map[string]retrytopic.Outcome, error) {
-	ended := map[string]retrytopic.Outcome{}
+func (s *Service) Ended(ctx context.Context, orderIDs []string) (map[string]deadletter.Outcome, error) {
+	ended := map[string]deadletter.Outcome{}
 	for ids := range slices.Chunk(orderIDs, idsPerStatement) {
 		payments, err := read(s.deps.DB.WithContext(ctx), ids)
 		if err != nil {

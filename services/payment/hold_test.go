@@ -7,9 +7,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/provider"
+	"example.com/payonce/retrytopic"
 )
 
 // exhaust has a good card declined on the last retry topic, which holds its order.
@@ -31,15 +32,15 @@ func (r *rig) replay(t *testing.T, record *kgo.Record) string {
 }
 
 // resolve is for a person who has read the order's latest failure.
-func (r *rig) resolve(t *testing.T, record *kgo.Record, outcome retrytopic.Outcome, ref string) (retrytopic.Outcome, error) {
+func (r *rig) resolve(t *testing.T, record *kgo.Record, outcome deadletter.Outcome, ref string) (deadletter.Outcome, error) {
 	p, _, err := r.ledger.find(t.Context(), string(record.Key))
 	require.NoError(t, err)
-	return r.Resolve(t.Context(), record, retrytopic.Resolution{Outcome: outcome, Ref: ref, Shown: p.setbacks().last().Answer})
+	return r.Resolve(t.Context(), record, deadletter.Resolution{Outcome: outcome, Ref: ref, Shown: p.setbacks().last().Answer})
 }
 
 func (r *rig) requireNeedsAPerson(t *testing.T, record *kgo.Record, cause string) {
 	t.Helper()
-	for _, operate := range []func(context.Context, *kgo.Record) (retrytopic.Outcome, error){r.LookUp, r.Cancel} {
+	for _, operate := range []func(context.Context, *kgo.Record) (deadletter.Outcome, error){r.LookUp, r.Cancel} {
 		_, err := operate(t.Context(), record)
 		route, got := retrytopic.Classify(err)
 		require.Equal(t, []any{retrytopic.RouteDeadLetter, cause}, []any{route, got}, err)
@@ -70,7 +71,7 @@ func TestAnOrderWhoseRetriesRanOutIsChargedOnlyByAReplay(t *testing.T) {
 
 	ended, err := r.Ended(t.Context(), []string{"o1", "unmarked", "unknown"})
 	require.NoError(t, err)
-	require.Equal(t, map[string]retrytopic.Outcome{"o1": retrytopic.Succeeded}, ended)
+	require.Equal(t, map[string]deadletter.Outcome{"o1": deadletter.Succeeded}, ended)
 }
 
 func TestAChargeMadeByHandWaitsForAPerson(t *testing.T) {
@@ -94,27 +95,27 @@ func TestAChargeMadeByHandWaitsForAPerson(t *testing.T) {
 		r.plant("", provider.IntentSucceeded, func(i *provider.Intent) { i.Amount++ }),
 		r.plant("", provider.IntentSucceeded, func(i *provider.Intent) { i.Deployment = "staging" }),
 	} {
-		_, err := r.resolve(t, record, retrytopic.Succeeded, wrong)
-		require.ErrorIs(t, err, retrytopic.ErrContradicted, wrong)
+		_, err := r.resolve(t, record, deadletter.Succeeded, wrong)
+		require.ErrorIs(t, err, deadletter.ErrContradicted, wrong)
 	}
-	outcome, err := r.resolve(t, record, retrytopic.Succeeded, byHand)
+	outcome, err := r.resolve(t, record, deadletter.Succeeded, byHand)
 	require.NoError(t, err)
-	require.Equal(t, retrytopic.Succeeded, outcome)
+	require.Equal(t, deadletter.Succeeded, outcome)
 	r.requireResult(t, "paid", "")
 	require.Equal(t, byHand, r.results(t, "paid")[0].ProviderRef)
 
 	record, _ = held("failed")
-	outcome, err = r.resolve(t, record, retrytopic.Failed, "")
+	outcome, err = r.resolve(t, record, deadletter.Failed, "")
 	require.NoError(t, err)
-	require.Equal(t, retrytopic.Failed, outcome)
+	require.Equal(t, deadletter.Failed, outcome)
 	require.Zero(t, r.fake.count("failed", provider.IntentOpen))
 
 	record, byHand = held("unrelated")
-	_, err = r.resolve(t, record, retrytopic.Unrelated, "pi_mistyped")
-	require.ErrorIs(t, err, retrytopic.ErrContradicted)
-	outcome, err = r.resolve(t, record, retrytopic.Unrelated, byHand)
+	_, err = r.resolve(t, record, deadletter.Unrelated, "pi_mistyped")
+	require.ErrorIs(t, err, deadletter.ErrContradicted)
+	outcome, err = r.resolve(t, record, deadletter.Unrelated, byHand)
 	require.NoError(t, err)
-	require.Equal(t, retrytopic.Unsettled, outcome)
+	require.Equal(t, deadletter.Unsettled, outcome)
 	require.Equal(t, "dead_letter charged_elsewhere", r.try(t.Context(), record), "it still takes a replay")
 	require.Equal(t, "settled", r.replay(t, record))
 	require.NotEqual(t, byHand, r.results(t, "unrelated")[0].ProviderRef)
@@ -127,7 +128,7 @@ func TestAPersonsWordCoversNoChargeThatTheyWereNotShown(t *testing.T) {
 	r.plant("o1", provider.IntentSucceeded)
 	require.Equal(t, "dead_letter charged_elsewhere", r.replay(t, record))
 	later := r.plant("o1", provider.IntentSucceeded)
-	for _, word := range []retrytopic.Outcome{retrytopic.Failed, retrytopic.Unrelated} {
+	for _, word := range []deadletter.Outcome{deadletter.Failed, deadletter.Unrelated} {
 		_, err := r.resolve(t, record, word, "")
 		require.ErrorContains(t, err, later)
 	}
@@ -140,10 +141,10 @@ func TestAnOrderPaidByAnUnlabelledChargeIsNotChargedAfterALoss(t *testing.T) {
 	r := newRig(t, withFullProvider)
 	record := r.exhaust(t, "o1")
 	byHand := r.plant("", provider.IntentSucceeded)
-	outcome, err := r.resolve(t, record, retrytopic.Succeeded, byHand)
+	outcome, err := r.resolve(t, record, deadletter.Succeeded, byHand)
 	require.NoError(t, err)
-	require.Equal(t, retrytopic.Succeeded, outcome)
-	_, err = r.resolve(t, r.exhaust(t, "o2"), retrytopic.Succeeded, byHand)
+	require.Equal(t, deadletter.Succeeded, outcome)
+	_, err = r.resolve(t, r.exhaust(t, "o2"), deadletter.Succeeded, byHand)
 	require.ErrorContains(t, err, `belongs to order "o1"`)
 
 	r.emptyLedger(t)
@@ -162,20 +163,20 @@ func TestOnlyAPersonEndsAPaymentWhoseIntentTheProviderDoesNotKnow(t *testing.T) 
 		r.fake.forgetKeys()
 		r.requireNeedsAPerson(t, failed, causeUnknownIntent)
 		require.Equal(t, "retry unknown_intent", r.replay(t, failed))
-		_, err = r.resolve(t, failed, retrytopic.Unrelated, "")
-		require.ErrorIs(t, err, retrytopic.ErrContradicted)
+		_, err = r.resolve(t, failed, deadletter.Unrelated, "")
+		require.ErrorIs(t, err, deadletter.ErrContradicted)
 
 		r.failOn(opRetrieve, errNoAnswer)
-		_, err = r.resolve(t, failed, retrytopic.Failed, "")
+		_, err = r.resolve(t, failed, deadletter.Failed, "")
 		require.ErrorIs(t, err, errNoAnswer, "an outage is not a provider that has forgotten")
 		r.fake.around = nil
 
-		_, err = r.resolve(t, failed, retrytopic.Failed, "")
+		_, err = r.resolve(t, failed, deadletter.Failed, "")
 		require.NoError(t, err)
 		r.requireResult(t, "failed", codeDiscarded)
-		outcome, err := r.resolve(t, paid, retrytopic.Succeeded, p.IntentID)
+		outcome, err := r.resolve(t, paid, deadletter.Succeeded, p.IntentID)
 		require.NoError(t, err)
-		require.Equal(t, retrytopic.Succeeded, outcome)
+		require.Equal(t, deadletter.Succeeded, outcome)
 	}
 }
 
@@ -184,12 +185,12 @@ func TestAPersonsWordDoesNotFailAChargedOrder(t *testing.T) {
 	r := newRig(t, withFullProvider)
 	record := r.record(t, event("o1", cardSlow))
 	require.Equal(t, "retry still_processing", r.try(t.Context(), record))
-	_, err := r.resolve(t, record, retrytopic.Failed, "")
-	require.ErrorIs(t, err, retrytopic.ErrContradicted)
+	_, err := r.resolve(t, record, deadletter.Failed, "")
+	require.ErrorIs(t, err, deadletter.ErrContradicted)
 	r.fake.land()
-	outcome, err := r.resolve(t, record, retrytopic.Failed, "")
+	outcome, err := r.resolve(t, record, deadletter.Failed, "")
 	require.NoError(t, err)
-	require.Equal(t, retrytopic.Succeeded, outcome)
+	require.Equal(t, deadletter.Succeeded, outcome)
 }
 
 func TestAChargeThatIsDeclinedAfterProcessingFailsWithNoOperator(t *testing.T) {
@@ -200,13 +201,13 @@ func TestAChargeThatIsDeclinedAfterProcessingFailsWithNoOperator(t *testing.T) {
 	} {
 		record := r.record(t, event(code, cardSlow))
 		require.Equal(t, "retry still_processing", r.try(t.Context(), record))
-		requireOutcome(t, retrytopic.Unsettled, r.LookUp, record)
+		requireOutcome(t, deadletter.Unsettled, r.LookUp, record)
 		for _, intent := range r.fake.intents {
 			if intent.OrderID == code {
 				intent.State, intent.DeclineCode, intent.LastError = provider.IntentOpen, after.DeclineCode, after.LastError
 			}
 		}
-		requireOutcome(t, retrytopic.Failed, r.LookUp, record)
+		requireOutcome(t, deadletter.Failed, r.LookUp, record)
 		r.requireResult(t, code, code)
 	}
 }

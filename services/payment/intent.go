@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
 )
 
@@ -191,7 +191,7 @@ func (a attempt) find(ctx context.Context, p payment, created ...provider.Intent
 // cleared reports whether a person has said that an intent or a key need not hold the order up.
 func (a attempt) cleared(p payment, id string) bool {
 	// An order that is said to be paid takes no charge of ours, whatever else is found.
-	return a.word != nil && (a.word.Outcome == retrytopic.Succeeded || covers(*a.word, id)) ||
+	return a.word != nil && (a.word.Outcome == deadletter.Succeeded || covers(*a.word, id)) ||
 		slices.Contains(strings.Split(p.Unrelated, "\n"), id)
 }
 

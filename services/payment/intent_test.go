@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/provider"
 )
@@ -113,11 +113,11 @@ func TestAnIntentThatAFailedCreateLeftBehindIsNotASecondChance(t *testing.T) {
 		r.fake.keys[order.Key] = fakeKey{order: order}
 		r.plant(id, provider.IntentOpen, named, func(i *provider.Intent) { i.CreatedAt = time.Now().Add(-time.Minute) })
 
-		requireOutcome(t, retrytopic.Unsettled, r.LookUp, record)
+		requireOutcome(t, deadletter.Unsettled, r.LookUp, record)
 		if id == "replayed" {
 			require.Equal(t, "settled", r.replay(t, record))
 		} else {
-			requireOutcome(t, retrytopic.Failed, r.Cancel, record)
+			requireOutcome(t, deadletter.Failed, r.Cancel, record)
 		}
 		r.emptyLedger(t)
 		require.Equal(t, "settled", r.try(t.Context(), record))
@@ -152,7 +152,7 @@ func TestAnOrderForWhichTheProviderWillMakeNoIntentCanBeDiscarded(t *testing.T) 
 	_, err := r.Cancel(t.Context(), record)
 	require.ErrorIs(t, err, provider.ErrRejected, "a look that is rejected shows nothing")
 	r.failOn(opCreate, provider.ErrRejected)
-	requireOutcome(t, retrytopic.Failed, r.Cancel, record)
+	requireOutcome(t, deadletter.Failed, r.Cancel, record)
 }
 
 func TestAReusedKeyHoldsTheOrderIfItsIntentCannotBeLookedFor(t *testing.T) {
@@ -163,7 +163,7 @@ func TestAReusedKeyHoldsTheOrderIfItsIntentCannotBeLookedFor(t *testing.T) {
 	changed := r.record(t, event("o1", "another card"))
 	require.Equal(t, "dead_letter charged_elsewhere", r.try(t.Context(), changed))
 	require.Equal(t, 1, r.fake.charges("o1"))
-	_, err := r.resolve(t, changed, retrytopic.Unrelated, "")
+	_, err := r.resolve(t, changed, deadletter.Unrelated, "")
 	require.NoError(t, err)
 	require.Equal(t, "settled", r.replay(t, changed))
 }
@@ -278,7 +278,7 @@ func TestADiscardedOrderStaysFailedAfterALoss(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withFullProvider)
 	for id, record := range map[string]*kgo.Record{"young": r.record(t, event("young", cardGood)), "old": r.oldOrder(t, "old")} {
-		requireOutcome(t, retrytopic.Failed, r.Cancel, record)
+		requireOutcome(t, deadletter.Failed, r.Cancel, record)
 		r.emptyLedger(t)
 		if id == "old" {
 			r.fake.forgetKeys()

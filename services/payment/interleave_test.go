@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"pgregory.net/rapid"
 
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
@@ -29,7 +29,7 @@ const (
 // interleave runs several workers on one order. Each stops before and after every call
 // to the provider, and the test picks who goes on, so a worker can sleep through all that
 // the others do. Each accident happens once, at any step. It returns what operators were told.
-func (r *rig) interleave(t *rapid.T, record *kgo.Record, accidents ...func()) (outcomes []retrytopic.Outcome) {
+func (r *rig) interleave(t *rapid.T, record *kgo.Record, accidents ...func()) (outcomes []deadletter.Outcome) {
 	r.gate, r.recent = newGate(0, 1, time.Now), newRecentIntents()
 	ctx := context.Background()
 	calm := rapid.SampledFrom([]int{4, 40}).Draw(t, "calls that work, for each fault")
@@ -67,7 +67,7 @@ func (r *rig) interleave(t *rapid.T, record *kgo.Record, accidents ...func()) (o
 	for _, job := range rapid.SliceOfN(rapid.SampledFrom([]string{"handle", "handle", "cancel", "look up"}), 2, 5).Draw(t, "jobs") {
 		steps = append(steps, func() {
 			go func() {
-				outcome := retrytopic.Unsettled
+				outcome := deadletter.Unsettled
 				switch job {
 				case "cancel":
 					outcome, _ = r.Cancel(ctx, record)
@@ -103,17 +103,17 @@ func drawCard(t *rapid.T) string {
 }
 
 // requireTrueEnd discards whatever is left of the order, and checks all that was ever said about it.
-func (r *rig) requireTrueEnd(t *rapid.T, record *kgo.Record, outcomes []retrytopic.Outcome) []schemas.PaymentCompleted {
+func (r *rig) requireTrueEnd(t *rapid.T, record *kgo.Record, outcomes []deadletter.Outcome) []schemas.PaymentCompleted {
 	ctx, id := context.Background(), string(record.Key)
 	final, err := r.Cancel(ctx, record)
 	require.NoError(t, err)
 	require.Equal(t, "settled", r.try(ctx, record))
 
 	status, charges := schemas.StatusFailed, 0
-	if final == retrytopic.Succeeded {
+	if final == deadletter.Succeeded {
 		status, charges = schemas.StatusPaid, 1
 	}
-	require.NotEqual(t, retrytopic.Unsettled, final)
+	require.NotEqual(t, deadletter.Unsettled, final)
 	require.Equal(t, charges, r.fake.charges(id), "paid means charged once, and failed means not charged")
 	results := r.results(t, id)
 	for _, result := range results {
@@ -123,7 +123,7 @@ func (r *rig) requireTrueEnd(t *rapid.T, record *kgo.Record, outcomes []retrytop
 		}
 	}
 	for _, outcome := range outcomes {
-		require.Contains(t, []retrytopic.Outcome{retrytopic.Unsettled, final}, outcome, "an answer once given stays true")
+		require.Contains(t, []deadletter.Outcome{deadletter.Unsettled, final}, outcome, "an answer once given stays true")
 	}
 	require.NoError(t, r.deps.DB.Exec(`DELETE FROM payment_outbox`).Error)
 	clear(r.fake.intents)

@@ -13,7 +13,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/outbox"
-	"example.com/payonce/internal/telemetry"
+	"example.com/payonce/internal/tracing"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
@@ -81,16 +81,16 @@ type ledger struct {
 	metrics *metrics
 	clock   *database.Clock
 
-	opens, intents, settles, failures, setbacks, holds, unrelated *database.Group[payment, payment]
+	opens, intents, settles, failures, setbacks, holds, unrelated *database.Batcher[payment, payment]
 }
 
 func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted], topic string, m *metrics, clock *database.Clock) *ledger {
 	l := &ledger{db: db, outbox: outbox.New(db, "payment_outbox"), results: results, topic: topic, metrics: m, clock: clock}
 	key := func(p payment) string { return p.OrderID }
-	group := func(statement string, columns ...database.Column[payment]) *database.Group[payment, payment] {
-		return database.NewGroup(db, func(tx *gorm.DB, wanted []payment) ([]payment, error) {
+	group := func(statement string, columns ...database.Column[payment]) *database.Batcher[payment, payment] {
+		return database.NewBatcher(db, func(tx *gorm.DB, wanted []payment) ([]payment, error) {
 			return apply(tx, statement, wanted, columns...)
-		}, database.GroupOptions[payment]{Key: key, OneStatement: true})
+		}, database.BatcherOptions[payment]{Key: key, OneStatement: true})
 	}
 	l.opens = group(openSQL, orderIDColumn, customerColumn, amountColumn, currencyColumn, methodColumn, receivedColumn)
 	l.intents = group(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
@@ -98,7 +98,7 @@ func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted]
 	l.setbacks = group(noteSetbacksSQL, orderIDColumn, setbacksColumn, replacesColumn, holdColumn)
 	l.holds = group(holdSQL, orderIDColumn, holdColumn)
 	l.unrelated = group(noteUnrelatedSQL, orderIDColumn, unrelatedColumn)
-	l.settles = database.NewGroup(db, l.settleAndPublish, database.GroupOptions[payment]{Key: key, AfterCommit: l.outbox.Wake})
+	l.settles = database.NewBatcher(db, l.settleAndPublish, database.BatcherOptions[payment]{Key: key, AfterCommit: l.outbox.Wake})
 	return l
 }
 
@@ -170,7 +170,7 @@ func (l *ledger) noteUnrelated(ctx context.Context, p payment, intentIDs []strin
 func (l *ledger) settle(ctx context.Context, p payment, status status, topic string) (payment, error) {
 	wanted := p
 	wanted.Status, wanted.SettledAt, wanted.SettledTopic = status, new(time.Now()), topic
-	wanted.traceParent = telemetry.TraceParent(ctx)
+	wanted.traceParent = tracing.TraceParent(ctx)
 	p, err := write(ctx, l.settles, p, wanted)
 	if err == nil && p.written {
 		l.metrics.settled[status].Inc()
@@ -197,7 +197,7 @@ func (l *ledger) settleAndPublish(tx *gorm.DB, wanted []payment) ([]payment, err
 			return nil, fmt.Errorf("%w: %w", database.ErrBadRow, err)
 		}
 		if p.traceParent != "" {
-			event.Headers = []kgo.RecordHeader{{Key: telemetry.TraceHeader, Value: []byte(p.traceParent)}}
+			event.Headers = []kgo.RecordHeader{{Key: tracing.Header, Value: []byte(p.traceParent)}}
 		}
 		events = append(events, event)
 	}
@@ -224,7 +224,7 @@ func (l *ledger) otherOrderOf(ctx context.Context, intentID, orderID string) (ot
 	return other, nil
 }
 
-func write(ctx context.Context, group *database.Group[payment, payment], before, wanted payment) (payment, error) {
+func write(ctx context.Context, group *database.Batcher[payment, payment], before, wanted payment) (payment, error) {
 	after, err := group.Do(ctx, wanted)
 	if err != nil {
 		return before, fmt.Errorf("%w: %w", errLedger, err)

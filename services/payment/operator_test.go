@@ -10,14 +10,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/provider"
+	"example.com/payonce/retrytopic"
 )
 
 func requireOutcome(
-	t *testing.T, want retrytopic.Outcome, operate func(context.Context, *kgo.Record) (retrytopic.Outcome, error), record *kgo.Record,
+	t *testing.T, want deadletter.Outcome, operate func(context.Context, *kgo.Record) (deadletter.Outcome, error), record *kgo.Record,
 ) {
 	t.Helper()
 	outcome, err := operate(t.Context(), record)
@@ -51,14 +52,14 @@ func TestDeadLettersAreSettledDuringAPauseWithTheBreakerOpen(t *testing.T) {
 	require.Equal(t, breakerOpen, r.gate.status().breaker)
 	r.fake.takeCalls()
 
-	requireOutcome(t, retrytopic.Unsettled, r.LookUp, unseen)
-	requireOutcome(t, retrytopic.Failed, r.Cancel, unseen)
-	requireOutcome(t, retrytopic.Unsettled, r.LookUp, broken)
-	requireOutcome(t, retrytopic.Failed, r.Cancel, broken)
-	requireOutcome(t, retrytopic.Unsettled, r.Cancel, slow)
+	requireOutcome(t, deadletter.Unsettled, r.LookUp, unseen)
+	requireOutcome(t, deadletter.Failed, r.Cancel, unseen)
+	requireOutcome(t, deadletter.Unsettled, r.LookUp, broken)
+	requireOutcome(t, deadletter.Failed, r.Cancel, broken)
+	requireOutcome(t, deadletter.Unsettled, r.Cancel, slow)
 	r.fake.land()
-	requireOutcome(t, retrytopic.Succeeded, r.Cancel, slow)
-	requireOutcome(t, retrytopic.Succeeded, r.LookUp, lost)
+	requireOutcome(t, deadletter.Succeeded, r.Cancel, slow)
+	requireOutcome(t, deadletter.Succeeded, r.LookUp, lost)
 
 	require.Equal(t, []operation{opCreate, opCancel, opRetrieve, opRetrieve, opCancel, opRetrieve, opRetrieve, opRetrieve}, r.fake.takeCalls())
 	for id, code := range map[string]string{"unseen": codeDiscarded, "broken": codeDiscarded, "slow": "", "lost": ""} {
@@ -119,7 +120,7 @@ func TestADiscardWaitsForItsShareOfTheRateLimit(t *testing.T) {
 	r.gate.update(func(now time.Time) {
 		r.gate.throttle.replays.next = now.Add(r.gate.throttle.horizon(now) + time.Second/2)
 	})
-	requireOutcome(t, retrytopic.Failed, r.Cancel, record)
+	requireOutcome(t, deadletter.Failed, r.Cancel, record)
 }
 
 func TestAPauseHoldsEveryInstanceUntilItIsLifted(t *testing.T) {
@@ -200,7 +201,7 @@ func TestAStoryTellsEachAttemptAndStaysBounded(t *testing.T) {
 		r.try(t.Context(), broken)
 		broken.Topic, broken.Headers = "payment-retry-0", retrytopic.ReplayHeaders(broken.Headers)
 	}
-	requireOutcome(t, retrytopic.Failed, r.Cancel, broken)
+	requireOutcome(t, deadletter.Failed, r.Cancel, broken)
 	s, lines = tell("broken")
 	require.Len(t, lines, maxSetbacks+1)
 	require.Equal(t, 5, s.Omitted)

@@ -11,9 +11,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/money"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -37,7 +38,7 @@ func (s *Service) newAttempt(event schemas.OrderCreated, record *kgo.Record, cal
 		ledger: s.ledger, binding: s.binding, provider: calls,
 		order: order, orderedAt: earliest(event.CreatedAt, record.Timestamp), topic: strings.TrimPrefix(record.Topic, s.deps.Kafka.Prefix),
 	}
-	trail := retrytopic.TrailOf(record.Headers)
+	trail := retrytopic.ParseHeaders(record.Headers)
 	if len(trail.History) > 0 {
 		a.orderedAt = earliest(a.orderedAt, trail.History[0].At)
 	}
@@ -48,7 +49,7 @@ func (s *Service) newAttempt(event schemas.OrderCreated, record *kgo.Record, cal
 	}
 	// The last topic always makes its attempt unless the order is held, so no note
 	// that has gone stale can make a dead letter of an order that was never tried.
-	if !s.deps.Chain.LastTry(a.topic) && !retrytopic.Resent(record.Headers) {
+	if !s.deps.Chain.LastTry(a.topic) && !recovery.Resent(record.Headers) {
 		a.spends = spentAttempts{Replays: trail.Replays, Topics: stage + 1}
 	}
 	return a, nil

@@ -9,9 +9,9 @@ import (
 	"go.opentelemetry.io/otel/codes"
 
 	"example.com/payonce/internal/backoff"
-	"example.com/payonce/internal/retrytopic"
-	"example.com/payonce/internal/telemetry"
+	"example.com/payonce/internal/tracing"
 	"example.com/payonce/provider"
+	"example.com/payonce/retrytopic"
 )
 
 // operation names a call to the provider, in metrics and errors.
@@ -132,7 +132,7 @@ func (p *pass) call(ctx context.Context, op operation, do func(context.Context) 
 		return provider.Intent{}, err
 	}
 
-	callCtx, span := telemetry.StartSpan(ctx, "provider "+string(op))
+	callCtx, span := tracing.StartSpan(ctx, "provider "+string(op))
 	defer span.End()
 	callCtx, cancel := context.WithTimeout(callCtx, p.service.cfg.ProviderTimeout)
 	defer cancel()

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
@@ -78,14 +78,14 @@ func newPayment(order provider.Order) payment {
 
 func (p payment) settled() bool { return p.Status == statusPaid || p.Status == statusFailed }
 
-func (p payment) outcome() retrytopic.Outcome {
+func (p payment) outcome() deadletter.Outcome {
 	switch p.Status {
 	case statusPaid:
-		return retrytopic.Succeeded
+		return deadletter.Succeeded
 	case statusFailed:
-		return retrytopic.Failed
+		return deadletter.Failed
 	default:
-		return retrytopic.Unsettled
+		return deadletter.Unsettled
 	}
 }
 

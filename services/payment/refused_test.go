@@ -13,9 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/provider"
+	"example.com/payonce/retrytopic"
 )
 
 // What a trigger does to a statement, on PostgreSQL and on SQLite.
@@ -98,7 +99,7 @@ func TestARowThatSQLRefusesIsRetriedAndThenADeadLetter(t *testing.T) {
 		letter := r.useUp(t, record, "row_refused")
 		require.Equal(t, c.charges, r.fake.charges(id), c)
 		require.Equal(t, c.charges == 1, r.doubted(t, letter), c)
-		requireOutcome(t, retrytopic.Unsettled, r.LookUp, letter)
+		requireOutcome(t, deadletter.Unsettled, r.LookUp, letter)
 		require.Equal(t, "settled", r.try(t.Context(), r.record(t, event("beside "+id, cardGood))))
 
 		drop()

@@ -10,28 +10,28 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/money"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/provider"
 )
 
 // Resolve takes a person's word on a payment whose fate we cannot learn: the
 // provider shows a charge that is not ours, or does not know our intent. What the
 // provider does know comes first, so the outcome may not be the one that was asked for.
-func (s *Service) Resolve(ctx context.Context, record *kgo.Record, word retrytopic.Resolution) (retrytopic.Outcome, error) {
+func (s *Service) Resolve(ctx context.Context, record *kgo.Record, word deadletter.Resolution) (deadletter.Outcome, error) {
 	return s.operate(ctx, record, true, func(a attempt, ctx context.Context, p payment) (payment, error) {
 		switch word.Outcome {
-		case retrytopic.Succeeded:
+		case deadletter.Succeeded:
 			a.word = &word
 			return a.resolveAsPaid(ctx, p, word.Ref)
-		case retrytopic.Failed:
+		case deadletter.Failed:
 			a.word = &word
 			p, err := a.discard(ctx, p)
 			if errors.Is(err, errProcessing) {
 				return p, contradicted("%v, so it may yet be charged", err)
 			}
 			return p, err
-		case retrytopic.Unrelated:
+		case deadletter.Unrelated:
 			return a.resolveAsUnrelated(ctx, p, word)
 		default:
 			return p, contradicted("%q is no outcome", word.Outcome)
@@ -40,12 +40,12 @@ func (s *Service) Resolve(ctx context.Context, record *kgo.Record, word retrytop
 }
 
 // covers reports whether the person knew of an intent when they gave their word.
-func covers(word retrytopic.Resolution, intentID string) bool {
+func covers(word deadletter.Resolution, intentID string) bool {
 	return intentID == word.Ref || slices.Contains(strings.Fields(strings.ReplaceAll(word.Shown, ",", " ")), intentID)
 }
 
 func contradicted(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", retrytopic.ErrContradicted, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %s", deadletter.ErrContradicted, fmt.Sprintf(format, args...))
 }
 
 // resolveAsPaid makes the charge ref the order's, and sees to it that our own intent never adds a second.
@@ -119,7 +119,7 @@ func (a attempt) checkCharge(ctx context.Context, p payment, ref string) error {
 }
 
 // resolveAsUnrelated lets a replay ignore the intent that the person names, or else all that they were shown.
-func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, word retrytopic.Resolution) (payment, error) {
+func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, word deadletter.Resolution) (payment, error) {
 	p, _, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
 	if createRefused(err) {
 		return p, nil // nothing holds it, and a replay will show why it cannot be charged

@@ -17,10 +17,9 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
-	"example.com/payonce/internal/txkafka"
 	"example.com/payonce/schemas"
+	"example.com/payonce/txkafka"
 )
 
 func TestMain(m *testing.M) {
@@ -46,7 +45,7 @@ func newRig(t *testing.T, adjust ...func(*Deps)) *rig {
 
 	deps := Deps{
 		DB: db, Registry: registry, Logger: testenv.Logger(t), Provider: &fakeProvider{},
-		Chain: retrytopic.PaymentChain([]time.Duration{time.Second, time.Second}), Tuning: testenv.Defaults[txkafka.Tuning](t),
+		Chain: kafka.PaymentChain([]time.Duration{time.Second, time.Second}), Tuning: testenv.Defaults[txkafka.Tuning](t),
 	}
 	for _, f := range adjust {
 		f(&deps)

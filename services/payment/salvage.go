@@ -6,14 +6,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/schemas"
 )
 
 // Salvage is a retrytopic.SalvageFunc. It holds the payment, as Handle does before any other dead
 // letter, and returns the order without whatever else its producer put in the record.
 func (s *Service) Salvage(ctx context.Context, record *kgo.Record, cause string) (key, value []byte, err error) {
-	if retrytopic.RefusedOnSight(cause) {
+	if deadletter.RefusedOnSight(cause) {
 		return nil, nil, nil
 	}
 	event, err := s.decode(ctx, record)
@@ -28,7 +28,7 @@ func (s *Service) Salvage(ctx context.Context, record *kgo.Record, cause string)
 	}
 	p, found, err := s.ledger.find(ctx, order.ID)
 	// A deferred replay is sent again with no hold lifted, so it would come back deferred for ever.
-	if err == nil && found && !p.settled() && p.Hold == "" && cause != retrytopic.CauseDeferred {
+	if err == nil && found && !p.settled() && p.Hold == "" && cause != deadletter.CauseDeferred {
 		_, err = s.ledger.hold(ctx, p, cause)
 	}
 	if err != nil && !database.Refused(err) { // waiting would not help, and would hold up other records

@@ -22,15 +22,16 @@ import (
 	"golang.org/x/time/rate"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/recovery"
-	"example.com/payonce/internal/retrytopic"
-	"example.com/payonce/internal/txkafka"
 	"example.com/payonce/provider"
 	"example.com/payonce/provider/stripe"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
+	"example.com/payonce/txkafka"
 )
 
 // name is the owner of the service's migrations.
@@ -63,6 +64,14 @@ type Deps struct {
 	MaxResendAge time.Duration
 }
 
+// Adapter is d.Provider, or else the Stripe adapter for cfg. It connects to nothing.
+func (d Deps) Adapter(cfg Config) provider.Provider {
+	if d.Provider != nil {
+		return d.Provider
+	}
+	return stripe.New(cfg.baseURL(), cfg.key())
+}
+
 // Service charges orders. It is safe for concurrent use.
 type Service struct {
 	cfg      Config
@@ -76,7 +85,7 @@ type Service struct {
 	recent   *recentIntents
 	binding  *binding
 	gate     *gate
-	consumer *retrytopic.Consumer // nil without ConsumeOrders
+	consumer *kafka.ChainConsumer // nil without ConsumeOrders
 	recovery *recovery.Consumer   // likewise
 
 	clock   database.Clock
@@ -85,7 +94,7 @@ type Service struct {
 	// unstoredDoubts has the ids of the orders whose mark of doubt could not be written. Their next try writes it.
 	unstoredDoubts sync.Map
 
-	resentResults *database.Group[payment, struct{}]
+	resentResults *database.Batcher[payment, struct{}]
 
 	outageLog rate.Sometimes // an outage of the database fails every payment in flight
 }
@@ -123,13 +132,13 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, err
 	}
 	s.ledger = newLedger(deps.DB, results, resultsTopic, s.metrics, &s.clock)
-	s.resentResults = database.NewGroup(deps.DB, s.addResentResults, database.GroupOptions[payment]{AfterCommit: s.ledger.outbox.Wake})
+	s.resentResults = database.NewBatcher(deps.DB, s.addResentResults, database.BatcherOptions[payment]{AfterCommit: s.ledger.outbox.Wake})
 
 	if deps.ConsumeOrders {
-		s.consumer, err = retrytopic.NewConsumer(retrytopic.ConsumerConfig{
-			Kafka: deps.Kafka, Chain: deps.Chain, Topic: deps.Chain.Source, Group: kafka.PaymentGroup, Salvage: s.Salvage,
+		s.consumer, err = kafka.NewChainConsumer(kafka.ConsumerConfig{
+			Kafka: deps.Kafka, Group: kafka.PaymentGroup, Salvage: s.Salvage, KeepCause: deadletter.RefusedOnSight,
 			Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
-		}, s.Handle)
+		}, deps.Chain, deps.Chain.Source, s.Handle)
 		if err != nil {
 			return nil, err
 		}
@@ -150,12 +159,9 @@ func newService(cfg Config, deps Deps) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{
-		cfg: cfg, deps: deps, log: cmp.Or(deps.Logger, slog.Default()), provider: deps.Provider, recent: newRecentIntents(),
+		cfg: cfg, deps: deps, log: cmp.Or(deps.Logger, slog.Default()), provider: deps.Adapter(cfg), recent: newRecentIntents(),
 		binding: newBinding(deps.DB, cmp.Or(cfg.deployment(), provider.DefaultDeployment(deps.Kafka.Prefix))),
 		gate:    newGate(cfg.ProviderRate, cfg.ReplayShare, time.Now), outageLog: rate.Sometimes{Interval: 10 * time.Second},
-	}
-	if s.provider == nil {
-		s.provider = stripe.New(cfg.baseURL(), cfg.key())
 	}
 	s.finder, _ = s.provider.(provider.Finder)
 	var err error

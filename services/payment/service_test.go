@@ -12,11 +12,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
-	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/internal/tracing"
 	"example.com/payonce/provider"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -40,7 +41,7 @@ func TestRunSendsEachOrderWhereItBelongs(t *testing.T) {
 
 	const traceID = "4bf92f3577b34da6a3ce929d0e0e4736"
 	traced := r.record(t, event("lost reply", cardGood))
-	traced.Headers = []kgo.RecordHeader{{Key: telemetry.TraceHeader, Value: []byte("00-" + traceID + "-00f067aa0ba902b7-01")}}
+	traced.Headers = []kgo.RecordHeader{{Key: tracing.Header, Value: []byte("00-" + traceID + "-00f067aa0ba902b7-01")}}
 	testenv.Produce(t, cluster, &kgo.Record{Topic: traced.Topic, Value: []byte("junk")}, r.record(t, event("broken", cardBroken)), traced)
 	testenv.Eventually(t, "both orders wait", func() bool { return r.gate.status().waiting == 2 })
 	other := r.deps
@@ -62,9 +63,9 @@ func TestRunSendsEachOrderWhereItBelongs(t *testing.T) {
 	require.Equal(t, "lost reply", string(published.Key))
 	require.Equal(t, schemas.StatusPaid, result.Status)
 	require.EqualValues(t, 1999, result.Amount)
-	require.Contains(t, string(retrytopic.Header(published.Headers, telemetry.TraceHeader)), traceID)
-	require.Equal(t, causeDeclined, retrytopic.TrailOf(only(kafka.RetryTopic(0)).Headers).Cause)
-	require.Equal(t, retrytopic.CauseUndecodable, retrytopic.TrailOf(only(kafka.DeadLetterTopic).Headers).Cause)
+	require.Contains(t, string(retrytopic.Header(published.Headers, tracing.Header)), traceID)
+	require.Equal(t, causeDeclined, retrytopic.ParseHeaders(only(kafka.RetryTopic(0)).Headers).Cause)
+	require.Equal(t, deadletter.CauseUndecodable, retrytopic.ParseHeaders(only(kafka.DeadLetterTopic).Headers).Cause)
 
 	stop()
 	require.NoError(t, <-stopped)

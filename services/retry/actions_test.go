@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -51,11 +51,11 @@ func TestADiscardUnderWayKeepsOthersOutAndOutlivesItsCaller(t *testing.T) {
 	in := r.instance()
 	in.plant(r.orders(1)...)
 	ctx, hangUp := context.WithCancel(t.Context())
-	r.work.cancel = func(context.Context, string) (retrytopic.Outcome, error) {
+	r.work.cancel = func(context.Context, string) (deadletter.Outcome, error) {
 		assert.Contains(t, post[httpserve.Problem](in, http.StatusConflict, "/1/replay", "").Detail, "being discarded")
 		post[httpserve.Problem](in, http.StatusConflict, "/1/discard", "")
 		hangUp()
-		return retrytopic.Failed, nil
+		return deadletter.Failed, nil
 	}
 	_, err := in.office.discard(ctx, 1, action{})
 	require.NoError(t, err)
@@ -65,14 +65,14 @@ func TestADiscardUnderWayKeepsOthersOutAndOutlivesItsCaller(t *testing.T) {
 func TestDiscardSaysWhatBecameOfThePayment(t *testing.T) {
 	t.Parallel()
 	r := newStoreRig(t)
-	r.work.cancel = func(_ context.Context, id string) (retrytopic.Outcome, error) {
+	r.work.cancel = func(_ context.Context, id string) (deadletter.Outcome, error) {
 		switch id {
 		case "o2":
-			return retrytopic.Succeeded, nil
+			return deadletter.Succeeded, nil
 		case "garbage":
-			return retrytopic.Unrelated, nil
+			return deadletter.Unrelated, nil
 		}
-		return retrytopic.Failed, nil
+		return deadletter.Failed, nil
 	}
 	in := r.instance()
 	in.plant(r.orders(2)...)
@@ -100,7 +100,7 @@ func TestALetterStaysOpenUntilItsPaymentHasEnded(t *testing.T) {
 	in := r.instance()
 	in.plant(r.orders(1)...)
 	for _, failure := range []error{errAway, nil} {
-		r.work.cancel = func(context.Context, string) (retrytopic.Outcome, error) { return retrytopic.Unsettled, failure }
+		r.work.cancel = func(context.Context, string) (deadletter.Outcome, error) { return deadletter.Unsettled, failure }
 		assert.Contains(t, post[httpserve.Problem](in, http.StatusServiceUnavailable, "/1/discard", "").Detail, "stays open")
 	}
 	d := get[detail](in, "/1")
@@ -111,9 +111,9 @@ func TestALetterStaysOpenUntilItsPaymentHasEnded(t *testing.T) {
 func TestALetterIsFreeAgainAfterItsDiscardCrashed(t *testing.T) {
 	t.Parallel()
 	r := newStoreRig(t)
-	r.work.lookUp = func(context.Context, string) (retrytopic.Outcome, error) { return retrytopic.Failed, nil }
+	r.work.lookUp = func(context.Context, string) (deadletter.Outcome, error) { return deadletter.Failed, nil }
 	in := r.instance()
-	in.plant(r.dead("timeout", retrytopic.Summary{ID: "o1"}), r.dead("timeout", retrytopic.Summary{ID: "o2"}))
+	in.plant(r.dead("timeout", deadletter.Summary{ID: "o1"}), r.dead("timeout", deadletter.Summary{ID: "o2"}))
 	stale, who, err := in.office.claim(t.Context(), 1, action{})
 	require.NoError(t, err)
 	_, _, err = in.office.claim(t.Context(), 2, action{})
@@ -122,7 +122,7 @@ func TestALetterIsFreeAgainAfterItsDiscardCrashed(t *testing.T) {
 
 	require.NoError(t, r.db.Exec("UPDATE dead_letters SET claimed_until = claimed_until - ?", 2*claimTerm.Milliseconds()).Error)
 	post[letter](in, http.StatusOK, "/1/discard", "")
-	_, err = in.office.close(t.Context(), stale, stateDiscarded, retrytopic.Failed, who)
+	_, err = in.office.close(t.Context(), stale, stateDiscarded, deadletter.Failed, who)
 	require.ErrorIs(t, err, errTaken)
 
 	_, err = in.office.reconcileRound(t.Context(), 0)
@@ -136,7 +136,7 @@ func TestAnOldOrderIsReplayedOnlyOnRequest(t *testing.T) {
 	in := r.instance()
 	old := order("old")
 	old.CreatedAt = time.Now().AddDate(0, 0, -8)
-	unknown := r.dead("undecodable", retrytopic.Summary{ID: "unknown"})
+	unknown := r.dead("undecodable", deadletter.Summary{ID: "unknown"})
 	unknown.Timestamp = old.CreatedAt
 	in.plant(r.dead("timeout", old), unknown)
 
@@ -156,8 +156,8 @@ func TestAnOldOrderIsReplayedOnlyOnRequest(t *testing.T) {
 func TestTheReconcilerFinishesTheDiscardOfALetterThatDecodesByNow(t *testing.T) {
 	t.Parallel()
 	r := newStoreRig(t)
-	r.work.cancel = func(context.Context, string) (retrytopic.Outcome, error) { return retrytopic.Unsettled, errAway }
-	r.work.lookUp = func(context.Context, string) (retrytopic.Outcome, error) { return retrytopic.Failed, nil }
+	r.work.cancel = func(context.Context, string) (deadletter.Outcome, error) { return deadletter.Unsettled, errAway }
+	r.work.lookUp = func(context.Context, string) (deadletter.Outcome, error) { return deadletter.Failed, nil }
 	in := r.instance()
 	in.plant(r.dead("undecodable", order("o1")), r.dead("undecodable", order("left alone")))
 	post[httpserve.Problem](in, http.StatusServiceUnavailable, "/1/discard", "")
@@ -172,18 +172,18 @@ func TestTheReconcilerSettlesOnlyWhatHasEnded(t *testing.T) {
 	t.Parallel()
 	r := newStoreRig(t)
 	r.cfg.ReconcileInterval, r.cfg.ReconcileRate = time.Millisecond, 1000
-	r.work.lookUp = func(_ context.Context, id string) (retrytopic.Outcome, error) {
+	r.work.lookUp = func(_ context.Context, id string) (deadletter.Outcome, error) {
 		switch id {
 		case "paid":
-			return retrytopic.Succeeded, nil
+			return deadletter.Succeeded, nil
 		case "undecided":
-			return retrytopic.Unsettled, nil
+			return deadletter.Unsettled, nil
 		}
-		return retrytopic.Unsettled, errAway
+		return deadletter.Unsettled, errAway
 	}
 	in := r.instance()
 	in.plant(r.orders(2 * maxLookUpFailures)...) // these always fail, and come first
-	in.plant(r.dead("timeout", retrytopic.Summary{ID: "sure"}), r.dead("conflict", order("theirs")),
+	in.plant(r.dead("timeout", deadletter.Summary{ID: "sure"}), r.dead("conflict", order("theirs")),
 		r.dead("timeout", order("undecided")), r.dead("timeout", order("paid")))
 	background(t, in.office.lead)
 	background(t, r.instance().office.lead)

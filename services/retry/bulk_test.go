@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -140,11 +140,11 @@ func TestADryRunStillBindsAfterAJobThatLeftSomeOfItsLetters(t *testing.T) {
 			background(in.t, in.office.lead)
 		},
 		"the provider is away": func(r *rig, in *instance) {
-			r.work.cancel = func(_ context.Context, id string) (retrytopic.Outcome, error) {
+			r.work.cancel = func(_ context.Context, id string) (deadletter.Outcome, error) {
 				if r.work.count("cancel "+id) == 1 && id == "o1" {
-					return retrytopic.Unsettled, errAway
+					return deadletter.Unsettled, errAway
 				}
-				return retrytopic.Failed, nil
+				return deadletter.Failed, nil
 			}
 			background(in.t, in.office.lead)
 			in.finish("/discard", `{"all":true,"reason":"first try"}`)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/retrytopic"
 )
 
 // Config holds the service's settings.

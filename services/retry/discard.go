@@ -12,7 +12,7 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 )
 
 const (
@@ -40,7 +40,7 @@ func (o *office) discard(ctx context.Context, id int64, who action) (letter, err
 		return l, err
 	}
 	outcome, err := o.callWork(ctx, l, o.work.Cancel)
-	if err == nil && outcome == retrytopic.Unsettled {
+	if err == nil && outcome == deadletter.Unsettled {
 		err = errStillWorking
 	}
 
@@ -54,7 +54,7 @@ func (o *office) discard(ctx context.Context, id int64, who action) (letter, err
 		return l, errors.Join(fmt.Errorf("dead letter %d stays open: %w: %w", l.ID, errNotEnded, err), o.unclaim(ctx, l, who, resultGaveUp))
 	}
 	state := stateDiscarded
-	if outcome == retrytopic.Succeeded {
+	if outcome == deadletter.Succeeded {
 		state = stateSettled
 	}
 	return o.close(ctx, l, state, outcome, who)
@@ -88,17 +88,17 @@ func (o *office) claim(ctx context.Context, id int64, who action) (letter, actio
 
 // callWork hands a letter's record to one of Work's methods.
 func (o *office) callWork(
-	ctx context.Context, l letter, call func(context.Context, *kgo.Record) (retrytopic.Outcome, error),
-) (retrytopic.Outcome, error) {
+	ctx context.Context, l letter, call func(context.Context, *kgo.Record) (deadletter.Outcome, error),
+) (deadletter.Outcome, error) {
 	// What could not be decoded then may be an order now, as when the registry has its schema again.
-	if l.Unrelated && !retrytopic.Unread(l.Cause) {
-		return retrytopic.Unrelated, nil // it may bear the id of somebody's real payment
+	if l.Unrelated && !deadletter.Unread(l.Cause) {
+		return deadletter.Unrelated, nil // it may bear the id of somebody's real payment
 	}
 	ctx, cancel := context.WithTimeout(ctx, workTimeout)
 	defer cancel()
 	raw, err := findRecord(o.db.WithContext(ctx), l)
 	if err != nil {
-		return retrytopic.Unsettled, err
+		return deadletter.Unsettled, err
 	}
 	return call(ctx, raw.kafka())
 }
@@ -115,13 +115,13 @@ func (o *office) unclaim(ctx context.Context, l letter, who action, result strin
 }
 
 // close ends a letter whose payment has ended, unless it has been closed or claimed since l was read.
-func (o *office) close(ctx context.Context, l letter, state string, outcome retrytopic.Outcome, who action) (letter, error) {
+func (o *office) close(ctx context.Context, l letter, state string, outcome deadletter.Outcome, who action) (letter, error) {
 	l.State, l.ClosedAt, l.InDoubt, l.Payment = state, o.now(), false, paymentUntouched
 	paid := 0
 	switch outcome {
-	case retrytopic.Succeeded:
+	case deadletter.Succeeded:
 		l.Payment, paid = paymentPaid, 1
-	case retrytopic.Failed:
+	case deadletter.Failed:
 		l.Payment = paymentFailed
 	default:
 	}

@@ -23,11 +23,11 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/txkafka"
 )
 
 // TestMain lets more tests overlap than there are cores: they mostly wait for consumer groups.
@@ -38,12 +38,12 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// testWork takes records whose value is a retrytopic.Summary in JSON. A hook that is not set succeeds.
+// testWork takes records whose value is a deadletter.Summary in JSON. A hook that is not set succeeds.
 type testWork struct {
 	handle         func(id string) error
-	cancel, lookUp func(ctx context.Context, id string) (retrytopic.Outcome, error)
+	cancel, lookUp func(ctx context.Context, id string) (deadletter.Outcome, error)
 	describe       func(id string) error
-	resolve        func(id string, r retrytopic.Resolution) (retrytopic.Outcome, error)
+	resolve        func(id string, r deadletter.Resolution) (deadletter.Outcome, error)
 	ended          sync.Map // the outcomes of settled orders, by id
 
 	mu    sync.Mutex
@@ -64,17 +64,17 @@ func (*testWork) Release(tx *gorm.DB, ids []string) error {
 	return tx.Exec("UPDATE holds SET held = false WHERE id IN ?", ids).Error
 }
 
-func (w *testWork) Ended(_ context.Context, ids []string) (map[string]retrytopic.Outcome, error) {
-	outcomes := map[string]retrytopic.Outcome{}
+func (w *testWork) Ended(_ context.Context, ids []string) (map[string]deadletter.Outcome, error) {
+	outcomes := map[string]deadletter.Outcome{}
 	for _, id := range ids {
 		if outcome, ok := w.ended.Load(id); ok {
-			outcomes[id] = outcome.(retrytopic.Outcome)
+			outcomes[id] = outcome.(deadletter.Outcome)
 		}
 	}
 	return outcomes, nil
 }
 
-func (w *testWork) Resolve(_ context.Context, record *kgo.Record, r retrytopic.Resolution) (retrytopic.Outcome, error) {
+func (w *testWork) Resolve(_ context.Context, record *kgo.Record, r deadletter.Resolution) (deadletter.Outcome, error) {
 	if id := w.note("resolve", record); w.resolve != nil {
 		return w.resolve(id, r)
 	}
@@ -104,27 +104,27 @@ func (w *testWork) Handle(msg *message.Message) error {
 	return nil
 }
 
-func (w *testWork) Cancel(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error) {
+func (w *testWork) Cancel(ctx context.Context, record *kgo.Record) (deadletter.Outcome, error) {
 	if id := w.note("cancel", record); w.cancel != nil {
 		return w.cancel(ctx, id)
 	}
-	return retrytopic.Failed, nil
+	return deadletter.Failed, nil
 }
 
-func (w *testWork) LookUp(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error) {
+func (w *testWork) LookUp(ctx context.Context, record *kgo.Record) (deadletter.Outcome, error) {
 	if id := w.note("look up", record); w.lookUp != nil {
 		return w.lookUp(ctx, id)
 	}
-	return retrytopic.Unsettled, nil
+	return deadletter.Unsettled, nil
 }
 
-func (w *testWork) Describe(_ context.Context, record *kgo.Record) (retrytopic.Summary, error) {
+func (w *testWork) Describe(_ context.Context, record *kgo.Record) (deadletter.Summary, error) {
 	if id := w.note("describe", record); w.describe != nil {
 		if err := w.describe(id); err != nil {
-			return retrytopic.Summary{}, err
+			return deadletter.Summary{}, err
 		}
 	}
-	var about retrytopic.Summary
+	var about deadletter.Summary
 	if json.Unmarshal(record.Value, &about) == nil {
 		about.Content = map[string]string{"order_id": about.ID}
 	}
@@ -133,7 +133,7 @@ func (w *testWork) Describe(_ context.Context, record *kgo.Record) (retrytopic.S
 
 var (
 	errAway   = errors.New("away")
-	testChain = retrytopic.PaymentChain([]time.Duration{10 * time.Millisecond, 20 * time.Millisecond})
+	testChain = kafka.PaymentChain([]time.Duration{10 * time.Millisecond, 20 * time.Millisecond})
 )
 
 // rig is one deployment: a database, a cluster, and any number of instances.
@@ -280,7 +280,7 @@ func ended(j job) bool { return j.State != jobRunning }
 func (in *instance) scrape() string { return in.request(http.MethodGet, "/metrics", "").Body.String() }
 
 // dead is a record as the last retry topic would have sent it.
-func (r *rig) dead(cause string, about retrytopic.Summary) *kgo.Record {
+func (r *rig) dead(cause string, about deadletter.Summary) *kgo.Record {
 	value, err := json.Marshal(about)
 	require.NoError(r.t, err)
 	return &kgo.Record{
@@ -289,8 +289,8 @@ func (r *rig) dead(cause string, about retrytopic.Summary) *kgo.Record {
 	}
 }
 
-func order(id string) retrytopic.Summary {
-	return retrytopic.Summary{ID: id, Amount: 100, Currency: "USD", CreatedAt: time.Now(), InDoubt: true}
+func order(id string) deadletter.Summary {
+	return deadletter.Summary{ID: id, Amount: 100, Currency: "USD", CreatedAt: time.Now(), InDoubt: true}
 }
 
 // orders are the records of o1, o2 and so on.

@@ -19,10 +19,11 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/money"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/retrytopic"
 )
 
 // Whatever a record claims is cut down to these before it reaches a column, so no record can make the database
@@ -69,7 +70,7 @@ func (o *office) read(ctx context.Context, msg *message.Message) (arrival, error
 	record.Offset, _ = wmkafka.MessagePartitionOffsetFromCtx(msg.Context())
 	record.Timestamp, _ = wmkafka.MessageTimestampFromCtx(msg.Context())
 
-	var about retrytopic.Summary
+	var about deadletter.Summary
 	err = backoff.Retry(ctx, o.log, "describe a dead letter", func() (err error) {
 		about, err = o.describe(ctx, record)
 		return err
@@ -80,7 +81,7 @@ func (o *office) read(ctx context.Context, msg *message.Message) (arrival, error
 }
 
 // describe survives a panic in Work: the record may be here because it causes one.
-func (o *office) describe(ctx context.Context, record *kgo.Record) (about retrytopic.Summary, err error) {
+func (o *office) describe(ctx context.Context, record *kgo.Record) (about deadletter.Summary, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			o.log.ErrorContext(ctx, "describing a dead letter panicked", "panic", text.Clean(fmt.Sprint(cause), maxErrorBytes))
@@ -97,9 +98,9 @@ func fingerprint(record *kgo.Record, encoded []byte) string {
 	return hex.EncodeToString(hash.Sum(nil)[:16])
 }
 
-func newArrival(record *kgo.Record, encoded []byte, about retrytopic.Summary) arrival {
-	trail := retrytopic.TrailOf(record.Headers)
-	if err := kafka.Unread(record); err != nil && trail.Cause == "" { // the record on the dead-letter topic is itself too large
+func newArrival(record *kgo.Record, encoded []byte, about deadletter.Summary) arrival {
+	trail := retrytopic.ParseHeaders(record.Headers)
+	if err := kafkaclient.Unread(record); err != nil && trail.Cause == "" { // the record on the dead-letter topic is itself too large
 		trail.Cause, trail.Error = retrytopic.CauseTooLarge, err.Error()
 	}
 	l := letter{
@@ -107,7 +108,7 @@ func newArrival(record *kgo.Record, encoded []byte, about retrytopic.Summary) ar
 		Size:        len(encoded),
 		State:       stateOpen,
 		OrderID:     text.Clean(cmp.Or(about.ID, string(record.Key)), maxNameBytes),
-		Unrelated:   retrytopic.RefusedOnSight(trail.Cause),
+		Unrelated:   deadletter.RefusedOnSight(trail.Cause),
 		Attempts:    trail.Attempts,
 		Replays:     trail.Replays,
 		Partition:   record.Partition,
@@ -139,7 +140,7 @@ func newArrival(record *kgo.Record, encoded []byte, about retrytopic.Summary) ar
 	return arrival{l, string(encoded)}
 }
 
-func causeOf(trail retrytopic.Trail) (cause, description string) {
+func causeOf(trail retrytopic.RetryHeaders) (cause, description string) {
 	return text.Clean(strings.ToLower(cmp.Or(trail.Cause, "unknown")), maxCauseBytes), text.Clean(trail.Error, maxErrorBytes)
 }
 

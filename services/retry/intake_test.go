@@ -15,9 +15,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 )
 
 func TestAnyRecordIsKeptAndReplayedByteForByte(t *testing.T) {
@@ -37,12 +39,12 @@ func TestAnyRecordIsKeptAndReplayedByteForByte(t *testing.T) {
 		}},
 		{Key: bytes.Repeat([]byte("k"), 10_000), Value: bytes.Repeat([]byte{0xff}, 1<<20)},
 		{Key: []byte("panic"), Timestamp: time.Now().Add(30 * time.Minute)},
-		r.dead("\x00\xff", retrytopic.Summary{ID: "\x00\x1b[2J", Amount: math.MaxInt64, Currency: "USD"}),
+		r.dead("\x00\xff", deadletter.Summary{ID: "\x00\x1b[2J", Amount: math.MaxInt64, Currency: "USD"}),
 	}
 	for _, record := range records {
 		record.Topic = r.kafka.Name(kafka.DeadLetterTopic)
 	}
-	producer := testenv.Client(t, r.kafka, kgo.ProducerBatchMaxBytes(kafka.MaxRecordBytes))
+	producer := testenv.Client(t, r.kafka, kgo.ProducerBatchMaxBytes(kafkaclient.MaxRecordBytes))
 	require.NoError(t, producer.ProduceSync(t.Context(), records...).FirstErr())
 	in := r.instance()
 	in.run()
@@ -66,7 +68,7 @@ func TestAnyRecordIsKeptAndReplayedByteForByte(t *testing.T) {
 	for i, record := range replayed {
 		assert.Equal(t, records[i].Key, record.Key)
 		assert.Equal(t, records[i].Value, record.Value)
-		assert.Equal(t, 1, retrytopic.TrailOf(record.Headers).Replays)
+		assert.Equal(t, 1, retrytopic.ParseHeaders(record.Headers).Replays)
 	}
 	assert.Equal(t, records[2].Headers, replayed[2].Headers[:4])
 }
@@ -98,7 +100,7 @@ func TestARecreatedTopicHidesNoLetter(t *testing.T) {
 	r := newRig(t, 1)
 	junk := func(count int) (records []*kgo.Record) { // alike in all but their time
 		for range count {
-			records = append(records, r.dead("undecodable", retrytopic.Summary{}))
+			records = append(records, r.dead("undecodable", deadletter.Summary{}))
 		}
 		return records
 	}
@@ -155,7 +157,7 @@ func TestStoredLettersThatExpireWithTheirTransactionMarkerLeaveNoGap(t *testing.
 	t.Parallel()
 	r := newRig(t, 1)
 	client, topic, records := testenv.Client(t, r.kafka), r.kafka.Name(kafka.DeadLetterTopic), r.orders(2)
-	writer, err := kafka.NewTransactor(t.Context(), r.kafka, "writer")
+	writer, err := kafkaclient.NewTransactor(t.Context(), r.kafka.Cluster(), "writer")
 	require.NoError(t, err)
 	defer writer.Close()
 	require.NoError(t, writer.Append(t.Context(), records[:1]))

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -143,14 +143,14 @@ func TestADiscardJobPassesOneFailureButStopsInAnOutage(t *testing.T) {
 	t.Parallel()
 	r := newStoreRig(t)
 	var outage atomic.Bool
-	r.work.cancel = func(_ context.Context, id string) (retrytopic.Outcome, error) {
+	r.work.cancel = func(_ context.Context, id string) (deadletter.Outcome, error) {
 		switch {
 		case outage.Load() || id == "o1":
-			return retrytopic.Unsettled, errAway
+			return deadletter.Unsettled, errAway
 		case id == "o2":
-			return retrytopic.Succeeded, nil
+			return deadletter.Succeeded, nil
 		}
-		return retrytopic.Failed, nil
+		return deadletter.Failed, nil
 	}
 	in := r.instance()
 	in.plant(r.orders(100)...)

@@ -11,7 +11,8 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/retrytopic"
 )
 
 // A rewind, a deleted consumer group or a second producer can bring one order to the dead-letter topic many times.
@@ -43,7 +44,7 @@ func orderKey(l letter) string { return digest("order", l.workID(), l.Amount, l.
 // refusedKey is the same each time that one record is read and refused. The id in such a record proves nothing, so
 // the key goes by where the record came from and by its bytes.
 func refusedKey(l letter, record *kgo.Record) string {
-	origin := retrytopic.TrailOf(record.Headers).Origin
+	origin := retrytopic.ParseHeaders(record.Headers).Origin
 	if origin == "" { // it was written straight to the dead-letter topic
 		return l.Fingerprint
 	}
@@ -82,7 +83,7 @@ func admit(tx *gorm.DB, rows []letter, hold HoldFunc) (int, error) {
 	if err := passOnDoubt(tx, joined); err != nil {
 		return 0, err
 	}
-	needsNoHold := func(l letter) bool { return l.State != stateOpen || l.Cause == retrytopic.CauseDeferred }
+	needsNoHold := func(l letter) bool { return l.State != stateOpen || l.Cause == deadletter.CauseDeferred }
 	if ids := workIDs(slices.DeleteFunc(slices.Clone(rows), needsNoHold)); len(ids) > 0 {
 		if err := hold(tx, ids); err != nil {
 			return 0, fmt.Errorf("hold the orders of dead letters: %w", err)

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -122,11 +122,11 @@ func TestASettledPaymentClosesItsLetterWithoutTheProvider(t *testing.T) {
 	r := newStoreRig(t)
 	r.cfg.ReconcileInterval = time.Millisecond
 	in := r.instance()
-	r.work.ended.Store("o1", retrytopic.Failed)
+	r.work.ended.Store("o1", deadletter.Failed)
 	in.plant(append(r.orders(2), r.dead("conflict", order("o2")))...)
 	require.Equal(t, paymentFailed, get[letter](in, "/1").Payment)
 
-	r.work.ended.Store("o2", retrytopic.Succeeded)
+	r.work.ended.Store("o2", deadletter.Succeeded)
 	background(t, in.office.lead)
 	testenv.Eventually(t, "the letter to close", func() bool { return get[letter](in, "/2").Payment == paymentPaid })
 	assert.Zero(t, r.work.count("look up o2"))

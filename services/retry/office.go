@@ -89,7 +89,7 @@ func (o *office) run(ctx context.Context) error {
 // lead runs the jobs and the reconciler whenever no other instance does, until ctx ends.
 func (o *office) lead(ctx context.Context) {
 	_ = backoff.Retry(ctx, o.log, "lead the dead-letter jobs", func() error { // fails only when ctx has ended
-		return o.db.Exclusively(ctx, "dead-letters", func(ctx context.Context, _ *database.Session) error {
+		return o.db.WithLock(ctx, "dead-letters", func(ctx context.Context, _ *database.Session) error {
 			var duties sync.WaitGroup
 			duties.Go(func() { o.runJobs(ctx) })
 			duties.Go(func() { o.resendDeferred(ctx) })

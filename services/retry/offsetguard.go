@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/backoff"
-	"example.com/payonce/internal/kafka"
+	"example.com/payonce/txkafka"
 )
 
 const (
@@ -110,7 +110,7 @@ func (g *offsetGuard) repairOffsets(session sarama.ConsumerGroupSession) error {
 		default:
 			continue
 		}
-		if err := g.sub.kafka.ReportGap(session.Context(), kafka.Gap{Topic: topic, Partition: partition, ResumeAt: start.Offset}); err != nil {
+		if err := g.sub.kafka.ReportGap(session.Context(), txkafka.Gap{Topic: topic, Partition: partition, ResumeAt: start.Offset}); err != nil {
 			return err
 		}
 		log := g.sub.log.With("topic", topic, "partition", partition, "resuming_at", start.Offset)

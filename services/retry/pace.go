@@ -11,11 +11,11 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 )
 
 // Replays share the first retry topic with live retries, so only a few may wait there for the provider's rate limit.
-// A consumer sends the surplus back untried, as letters with retrytopic.CauseDeferred. The leading instance sends those
+// A consumer sends the surplus back untried, as letters with deadletter.CauseDeferred. The leading instance sends those
 // again, and takes their arrival as the sign to slow all replays down. So it needs to know neither the limit nor how
 // many processes there are.
 
@@ -69,7 +69,7 @@ func (o *office) resendDeferred(ctx context.Context) {
 
 // resendSome is one second's work. It takes and returns the id of the newest deferred letter seen so far.
 func (o *office) resendSome(ctx context.Context, seen int64) (int64, error) {
-	deferred := func() *gorm.DB { return o.unclaimed(ctx).Where("cause = ?", retrytopic.CauseDeferred) }
+	deferred := func() *gorm.DB { return o.unclaimed(ctx).Where("cause = ?", deadletter.CauseDeferred) }
 	var newest int64
 	if err := deferred().Select("coalesce(max(id), 0)").Scan(&newest).Error; err != nil {
 		return seen, fmt.Errorf("look for deferred replays: %w", err)

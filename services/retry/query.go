@@ -10,8 +10,8 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/retrytopic"
 )
 
 const stateAny = "all"
@@ -145,7 +145,7 @@ func (o *office) show(ctx context.Context, id int64) (detail, error) {
 		return d, fmt.Errorf("load the records that joined dead letter %d: %w", id, err)
 	}
 	record := d.Record.kafka()
-	for _, f := range retrytopic.TrailOf(record.Headers).History {
+	for _, f := range retrytopic.ParseHeaders(record.Headers).History {
 		d.History = append(d.History, failure{text.Clean(f.Topic, maxNameBytes), instantOf(f.At), text.Clean(f.Cause, maxNameBytes)})
 	}
 

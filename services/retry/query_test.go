@@ -10,14 +10,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
 )
 
 func plantVariety(t *testing.T) *instance {
 	r := newStoreRig(t)
-	aged := func(age time.Duration, cause string, about retrytopic.Summary) *kgo.Record {
+	aged := func(age time.Duration, cause string, about deadletter.Summary) *kgo.Record {
 		record := r.dead(cause, about)
 		record.Timestamp = time.Now().Add(-age)
 		return record
@@ -25,9 +25,9 @@ func plantVariety(t *testing.T) *instance {
 	in := r.instance()
 	in.plant(
 		aged(240*time.Hour, "timeout", order("a")),
-		aged(2*time.Hour, "declined", retrytopic.Summary{ID: "b", Amount: 80, Currency: "jpy"}),
-		aged(2*time.Hour, "declined", retrytopic.Summary{ID: "c", Amount: 5, Currency: "USD"}),
-		aged(0, "undecodable", retrytopic.Summary{ID: "d"}),
+		aged(2*time.Hour, "declined", deadletter.Summary{ID: "b", Amount: 80, Currency: "jpy"}),
+		aged(2*time.Hour, "declined", deadletter.Summary{ID: "c", Amount: 5, Currency: "USD"}),
+		aged(0, "undecodable", deadletter.Summary{ID: "d"}),
 		aged(0, "timeout", order("e")),
 	)
 	post[letter](in, http.StatusOK, "/5/replay", "")

@@ -12,7 +12,7 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 )
 
 const (
@@ -93,7 +93,7 @@ func (o *office) settleEnded(ctx context.Context, open []letter) error {
 	return nil
 }
 
-func (o *office) settle(ctx context.Context, l letter, outcome retrytopic.Outcome) error {
+func (o *office) settle(ctx context.Context, l letter, outcome deadletter.Outcome) error {
 	who := action{LetterID: l.ID, Action: actionReconcile, By: "reconciler", Reason: "the payment had ended", At: o.now()}
 	_, err := o.close(ctx, l, stateSettled, outcome, who)
 	return err
@@ -105,7 +105,7 @@ func (o *office) lookUpUncertain(ctx context.Context, pass *lookUps, after int64
 	for {
 		var batch []letter
 		err := o.unclaimed(ctx).Where("id > ? AND (claim <> '' OR in_doubt AND look_up_at <= ?)", after, o.now()).
-			Where("(NOT unrelated OR cause IN (?, ?))", retrytopic.CauseUndecodable, retrytopic.CauseWithheld).
+			Where("(NOT unrelated OR cause IN (?, ?))", deadletter.CauseUndecodable, deadletter.CauseWithheld).
 			Order("id").Limit(lookUpBatch).Find(&batch).Error
 		if err != nil {
 			return after, fmt.Errorf("list dead letters in doubt: %w", err)
@@ -129,7 +129,7 @@ func (o *office) lookUpOthers(ctx context.Context, pass *lookUps) error {
 	for {
 		var batch []letter
 		err := o.unclaimed(ctx).Where("look_up_at < ? AND NOT "+uncertainSQL+" AND "+isOrderSQL, began).
-			Where("cause <> ?", retrytopic.CauseDeferred). // its replay will look
+			Where("cause <> ?", deadletter.CauseDeferred). // its replay will look
 			Order("look_up_at, id").Limit(lookUpBatch).Find(&batch).Error
 		if err != nil {
 			return fmt.Errorf("list dead letters to look up: %w", err)
@@ -183,9 +183,9 @@ func (o *office) lookUp(ctx context.Context, l letter) error {
 		return o.escalate(ctx, l, err)
 	case err != nil:
 		return err
-	case outcome == retrytopic.Succeeded || outcome == retrytopic.Failed:
+	case outcome == deadletter.Succeeded || outcome == deadletter.Failed:
 		return o.settle(ctx, l, outcome)
-	case outcome == retrytopic.Unsettled:
+	case outcome == deadletter.Unsettled:
 		ctx, cancel := context.WithTimeout(ctx, workTimeout)
 		defer cancel()
 		if err := o.reassess(ctx, l); err != nil {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 )
 
 // refuse adds a shop's own rule to a table.
@@ -56,7 +56,7 @@ func TestADeferredReplayIsSentAgainAndSlowsTheJobs(t *testing.T) {
 	in := r.instance()
 	in.plant(r.dead("timeout", order("failed")))
 	for i := range 3 {
-		in.plant(r.dead(retrytopic.CauseDeferred, order(fmt.Sprint("o", i))))
+		in.plant(r.dead(deadletter.CauseDeferred, order(fmt.Sprint("o", i))))
 	}
 	require.Equal(t, []string{"failed"}, r.held())
 	require.NoError(t, r.work.Hold(r.db.DB, []string{"o0"}), "as another copy of it runs out of attempts")
@@ -84,7 +84,7 @@ func TestADeferredReplayThatSQLRefusesHoldsUpNoOther(t *testing.T) {
 	r := newStoreRig(t)
 	in := r.instance()
 	for i := range 3 {
-		in.plant(r.dead(retrytopic.CauseDeferred, order(fmt.Sprint("o", i))))
+		in.plant(r.dead(deadletter.CauseDeferred, order(fmt.Sprint("o", i))))
 	}
 	r.refuse("dead_letters", "UPDATE", "order_id = 'o0'")
 	r.refuse("dead_letter_actions", "INSERT", "letter_id = 2")
@@ -99,9 +99,9 @@ func TestADeferredReplayWhoseBytesWereDeletedHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	r := newStoreRig(t)
 	in := r.instance()
-	in.plant(r.dead(retrytopic.CauseDeferred, order("o0")))
+	in.plant(r.dead(deadletter.CauseDeferred, order("o0")))
 	require.NoError(t, in.office.exec(t.Context(), "DELETE FROM dead_letter_records"))
-	in.plant(r.dead(retrytopic.CauseDeferred, order("o1")))
+	in.plant(r.dead(deadletter.CauseDeferred, order("o1")))
 
 	_, err := in.office.resendSome(t.Context(), 2)
 	require.NoError(t, err)

@@ -12,7 +12,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/outbox"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/retrytopic"
 )
 
 // replay sends one letter to the first retry topic.

@@ -9,16 +9,17 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/retrytopic"
 )
 
 // needsPerson reports whether a letter with this cause must be resolved, since neither a replay nor a discard can end it.
 func needsPerson(cause string) bool { return cause == "charged_elsewhere" || cause == "unknown_intent" }
 
 // resolutions are the outcomes that a person can state.
-var resolutions = map[string]retrytopic.Outcome{
-	paymentPaid: retrytopic.Succeeded, paymentFailed: retrytopic.Failed, "unrelated": retrytopic.Unrelated,
+var resolutions = map[string]deadletter.Outcome{
+	paymentPaid: deadletter.Succeeded, paymentFailed: deadletter.Failed, "unrelated": deadletter.Unrelated,
 }
 
 // resolve passes a person's word to Work, under the same claim as a discard. The letter ends with the payment's true
@@ -29,8 +30,8 @@ func (o *office) resolve(ctx context.Context, id int64, who action) (letter, err
 	if err != nil {
 		return l, err
 	}
-	word := retrytopic.Resolution{Outcome: resolutions[who.Outcome], Ref: who.ProviderRef, Shown: l.Error}
-	outcome, err := o.callWork(ctx, l, func(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error) {
+	word := deadletter.Resolution{Outcome: resolutions[who.Outcome], Ref: who.ProviderRef, Shown: l.Error}
+	outcome, err := o.callWork(ctx, l, func(ctx context.Context, record *kgo.Record) (deadletter.Outcome, error) {
 		return o.work.Resolve(ctx, record, word)
 	})
 
@@ -38,16 +39,16 @@ func (o *office) resolve(ctx context.Context, id int64, who action) (letter, err
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 	defer cancel()
 	switch {
-	case errors.Is(err, retrytopic.ErrContradicted):
+	case errors.Is(err, deadletter.ErrContradicted):
 		return l, errors.Join(fmt.Errorf("dead letter %d stays open: %w", l.ID, err), o.unclaim(ctx, l, who, resultRefused))
 	case forPerson(err):
-		return l, o.refuse(ctx, l, who, fmt.Errorf("%w, since the letter did not show this yet", retrytopic.ErrContradicted), err)
+		return l, o.refuse(ctx, l, who, fmt.Errorf("%w, since the letter did not show this yet", deadletter.ErrContradicted), err)
 	case err != nil:
-	case outcome == retrytopic.Unrelated:
+	case outcome == deadletter.Unrelated:
 		return l, errors.Join(fmt.Errorf("dead letter %d: %w", l.ID, errNoPayment), o.unclaim(ctx, l, who, resultRefused))
-	case outcome != retrytopic.Unsettled:
+	case outcome != deadletter.Unsettled:
 		return o.close(ctx, l, stateSettled, outcome, who)
-	case word.Outcome == retrytopic.Unrelated:
+	case word.Outcome == deadletter.Unrelated:
 		if err := errors.Join(o.reassess(ctx, l), o.unclaim(ctx, l, who, stateOpen)); err != nil {
 			return l, err
 		}
@@ -96,7 +97,7 @@ func (o *office) reassess(ctx context.Context, l letter) error {
 	if err != nil {
 		return err
 	}
-	cause, description := causeOf(retrytopic.TrailOf(record.Headers))
+	cause, description := causeOf(retrytopic.ParseHeaders(record.Headers))
 	if l.Cause == cause && l.InDoubt == about.InDoubt {
 		return nil
 	}

@@ -11,17 +11,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 )
 
-func chargedElsewhere(context.Context, string) (retrytopic.Outcome, error) {
-	return retrytopic.Unsettled, retrytopic.DeadLetter("charged_elsewhere", errors.New("pi_hand is not ours"))
+func chargedElsewhere(context.Context, string) (deadletter.Outcome, error) {
+	return deadletter.Unsettled, retrytopic.DeadLetter("charged_elsewhere", errors.New("pi_hand is not ours"))
 }
 
 // notInDoubt is an order whose own attempts were all declined.
-func notInDoubt(id string) retrytopic.Summary {
+func notInDoubt(id string) deadletter.Summary {
 	about := order(id)
 	about.InDoubt = false
 	return about
@@ -56,17 +57,17 @@ func TestResolveRecordsAPersonsWordAndTheTrueOutcome(t *testing.T) {
 	r := newStoreRig(t)
 	r.work.cancel = chargedElsewhere
 	in := r.instance()
-	r.work.resolve = func(id string, word retrytopic.Resolution) (retrytopic.Outcome, error) {
+	r.work.resolve = func(id string, word deadletter.Resolution) (deadletter.Outcome, error) {
 		post[httpserve.Problem](in, http.StatusConflict, "/"+id[1:]+"/replay", "")
 		switch {
 		case word.Ref == "pi_wrong":
-			return retrytopic.Unsettled, fmt.Errorf("%w: pi_wrong is not charged", retrytopic.ErrContradicted)
+			return deadletter.Unsettled, fmt.Errorf("%w: pi_wrong is not charged", deadletter.ErrContradicted)
 		case word.Ref == "pi_away":
-			return retrytopic.Unsettled, errAway
-		case word.Outcome == retrytopic.Unrelated:
-			return retrytopic.Unsettled, nil
+			return deadletter.Unsettled, errAway
+		case word.Outcome == deadletter.Unrelated:
+			return deadletter.Unsettled, nil
 		case id == "o2":
-			return retrytopic.Succeeded, nil
+			return deadletter.Succeeded, nil
 		}
 		return word.Outcome, nil
 	}

@@ -8,8 +8,8 @@ import (
 	"net/http"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/text"
 )
 
@@ -60,7 +60,7 @@ func (o *office) problemFor(r *http.Request, err error) httpserve.Problem {
 		p.Status = http.StatusNotFound
 	case errors.Is(err, errTaken), errors.Is(err, errNeedsPerson):
 		p.Status = http.StatusConflict
-	case errors.Is(err, retrytopic.ErrContradicted), errors.Is(err, errNoPayment):
+	case errors.Is(err, deadletter.ErrContradicted), errors.Is(err, errNoPayment):
 		p.Status = http.StatusUnprocessableEntity
 	case errors.Is(err, errTooOld):
 		p.Status, p.Field = http.StatusUnprocessableEntity, "allow_old"

@@ -11,7 +11,7 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/retrytopic"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/text"
 )
 
@@ -163,7 +163,7 @@ func (r *runner) replayStep(ctx context.Context, j job, ids []int64) error {
 func (r *runner) stopIfComingBack(ctx context.Context, j job) error {
 	var turns []int64
 	err := r.db.WithContext(ctx).Model(&letter{}).Where("from_job = ? AND from_job <> 0 AND id > ?", j.ID, j.LastID).
-		Where("cause <> ?", retrytopic.CauseDeferred).Distinct().Order("from_turn").Pluck("from_turn", &turns).Error
+		Where("cause <> ?", deadletter.CauseDeferred).Distinct().Order("from_turn").Pluck("from_turn", &turns).Error
 	if err == nil && int64(len(turns)) != j.CameBack {
 		err = r.exec(ctx, "UPDATE dead_letter_jobs SET came_back = ? WHERE id = ?", len(turns), j.ID)
 	}

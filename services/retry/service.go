@@ -17,10 +17,11 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
-	"example.com/payonce/internal/txkafka"
+	"example.com/payonce/retrytopic"
+	"example.com/payonce/txkafka"
 )
 
 //go:embed migrations
@@ -36,16 +37,16 @@ type Work interface {
 	Salvage(ctx context.Context, record *kgo.Record, cause string) (key, value []byte, err error)
 	// Cancel ends the work for good. It reports Succeeded when that comes too late, and Unrelated for a record
 	// that stands for no work. An error made by retrytopic.DeadLetter says that only a person can end the work.
-	Cancel(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error)
+	Cancel(ctx context.Context, record *kgo.Record) (deadletter.Outcome, error)
 	// LookUp settles work that has ended elsewhere. It starts nothing, and fails as Cancel does.
-	LookUp(ctx context.Context, record *kgo.Record) (retrytopic.Outcome, error)
+	LookUp(ctx context.Context, record *kgo.Record) (deadletter.Outcome, error)
 	// Describe says what a record is about. It fails only for a passing fault.
-	Describe(ctx context.Context, record *kgo.Record) (retrytopic.Summary, error)
+	Describe(ctx context.Context, record *kgo.Record) (deadletter.Summary, error)
 	// Resolve acts on a person's word, and reports the true outcome. That is Unsettled once an obstacle has been
-	// declared unrelated. It refuses a word that the facts contradict with retrytopic.ErrContradicted.
-	Resolve(ctx context.Context, record *kgo.Record, r retrytopic.Resolution) (retrytopic.Outcome, error)
+	// declared unrelated. It refuses a word that the facts contradict with deadletter.ErrContradicted.
+	Resolve(ctx context.Context, record *kgo.Record, r deadletter.Resolution) (deadletter.Outcome, error)
 	// Ended gives the outcomes of those of the ids whose work has ended. It reads only the database.
-	Ended(ctx context.Context, ids []string) (map[string]retrytopic.Outcome, error)
+	Ended(ctx context.Context, ids []string) (map[string]deadletter.Outcome, error)
 	// Hold keeps Handle from doing this work, whatever record asks for it, until Release. Both write within tx.
 	Hold(tx *gorm.DB, ids []string) error
 	Release(tx *gorm.DB, ids []string) error
@@ -64,7 +65,7 @@ type Deps struct {
 
 // Service runs the consumers that Config.Consumers names.
 type Service struct {
-	retries map[string]*retrytopic.Consumer // by topic
+	retries map[string]*kafka.ChainConsumer // by topic
 	office  *office                         // nil without the dlq consumer
 }
 
@@ -78,7 +79,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	if err := deps.Chain.Check(); err != nil {
+	if err := deps.Chain.Validate(); err != nil {
 		return nil, err
 	}
 	chosen, err := selectConsumers(cfg.Consumers, deps.Chain)
@@ -86,17 +87,17 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, err
 	}
 
-	s := &Service{retries: map[string]*retrytopic.Consumer{}}
+	s := &Service{retries: map[string]*kafka.ChainConsumer{}}
 	if chosen.deadLetters {
 		if s.office, err = newOffice(ctx, cfg, deps); err != nil {
 			return nil, err
 		}
 	}
 	for _, topic := range chosen.retryTopics {
-		s.retries[topic], err = retrytopic.NewConsumer(retrytopic.ConsumerConfig{
-			Kafka: deps.Kafka, Chain: deps.Chain, Topic: topic, Group: topic, Salvage: deps.Work.Salvage,
+		s.retries[topic], err = kafka.NewChainConsumer(kafka.ConsumerConfig{
+			Kafka: deps.Kafka, Group: topic, Salvage: deps.Work.Salvage, KeepCause: deadletter.RefusedOnSight,
 			Tuning: deps.Tuning, Logger: deps.Logger, Metrics: deps.Metrics,
-		}, deps.Work.Handle)
+		}, deps.Chain, topic, deps.Work.Handle)
 		if err != nil {
 			return nil, err
 		}

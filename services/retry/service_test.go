@@ -12,8 +12,8 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/retrytopic"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 )
 
 func TestEachConsumerRunsAloneAndAReplayGoesRoundAgain(t *testing.T) {

@@ -21,6 +21,7 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/kafkaclient"
 )
 
 const (
@@ -80,10 +81,7 @@ func (s *subscription) brokers() []string {
 }
 
 func (s *subscription) saramaConfig() (*sarama.Config, error) {
-	config, err := s.kafka.Sarama()
-	if err != nil {
-		return nil, err
-	}
+	config := s.kafka.Sarama()
 	// The subscriber keeps a partition until its message is acked, even through a rebalance. A member that waits for
 	// its database must not hold up the group for long.
 	config.Consumer.Group.Rebalance.Timeout = 10 * time.Second
@@ -208,7 +206,7 @@ func (u *exactUnmarshaler) OnConsume(*sarama.ConsumerMessage) {
 func sizeOf(m *sarama.ConsumerMessage) int64 {
 	size := len(m.Key) + len(m.Value)
 	for _, h := range m.Headers {
-		size += kafka.HeaderWeight + len(h.Key) + len(h.Value)
+		size += kafkaclient.HeaderWeight + len(h.Key) + len(h.Value)
 	}
 	return int64(size)
 }

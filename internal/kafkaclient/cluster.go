@@ -1,0 +1,117 @@
+// Package kafkaclient makes franz-go clients that are safe to build exactly-once delivery on.
+// They read committed records only, write to all in-sync replicas, and bound what a fetch
+// unpacks to. A Transactor commits records and a group's positions in one transaction.
+package kafkaclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/backoff"
+)
+
+const (
+	// ClientID is what the brokers' logs and quotas call us.
+	ClientID = "payonce"
+
+	// DefaultSessionTimeout is how long a silent consumer keeps its partitions.
+	DefaultSessionTimeout = 6 * time.Second
+	// DefaultTransactionTimeout is how long a crashed producer's open transaction holds readers up.
+	DefaultTransactionTimeout = 8 * time.Second
+
+	// NetworkTimeout is how long a connection may stay silent before it counts as dead.
+	NetworkTimeout = 5 * time.Second
+
+	// partitionCheckInterval is how soon a group learns of added partitions.
+	partitionCheckInterval = 10 * time.Second
+)
+
+// DialFunc opens a connection to a broker, with TLS if the cluster needs it.
+type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Cluster says how to reach a cluster, and which transactions on it are ours.
+type Cluster struct {
+	Options                            []kgo.Opt
+	Dial                               DialFunc
+	SessionTimeout, TransactionTimeout time.Duration
+
+	// Prefix begins every transactional id, and BootID ends it. Both may be empty.
+	Prefix, BootID string
+	// Topics are those that transactions write to, and are where a hanging one is
+	// looked for. Without any, it is every topic that has the prefix.
+	Topics []string
+	groups []string // whose positions transactions commit
+}
+
+// FromOptions makes a Cluster of a caller's franz-go options. It connects to nothing.
+func FromOptions(opts []kgo.Opt) (Cluster, error) {
+	// franz-go shows the value of an option only through a client. One whose context has ended dials nobody.
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	defaults := []kgo.Opt{kgo.SessionTimeout(DefaultSessionTimeout), kgo.TransactionTimeout(DefaultTransactionTimeout), kgo.DialTimeout(NetworkTimeout)}
+	client, err := kgo.NewClient(slices.Concat(defaults, opts, []kgo.Opt{kgo.WithContext(ended), kgo.HeartbeatInterval(time.Millisecond)})...)
+	if err != nil {
+		return Cluster{}, err
+	}
+	defer client.Close()
+
+	// Every client is made from these options, so they would make each one a consumer or a rival producer.
+	if client.OptValue(kgo.ConsumerGroup) != "" || len(client.GetConsumeTopics()) > 0 || client.OptValues(kgo.TransactionalID)[1] == true {
+		return Cluster{}, errors.New("the client options must name no consumer group, topic to consume or transactional id")
+	}
+	return Cluster{
+		Options: opts, Dial: client.OptValue(kgo.Dialer).(DialFunc),
+		SessionTimeout:     client.OptValue(kgo.SessionTimeout).(time.Duration),
+		TransactionTimeout: client.OptValue(kgo.TransactionTimeout).(time.Duration),
+	}, nil
+}
+
+// NewClient makes a client that reads committed records only and writes to all in-sync replicas.
+// What it fetches is bounded however well it is compressed: see fetchConn and Unread.
+func (c Cluster) NewClient(opts ...kgo.Opt) (*kgo.Client, error) {
+	defaults := []kgo.Opt{
+		kgo.ClientID(ClientID),
+		kgo.DisableClientMetrics(),
+		kgo.RequestTimeoutOverhead(NetworkTimeout),
+		kgo.RetryBackoffFn(backoff.Delay),
+		kgo.MetadataMinAge(250 * time.Millisecond), // find a new leader soon
+	}
+	// These follow c.Options, which therefore cannot turn them off.
+	safety := []kgo.Opt{
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.RequiredAcks(kgo.AllISRAcks()),
+		kgo.HeartbeatInterval(c.HeartbeatInterval()),
+		kgo.DialTLSConfig(nil), // c.Dial does the TLS
+		kgo.Dialer(BoundFetches(c.Dial, fetchBudget)),
+		kgo.FetchMaxBytes(fetchBudget),
+		kgo.MaxDecompressBatchBytes(4 * fetchBudget), // for the formats before Kafka 0.11, which fetchConn passes on
+	}
+	client, err := kgo.NewClient(slices.Concat(defaults, c.Options, safety, opts)...)
+	if err != nil {
+		return nil, fmt.Errorf("configure the Kafka client: %w", err)
+	}
+	return client, nil
+}
+
+// Group is the options that make a client a member of the named group.
+func (c Cluster) Group(name string) []kgo.Opt {
+	return []kgo.Opt{
+		kgo.ConsumerGroup(name),
+		kgo.SessionTimeout(c.SessionTimeout),
+		kgo.RebalanceTimeout(c.CommitTimeout()),
+		kgo.MetadataMaxAge(partitionCheckInterval),
+	}
+}
+
+// HeartbeatInterval lets a member miss several heartbeats within its session.
+func (c Cluster) HeartbeatInterval() time.Duration { return c.SessionTimeout / 6 }
+
+// CommitTimeout is when a commit is given up. A rebalance waits as long for a
+// member, which may be in the middle of one.
+func (c Cluster) CommitTimeout() time.Duration { return c.TransactionTimeout + NetworkTimeout }
