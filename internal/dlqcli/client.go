@@ -1,16 +1,17 @@
 package dlqcli
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
+	"path"
 	"strings"
 	"time"
+
+	"example.com/payonce/internal/apiclient"
 )
 
 const (
@@ -18,91 +19,74 @@ const (
 	maxAnswerBytes = 64 << 20
 )
 
-// errAway marks a failure that may pass by itself.
-var errAway = errors.New("the server is not available")
+// errUnavailable marks a failure that may pass by itself.
+var errUnavailable = errors.New("the server is not available")
 
-var httpClient = &http.Client{
-	Timeout: requestTimeout,
-	// A redirect would turn a POST into a GET, whose success would pass for the action's.
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+func (c *Command) get(ctx context.Context, route string, query url.Values, into any) ([]byte, error) {
+	return c.call(ctx, route, apiclient.Request{Query: query}, into)
 }
 
-func (c *Command) get(ctx context.Context, path string, query url.Values, into any) ([]byte, error) {
-	return c.call(ctx, http.MethodGet, path, query, nil, into)
-}
-
-func (c *Command) post(ctx context.Context, path string, body, into any) ([]byte, error) {
+func (c *Command) post(ctx context.Context, route string, body, into any) ([]byte, error) {
 	encoded, err := json.Marshal(body)
 	if err != nil {
 		return nil, err
 	}
-	return c.call(ctx, http.MethodPost, path, nil, encoded, into)
+	return c.call(ctx, route, apiclient.Request{Method: http.MethodPost, Body: encoded}, into)
 }
 
-// call decodes the answer into into, and also returns it whole, for --json.
-func (c *Command) call(ctx context.Context, method, path string, query url.Values, body []byte, into any) ([]byte, error) {
-	base, err := c.baseURL()
+// call sends a request to a route under /v1/dead-letters. It decodes the answer into into, and also returns it
+// whole, for --json.
+func (c *Command) call(ctx context.Context, route string, request apiclient.Request, into any) ([]byte, error) {
+	if c.api == nil {
+		var err error
+		if c.api, err = c.newClient(); err != nil {
+			return nil, failWith(exitUsage, "%v", err)
+		}
+	}
+	request.Path = path.Join("/v1/dead-letters", route)
+	answer, err := c.api.Do(ctx, request, into)
 	if err != nil {
-		return nil, err
-	}
-	target := base.JoinPath("v1/dead-letters", path)
-	target.RawQuery = query.Encode()
-	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	if key := strings.TrimSpace(c.AdminKey); key != "" {
-		request.Header.Set("Authorization", "Bearer "+key)
-	}
-
-	response, err := httpClient.Do(request)
-	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return nil, fmt.Errorf("%w at %s: start it, or correct --url (%s)", errAway, base.Host, clean(failed.Err.Error()))
-	} else if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	answer, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
-	if err != nil {
-		return nil, fmt.Errorf("%w: its answer was cut off (%w)", errAway, err)
-	}
-	if response.StatusCode >= http.StatusMultipleChoices {
-		return nil, refusal(response.StatusCode, answer, base.Host)
-	}
-	if json.Unmarshal(answer, into) != nil {
-		return nil, notOurs(response.StatusCode, base.Host)
+		return nil, explain(err, c.api.Host())
 	}
 	return answer, nil
 }
 
-func (c *Command) baseURL() (*url.URL, error) {
+func (c *Command) newClient() (*apiclient.Client, error) {
 	address := strings.TrimSpace(c.URL)
 	if !strings.Contains(address, "://") {
 		address = "http://" + address
 	}
-	base, err := url.Parse(address)
-	if err != nil || base.Host == "" || (base.Scheme != "http" && base.Scheme != "https") {
-		return nil, failWith(exitUsage, "--url must look like http://127.0.0.1:8080") // not repeated: it may hold a password
-	}
-	return base, nil
+	return apiclient.New(apiclient.Config{
+		URL: address, Flag: "--url", Key: c.AdminKey, AllowPassword: true, Timeout: requestTimeout, MaxAnswerBytes: maxAnswerBytes,
+	})
 }
 
-func refusal(status int, answer []byte, host string) error {
-	var problem struct{ Detail string }
-	_ = json.Unmarshal(answer, &problem) // a proxy's page leaves Detail empty
-	detail := clean(problem.Detail)
+// explain turns a failed call into a message that says what to do, with the exit status that goes with it.
+func explain(err error, host string) error {
+	if refused, ok := errors.AsType[*apiclient.StatusError](err); ok {
+		return explainStatus(refused.Status, refused.Detail, host)
+	}
+	if unexpected, ok := errors.AsType[*apiclient.DecodeError](err); ok {
+		return wrongServer(unexpected.Status, host)
+	}
+	if errors.Is(err, apiclient.ErrCutOff) {
+		return fmt.Errorf("%w: %w", errUnavailable, err)
+	}
+	return fmt.Errorf("%w at %s: start it, or correct --url (%s)", errUnavailable, host, clean(err.Error()))
+}
+
+func explainStatus(status int, detail, host string) error {
 	switch {
 	case detail == "" && status >= http.StatusInternalServerError:
-		return fmt.Errorf("%w at %s: it answered %d", errAway, host, status)
+		return fmt.Errorf("%w at %s: it answered %d", errUnavailable, host, status)
 	case detail == "" || (status == http.StatusNotFound && !strings.HasSuffix(detail, "not found")):
-		return notOurs(status, host)
+		return wrongServer(status, host)
 	case status >= http.StatusInternalServerError:
-		return fmt.Errorf("%w: %s", errAway, detail)
+		return fmt.Errorf("%w: %s", errUnavailable, detail)
 	case status == http.StatusUnauthorized:
 		return errors.New("the server wants its admin key: set --admin-key or PAYONCE_ADMIN_KEY")
 	case status == http.StatusConflict:
-		return failWith(exitTaken, "%s", detail)
+		return failWith(exitConflict, "%s", detail)
 	case status == http.StatusBadRequest || status == http.StatusUnprocessableEntity:
 		return failWith(exitUsage, "%s", detail)
 	default:
@@ -110,6 +94,6 @@ func refusal(status int, answer []byte, host string) error {
 	}
 }
 
-func notOurs(status int, host string) error {
+func wrongServer(status int, host string) error {
 	return fmt.Errorf("%s does not serve dead letters (it answered %d): point --url at the demo, or at a retry service that runs dlq", host, status)
 }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+
+	"example.com/payonce/internal/apiclient"
 )
 
 // Command is the kong command. Its subcommands need a context.Context among kong's bindings.
@@ -27,12 +29,14 @@ type Command struct {
 	Jobs    jobsCommand    `cmd:"" help:"List bulk replays and discards."`
 	Watch   watchCommand   `cmd:"" help:"Follow a job to its end."`
 	Cancel  cancelCommand  `cmd:"" help:"End a running job."`
+
+	api *apiclient.Client // made by the first call
 }
 
 // Exit statuses besides 0 and 1.
 const (
 	exitUsage       = 2
-	exitTaken       = 3 // somebody else had acted already, or the letter needs a resolution
+	exitConflict    = 3 // somebody else had acted already, or the letter needs a resolution
 	exitIncomplete  = 4 // a job ended with letters left open
 	exitInterrupted = 130
 )

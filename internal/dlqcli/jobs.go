@@ -73,7 +73,7 @@ func (j job) print(c *Command, k *kong.Context, answer []byte) error {
 func startJob(ctx context.Context, c *Command, k *kong.Context, action string, request actRequest) error {
 	var j job
 	answer, err := c.post(ctx, action, request, &j)
-	if errors.Is(err, errAway) && !request.DryRun {
+	if errors.Is(err, errUnavailable) && !request.DryRun {
 		return fmt.Errorf("%w; if the job has started, the same command finds it and starts no other", err)
 	}
 	if err != nil {
@@ -114,7 +114,7 @@ func follow(ctx context.Context, c *Command, k *kong.Context, j job, answer []by
 		switch {
 		case err == nil:
 			answer, heard = latest, time.Now()
-		case !errors.Is(err, errAway) || time.Since(heard) > outagePatience:
+		case !errors.Is(err, errUnavailable) || time.Since(heard) > outagePatience:
 			meter.clear()
 			return fmt.Errorf("lost sight of job %s, which `payonce dlq watch %[1]s` finds again: %w", id, err)
 		}

@@ -93,9 +93,9 @@ func checkTokens(body []byte) *Problem {
 			for outermost.Parent() != "" {
 				outermost = outermost.Parent()
 			}
-			return fieldProblem(http.StatusBadRequest, outermost, fmt.Sprintf("is nested more than %d levels deep", maxDepth))
+			return bodyProblem(http.StatusBadRequest, outermost, fmt.Sprintf("is nested more than %d levels deep", maxDepth))
 		case token.Kind() == '"' && strings.ContainsRune(token.String(), 0):
-			return fieldProblem(http.StatusUnprocessableEntity, dec.StackPointer(), "must not contain a NUL character")
+			return bodyProblem(http.StatusUnprocessableEntity, dec.StackPointer(), "must not contain a NUL character")
 		}
 	}
 }

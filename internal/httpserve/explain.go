@@ -17,10 +17,10 @@ import (
 // explain words a decoding error for someone who has never seen our Go types.
 func explain(err error, body []byte) *Problem {
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		return fieldProblem(http.StatusBadRequest, syntax.JSONPointer, syntaxFault(syntax, body))
+		return bodyProblem(http.StatusBadRequest, syntax.JSONPointer, syntaxFault(syntax, body))
 	}
 	if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
-		return fieldProblem(http.StatusUnprocessableEntity, semantic.JSONPointer, valueFault(semantic))
+		return bodyProblem(http.StatusUnprocessableEntity, semantic.JSONPointer, valueFault(semantic))
 	}
 	return &Problem{Status: http.StatusBadRequest, Detail: "the body is not valid JSON"}
 }
@@ -86,7 +86,7 @@ func knownFields(t reflect.Type) string {
 	return "; the fields are " + strings.Join(names, ", ")
 }
 
-func fieldProblem(status int, at jsontext.Pointer, fault string) *Problem {
+func bodyProblem(status int, at jsontext.Pointer, fault string) *Problem {
 	if at == "" {
 		return &Problem{Status: status, Detail: "the body " + fault}
 	}

@@ -2,13 +2,17 @@ package httpserve
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strconv"
 
 	"example.com/payonce/internal/text"
 )
 
-const problemType = "application/problem+json"
+const (
+	problemType   = "application/problem+json"
+	maxFieldBytes = 255
+)
 
 // Problem is a refusal, sent as application/problem+json (RFC 9457).
 type Problem struct {
@@ -17,6 +21,17 @@ type Problem struct {
 	Detail string `json:"detail"`
 	// Field names the body field, query parameter or header at fault, if one is.
 	Field string `json:"field,omitempty"`
+}
+
+// Error lets a [Route] return a problem as its error. Check that the pointer is not nil first: a nil *Problem in an
+// error is not a nil error.
+func (p *Problem) Error() string { return p.Detail }
+
+// FieldProblem refuses one field, parameter or header. The fault follows the field's name, so it should read like
+// "is required". The name may be the client's own text.
+func FieldProblem(status int, field string, fault error) *Problem {
+	field = text.Clean(field, maxFieldBytes)
+	return &Problem{Status: status, Field: field, Detail: fmt.Sprintf("%q %v", field, fault)}
 }
 
 // WriteProblem answers with p. A 429 or 503 says Retry-After: 1 unless the

@@ -1,44 +1,48 @@
 package load
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
-	"example.com/payonce/internal/text"
+	"example.com/payonce/internal/apiclient"
 )
 
 const (
-	requestTimeout = 15 * time.Second
 	chargesTimeout = 2 * time.Minute
-	maxAnswerBytes = 16 << 20
-	maxRetryAfter  = time.Minute
 	pageSize       = "1000"
 )
 
-// client makes single HTTP calls. Its callers decide what to repeat.
+// client makes the calls of one run, to three servers that may be the same. Its callers decide what to repeat.
 type client struct {
-	cfg       Config
-	customer  string // unique to the run, which keeps other runs' orders apart
-	transport *http.Transport
+	cfg      Config
+	customer string // unique to the run, which keeps other runs' orders apart
+
+	orderAPI, deadLetterAPI, providerAPI *apiclient.Client
 }
 
-func newClient(cfg Config, customer string) *client {
-	return &client{cfg: cfg, customer: customer, transport: &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
-		MaxIdleConnsPerHost: cfg.Concurrency + 1,
-		IdleConnTimeout:     time.Minute,
-		DisableCompression:  true,
-	}}
+func newClient(cfg Config, customer string) (*client, error) {
+	orders, deadLetters, provider := cfg.servers()
+	orderAPI, orderErr := apiclient.New(orders)
+	deadLetterAPI, deadLetterErr := apiclient.New(deadLetters)
+	providerAPI, providerErr := apiclient.New(provider)
+	if err := cmp.Or(orderErr, deadLetterErr, providerErr); err != nil {
+		return nil, err
+	}
+	return &client{cfg: cfg, customer: customer, orderAPI: orderAPI, deadLetterAPI: deadLetterAPI, providerAPI: providerAPI}, nil
+}
+
+func (c *client) close() {
+	c.orderAPI.Close()
+	c.deadLetterAPI.Close()
+	c.providerAPI.Close()
 }
 
 type apiOrder struct {
@@ -59,31 +63,19 @@ type apiCharge struct {
 	Currency string `json:"currency"`
 }
 
-// A statusError is an answer other than success.
-type statusError struct {
-	status     int
-	detail     string
-	retryAfter time.Duration
-}
-
-func (e *statusError) Error() string {
-	return strings.TrimSpace(fmt.Sprintf("HTTP %d %s", e.status, e.detail))
-}
-
 // refused reports whether err is an answer that asking again will not change.
 func refused(err error) bool {
-	e, ok := errors.AsType[*statusError](err)
-	return ok && e.status < 500 &&
-		e.status != http.StatusRequestTimeout && e.status != http.StatusConflict && e.status != http.StatusTooManyRequests
+	e, ok := errors.AsType[*apiclient.StatusError](err)
+	return ok && e.Status < 500 &&
+		e.Status != http.StatusRequestTimeout && e.Status != http.StatusConflict && e.Status != http.StatusTooManyRequests
 }
 
 func (c *client) placeOrder(ctx context.Context, number int) (apiOrder, error) {
 	var o apiOrder
-	body := contentOf(number, c.cfg.Fates).body(c.customer)
-	header := bearer(c.cfg.APIKey)
-	header.Set("Content-Type", "application/json")
-	header.Set("Idempotency-Key", c.customer+"-"+strconv.Itoa(number))
-	err := c.call(ctx, requestTimeout, c.cfg.URL+"/v1/orders", header, body, decodeInto(&o))
+	_, err := c.orderAPI.Do(ctx, apiclient.Request{
+		Method: http.MethodPost, Path: "/v1/orders", Body: contentOf(number, c.cfg.Fates).body(c.customer),
+		IdempotencyKey: c.customer + "-" + strconv.Itoa(number),
+	}, &o)
 	if err == nil && o.ID == "" {
 		err = errors.New("the answer has no order id")
 	}
@@ -99,7 +91,7 @@ func (c *client) orders(ctx context.Context, status string, from time.Time, visi
 	if status != "" {
 		query.Set("status", status)
 	}
-	err := eachItem(ctx, c, c.cfg.URL+"/v1/orders", c.cfg.APIKey, query, func(o apiOrder) {
+	err := eachItem(ctx, c.orderAPI, "/v1/orders", query, func(o apiOrder) {
 		if o.CustomerID == c.customer {
 			visit(o)
 		}
@@ -112,7 +104,7 @@ func (c *client) orders(ctx context.Context, status string, from time.Time, visi
 
 // deadLetters visits the open dead letters.
 func (c *client) deadLetters(ctx context.Context, visit func(apiDeadLetter)) error {
-	if err := eachItem(ctx, c, c.cfg.DeadLettersURL+"/v1/dead-letters", c.cfg.AdminKey, url.Values{}, visit); err != nil {
+	if err := eachItem(ctx, c.deadLetterAPI, "/v1/dead-letters", url.Values{}, visit); err != nil {
 		return fmt.Errorf("list dead letters at %s (check --dead-letters-url and --admin-key): %w", c.cfg.DeadLettersURL, err)
 	}
 	return nil
@@ -120,7 +112,7 @@ func (c *client) deadLetters(ctx context.Context, visit func(apiDeadLetter)) err
 
 // charges streams the provider's charges until visit returns false.
 func (c *client) charges(ctx context.Context, visit func(apiCharge) bool) error {
-	err := c.call(ctx, chargesTimeout, c.cfg.ProviderURL+"/mock/charges", bearer(c.cfg.AdminKey), nil, func(r io.Reader) error {
+	err := c.providerAPI.Stream(ctx, apiclient.Request{Path: "/mock/charges", Timeout: chargesTimeout}, func(r io.Reader) error {
 		dec := json.NewDecoder(r)
 		if open, err := dec.Token(); err != nil || open != json.Delim('[') {
 			return errors.Join(errors.New("the answer is not a JSON array"), err)
@@ -140,14 +132,15 @@ func (c *client) charges(ctx context.Context, visit func(apiCharge) bool) error 
 	return nil
 }
 
-func eachItem[T any](ctx context.Context, c *client, address, key string, query url.Values, visit func(T)) error {
+// eachItem visits the items of every page of a list.
+func eachItem[T any](ctx context.Context, api *apiclient.Client, path string, query url.Values, visit func(T)) error {
 	query.Set("limit", pageSize)
 	for {
 		var page struct {
 			Items []T    `json:"items"`
 			Next  string `json:"next"`
 		}
-		if err := c.call(ctx, requestTimeout, address+"?"+query.Encode(), bearer(key), nil, decodeInto(&page)); err != nil {
+		if err := api.Get(ctx, path, query, &page); err != nil {
 			return err
 		}
 		for _, item := range page.Items {
@@ -161,58 +154,4 @@ func eachItem[T any](ctx context.Context, c *client, address, key string, query 
 		}
 		query.Set("after", page.Next)
 	}
-}
-
-// call is a POST when there is a body, and otherwise a GET.
-func (c *client) call(ctx context.Context, timeout time.Duration, address string, header http.Header, body []byte, read func(io.Reader) error) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	method := http.MethodGet
-	if body != nil {
-		method = http.MethodPost
-	}
-	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	req.Header = header
-	res, err := c.transport.RoundTrip(req) // follows no redirect, so keys go nowhere else
-	if err != nil {
-		return err
-	}
-	defer res.Body.Close()
-	if res.StatusCode/100 == 2 {
-		return read(res.Body)
-	}
-	var problem struct{ Detail string }
-	_ = decodeInto(&problem)(res.Body) // the status alone will do
-	return &statusError{res.StatusCode, text.Clean(problem.Detail, 200), retryAfter(res.Header.Get("Retry-After"))}
-}
-
-// decodeInto reads to the end, which lets the connection be used again.
-func decodeInto(v any) func(io.Reader) error {
-	return func(r io.Reader) error {
-		body, err := io.ReadAll(io.LimitReader(r, maxAnswerBytes))
-		if err != nil {
-			return err
-		}
-		return json.Unmarshal(body, v)
-	}
-}
-
-func bearer(key string) http.Header {
-	if key == "" {
-		return http.Header{}
-	}
-	return http.Header{"Authorization": {"Bearer " + key}}
-}
-
-func retryAfter(value string) time.Duration {
-	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
-		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
-	}
-	if at, err := http.ParseTime(value); err == nil {
-		return min(time.Until(at), maxRetryAfter)
-	}
-	return 0
 }

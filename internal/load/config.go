@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/url"
 	"strings"
 	"time"
+
+	"example.com/payonce/internal/apiclient"
 )
 
 // Values of Config.Fates.
@@ -46,11 +47,9 @@ type Config struct {
 // Validate reports the first setting that cannot work.
 func (c Config) Validate() error {
 	c = c.withDefaults()
-	for _, address := range [][2]string{{"--url", c.URL}, {"--dead-letters-url", c.DeadLettersURL}, {"--provider-url", c.ProviderURL}} {
-		u, err := url.Parse(address[1])
-		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery != "" {
-			return fmt.Errorf("%s must look like http://127.0.0.1:8080, without a password or a query", address[0])
-		}
+	orders, deadLetters, provider := c.servers()
+	if err := cmp.Or(orders.Validate(), deadLetters.Validate(), provider.Validate()); err != nil {
+		return err
 	}
 	switch {
 	case strings.ContainsFunc(c.APIKey+c.AdminKey, func(r rune) bool { return r <= ' ' || r > '~' }):
@@ -71,6 +70,15 @@ func (c Config) Validate() error {
 		return fmt.Errorf("--concurrency must be from 1 to %d", maxConcurrency)
 	}
 	return nil
+}
+
+// servers says how each server is called. No call goes through a proxy, whose delay would pass for the pipeline's.
+func (c Config) servers() (orders, deadLetters, provider apiclient.Config) {
+	orders = apiclient.Config{Flag: "--url", URL: c.URL, Key: c.APIKey, NoProxy: true}
+	orders.Connections = c.Concurrency + 1 // one for each sender, and one for the follower
+	deadLetters = apiclient.Config{Flag: "--dead-letters-url", URL: c.DeadLettersURL, Key: c.AdminKey, NoProxy: true}
+	provider = apiclient.Config{Flag: "--provider-url", URL: c.ProviderURL, Key: c.AdminKey, NoProxy: true}
+	return orders, deadLetters, provider
 }
 
 func (c Config) endless() bool {

@@ -41,14 +41,17 @@ func Run(ctx context.Context, cfg Config, out io.Writer) (Report, error) {
 	if err := cfg.Validate(); err != nil {
 		return Report{}, err
 	}
-	r := newRun(cfg.withDefaults())
-	defer r.api.transport.CloseIdleConnections()
+	r, err := newRun(cfg.withDefaults())
+	if err != nil {
+		return Report{}, err
+	}
+	defer r.api.close()
 	if !cfg.endless() {
 		if err := r.preflight(ctx); err != nil {
 			return Report{}, err
 		}
 	}
-	err := r.drive(ctx, out)
+	err = r.drive(ctx, out)
 	report, err := r.conclude(ctx, err)
 	switch {
 	case cfg.JSON:
@@ -70,12 +73,12 @@ func Sample(ctx context.Context, cfg Config, out io.Writer) error {
 	return err
 }
 
-func newRun(cfg Config) *run {
-	return &run{
-		cfg:   cfg,
-		api:   newClient(cfg, "load-"+strings.ToLower(rand.Text()[:12])),
-		tally: tally{open: map[string]*order{}, done: map[string]*order{}},
+func newRun(cfg Config) (*run, error) {
+	api, err := newClient(cfg, "load-"+strings.ToLower(rand.Text()[:12]))
+	if err != nil {
+		return nil, err
 	}
+	return &run{cfg: cfg, api: api, tally: tally{open: map[string]*order{}, done: map[string]*order{}}}, nil
 }
 
 // preflight finds a wrong address or key before any order is sent.

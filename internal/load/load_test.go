@@ -155,8 +155,9 @@ func TestSampleTrafficRunsUntilStopped(t *testing.T) {
 	require.Zero(t, s.count(), "rate 0 sends nothing")
 
 	cfg.Rate = 300
-	r := newRun(cfg.withDefaults())
-	defer r.api.transport.CloseIdleConnections()
+	r, err := newRun(cfg.withDefaults())
+	require.NoError(t, err)
+	defer r.api.close()
 	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
 	defer stop()
 	r.start = time.Now()

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"example.com/payonce/internal/apiclient"
 	"example.com/payonce/internal/backoff"
 )
 
@@ -75,8 +76,8 @@ func (r *run) place(ctx context.Context, number int, due time.Duration) error {
 		}
 		r.book.noteResend(err)
 		wait := backoff.Delay(failures)
-		if e, ok := errors.AsType[*statusError](err); ok {
-			wait += max(0, e.retryAfter) // added, so that senders do not all return at once
+		if e, ok := errors.AsType[*apiclient.StatusError](err); ok {
+			wait += e.RetryAfter // added, so that senders do not all return at once
 		}
 		if err := backoff.Sleep(ctx, wait); err != nil {
 			return err

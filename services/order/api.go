@@ -20,19 +20,15 @@ const maxListings = 64
 //go:embed openapi.json
 var openAPI []byte
 
-// A route returns what to answer with, or a problem. It may set headers but writes nothing,
-// so that a client who is slow to read holds none of the places that bounded hands out.
-type route func(http.ResponseWriter, *http.Request) (any, *httpserve.Problem)
-
 // Mount adds the order API to srv.
 //
 // The service is ready when its database is. Kafka and the registry are left
 // out on purpose: were they in, a load balancer would turn orders away during
 // the very outage that the outbox is there to absorb.
 func (s *Service) Mount(srv *httpserve.Server) {
-	srv.Handle(httpserve.Client, "POST /v1/orders", serve(http.StatusAccepted, bounded(s.cfg.MaxRequests, s.create), s.metrics.refused))
-	srv.Handle(httpserve.Client, "GET /v1/orders/{id}", serve(http.StatusOK, bounded(s.cfg.MaxRequests, s.get), nil))
-	srv.Handle(httpserve.Client, "GET /v1/orders", serve(http.StatusOK, bounded(maxListings, s.list), nil))
+	srv.Handle(httpserve.Client, "POST /v1/orders", httpserve.JSON(s.countRefusals(bounded(s.cfg.MaxRequests, s.create)), s.storageProblem))
+	srv.Handle(httpserve.Client, "GET /v1/orders/{id}", httpserve.JSON(bounded(s.cfg.MaxRequests, s.get), s.storageProblem))
+	srv.Handle(httpserve.Client, "GET /v1/orders", httpserve.JSON(bounded(maxListings, s.list), s.storageProblem))
 	srv.Handle(httpserve.Public, "GET /openapi.json", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(openAPI)
@@ -59,25 +55,22 @@ var (
 	}
 )
 
-func serve(status int, next route, onProblem func(*httpserve.Problem)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		answer, p := next(w, r)
-		if p == nil {
-			httpserve.WriteJSON(w, status, answer)
-			return
+// countRefusals counts the problems that a route answers with. A client that hung up was not refused.
+func (s *Service) countRefusals(next httpserve.Route) httpserve.Route {
+	return func(w http.ResponseWriter, r *http.Request) (any, error) {
+		answer, err := next(w, r)
+		if p, ok := errors.AsType[*httpserve.Problem](err); ok && r.Context().Err() == nil {
+			s.metrics.refused(p)
 		}
-		if onProblem != nil && r.Context().Err() == nil { // a client that hung up was not refused
-			onProblem(p)
-		}
-		httpserve.WriteProblem(w, *p)
+		return answer, err
 	}
 }
 
 // bounded refuses at once past the limit. A queue would only turn overload into
 // memory and timeouts.
-func bounded(limit int, next route) route {
+func bounded(limit int, next httpserve.Route) httpserve.Route {
 	slots := semaphore.NewWeighted(int64(limit))
-	return func(w http.ResponseWriter, r *http.Request) (any, *httpserve.Problem) {
+	return func(w http.ResponseWriter, r *http.Request) (any, error) {
 		if !slots.TryAcquire(1) {
 			return nil, busy
 		}
@@ -87,7 +80,7 @@ func bounded(limit int, next route) route {
 }
 
 // create answers once the order and its event are on disk. It never waits for Kafka.
-func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, *httpserve.Problem) {
+func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, error) {
 	key, p := readKey(r)
 	if p != nil {
 		return nil, p
@@ -120,11 +113,10 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, *httpserv
 		s.metrics.repeated.Inc()
 		w.Header().Set("Idempotent-Replayed", "true")
 	}
-	w.Header().Set("Location", "/v1/orders/"+got.order.ID)
-	return got.order, nil
+	return httpserve.Accepted{Location: "/v1/orders/" + got.order.ID, Body: got.order}, nil
 }
 
-func (s *Service) get(_ http.ResponseWriter, r *http.Request) (any, *httpserve.Problem) {
+func (s *Service) get(_ http.ResponseWriter, r *http.Request) (any, error) {
 	found, err := order{}, errNoSuchOrder
 	if id, ok := parseID(r.PathValue("id")); ok {
 		found, err = s.reader.get(r.Context(), id)
@@ -132,22 +124,15 @@ func (s *Service) get(_ http.ResponseWriter, r *http.Request) (any, *httpserve.P
 	if errors.Is(err, errNoSuchOrder) {
 		return nil, &httpserve.Problem{Status: http.StatusNotFound, Field: "id", Detail: "no order has this id"}
 	}
-	if err != nil {
-		return nil, s.storageProblem(r, err)
-	}
-	return found, nil
+	return found, err
 }
 
-func (s *Service) list(_ http.ResponseWriter, r *http.Request) (any, *httpserve.Problem) {
+func (s *Service) list(_ http.ResponseWriter, r *http.Request) (any, error) {
 	f, p := readFilter(r)
 	if p != nil {
 		return nil, p
 	}
-	found, err := s.reader.list(r.Context(), f)
-	if err != nil {
-		return nil, s.storageProblem(r, err)
-	}
-	return found, nil
+	return s.reader.list(r.Context(), f)
 }
 
 // storageProblem keeps the database's own words for the log. An outage fails

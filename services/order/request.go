@@ -1,12 +1,10 @@
 package order
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/google/uuid"
 
@@ -106,63 +104,47 @@ func parseID(s string) (id string, ok bool) {
 	return parsed.String(), err == nil
 }
 
-// readFilter refuses a parameter that it does not know, since ignoring a
-// misspelt filter would pass every order off as a match.
+// readFilter reads the query of a request for a list of orders.
 func readFilter(r *http.Request) (filter, *httpserve.Problem) {
 	f := filter{limit: defaultLimit}
-	query, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil {
-		return f, &httpserve.Problem{Status: http.StatusBadRequest, Detail: "the query is malformed: percent-encode its values"}
-	}
-	for name, values := range query {
-		fault := "appears more than once"
-		if len(values) == 1 {
-			fault = f.set(name, strings.TrimSpace(values[0]))
-		}
-		if fault != "" {
-			return f, badRequest(text.Clean(name, maxTextBytes), fault)
-		}
-	}
-	return f, nil
+	p := httpserve.ParseQuery(r,
+		httpserve.Parameter{Name: "status", Set: f.setStatus},
+		httpserve.Parameter{Name: "customer_id", Set: f.setCustomerID},
+		httpserve.Parameter{Name: "created_from", Set: f.setCreatedFrom},
+		httpserve.Parameter{Name: "after", Set: f.setAfter},
+		httpserve.Limit(&f.limit, maxLimit),
+	)
+	return f, p
 }
 
-// set applies one query parameter, or says what is wrong with it. An empty
-// value is the same as none.
-func (f *filter) set(name, value string) (fault string) {
-	if value == "" {
-		return ""
+func (f *filter) setStatus(value string) error {
+	f.status = status(strings.ToLower(value))
+	if _, known := statusConditions[f.status]; !known {
+		return errors.New("must be pending, paid or failed")
 	}
-	switch name {
-	case "status":
-		f.status = status(strings.ToLower(value))
-		if _, known := statusConditions[f.status]; !known {
-			return "must be pending, paid or failed"
-		}
-	case "customer_id":
-		if err := text.Check(value, maxTextBytes); err != nil {
-			return err.Error()
-		}
-		f.customerID = value
-	case "limit":
-		var err error
-		if f.limit, err = strconv.Atoi(value); err != nil || f.limit < 1 || f.limit > maxLimit {
-			return fmt.Sprintf("must be a whole number from 1 to %d", maxLimit)
-		}
-	case "after":
-		id, ok := parseID(value)
-		if !ok {
-			return "must be an order id, such as the last page's next"
-		}
-		f.after = max(f.after, id)
-	case "created_from":
-		// An unescaped + in the offset arrives as a space.
-		from, err := time.Parse(time.RFC3339, strings.ToUpper(strings.ReplaceAll(value, " ", "+")))
-		if err != nil {
-			return "must be an RFC 3339 time, such as 2026-01-31T12:00:00Z"
-		}
-		f.after = max(f.after, firstIDAt(from))
-	default:
-		return "is not a known parameter; they are status, customer_id, created_from, after and limit"
+	return nil
+}
+
+func (f *filter) setCustomerID(value string) error {
+	f.customerID = value
+	return text.Check(value, maxTextBytes)
+}
+
+// setCreatedFrom turns the time into an id to start after, since ids sort by the time of their creation.
+func (f *filter) setCreatedFrom(value string) error {
+	from, err := httpserve.ParseTime(value)
+	if err != nil {
+		return err
 	}
-	return ""
+	f.after = max(f.after, firstIDAt(from))
+	return nil
+}
+
+func (f *filter) setAfter(value string) error {
+	id, ok := parseID(value)
+	if !ok {
+		return errors.New("must be an order id, such as the last page's next")
+	}
+	f.after = max(f.after, id)
+	return nil
 }

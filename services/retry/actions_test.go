@@ -91,7 +91,7 @@ func TestDiscardSaysWhatBecameOfThePayment(t *testing.T) {
 	done := get[detail](in, "/1").Actions
 	require.Len(t, done, 1)
 	assert.Equal(t, action{Action: "discard", By: "ann", Reason: `refunded\x1b`, At: done[0].At, Result: "discarded"}, done[0])
-	assert.WithinDuration(t, time.Now(), done[0].At.time(), testenv.Patience)
+	assert.WithinDuration(t, time.Now(), done[0].At.Time(), testenv.Patience)
 }
 
 func TestALetterStaysOpenUntilItsPaymentHasEnded(t *testing.T) {

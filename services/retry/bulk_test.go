@@ -13,6 +13,7 @@ import (
 
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -68,7 +69,7 @@ func TestALetterThatMatchesOnlyAfterTheDryRunIsLeftAlone(t *testing.T) {
 	require.Equal(t, int64(1), plan.Total)
 	require.NoError(t, r.db.Exec("UPDATE dead_letters SET dead_at = ? WHERE id = 1", plan.Filter.Until).Error)
 	in.plant(again(r.dead("timeout", order("doubted")), 1))
-	testenv.Eventually(t, "a letter to pass the hour", func() bool { return instantOf(time.Now()).add(-time.Hour) > plan.Filter.Until })
+	testenv.Eventually(t, "a letter to pass the hour", func() bool { return millis.Now().Add(-time.Hour) > plan.Filter.Until })
 	j := in.finish("/discard", `{"in_doubt":true,"until":"1h"}`)
 	assert.Equal(t, int64(2), j.NotShown)
 	assert.Equal(t, []string{"doubted", "aging"}, in.openOrders())
@@ -194,7 +195,7 @@ func TestAnotherPersonsOldDryRunDoesNotWidenAFilter(t *testing.T) {
 	records[0].Timestamp, records[1].Timestamp = time.Now().Add(-11*time.Hour), time.Now().Add(-time.Hour)
 	in.plant(records...)
 	post[job](in, http.StatusOK, "/discard", `{"since":"2h","dry_run":true,"by":"bo"}`)
-	asTenHoursAgo := dryRun{Filter: filter{Since: instantOf(time.Now()).add(-12 * time.Hour)}}
+	asTenHoursAgo := dryRun{Filter: filter{Since: millis.Now().Add(-12 * time.Hour)}}
 	require.NoError(t, r.db.Where("actor = 'bo'").Updates(&asTenHoursAgo).Error)
 
 	in.finish("/discard", `{"since":"2h","by":"ann"}`)

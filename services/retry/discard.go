@@ -70,7 +70,7 @@ func (o *office) claim(ctx context.Context, id int64, who action) (letter, actio
 	err := o.db.Write(ctx, func(tx *gorm.DB) error {
 		err := tx.Raw(`UPDATE dead_letters SET claim = ?, claimed_until = ?
 			WHERE id = ? AND state = ? AND (claimed_until < ? OR claim = ?) RETURNING ?`,
-			token, who.At.add(claimTerm), id, stateOpen, who.At, token, database.ColumnsOf(letter{})).Scan(&claimed).Error
+			token, who.At.Add(claimTerm), id, stateOpen, who.At, token, database.ColumnsOf(letter{})).Scan(&claimed).Error
 		if err != nil {
 			return err
 		}

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/text"
 )
 
@@ -21,7 +23,7 @@ func FuzzQuery(f *testing.F) {
 	f.Fuzz(func(t *testing.T, raw string) {
 		q, err := parseQuery(&http.Request{URL: &url.URL{RawQuery: raw}})
 		if err != nil {
-			var refused refusal
+			var refused *httpserve.Problem
 			require.ErrorAs(t, err, &refused)
 			require.Equal(t, http.StatusBadRequest, refused.Status)
 			return
@@ -29,7 +31,7 @@ func FuzzQuery(f *testing.F) {
 		require.True(t, q.limit >= 1 && q.limit <= maxPageSize && q.after >= 0)
 		require.NoError(t, text.Check(q.OrderID, maxNameBytes))
 		values, _ := url.ParseQuery(raw)
-		for name, at := range map[string]instant{"since": q.Since, "until": q.Until} {
+		for name, at := range map[string]millis.Time{"since": q.Since, "until": q.Until} {
 			require.Equal(t, strings.TrimSpace(values.Get(name)) != "", at > 0, "a time that is given must filter")
 		}
 

@@ -21,6 +21,7 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafkaclient"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/retrytopic"
@@ -113,8 +114,8 @@ func newArrival(record *kgo.Record, encoded []byte, about deadletter.Summary) ar
 		Replays:     trail.Replays,
 		Partition:   record.Partition,
 		Offset:      record.Offset,
-		OrderedAt:   instantOf(about.CreatedAt),
-		DeadAt:      instantOf(time.Now()),
+		OrderedAt:   millis.Of(about.CreatedAt),
+		DeadAt:      millis.Now(),
 	}
 	l.Cause, l.Error = causeOf(trail)
 	l.InDoubt = (about.InDoubt || needsPerson(l.Cause)) && !l.Unrelated
@@ -127,7 +128,7 @@ func newArrival(record *kgo.Record, encoded []byte, about deadletter.Summary) ar
 		died = trail.History[n-1].At
 	}
 	if died.After(time.Unix(0, 0)) {
-		l.DeadAt = min(l.DeadAt, instantOf(died))
+		l.DeadAt = min(l.DeadAt, millis.Of(died))
 	}
 	if l.isOrder() {
 		if about.ID != l.OrderID && text.Check(about.ID, maxNameBytes) == nil {

@@ -18,6 +18,7 @@ import (
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/kafkaclient"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/retrytopic"
 )
@@ -53,7 +54,7 @@ func TestAnyRecordIsKeptAndReplayedByteForByte(t *testing.T) {
 	slices.Reverse(stored)
 	assert.Equal(t, `\x00\x1b[2J`, stored[5].OrderID)
 	assert.Empty(t, get[summary](in, "/summary").Totals)
-	assert.LessOrEqual(t, stored[4].DeadAt, instantOf(time.Now()))
+	assert.LessOrEqual(t, stored[4].DeadAt, millis.Now())
 	for i, l := range stored {
 		kept := get[detail](in, fmt.Sprint("/", l.ID)).Record.kafka()
 		require.Equal(t, &kgo.Record{Key: records[i].Key, Value: records[i].Value, Headers: records[i].Headers}, kept)

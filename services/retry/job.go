@@ -7,6 +7,8 @@ import (
 	"fmt"
 
 	"gorm.io/gorm"
+
+	"example.com/payonce/internal/millis"
 )
 
 const maxRunningJobs = 8
@@ -41,16 +43,16 @@ type job struct {
 	Paid     int64   `json:"paid"`      // discards that found their payment paid
 	CameBack int64   `json:"came_back"` // replays that were dead letters again while the job ran
 
-	StartedAt instant `json:"started_at"`
-	EndedAt   instant `json:"ended_at,omitzero"`
+	StartedAt millis.Time `json:"started_at"`
+	EndedAt   millis.Time `json:"ended_at,omitzero"`
 
 	// The job works through the ids above AfterID, up to LastID. LastID is fixed at the start, and a replay that comes
 	// back is a new letter with a higher id, so a job cannot chase its own tail.
 	AfterID int64 `json:"-"`
 	LastID  int64 `json:"-"`
 
-	Plan    string  `json:"plan,omitempty"` // names a dry run
-	ShownAt instant `json:"-"`              // when the dry run was made; without one, when the job began
+	Plan    string      `json:"plan,omitempty"` // names a dry run
+	ShownAt millis.Time `json:"-"`              // when the dry run was made; without one, when the job began
 
 	// These tell a request that is sent again from one for another job.
 	IdempotencyKey string `json:"-"`

@@ -181,6 +181,6 @@ func TestBytesWithoutALetterComeBackIntoView(t *testing.T) {
 	assert.Len(t, get[page](in, "?state=all").Items, 40)
 	assert.ElementsMatch(t, keysOf(records), r.held())
 	l := get[page](in, "?order_id=o1").Items[0]
-	assert.Equal(t, []any{"timeout", int64(100), "2026-01-31"}, []any{l.Cause, l.Amount, l.DeadAt.time().Format(time.DateOnly)})
+	assert.Equal(t, []any{"timeout", int64(100), "2026-01-31"}, []any{l.Cause, l.Amount, l.DeadAt.Time().Format(time.DateOnly)})
 	post[letter](in, http.StatusOK, fmt.Sprint("/", l.ID, "/replay"), `{"allow_old":true}`)
 }

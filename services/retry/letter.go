@@ -3,6 +3,8 @@ package retry
 import (
 	"cmp"
 	"slices"
+
+	"example.com/payonce/internal/millis"
 )
 
 // A letter starts open and moves to one of the other states, once.
@@ -16,23 +18,23 @@ const (
 
 // letter is a row of dead_letters, and an item of the API.
 type letter struct {
-	ID        int64   `json:"id,string"`
-	OrderID   string  `json:"order_id"`
-	State     string  `json:"state"`
-	Cause     string  `json:"cause"`
-	Error     string  `json:"error"`
-	Amount    int64   `json:"amount"`
-	Currency  string  `json:"currency"`
-	InDoubt   bool    `json:"in_doubt"`
-	Attempts  int     `json:"attempts"`
-	Replays   int     `json:"replays"`
-	Partition int32   `json:"partition" gorm:"column:kafka_partition"`
-	Offset    int64   `json:"offset" gorm:"column:kafka_offset"`
-	OrderedAt instant `json:"ordered_at,omitzero"`
-	DeadAt    instant `json:"dead_at"`
-	ClosedAt  instant `json:"closed_at,omitzero"`
-	Payment   string  `json:"payment,omitempty"` // paid, failed or untouched, once discarded or settled
-	JoinedTo  int64   `json:"joined_to,string,omitempty"`
+	ID        int64       `json:"id,string"`
+	OrderID   string      `json:"order_id"`
+	State     string      `json:"state"`
+	Cause     string      `json:"cause"`
+	Error     string      `json:"error"`
+	Amount    int64       `json:"amount"`
+	Currency  string      `json:"currency"`
+	InDoubt   bool        `json:"in_doubt"`
+	Attempts  int         `json:"attempts"`
+	Replays   int         `json:"replays"`
+	Partition int32       `json:"partition" gorm:"column:kafka_partition"`
+	Offset    int64       `json:"offset" gorm:"column:kafka_offset"`
+	OrderedAt millis.Time `json:"ordered_at,omitzero"`
+	DeadAt    millis.Time `json:"dead_at"`
+	ClosedAt  millis.Time `json:"closed_at,omitzero"`
+	Payment   string      `json:"payment,omitempty"` // paid, failed or untouched, once discarded or settled
+	JoinedTo  int64       `json:"joined_to,string,omitempty"`
 
 	Fingerprint string `json:"-"` // identifies the Kafka record
 	Size        int    `json:"-"` // of the stored bytes
@@ -42,8 +44,8 @@ type letter struct {
 	ExactID string `json:"-"` // the order's id, where OrderID had to be escaped
 
 	// A discard or a resolution claims the letter while it calls Work, which no SQL transaction may wait for.
-	Claim        string  `json:"-"`
-	ClaimedUntil instant `json:"-"`
+	Claim        string      `json:"-"`
+	ClaimedUntil millis.Time `json:"-"`
 
 	// The bulk replay that this letter came back from, if any, and its turn in that replay.
 	FromJob  int64 `json:"-"`
@@ -75,7 +77,7 @@ func workIDs(of []letter) []string {
 }
 
 // olderThan goes by the order's time. Where that is unknown the order is at least as old as its letter.
-func (l letter) olderThan(cutoff instant) bool {
+func (l letter) olderThan(cutoff millis.Time) bool {
 	return l.DeadAt < cutoff || (l.OrderedAt != 0 && l.OrderedAt < cutoff)
 }
 
@@ -91,15 +93,15 @@ const (
 
 // action records who did what to a letter, when and why.
 type action struct {
-	ID       int64   `json:"-"`
-	LetterID int64   `json:"-"`
-	Action   string  `json:"action"`
-	By       string  `json:"by" gorm:"column:actor"`
-	Reason   string  `json:"reason"`
-	AllowOld bool    `json:"allow_old,omitempty"`
-	JobID    int64   `json:"job_id,string,omitempty"`
-	At       instant `json:"at" gorm:"column:acted_at"`
-	Result   string  `json:"result"` // the state that it led to, or one of those below
+	ID       int64       `json:"-"`
+	LetterID int64       `json:"-"`
+	Action   string      `json:"action"`
+	By       string      `json:"by" gorm:"column:actor"`
+	Reason   string      `json:"reason"`
+	AllowOld bool        `json:"allow_old,omitempty"`
+	JobID    int64       `json:"job_id,string,omitempty"`
+	At       millis.Time `json:"at" gorm:"column:acted_at"`
+	Result   string      `json:"result"` // the state that it led to, or one of those below
 
 	// What a person stated in a resolution.
 	Outcome     string `json:"outcome,omitempty"`

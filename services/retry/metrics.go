@@ -76,7 +76,7 @@ func (b *backlog) Collect(out chan<- prometheus.Metric) {
 	}
 	var age time.Duration
 	if b.open.Count > 0 {
-		age = max(time.Since(b.open.OldestAt.time()), 0)
+		age = max(time.Since(b.open.OldestAt.Time()), 0)
 	}
 	out <- prometheus.MustNewConstMetric(openDesc, prometheus.GaugeValue, float64(b.open.Count))
 	out <- prometheus.MustNewConstMetric(oldestAgeDesc, prometheus.GaugeValue, age.Seconds())

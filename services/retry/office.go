@@ -14,6 +14,7 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/outbox"
 )
 
@@ -108,3 +109,6 @@ func (o *office) lead(ctx context.Context) {
 func (o *office) exec(ctx context.Context, statement string, args ...any) error {
 	return o.db.Write(ctx, func(tx *gorm.DB) error { return tx.Exec(statement, args...).Error })
 }
+
+// now is by the database's clock. Claims, look-ups and dry runs store times that other instances compare.
+func (o *office) now() millis.Time { return millis.Of(o.clock.Now()) }

@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/retrytopic"
 )
@@ -18,11 +19,11 @@ const stateAny = "all"
 
 // filter chooses letters. An empty field matches all.
 type filter struct {
-	Cause   string  `json:"cause,omitempty"`
-	OrderID string  `json:"order_id,omitempty"`
-	Since   instant `json:"since,omitzero"` // inclusive
-	Until   instant `json:"until,omitzero"` // exclusive
-	InDoubt *bool   `json:"in_doubt,omitempty"`
+	Cause   string      `json:"cause,omitempty"`
+	OrderID string      `json:"order_id,omitempty"`
+	Since   millis.Time `json:"since,omitzero"` // inclusive
+	Until   millis.Time `json:"until,omitzero"` // exclusive
+	InDoubt *bool       `json:"in_doubt,omitempty"`
 }
 
 // letters starts a query for the letters in a state that match f.
@@ -122,9 +123,9 @@ type detail struct {
 }
 
 type failure struct {
-	Topic string  `json:"topic"`
-	At    instant `json:"at"`
-	Cause string  `json:"cause"`
+	Topic string      `json:"topic"`
+	At    millis.Time `json:"at"`
+	Cause string      `json:"cause"`
 }
 
 func (o *office) show(ctx context.Context, id int64) (detail, error) {
@@ -146,7 +147,7 @@ func (o *office) show(ctx context.Context, id int64) (detail, error) {
 	}
 	record := d.Record.kafka()
 	for _, f := range retrytopic.ParseHeaders(record.Headers).History {
-		d.History = append(d.History, failure{text.Clean(f.Topic, maxNameBytes), instantOf(f.At), text.Clean(f.Cause, maxNameBytes)})
+		d.History = append(d.History, failure{text.Clean(f.Topic, maxNameBytes), millis.Of(f.At), text.Clean(f.Cause, maxNameBytes)})
 	}
 
 	// The rest is worth showing even while the registry is away.

@@ -139,7 +139,7 @@ func (o *office) lookUpOthers(ctx context.Context, pass *lookUps) error {
 				return err
 			}
 		}
-		if len(batch) < lookUpBatch || o.now() >= began.add(o.cfg.ReconcileInterval) {
+		if len(batch) < lookUpBatch || o.now() >= began.Add(o.cfg.ReconcileInterval) {
 			return nil
 		}
 	}
@@ -160,7 +160,7 @@ func (p *lookUps) next(ctx context.Context, l letter) error {
 	due := p.now() // after a failure it goes to the back of the queue
 	var stop error
 	if err := p.lookUp(ctx, l); err == nil || errors.Is(err, errTaken) {
-		p.failures, due = 0, due.add(lookUpPause(l))
+		p.failures, due = 0, due.Add(lookUpPause(l))
 	} else if p.failures++; p.failures == maxLookUpFailures {
 		stop = fmt.Errorf("look up dead letter %d: %w", l.ID, err)
 	}
@@ -169,7 +169,7 @@ func (p *lookUps) next(ctx context.Context, l letter) error {
 
 // lookUpPause grows with the letter's age, because a provider allows only so many reads a month.
 func lookUpPause(l letter) time.Duration {
-	age := time.Since(l.DeadAt.time())
+	age := time.Since(l.DeadAt.Time())
 	if l.InDoubt {
 		return min(age/24, time.Hour)
 	}

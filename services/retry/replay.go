@@ -11,6 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/retrytopic"
 )
@@ -42,7 +43,7 @@ func (o *office) replay(ctx context.Context, id int64, who action) (letter, erro
 	return l, err
 }
 
-func (o *office) replayCutoff() instant { return o.now().add(-o.cfg.MaxReplayAge) }
+func (o *office) replayCutoff() millis.Time { return o.now().Add(-o.cfg.MaxReplayAge) }
 
 // replayIn closes those of the letters that nobody else has closed or claimed, lifts the holds on their orders, and
 // puts their records in the outbox. All of that happens or none does, so a letter is replayed once. In a job, the

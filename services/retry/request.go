@@ -9,13 +9,13 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/text"
 )
 
@@ -26,16 +26,6 @@ const (
 	maxRate         = 10_000
 	maxReasonBytes  = 1000
 )
-
-// refusal is the answer to a request that is wrong in itself.
-type refusal struct{ httpserve.Problem }
-
-func (r refusal) Error() string { return r.Detail }
-
-func refuse(status int, field string, fault error) error {
-	field = text.Clean(field, maxNameBytes)
-	return refusal{httpserve.Problem{Status: status, Field: field, Detail: fmt.Sprintf("%q %v", field, fault)}}
-}
 
 func pathID(r *http.Request) (int64, error) {
 	id, err := strconv.ParseInt(strings.TrimSpace(r.PathValue("id")), 10, 64)
@@ -52,82 +42,81 @@ type query struct {
 	limit int
 }
 
-// parseQuery refuses a parameter that it does not know: a filter that is silently ignored would show the wrong letters.
 func parseQuery(r *http.Request) (query, error) {
 	q := query{state: stateOpen, limit: defaultPageSize}
-	values, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil {
-		return q, refuse(http.StatusBadRequest, "query", fmt.Errorf("is malformed: %w", err))
-	}
-	for name, given := range values {
-		if len(given) > 1 {
-			return q, refuse(http.StatusBadRequest, name, errors.New("appears more than once"))
-		}
-		if value := strings.TrimSpace(given[0]); value != "" {
-			if err := q.set(name, value); err != nil {
-				return q, refuse(http.StatusBadRequest, name, err)
-			}
-		}
+	p := httpserve.ParseQuery(r,
+		httpserve.Parameter{Name: "state", Set: q.setState},
+		httpserve.Parameter{Name: "cause", Set: q.setCause},
+		httpserve.Parameter{Name: "order_id", Set: q.setOrderID},
+		httpserve.Parameter{Name: "since", Set: q.setSince},
+		httpserve.Parameter{Name: "until", Set: q.setUntil},
+		httpserve.Parameter{Name: "in_doubt", Set: q.setInDoubt},
+		httpserve.Limit(&q.limit, maxPageSize),
+		httpserve.Parameter{Name: "after", Set: q.setAfter},
+	)
+	if p != nil {
+		return q, p
 	}
 	return q, nil
 }
 
-func (q *query) set(name, value string) (err error) {
-	switch name {
-	case "state":
-		states := []string{stateOpen, stateReplayed, stateDiscarded, stateSettled, stateAny}
-		if q.state = strings.ToLower(value); !slices.Contains(states, q.state) {
-			return errors.New("must be one of " + strings.Join(states, ", "))
-		}
-	case "after":
-		if q.after, err = strconv.ParseInt(value, 10, 64); err != nil || q.after < 1 {
-			return errors.New(`must be the "next" of an earlier page`)
-		}
-	case "limit":
-		if q.limit, err = strconv.Atoi(value); err != nil || q.limit < 1 || q.limit > maxPageSize {
-			return fmt.Errorf("must be from 1 to %d", maxPageSize)
-		}
-	case "in_doubt":
-		inDoubt, err := strconv.ParseBool(value)
-		if err != nil {
-			return errors.New("must be true or false")
-		}
-		q.InDoubt = &inDoubt
-	default:
-		return q.setText(name, value)
+func (q *query) setState(value string) error {
+	states := []string{stateOpen, stateReplayed, stateDiscarded, stateSettled, stateAny}
+	if q.state = strings.ToLower(value); !slices.Contains(states, q.state) {
+		return errors.New("must be one of " + strings.Join(states, ", "))
 	}
 	return nil
 }
 
-func (f *filter) setText(name, value string) (err error) {
-	switch name {
-	case "cause":
-		f.Cause, err = strings.ToLower(value), text.Check(value, maxCauseBytes)
-	case "order_id":
-		f.OrderID, err = value, text.Check(value, maxNameBytes)
-	case "since":
-		f.Since, err = parseTime(value)
-	case "until":
-		f.Until, err = parseTime(value)
-	default:
-		err = errors.New("is not a known parameter; they are state, cause, order_id, since, until, in_doubt, limit, after")
+func (q *query) setAfter(value string) (err error) {
+	if q.after, err = strconv.ParseInt(value, 10, 64); err != nil || q.after < 1 {
+		return errors.New(`must be the "next" of an earlier page`)
 	}
+	return nil
+}
+
+func (f *filter) setCause(value string) error {
+	f.Cause = strings.ToLower(value)
+	return text.Check(value, maxCauseBytes)
+}
+
+func (f *filter) setOrderID(value string) error {
+	f.OrderID = value
+	return text.Check(value, maxNameBytes)
+}
+
+func (f *filter) setSince(value string) (err error) {
+	f.Since, err = parseTime(value)
 	return err
 }
 
+func (f *filter) setUntil(value string) (err error) {
+	f.Until, err = parseTime(value)
+	return err
+}
+
+func (f *filter) setInDoubt(value string) error {
+	inDoubt, err := strconv.ParseBool(value)
+	if err != nil {
+		return errors.New("must be true or false")
+	}
+	f.InDoubt = &inDoubt
+	return nil
+}
+
 // parseTime takes a time, a date (in UTC), or how long ago.
-func parseTime(value string) (instant, error) {
+func parseTime(value string) (millis.Time, error) {
 	if days, err := strconv.ParseUint(strings.TrimSuffix(strings.ToLower(value), "d"), 10, 16); err == nil && strings.ContainsAny(value, "dD") {
-		return instantOf(time.Now().AddDate(0, 0, -int(days))), nil
+		return millis.Of(time.Now().AddDate(0, 0, -int(days))), nil
 	}
 	if ago, err := time.ParseDuration(strings.ToLower(value)); err == nil && ago >= 0 {
-		return instantOf(time.Now().Add(-ago)), nil
+		return millis.Of(time.Now().Add(-ago)), nil
 	}
-	value = strings.ReplaceAll(strings.ToUpper(value), " ", "+") // an offset's plus sign that was not escaped in the URL
-	for _, layout := range []string{time.RFC3339, time.DateOnly} {
-		if t, err := time.Parse(layout, value); err == nil {
-			return max(instantOf(t), 1), nil
-		}
+	if t, err := httpserve.ParseTime(value); err == nil {
+		return max(millis.Of(t), 1), nil // 0 would mean no filter
+	}
+	if t, err := time.Parse(time.DateOnly, value); err == nil {
+		return max(millis.Of(t), 1), nil
 	}
 	return 0, errors.New("must be a time (2026-01-31T12:00:00Z), a date (2026-01-31) or how long ago (90m, 7d)")
 }
@@ -135,13 +124,13 @@ func parseTime(value string) (instant, error) {
 // readBody leaves v as it is when there is no body.
 func readBody(w http.ResponseWriter, r *http.Request, v any) error {
 	if r.URL.RawQuery != "" { // think of ?dry_run=true being ignored
-		return refuse(http.StatusBadRequest, "query", errors.New("is not read here: put the options in a JSON body"))
+		return httpserve.FieldProblem(http.StatusBadRequest, "query", errors.New("is not read here: put the options in a JSON body"))
 	}
 	if isEmpty(r) {
 		return nil
 	}
 	if p := httpserve.DecodeJSON(w, r, v); p != nil {
-		return refusal{*p}
+		return p
 	}
 	return nil
 }
@@ -166,10 +155,10 @@ type signature struct {
 
 func (s signature) who(r *http.Request) (action, error) {
 	if err := text.Check(s.By, maxNameBytes); err != nil {
-		return action{}, refuse(http.StatusUnprocessableEntity, "by", err)
+		return action{}, httpserve.FieldProblem(http.StatusUnprocessableEntity, "by", err)
 	}
 	if err := text.Check(s.Reason, maxReasonBytes); err != nil {
-		return action{}, refuse(http.StatusUnprocessableEntity, "reason", err)
+		return action{}, httpserve.FieldProblem(http.StatusUnprocessableEntity, "reason", err)
 	}
 	return action{
 		By:       text.Clean(cmp.Or(strings.TrimSpace(s.By), addressOf(r)), math.MaxInt),
@@ -221,25 +210,33 @@ func (b bulkRequest) submission(name string, r *http.Request) (submission, error
 		By: who.By, Reason: who.Reason, AllowOld: who.AllowOld,
 		Plan: strings.ToUpper(strings.TrimSpace(b.Plan)), IdempotencyKey: strings.TrimSpace(r.Header.Get("Idempotency-Key")),
 	}}
-	for field, value := range map[string]string{"cause": b.Cause, "order_id": b.OrderID, "since": b.Since, "until": b.Until} {
-		if value = strings.TrimSpace(value); value != "" {
-			if err := s.Filter.setText(field, value); err != nil {
-				return s, refuse(status, field, err)
+	for _, field := range []struct {
+		name, value string
+		set         func(string) error
+	}{
+		{"cause", b.Cause, s.Filter.setCause},
+		{"order_id", b.OrderID, s.Filter.setOrderID},
+		{"since", b.Since, s.Filter.setSince},
+		{"until", b.Until, s.Filter.setUntil},
+	} {
+		if value := strings.TrimSpace(field.value); value != "" {
+			if err := field.set(value); err != nil {
+				return s, httpserve.FieldProblem(status, field.name, err)
 			}
 		}
 	}
 	for field, value := range map[string]string{"plan": s.Plan, "Idempotency-Key": s.IdempotencyKey} {
 		if err := text.Check(value, maxNameBytes); err != nil {
-			return s, refuse(status, field, err)
+			return s, httpserve.FieldProblem(status, field, err)
 		}
 	}
 	switch {
 	case s.Filter == filter{} && !b.All:
-		return s, refuse(status, "all", fmt.Errorf("must be true to %s every open dead letter; or give cause, order_id, since, until or in_doubt", name))
+		return s, httpserve.FieldProblem(status, "all", fmt.Errorf("must be true to %s every open dead letter; or give cause, order_id, since, until or in_doubt", name))
 	case b.Limit < 0:
-		return s, refuse(status, "limit", errors.New("must be positive, or left out"))
+		return s, httpserve.FieldProblem(status, "limit", errors.New("must be positive, or left out"))
 	case s.Rate < 1 || s.Rate > maxRate:
-		return s, refuse(status, "rate", fmt.Errorf("must be from 1 to %d letters a second", maxRate))
+		return s, httpserve.FieldProblem(status, "rate", fmt.Errorf("must be from 1 to %d letters a second", maxRate))
 	}
 
 	typed := func(value string) string { return strings.ToLower(strings.TrimSpace(value)) }
@@ -269,11 +266,11 @@ func readResolution(w http.ResponseWriter, r *http.Request) (id int64, who actio
 	who.Outcome, who.ProviderRef = strings.ToLower(strings.TrimSpace(body.Outcome)), strings.TrimSpace(body.ProviderRef)
 	switch {
 	case resolutions[who.Outcome] == "":
-		err = refuse(status, "outcome", errors.New("must be paid, failed or unrelated"))
+		err = httpserve.FieldProblem(status, "outcome", errors.New("must be paid, failed or unrelated"))
 	case who.Outcome == paymentPaid && who.ProviderRef == "":
-		err = refuse(status, "provider_ref", errors.New("must name the provider's charge that paid the order"))
+		err = httpserve.FieldProblem(status, "provider_ref", errors.New("must name the provider's charge that paid the order"))
 	case text.Clean(who.ProviderRef, maxNameBytes) != who.ProviderRef:
-		err = refuse(status, "provider_ref", fmt.Errorf("must be up to %d bytes of printable text", maxNameBytes))
+		err = httpserve.FieldProblem(status, "provider_ref", fmt.Errorf("must be up to %d bytes of printable text", maxNameBytes))
 	}
 	return id, who, err
 }

@@ -13,14 +13,8 @@ import (
 	"example.com/payonce/internal/text"
 )
 
-// A route returns what to answer with, as JSON.
-type route func(w http.ResponseWriter, r *http.Request) (any, error)
-
-// accepted is the answer for a job that has been started.
-type accepted struct{ job }
-
 func (o *office) mount(srv *httpserve.Server) {
-	for pattern, handle := range map[string]route{
+	for pattern, route := range map[string]httpserve.Route{
 		"GET /v1/dead-letters":                        o.serveList,
 		"GET /v1/dead-letters/summary":                o.serveSummary,
 		"GET /v1/dead-letters/{id}":                   o.serveLetter,
@@ -34,27 +28,12 @@ func (o *office) mount(srv *httpserve.Server) {
 		"POST /v1/dead-letters/jobs/{id}/cancel":      o.serveCancel,
 		"POST /v1/dead-letters/jobs/{id}/acknowledge": o.serveAcknowledge,
 	} {
-		srv.Handle(httpserve.Operator, pattern, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			answer, err := handle(w, r)
-			if err != nil {
-				httpserve.WriteProblem(w, o.problemFor(r, err))
-				return
-			}
-			status := http.StatusOK
-			if started, ok := answer.(accepted); ok {
-				status = http.StatusAccepted
-				w.Header().Set("Location", fmt.Sprint("/v1/dead-letters/jobs/", started.ID))
-			}
-			httpserve.WriteJSON(w, status, answer)
-		}))
+		srv.Handle(httpserve.Operator, pattern, httpserve.JSON(route, o.problemFor))
 	}
 }
 
-func (o *office) problemFor(r *http.Request, err error) httpserve.Problem {
-	if refused, ok := errors.AsType[refusal](err); ok {
-		return refused.Problem
-	}
-	p := httpserve.Problem{Detail: text.Clean(err.Error(), 2*maxErrorBytes)}
+func (o *office) problemFor(r *http.Request, err error) *httpserve.Problem {
+	p := &httpserve.Problem{Detail: text.Clean(err.Error(), 2*maxErrorBytes)}
 	switch {
 	case errors.Is(err, errNotFound):
 		p.Status = http.StatusNotFound
@@ -105,7 +84,7 @@ func (o *office) serveLetter(_ http.ResponseWriter, r *http.Request) (any, error
 
 func (o *office) serveAction(
 	read func(http.ResponseWriter, *http.Request) (int64, action, error), act func(context.Context, int64, action) (letter, error),
-) route {
+) httpserve.Route {
 	return func(w http.ResponseWriter, r *http.Request) (any, error) {
 		id, who, err := read(w, r)
 		if err != nil {
@@ -122,7 +101,7 @@ func (o *office) serveAction(
 	}
 }
 
-func (o *office) serveBulk(name string) route {
+func (o *office) serveBulk(name string) httpserve.Route {
 	return func(w http.ResponseWriter, r *http.Request) (any, error) {
 		var body bulkRequest
 		if err := readBody(w, r, &body); err != nil {
@@ -139,7 +118,7 @@ func (o *office) serveBulk(name string) route {
 			return o.preview(r.Context(), s)
 		}
 		j, err := o.start(r.Context(), s)
-		return accepted{j}, err
+		return httpserve.Accepted{Location: fmt.Sprint("/v1/dead-letters/jobs/", j.ID), Body: j}, err
 	}
 }
 

@@ -11,6 +11,8 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/millis"
 )
 
 const (
@@ -43,7 +45,7 @@ type dryRun struct {
 	AtMost     int
 	NewestID   int64 // of the whole store
 	LastID     int64 // of the letters that it showed
-	ShownAt    instant
+	ShownAt    millis.Time
 	Used       bool // a job has taken on all that it showed, so it binds no further job
 }
 
@@ -68,7 +70,7 @@ func (o *office) preview(ctx context.Context, s submission) (job, error) {
 	}
 	j.State, j.Plan = jobDryRun, rand.Text()
 	return j, o.db.Write(ctx, func(tx *gorm.DB) error {
-		if err := tx.Where("shown_at < ?", o.now().add(-dryRunLifetime)).Delete(&dryRun{}).Error; err != nil {
+		if err := tx.Where("shown_at < ?", o.now().Add(-dryRunLifetime)).Delete(&dryRun{}).Error; err != nil {
 			return err
 		}
 		return tx.Create(&dryRun{
@@ -114,7 +116,7 @@ func findDryRun(tx *gorm.DB, s submission) (shown dryRun, err error) {
 	}
 	if s.Plan != "" {
 		if err = alike().Where("id = ?", s.Plan).Find(&shown).Error; err == nil && shown.ID == "" {
-			err = refuse(http.StatusUnprocessableEntity, "plan", errors.New("names no dry run of the last day with this action and filter"))
+			err = httpserve.FieldProblem(http.StatusUnprocessableEntity, "plan", errors.New("names no dry run of the last day with this action and filter"))
 		}
 		return shown, err
 	}
@@ -149,7 +151,7 @@ func findResent(tx *gorm.DB, s submission, shown dryRun) (earlier job, err error
 	}
 	earlier.Repeated = earlier.ID != 0
 	if earlier.Repeated && s.IdempotencyKey != "" && earlier.RequestHash != s.RequestHash {
-		return earlier, refuse(http.StatusUnprocessableEntity, "Idempotency-Key", fmt.Errorf("was used for another request, which started job %d", earlier.ID))
+		return earlier, httpserve.FieldProblem(http.StatusUnprocessableEntity, "Idempotency-Key", fmt.Errorf("was used for another request, which started job %d", earlier.ID))
 	}
 	return earlier, nil
 }

@@ -8,6 +8,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"example.com/payonce/internal/millis"
 )
 
 // ages are the summary's age groups, youngest first. The last has no upper bound.
@@ -18,8 +20,8 @@ var ages = [...]struct {
 
 type summary struct {
 	tally
-	OldestAt instant `json:"oldest_at,omitzero"`
-	Groups   []group `json:"groups"`
+	OldestAt millis.Time `json:"oldest_at,omitzero"`
+	Groups   []group     `json:"groups"`
 }
 
 type group struct {
@@ -46,7 +48,7 @@ type slice struct {
 	Cause, Currency string
 	InDoubt         bool
 	Count, Amount   int64
-	OldestAt        instant
+	OldestAt        millis.Time
 }
 
 const sliceColumns = "cause, in_doubt, currency, count(*) AS count, CAST(sum(amount) AS bigint) AS amount, min(dead_at) AS oldest_at"
@@ -80,9 +82,9 @@ func (o *office) summarize(ctx context.Context, state string, f filter) (summary
 	groups := map[groupKey]group{}
 
 	// A query for each age follows the order of dead_letters_summary. Grouping by a computed age would sort every row.
-	at, newest := o.now(), instant(math.MaxInt64)
+	at, newest := o.now(), millis.Time(math.MaxInt64)
 	for i, age := range ages {
-		oldest := at.add(-age.under)
+		oldest := at.Add(-age.under)
 		var rows []slice
 		err := letters(o.db.WithContext(ctx), state, f).Where("dead_at > ? AND dead_at <= ?", oldest, newest).
 			Select(sliceColumns).Group("cause, in_doubt, currency").Scan(&rows).Error
