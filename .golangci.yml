@@ -17,8 +17,8 @@ linters:
   settings:
     depguard:
       rules:
-        # A service is one flat package, so the only import under services/ that it needs is
-        # its own, from its external tests.
+        # A service may import nothing under services/ but its own folder. Each entry is a
+        # prefix, so it also allows the service's own internal/ packages.
         order:
           list-mode: lax
           files: ["**/services/order/**"]
@@ -58,13 +58,14 @@ linters:
           deny: *services
         foundations:
           list-mode: lax
-          files: ["**/provider/**", "**/schemas/**", "**/internal/**", "!$test"]
+          files: ["**/provider/**", "**/schemas/**", "**/txkafka/**", "**/retrytopic/**", "**/internal/**", "!**/services/**", "!$test"]
           deny:
             - pkg: example.com/payonce/services
               desc: shared packages know no service
+        # The tests of schemas and avrojson compare our bytes with the library's.
         avro:
           list-mode: lax
-          files: ["$all", "!**/schemas/**"]
+          files: ["$all", "!**/internal/avrocodec/**", "!**/schemas/*_test.go", "!**/avrojson/*_test.go"]
           deny:
             - pkg: github.com/iskorotkov/avro
               desc: decode through the schemas package, which checks the bytes first

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"example.com/payonce/internal/avrocodec"
 	"example.com/payonce/schemas"
 )
 
@@ -76,7 +77,7 @@ func TestANarrowerAmountIsWidened(t *testing.T) {
 // checkReleased demands that a schema be among its released versions, and that
 // it and each of them can read the other.
 func checkReleased(released fs.FS, name, text string) error {
-	current, err := schemas.Parse(text)
+	current, err := avrocodec.Parse(text)
 	if err != nil {
 		return err
 	}
@@ -90,7 +91,7 @@ func checkReleased(released fs.FS, name, text string) error {
 		if err != nil {
 			return err
 		}
-		version, err := schemas.Parse(string(data))
+		version, err := avrocodec.Parse(string(data))
 		if err == nil {
 			err = errors.Join(current.CanRead(version), version.CanRead(current), current.Resolves(version))
 		}

@@ -9,6 +9,8 @@ import (
 	"net/url"
 
 	"github.com/twmb/franz-go/pkg/sr"
+
+	"example.com/payonce/internal/avrocodec"
 )
 
 // safeLevel lets every version read every other: a replayed dead letter may be of
@@ -21,52 +23,42 @@ var ErrMayNotRegister = errors.New("we may not register it")
 // Register makes E's schema a version of the subject for a topic, given by its full
 // name. It can be run again. Where the subject has the schema already, the right to read it is enough.
 func Register[E Event](ctx context.Context, r *Registry, topic string) error {
-	s := NewSubjectOf[E](r, topic)
-	if err := s.protect(ctx); err != nil {
+	s := subjectOf[E](r, topic)
+	if err := protect(ctx, s); err != nil {
 		return err
 	}
-	if _, err := s.lookUp(ctx, sr.Schema{Schema: s.event.text}); err == nil {
+	if _, err := s.LookUp(ctx, sr.Schema{Schema: s.Record.Text}); err == nil {
 		return nil
 	}
-	_, err := r.client.RegisterSchema(ctx, s.name, sr.Schema{Schema: s.event.text}, -1, -1)
+	_, err := r.API.RegisterSchema(ctx, s.Name, sr.Schema{Schema: s.Record.Text}, -1, -1)
 	refusal, _ := errors.AsType[*sr.ResponseError](err)
 	switch {
 	case err == nil:
 		return nil
-	case statusOf(err) == http.StatusConflict:
-		return fmt.Errorf("subject %q has a version that this build's schema is incompatible with: %s", s.name, oneLine(refusal.Message))
-	case !isDenied(err):
-		return r.fault(err)
+	case avrocodec.StatusOf(err) == http.StatusConflict:
+		return fmt.Errorf("subject %q has a version that this build's schema is incompatible with: %s", s.Name, avrocodec.OneLine(refusal.Message))
+	case !avrocodec.IsDenied(err):
+		return r.Explain(err)
 	}
-	if _, err := s.findOurs(ctx); err == nil {
+	if _, err := s.FindOurs(ctx); err == nil {
 		return nil
 	}
 	return fmt.Errorf("we find no version of subject %q with this build's schema, and %w (HTTP %d): "+
 		"have its owner register the .avsc file of %s and let us read it, or give --registry-username the right to",
-		s.name, ErrMayNotRegister, refusal.StatusCode, s.event.schema.root)
-}
-
-// isDenied reports whether the registry, or a proxy before it, refuses a request for good.
-// A registry in read-only mode answers 422.
-func isDenied(err error) bool {
-	switch statusOf(err) {
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusUnprocessableEntity:
-		return true
-	}
-	return false
+		s.Name, ErrMayNotRegister, refusal.StatusCode, s.Record.Schema.Root)
 }
 
 // protect gives the subject the safe level, unless its owner has given it a config or we may not.
-func (s *Subject) protect(ctx context.Context) error {
-	client, path := s.registry.client, "/config/"+url.PathEscape(s.name)
+func protect(ctx context.Context, s *avrocodec.Subject) error {
+	client, path := s.Registry.API, "/config/"+url.PathEscape(s.Name)
 	config := map[string]any{}
 	err := client.Do(ctx, http.MethodGet, path, nil, &config)
-	if statusOf(err) == http.StatusNotFound {
+	if avrocodec.StatusOf(err) == http.StatusNotFound {
 		// A subject's config replaces the global one whole, so it starts as a copy.
 		if err = client.Do(ctx, http.MethodGet, "/config", nil, &config); config["compatibilityLevel"] == safeLevel {
 			return nil
 		}
-		if err == nil || isDenied(err) {
+		if err == nil || avrocodec.IsDenied(err) {
 			delete(config, "compatibilityLevel")
 			config["compatibility"] = safeLevel
 			if err = client.Do(ctx, http.MethodPut, path, config, &struct{}{}); err == nil {
@@ -74,35 +66,18 @@ func (s *Subject) protect(ctx context.Context) error {
 			}
 		}
 	}
-	if err != nil && !isDenied(err) {
-		return s.registry.fault(err)
+	if err != nil && !avrocodec.IsDenied(err) {
+		return s.Registry.Explain(err)
 	}
 	if config["compatibilityLevel"] != safeLevel {
 		slog.WarnContext(ctx, "a subject is left as its owner configured it; unless that is "+safeLevel+
-			", it may accept a version whose records we cannot read", "subject", s.name)
+			", it may accept a version whose records we cannot read", "subject", s.Name)
 	}
 	return nil
 }
 
 // CheckRegistered returns nil when the subject for a topic has E's schema. It changes nothing.
 func CheckRegistered[E Event](ctx context.Context, r *Registry, topic string) error {
-	_, err := NewSubjectOf[E](r, topic).findOurs(ctx)
+	_, err := subjectOf[E](r, topic).FindOurs(ctx)
 	return err
-}
-
-// findOurs returns the version to write with. One that the subject's owner has registered
-// serves too if it is laid out as ours is, whatever its docs and properties.
-func (s *Subject) findOurs(ctx context.Context) (registered, error) {
-	found, err := s.lookUp(ctx, sr.Schema{Schema: s.event.text})
-	if !errors.Is(err, ErrNotRegistered) {
-		return found, err
-	}
-	version, found, err := s.search(ctx, func(v *Version) bool { return sameLayout(s.event.schema.root, v.schema.root) })
-	if err != nil {
-		return found, s.registry.fault(err)
-	}
-	if version == nil {
-		return found, fmt.Errorf("the schema registry at %s lacks this build's schema for subject %q: run `payonce setup`", s.registry.url, s.name)
-	}
-	return found, nil
 }

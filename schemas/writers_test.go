@@ -150,7 +150,7 @@ func TestAFieldsTypeMayComeFromAnotherSubject(t *testing.T) {
 	})
 	require.NoError(t, err)
 	created, err := w.admin.CreateSchema(ctx, "orders-value", sr.Schema{
-		Schema:     withFields(orderText, `{"name":"ship_to","type":["null","geo.Address"],"default":null}`),
+		Schema:     withFields(orderText, `{"name":"test_address","type":["null","geo.Address"],"default":null}`),
 		References: []sr.SchemaReference{{Name: "geo.Address", Subject: "address", Version: 1}},
 	})
 	require.NoError(t, err)
@@ -164,12 +164,6 @@ func TestAFieldsTypeMayComeFromAnotherSubject(t *testing.T) {
 	got, err := w.orders.Decode(ctx, value, nil)
 	require.NoError(t, err)
 	assert.Equal(t, order, got)
-	subject := schemas.NewSubjectOf[schemas.OrderCreated](w.registry, "orders")
-	text, err := subject.ToJSON(ctx, value, nil)
-	require.NoError(t, err)
-	assert.Contains(t, string(text), `"ship_to":{"geo.Address":{"country":"FR"}}`)
-	_, err = subject.Check(ctx, value)
-	assert.NoError(t, err)
 }
 
 func TestReferencesAreBounded(t *testing.T) {
@@ -203,31 +197,5 @@ func TestReferencesAreBounded(t *testing.T) {
 			requireUndecodable(t, err, c.refusal)
 		}
 		assert.LessOrEqual(t, w.requests.Load()-before, int64(101), name)
-	}
-}
-
-func TestASubjectGivesOutOnlyWhatItsConsumersCanRead(t *testing.T) {
-	t.Parallel()
-	w, ctx := newWorld(t), t.Context()
-	require.NoError(t, w.admin.SetCompatibility(ctx, sr.SetCompatibility{Level: sr.CompatBackward}, "orders-value")[0].Err)
-	nullableText := retyped(t, "customer_id", `["null","string"]`)
-	microsText := strings.Replace(nullableText, "-millis", "-micros", 1)
-	nullable, micros := w.register(t, "orders-value", nullableText), w.register(t, "orders-value", microsText)
-	subject := schemas.NewSubjectOf[schemas.OrderCreated](w.registry, "orders")
-
-	latest, err := subject.Latest(ctx)
-	require.NoError(t, err)
-	assert.Equal(t, nullable, latest.ID())
-	_, err = latest.FromJSON([]byte(`{"order_id":"o","customer_id":null,"amount":1,"currency":"USD","payment_method":"p","created_at":1}`))
-	assert.ErrorContains(t, err, "field customer_id: it is null")
-
-	for range 2 { // first fetched, then remembered
-		_, byID := subject.ByID(ctx, micros)
-		_, byText := subject.ByText(ctx, microsText)
-		_, checked := subject.Check(ctx, framed(micros, str("o1"), long(1), orderBody[3:]))
-		for _, err := range []error{byID, byText, checked} {
-			assert.ErrorIs(t, err, schemas.ErrNotRegistered)
-			assert.ErrorContains(t, err, "field created_at: timestamp-micros is not timestamp-millis")
-		}
 	}
 }

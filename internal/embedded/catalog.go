@@ -14,7 +14,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"example.com/payonce/schemas"
+	"example.com/payonce/internal/avrocodec"
 )
 
 // catalog is all that a registry knows. One that readers can see is never
@@ -39,7 +39,7 @@ type reference struct {
 }
 
 // parse parses a schema with all those that it refers to, directly or not.
-func (c *catalog) parse(schema storedSchema) (*schemas.Schema, error) {
+func (c *catalog) parse(schema storedSchema) (*avrocodec.Schema, error) {
 	var texts []string
 	seen := map[int]bool{}
 	for queue := slices.Clone(schema.References); len(queue) > 0; queue = queue[1:] {
@@ -52,7 +52,7 @@ func (c *catalog) parse(schema storedSchema) (*schemas.Schema, error) {
 			texts, queue = append(texts, c.Schemas[id-1].Text), append(queue, c.Schemas[id-1].References...)
 		}
 	}
-	return schemas.Parse(schema.Text, texts...)
+	return avrocodec.Parse(schema.Text, texts...)
 }
 
 func (c *catalog) clone() *catalog {

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strings"
 
-	"example.com/payonce/schemas"
+	"example.com/payonce/internal/avrocodec"
 )
 
 // level is what a compatibility level demands of a new version.
@@ -29,7 +29,7 @@ var levels = map[string]level{
 func (c *catalog) levelOf(subject string) string { return cmp.Or(c.Levels[subject], c.Levels[""]) }
 
 // admits says why next cannot be the subject's next version, or returns nil.
-func (c *catalog) admits(subject string, next *schemas.Schema) error {
+func (c *catalog) admits(subject string, next *avrocodec.Schema) error {
 	for version := len(c.Subjects[subject]); version > 0; version-- {
 		if err := c.compare(subject, version, next); err != nil || !levels[c.levelOf(subject)].transitive {
 			return err
@@ -38,7 +38,7 @@ func (c *catalog) admits(subject string, next *schemas.Schema) error {
 	return nil
 }
 
-func (c *catalog) compare(subject string, version int, next *schemas.Schema) error {
+func (c *catalog) compare(subject string, version int, next *avrocodec.Schema) error {
 	earlier, err := c.parse(c.Schemas[c.version(subject, version).ID-1])
 	if err != nil {
 		return fmt.Errorf("version %d: %w", version, err)

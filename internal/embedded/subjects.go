@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"example.com/payonce/schemas"
+	"example.com/payonce/internal/avrocodec"
 )
 
 // entry is a schema as the API shows it, alone or as a version of a subject.
@@ -78,7 +78,7 @@ func (c *catalog) findVersion(req *http.Request) (entry, error) {
 // proposal is a valid schema from a request's body.
 type proposal struct {
 	storedSchema
-	parsed *schemas.Schema
+	parsed *avrocodec.Schema
 }
 
 func (c *catalog) readSchema(req *http.Request) (p proposal, err error) {

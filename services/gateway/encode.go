@@ -8,26 +8,29 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/avrocodec"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/schemas"
+	"example.com/payonce/services/gateway/internal/avrojson"
 )
 
 // subjectFor makes sure that what is written to one of the pipeline's topics can be decoded by its consumers.
-func subjectFor(registry *schemas.Registry, name, fullName string) *schemas.Subject {
+func subjectFor(registry *schemas.Registry, name, fullName string) *avrojson.Subject {
+	var record *avrocodec.RecordType
 	switch name {
 	case kafka.OrdersTopic:
-		return schemas.NewSubjectOf[schemas.OrderCreated](registry, fullName)
+		record = avrocodec.NewRecordType[schemas.OrderCreated](schemas.Text[schemas.OrderCreated]())
 	case kafka.PaymentsTopic:
-		return schemas.NewSubjectOf[schemas.PaymentCompleted](registry, fullName)
+		record = avrocodec.NewRecordType[schemas.PaymentCompleted](schemas.Text[schemas.PaymentCompleted]())
 	}
-	return schemas.NewSubject(registry, fullName)
+	return avrojson.NewSubject(registry.RegistryClient, fullName, record)
 }
 
 // encoder turns the records of one produce request into Kafka's.
 type encoder struct {
 	topic     *topic
 	format    format
-	version   *schemas.Version // nil when the topic has no schema
+	version   *avrojson.Version // nil when the topic has no schema
 	keyField  string
 	partition int32 // from the path, or anyPartition
 }
@@ -88,7 +91,7 @@ func (e encoder) value(ctx context.Context, given jsontext.Value) (value, asJSON
 			return value, nil, err
 		}
 		asJSON, err = e.topic.subject.Check(ctx, value)
-		if errors.Is(err, schemas.ErrUndecodable) || errors.Is(err, schemas.ErrNotRegistered) {
+		if errors.Is(err, schemas.ErrUndecodable) || errors.Is(err, avrocodec.ErrNotRegistered) {
 			err = refuse(codeConversion, "the value is not Avro under a schema of topic %s: %v", e.topic.name, err)
 		}
 		return value, asJSON, err

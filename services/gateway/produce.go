@@ -12,8 +12,10 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/avrocodec"
 	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/schemas"
+	"example.com/payonce/services/gateway/internal/avrojson"
 )
 
 const (
@@ -222,7 +224,7 @@ func hasTooManyTokens(text jsontext.Value) bool {
 }
 
 // chooseSchema returns nil only for a topic that has no schema.
-func chooseSchema(ctx context.Context, t *topic, f format, request produceRequest) (version *schemas.Version, err error) {
+func chooseSchema(ctx context.Context, t *topic, f format, request produceRequest) (version *avrojson.Version, err error) {
 	if request.KeySchemaID != nil || !describesText(request.KeySchema) {
 		return nil, refuse(codeBadSchema, `keys are plain text here: leave key_schema_id out, and key_schema too unless it is "string"`)
 	}
@@ -239,7 +241,7 @@ func chooseSchema(ctx context.Context, t *topic, f format, request produceReques
 	if errors.Is(err, schemas.ErrWithheld) {
 		return nil, refuse(codeBadSchema, "the value schema cannot be used: %v", err)
 	}
-	if errors.Is(err, schemas.ErrNotRegistered) {
+	if errors.Is(err, avrocodec.ErrNotRegistered) {
 		return nil, refuse(codeBadSchema, "the value schema is %v", err)
 	}
 	return version, err

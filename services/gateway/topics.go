@@ -11,14 +11,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"example.com/payonce/schemas"
+	"example.com/payonce/services/gateway/internal/avrojson"
 )
 
 // topic is one that the gateway serves.
 type topic struct {
 	name, fullName     string // without and with the cluster's prefix
 	writable, readable bool
-	subject            *schemas.Subject
+	subject            *avrojson.Subject
 	watch              topicWatch
 }
 

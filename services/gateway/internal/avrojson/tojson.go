@@ -1,94 +1,89 @@
-package schemas
+package avrojson
 
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math"
 	"strconv"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"example.com/payonce/internal/avrocodec"
 )
 
-// maxConvertedBytes bounds one converted value. Field names and defaults can
-// make it far larger than what it came from.
-const maxConvertedBytes = 8 << 20
-
-var errTooLarge = fmt.Errorf("the value takes more than %d MiB once converted", maxConvertedBytes>>20)
-
 // toJSON returns Avro bytes in Avro's JSON encoding.
-func (s *Schema) toJSON(body []byte) ([]byte, error) {
-	if err := guard(s.root, body); err != nil {
-		return nil, undecodable("%w", err)
+func toJSON(schema *avrocodec.Schema, body []byte) ([]byte, error) {
+	if err := schema.Validate(body); err != nil {
+		return nil, avrocodec.Undecodable("%w", err)
 	}
 	p := printer{rest: body}
-	if err := p.value(s.root); err != nil {
-		return nil, undecodable("%w", err)
+	if err := p.value(schema.Root); err != nil {
+		return nil, avrocodec.Undecodable("%w", err)
 	}
 	return p.out, nil
 }
 
-// printer trusts every length, count and index: guard has checked them.
+// printer trusts every length, count and index: Validate has checked them.
 type printer struct {
 	rest, out []byte
 	records   int // that are open
 }
 
-func (p *printer) value(schema *avroType) error {
-	if len(p.out) > maxConvertedBytes {
-		return errTooLarge
+func (p *printer) value(schema *avrocodec.Type) error {
+	if len(p.out) > avrocodec.MaxConvertedBytes {
+		return avrocodec.ErrTooLarge
 	}
-	switch schema.kind {
-	case kindRecord:
+	switch schema.Kind {
+	case avrocodec.KindRecord:
 		p.out = append(p.out, '{')
 		p.records++
 		defer func() { p.records-- }()
-		for _, f := range schema.fields {
-			if err := p.member(f.name, f.of); err != nil {
-				return inField(f.name, p.records, err)
+		for _, f := range schema.Fields {
+			if err := p.member(f.Name, f.Type); err != nil {
+				return avrocodec.InField(f.Name, p.records, err)
 			}
 		}
 		p.out = append(p.out, '}')
 		return nil
-	case kindUnion:
-		branch := schema.branches[p.long()]
-		if branch.kind == kindNull {
-			return p.primitive(kindNull)
+	case avrocodec.KindUnion:
+		branch := schema.Branches[p.long()]
+		if branch.Kind == avrocodec.KindNull {
+			return p.primitive(avrocodec.KindNull)
 		}
 		p.out = append(p.out, '{')
 		err := p.member(branch.String(), branch)
 		p.out = append(p.out, '}')
 		return err
-	case kindEnum:
-		return p.text(schema.symbols[p.long()])
-	case kindArray:
+	case avrocodec.KindEnum:
+		return p.text(schema.Symbols[p.long()])
+	case avrocodec.KindArray:
 		return p.blocks('[', ']', func() error {
 			p.separate()
-			return p.value(schema.items)
+			return p.value(schema.Items)
 		})
-	case kindMap:
-		return p.blocks('{', '}', func() error { return p.member(string(p.take(p.long())), schema.items) })
-	case kindFixed:
-		return p.text(latin1(p.take(schema.size)))
+	case avrocodec.KindMap:
+		return p.blocks('{', '}', func() error { return p.member(string(p.take(p.long())), schema.Items) })
+	case avrocodec.KindFixed:
+		return p.text(latin1(p.take(schema.Size)))
 	default:
-		return p.primitive(schema.kind)
+		return p.primitive(schema.Kind)
 	}
 }
 
-func (p *printer) primitive(k kind) error {
+func (p *printer) primitive(k avrocodec.Kind) error {
 	switch k {
-	case kindBoolean:
+	case avrocodec.KindBoolean:
 		p.out = strconv.AppendBool(p.out, p.take(1)[0] == 1)
-	case kindInt, kindLong:
+	case avrocodec.KindInt, avrocodec.KindLong:
 		p.out = strconv.AppendInt(p.out, p.long(), 10)
-	case kindFloat:
+	case avrocodec.KindFloat:
 		return p.float(float64(math.Float32frombits(binary.LittleEndian.Uint32(p.take(4)))), 32)
-	case kindDouble:
+	case avrocodec.KindDouble:
 		return p.float(math.Float64frombits(binary.LittleEndian.Uint64(p.take(8))), 64)
-	case kindString:
+	case avrocodec.KindString:
 		return p.text(string(p.take(p.long())))
-	case kindBytes:
+	case avrocodec.KindBytes:
 		return p.text(latin1(p.take(p.long())))
 	default:
 		p.out = append(p.out, "null"...)
@@ -125,7 +120,7 @@ func (p *printer) blocks(opening, closing byte, item func() error) error {
 	return nil
 }
 
-func (p *printer) member(name string, schema *avroType) error {
+func (p *printer) member(name string, schema *avrocodec.Type) error {
 	p.separate()
 	if err := p.text(name); err != nil {
 		return err

@@ -1,4 +1,4 @@
-package schemas
+package avrocodec
 
 import (
 	"encoding/binary"
@@ -10,36 +10,30 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
-// FromJSON turns a value in Avro's JSON encoding into the Confluent wire format.
-// Beyond that encoding, a field with a default may be left out, and an optional
-// value need not be wrapped in its type's name. Unknown fields are refused, and
-// so is a value that the topic's consumers could not decode.
-func (v *Version) FromJSON(text []byte) ([]byte, error) {
-	// The decoder below would hide a repeated name, and repair bad UTF-8.
-	if !jsontext.Value(text).IsValid() {
-		return nil, errors.New("it is not well-formed JSON in UTF-8 with each name given once")
-	}
+// MaxConvertedBytes bounds one value that is converted to or from JSON. Field names and
+// defaults can make it far larger than what it came from.
+const MaxConvertedBytes = 8 << 20
+
+// ErrTooLarge marks a value that is over [MaxConvertedBytes].
+var ErrTooLarge = fmt.Errorf("the value takes more than %d MiB once converted", MaxConvertedBytes>>20)
+
+// AppendFromJSON appends the Avro bytes of a value that is given in Avro's JSON encoding.
+func (s *Schema) AppendFromJSON(out, text []byte) ([]byte, error) {
 	tree, err := jsonTree(text)
 	if err != nil {
 		return nil, fmt.Errorf("it is not JSON: %w", err)
 	}
-	b := builder{out: frame(v.id, nil), budget: valueBudget(len(text))}
-	if err := b.value(v.schema.root, tree); err != nil {
+	b := builder{out: out, budget: valueBudget(len(text))}
+	if err := b.value(s.Root, tree); err != nil {
 		return nil, err
-	}
-	if v.reader != nil {
-		if _, err := v.reader.check(b.out[idBytes:]); err != nil {
-			return nil, err
-		}
 	}
 	return b.out, nil
 }
 
-// builder writes Avro bytes.
+// builder writes JSON values as Avro bytes. Decoding needs it too, because a schema gives
+// the defaults of its fields in JSON.
 type builder struct {
 	out       []byte
 	budget    int64 // values that may still be written
@@ -47,70 +41,70 @@ type builder struct {
 	inDefault bool // a default gives a union's value without the name of its type
 }
 
-func (b *builder) value(schema *avroType, value any) error {
+func (b *builder) value(schema *Type, value any) error {
 	switch b.budget--; {
 	case b.budget < 0:
-		return errTooMany
-	case len(b.out) > maxConvertedBytes:
-		return errTooLarge
+		return ErrTooMany
+	case len(b.out) > MaxConvertedBytes:
+		return ErrTooLarge
 	case b.depth == maxDepth:
 		return errTooDeep
 	}
 	b.depth++
 	defer func() { b.depth-- }()
-	switch schema.kind {
-	case kindRecord:
+	switch schema.Kind {
+	case KindRecord:
 		return b.record(schema, value)
-	case kindUnion:
-		return b.union(schema.branches, value)
-	case kindEnum:
+	case KindUnion:
+		return b.union(schema.Branches, value)
+	case KindEnum:
 		symbol, _ := value.(string)
-		index := slices.Index(schema.symbols, symbol)
+		index := slices.Index(schema.Symbols, symbol)
 		if index < 0 {
-			return fmt.Errorf("must be one of %.200s", strings.Join(schema.symbols, ", "))
+			return fmt.Errorf("must be one of %.200s", strings.Join(schema.Symbols, ", "))
 		}
 		b.long(index)
 		return nil
-	case kindArray:
-		return b.array(schema.items, value)
-	case kindMap:
-		return b.entries(schema.items, value)
-	case kindFixed:
+	case KindArray:
+		return b.array(schema.Items, value)
+	case KindMap:
+		return b.entries(schema.Items, value)
+	case KindFixed:
 		data, ok := bytesOf(value)
-		if !ok || int64(len(data)) != schema.size {
-			return fmt.Errorf("must be a string of %d characters up to U+00FF", schema.size)
+		if !ok || int64(len(data)) != schema.Size {
+			return fmt.Errorf("must be a string of %d characters up to U+00FF", schema.Size)
 		}
 		b.out = append(b.out, data...)
 		return nil
 	default:
-		return b.primitive(schema.kind, value)
+		return b.primitive(schema.Kind, value)
 	}
 }
 
-func (b *builder) record(schema *avroType, value any) error {
+func (b *builder) record(schema *Type, value any) error {
 	object, ok := value.(map[string]any)
 	if !ok {
 		return errors.New("must be an object")
 	}
 	used := 0
-	for _, f := range schema.fields {
+	for _, f := range schema.Fields {
 		var err error
-		if given, ok := object[f.name]; ok {
+		if given, ok := object[f.Name]; ok {
 			used++
-			err = b.value(f.of, given)
+			err = b.value(f.Type, given)
 		} else {
 			err = b.defaultOf(f)
 		}
 		if err != nil {
-			return inField(f.name, b.depth, err)
+			return InField(f.Name, b.depth, err)
 		}
 	}
 	if used == len(object) || b.inDefault {
 		return nil
 	}
 	unknown := maps.Clone(object)
-	for _, f := range schema.fields {
-		delete(unknown, f.name)
+	for _, f := range schema.Fields {
+		delete(unknown, f.Name)
 	}
 	if len(unknown) == 0 {
 		return errors.New("its schema lists a field twice")
@@ -118,7 +112,7 @@ func (b *builder) record(schema *avroType, value any) error {
 	return fmt.Errorf("field %.64q is not in the schema", slices.Min(slices.Collect(maps.Keys(unknown))))
 }
 
-func (b *builder) defaultOf(f field) error {
+func (b *builder) defaultOf(f Field) error {
 	if f.defaultJSON == nil {
 		return errors.New("is missing")
 	}
@@ -126,7 +120,7 @@ func (b *builder) defaultOf(f field) error {
 	value, _ := jsonTree(f.defaultJSON)       // the parser wrote it
 	outer := b.inDefault
 	b.inDefault = true
-	err := b.value(f.of, value)
+	err := b.value(f.Type, value)
 	if b.inDefault = outer; err != nil && !outer {
 		return fmt.Errorf("its default: %w", err)
 	}
@@ -134,7 +128,7 @@ func (b *builder) defaultOf(f field) error {
 }
 
 // unionDefault writes a default as the first type that it fits, as Avro 1.12 says.
-func (b *builder) unionDefault(branches []*avroType, value any) error {
+func (b *builder) unionDefault(branches []*Type, value any) error {
 	start := len(b.out)
 	for i, branch := range branches {
 		b.long(i)
@@ -146,7 +140,7 @@ func (b *builder) unionDefault(branches []*avroType, value any) error {
 	return errors.New("must fit one of the union's types")
 }
 
-func (b *builder) union(branches []*avroType, value any) error {
+func (b *builder) union(branches []*Type, value any) error {
 	if b.inDefault {
 		return b.unionDefault(branches, value)
 	}
@@ -177,7 +171,7 @@ func (b *builder) union(branches []*avroType, value any) error {
 	return b.value(branches[index], value)
 }
 
-func (b *builder) array(schema *avroType, value any) error {
+func (b *builder) array(schema *Type, value any) error {
 	items, ok := value.([]any)
 	if !ok {
 		return errors.New("must be an array")
@@ -196,7 +190,7 @@ func (b *builder) array(schema *avroType, value any) error {
 	return nil
 }
 
-func (b *builder) entries(schema *avroType, value any) error {
+func (b *builder) entries(schema *Type, value any) error {
 	object, ok := value.(map[string]any)
 	if !ok {
 		return errors.New("must be an object")
@@ -216,9 +210,9 @@ func (b *builder) entries(schema *avroType, value any) error {
 	return nil
 }
 
-func (b *builder) primitive(k kind, value any) error {
+func (b *builder) primitive(k Kind, value any) error {
 	switch k {
-	case kindBoolean:
+	case KindBoolean:
 		switch value {
 		case false:
 			b.out = append(b.out, 0)
@@ -227,21 +221,21 @@ func (b *builder) primitive(k kind, value any) error {
 		default:
 			return errors.New("must be true or false")
 		}
-	case kindInt:
+	case KindInt:
 		return b.integer(value, 32)
-	case kindLong:
+	case KindLong:
 		return b.integer(value, 64)
-	case kindFloat:
+	case KindFloat:
 		return b.float(value, 32)
-	case kindDouble:
+	case KindDouble:
 		return b.float(value, 64)
-	case kindString:
+	case KindString:
 		text, ok := value.(string)
 		if !ok {
 			return errors.New("must be a string")
 		}
 		b.sized([]byte(text))
-	case kindBytes:
+	case KindBytes:
 		data, ok := bytesOf(value)
 		if !ok {
 			return errors.New("must be a string of characters up to U+00FF")
@@ -289,7 +283,7 @@ func (b *builder) sized(data []byte) {
 	b.out = append(b.out, data...)
 }
 
-// bytesOf undoes latin1.
+// bytesOf reads bytes as Avro's JSON writes them: one character for each.
 func bytesOf(value any) (data []byte, ok bool) {
 	text, ok := value.(string)
 	for _, r := range text {

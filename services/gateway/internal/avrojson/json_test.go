@@ -1,14 +1,15 @@
-package schemas
+package avrojson
 
 import (
 	"errors"
 	"flag"
-	"slices"
 	"testing"
 
 	"github.com/iskorotkov/avro/v2"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"example.com/payonce/internal/avrocodec"
 )
 
 func init() {
@@ -32,10 +33,17 @@ const everyAvroType = `{"type":"record","name":"All","namespace":"t","fields":[
 	{"name":"maybe","type":["null","string"],"default":null},
 	{"name":"either","type":["long","In","Side"],"default":7}]}`
 
+// idBytes is the length of the magic byte and the schema id.
+const idBytes = 5
+
+func versionOf(schema *avrocodec.Schema) *Version {
+	return &Version{registered: &avrocodec.Version{ID: 9, Schema: schema}}
+}
+
 func versionOfEveryType(t testing.TB) *Version {
-	schema, err := Parse(everyAvroType)
+	schema, err := avrocodec.Parse(everyAvroType)
 	require.NoError(t, err)
-	return &Version{id: 9, schema: schema}
+	return versionOf(schema)
 }
 
 func TestJSONComesBackAsItWentIn(t *testing.T) {
@@ -52,7 +60,7 @@ func TestJSONComesBackAsItWentIn(t *testing.T) {
 		value, err := version.FromJSON([]byte(given))
 		require.NoError(t, err)
 		require.Equal(t, []byte{0, 0, 0, 0, 9}, value[:idBytes])
-		got, err := version.schema.toJSON(value[idBytes:])
+		got, err := toJSON(version.registered.Schema, value[idBytes:])
 		require.NoError(t, err)
 		require.Equal(t, want, string(got))
 	}
@@ -60,12 +68,12 @@ func TestJSONComesBackAsItWentIn(t *testing.T) {
 
 func TestARecursiveSchemaConvertsBothWays(t *testing.T) {
 	t.Parallel()
-	schema, err := Parse(`{"type":"record","name":"Node","fields":[{"name":"next","type":["null","Node"]}]}`)
+	schema, err := avrocodec.Parse(`{"type":"record","name":"Node","fields":[{"name":"next","type":["null","Node"]}]}`)
 	require.NoError(t, err)
 	const list = `{"next":{"Node":{"next":{"Node":{"next":null}}}}}`
-	value, err := (&Version{id: 9, schema: schema}).FromJSON([]byte(list))
+	value, err := versionOf(schema).FromJSON([]byte(list))
 	require.NoError(t, err)
-	got, err := schema.toJSON(value[idBytes:])
+	got, err := toJSON(schema, value[idBytes:])
 	require.NoError(t, err)
 	require.JSONEq(t, list, string(got))
 }
@@ -113,9 +121,9 @@ func TestDamagedAvroIsRefusedOrConvertedWhole(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		body := append([]byte{}, whole[idBytes:]...)
 		body[rapid.IntRange(0, len(body)-1).Draw(t, "at")] = rapid.Byte().Draw(t, "byte")
-		text, err := version.schema.toJSON(body)
+		text, err := toJSON(version.registered.Schema, body)
 		if err != nil {
-			require.ErrorIs(t, err, ErrUndecodable)
+			require.ErrorIs(t, err, avrocodec.ErrUndecodable)
 			return
 		}
 		_, err = version.FromJSON(text)
@@ -128,41 +136,23 @@ func FuzzJSON(f *testing.F) {
 	f.Add(everyAvroType, `{"maybe":"bare","map":{"a":"R"},"either":{"t.In":{"x":3}},"double":"NaN"}`)
 	f.Add(`{"type":"record","name":"L","fields":[{"name":"next","type":["L","null"],"default":null}]}`, `{"next":{"next":{}}}`)
 	f.Fuzz(func(t *testing.T, schemaText, given string) {
-		schema, err := Parse(schemaText)
+		schema, err := avrocodec.Parse(schemaText)
 		if err != nil {
 			return
 		}
 		require.NoError(t, schema.CanRead(schema))
-		version := &Version{schema: schema}
+		version := versionOf(schema)
 		value, err := version.FromJSON([]byte(given))
 		if err != nil {
 			return
 		}
-		text, err := schema.toJSON(value[idBytes:])
-		if errors.Is(err, errTooMany) || errors.Is(err, errTooLarge) {
+		text, err := toJSON(schema, value[idBytes:])
+		if errors.Is(err, avrocodec.ErrTooMany) || errors.Is(err, avrocodec.ErrTooLarge) {
 			return
 		}
 		require.NoError(t, err)
 		again, err := version.FromJSON(text)
 		require.NoError(t, err)
 		require.Equal(t, value, again)
-	})
-}
-
-func FuzzUnframe(f *testing.F) {
-	f.Add([]byte("\x00\x00\x00\x00\x07body"), []byte(nil))
-	f.Add([]byte("body"), []byte("\x00\x00\x00\x00\x07"))
-	f.Add([]byte("body"), []byte("\x010123456789abcdef"))
-	f.Fuzz(func(t *testing.T, value, header []byte) {
-		ref, body, err := unframe(value, header)
-		switch {
-		case err != nil:
-			require.ErrorIs(t, err, ErrUndecodable)
-		case ref.byGUID:
-			require.Equal(t, [][]byte{header, value}, [][]byte{append([]byte{magicGUID}, ref.guid[:]...), body})
-		default:
-			require.Equal(t, slices.Concat(header, value), frame(ref.id, body))
-			require.GreaterOrEqual(t, int32(ref.id), int32(0))
-		}
 	})
 }

@@ -1,10 +1,9 @@
-package schemas
+package avrocodec
 
 import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"strings"
 )
 
 // Limits on a schema. Whoever can register a schema chooses what our consumers parse.
@@ -18,87 +17,91 @@ const (
 // it refuses a whole schema for a name or a default that reading does not need,
 // and takes exponential time on some.
 type Schema struct {
-	root    *avroType
-	records []*avroType
+	Root    *Type
+	records []*Type
 	bytes   int   // of its text and that of its references
 	flaw    error // a rule of Avro that it breaks, although its values can be read
 }
 
-// kind is the name that Avro gives to a type.
-type kind string
+// Kind is the name that Avro gives to a type.
+type Kind string
 
+// The kinds of type in Avro.
 const (
-	kindNull    kind = "null"
-	kindBoolean kind = "boolean"
-	kindInt     kind = "int"
-	kindLong    kind = "long"
-	kindFloat   kind = "float"
-	kindDouble  kind = "double"
-	kindBytes   kind = "bytes"
-	kindString  kind = "string"
-	kindRecord  kind = "record"
-	kindEnum    kind = "enum"
-	kindArray   kind = "array"
-	kindMap     kind = "map"
-	kindUnion   kind = "union"
-	kindFixed   kind = "fixed"
+	KindNull    Kind = "null"
+	KindBoolean Kind = "boolean"
+	KindInt     Kind = "int"
+	KindLong    Kind = "long"
+	KindFloat   Kind = "float"
+	KindDouble  Kind = "double"
+	KindBytes   Kind = "bytes"
+	KindString  Kind = "string"
+	KindRecord  Kind = "record"
+	KindEnum    Kind = "enum"
+	KindArray   Kind = "array"
+	KindMap     Kind = "map"
+	KindUnion   Kind = "union"
+	KindFixed   Kind = "fixed"
 )
 
-// avroType is one type of a schema. All uses of a named type share it, so a recursive type is a cycle.
-type avroType struct {
-	kind     kind
+// Type is one type of a schema. All uses of a named type share it, so a recursive type is a cycle.
+type Type struct {
+	Kind     Kind
+	Name     string   // in full, of a record, an enum or a fixed
+	Fields   []Field  // of a record
+	Symbols  []string // of an enum
+	Items    *Type    // of an array or a map
+	Branches []*Type  // of a union
+	Size     int64    // of a fixed
+
 	logical  string
-	name     string // in full, of a record, an enum or a fixed
 	aliases  []string
-	fields   []field
-	symbols  []string
-	fallback string    // an enum's default
-	items    *avroType // of an array or a map
-	branches []*avroType
-	size     int64
+	fallback string // an enum's default
 }
 
-type field struct {
-	name        string
+// Field is one field of a record.
+type Field struct {
+	Name string
+	Type *Type
+
 	aliases     []string
-	of          *avroType
 	defaultJSON []byte // nil when it has none
 }
 
 // String is how Avro's JSON encoding names the type as a branch of a union.
-func (t *avroType) String() string {
-	if t.name != "" {
-		return t.name
+func (t *Type) String() string {
+	if t.Name != "" {
+		return t.Name
 	}
-	return string(t.kind)
+	return string(t.Kind)
 }
 
 // Parse parses an Avro schema as a registry does, and so refuses one that breaks
 // any rule of Avro. references are the texts of the schemas whose types it uses.
 func Parse(text string, references ...string) (*Schema, error) {
-	schema, err := parse(text, references...)
+	schema, err := ParseLayout(text, references...)
 	if err != nil {
 		return nil, err
 	}
 	if schema.flaw != nil {
 		return nil, schema.flaw
 	}
-	if err := schema.checkDefaults(); err != nil {
+	if err := schema.CheckDefaults(); err != nil {
 		return nil, err
 	}
 	return schema, nil
 }
 
-// checkDefaults demands that each default be a value of its field's type.
-func (s *Schema) checkDefaults() error {
+// CheckDefaults demands that each default be a value of its field's type.
+func (s *Schema) CheckDefaults() error {
 	b := builder{budget: valueBudget(s.bytes)}
 	for _, record := range s.records {
-		for _, f := range record.fields {
+		for _, f := range record.Fields {
 			if b.out = b.out[:0]; f.defaultJSON == nil {
 				continue
 			}
 			if err := b.defaultOf(f); err != nil {
-				return notAvro("field %s: %s", f.name, err)
+				return notAvro("field %s: %s", f.Name, err)
 			}
 		}
 	}
@@ -106,7 +109,7 @@ func (s *Schema) checkDefaults() error {
 }
 
 func notAvro(format string, args ...any) error {
-	return fmt.Errorf("the schema is not Avro: %s", oneLine(fmt.Sprintf(format, args...)))
+	return fmt.Errorf("the schema is not Avro: %s", OneLine(fmt.Sprintf(format, args...)))
 }
 
 // jsonTree keeps numbers as text, since a float64 would round a long.
@@ -118,10 +121,4 @@ func jsonTree(text []byte) (tree any, err error) {
 	decoder.UseNumber()
 	err = decoder.Decode(&tree)
 	return tree, err
-}
-
-// oneLine makes text from outside fit for an error message.
-func oneLine(s string) string {
-	quoted := fmt.Sprintf("%.300q", s)
-	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
 }

@@ -1,4 +1,4 @@
-package schemas
+package avrocodec
 
 import (
 	"context"
@@ -36,15 +36,15 @@ type refusals struct {
 	mu      sync.Mutex
 	until   time.Time // the end of this period
 	emptyAt time.Time // of the leaky bucket
-	byRef   map[schemaRef]refusal
+	byRef   map[SchemaRef]refusal
 
 	listing  sync.Mutex
 	listedAt time.Time
 	listErr  error
-	listed   map[int][2]schemaRef // the id and the GUID of the subject's versions, by number
+	listed   map[int][2]SchemaRef // the id and the GUID of the subject's versions, by number
 }
 
-func (r *refusals) add(ref schemaRef, err error, took time.Duration) {
+func (r *refusals) add(ref SchemaRef, err error, took time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.turnPeriod()
@@ -63,14 +63,14 @@ func (r *refusals) turnPeriod() {
 		return
 	}
 	if r.byRef == nil {
-		r.byRef = map[schemaRef]refusal{}
+		r.byRef = map[SchemaRef]refusal{}
 	}
-	maps.DeleteFunc(r.byRef, func(_ schemaRef, old refusal) bool { return !now.Before(old.until) })
+	maps.DeleteFunc(r.byRef, func(_ SchemaRef, old refusal) bool { return !now.Before(old.until) })
 	r.until = now.Add(refusalPeriod)
 }
 
 // mayAsk returns nil, or the error to give for a schema without asking for it.
-func (s *Subject) mayAsk(ctx context.Context, ref schemaRef) error {
+func (s *Subject) mayAsk(ctx context.Context, ref SchemaRef) error {
 	r := &s.refusals
 	r.mu.Lock()
 	r.turnPeriod()
@@ -91,14 +91,14 @@ func (s *Subject) mayAsk(ctx context.Context, ref schemaRef) error {
 		r.listedAt = time.Now()
 	}
 	if r.listErr != nil {
-		return s.registry.fault(r.listErr)
+		return s.Registry.Explain(r.listErr)
 	}
 	for _, names := range r.listed {
 		if ref == names[0] || ref == names[1] {
 			return nil
 		}
 	}
-	return fmt.Errorf("%w, %s: it is no version of subject %s, and was not asked for among so many that the registry refuses", ErrWithheld, ref, s.name)
+	return fmt.Errorf("%w, %s: it is no version of subject %s, and was not asked for among so many that the registry refuses", ErrWithheld, ref, s.Name)
 }
 
 // relist asks only about the versions that are new since it last did.
@@ -107,13 +107,13 @@ func (s *Subject) relist(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	listed := map[int][2]schemaRef{}
+	listed := map[int][2]SchemaRef{}
 	for _, number := range numbers {
 		if names, ok := s.refusals.listed[number]; ok {
 			listed[number] = names
-		} else if found, err := s.registry.ask(ctx, http.MethodGet, versionPath(s.name, number), nil); err == nil {
+		} else if found, err := s.Registry.ask(ctx, http.MethodGet, versionPath(s.Name, number), nil); err == nil {
 			guid, _ := uuid.Parse(found.GUID) // an older registry has none
-			listed[number] = [2]schemaRef{{id: found.ID}, {byGUID: true, guid: guid}}
+			listed[number] = [2]SchemaRef{{ID: found.ID}, {byGUID: true, guid: guid}}
 		}
 	}
 	s.refusals.listed = listed

@@ -1,4 +1,4 @@
-package schemas
+package avrocodec
 
 import (
 	"encoding/json"
@@ -14,9 +14,9 @@ import (
 var (
 	validName = regexp.MustCompile(`^[\pL_][\pL\pN_]*$`)
 
-	primitives = map[kind]*avroType{
-		kindNull: {kind: kindNull}, kindBoolean: {kind: kindBoolean}, kindInt: {kind: kindInt}, kindLong: {kind: kindLong},
-		kindFloat: {kind: kindFloat}, kindDouble: {kind: kindDouble}, kindBytes: {kind: kindBytes}, kindString: {kind: kindString},
+	primitives = map[Kind]*Type{
+		KindNull: {Kind: KindNull}, KindBoolean: {Kind: KindBoolean}, KindInt: {Kind: KindInt}, KindLong: {Kind: KindLong},
+		KindFloat: {Kind: KindFloat}, KindDouble: {Kind: KindDouble}, KindBytes: {Kind: KindBytes}, KindString: {Kind: KindString},
 	}
 
 	// parsing lets one schema be parsed at a time: its JSON tree can take fifty times the memory of its text.
@@ -26,9 +26,10 @@ var (
 // maxNameBytes bounds the copies of namespaces: one is made for every name that is written without its own.
 const maxNameBytes = 4 << 20
 
-// parse fails only when a schema does not say how its values are laid out, or is past a limit.
-func parse(text string, references ...string) (*Schema, error) {
-	p := parser{named: map[string]*avroType{}, otherNames: map[string]string{}}
+// ParseLayout is more lenient than [Parse]: it fails only when a schema does not say how
+// its values are laid out, or is past a limit. That is all that reading a record needs.
+func ParseLayout(text string, references ...string) (*Schema, error) {
+	p := parser{named: map[string]*Type{}, otherNames: map[string]string{}}
 	texts := append([]string{text}, references...)
 	for _, text := range texts {
 		p.bytes += len(text)
@@ -41,7 +42,7 @@ func parse(text string, references ...string) (*Schema, error) {
 	for i, text := range texts {
 		tree, err := jsonTree([]byte(text))
 		if err != nil {
-			return nil, fmt.Errorf("the schema is not JSON: %s", oneLine(err.Error()))
+			return nil, fmt.Errorf("the schema is not JSON: %s", OneLine(err.Error()))
 		}
 		p.defined = map[string]bool{}
 		t, err := p.parse(tree, "", 1)
@@ -49,7 +50,7 @@ func parse(text string, references ...string) (*Schema, error) {
 			return nil, err
 		}
 		if i == 0 {
-			p.root = t
+			p.Root = t
 		}
 	}
 	if err := p.link(); err != nil {
@@ -61,13 +62,13 @@ func parse(text string, references ...string) (*Schema, error) {
 // parser holds the names of one schema and its references, and shares them with no other.
 type parser struct {
 	Schema
-	named      map[string]*avroType // one that is used before it is defined has no kind yet
-	otherNames map[string]string    // where to look for a name that is never defined
-	defined    map[string]bool      // in the text that is being parsed
+	named      map[string]*Type  // one that is used before it is defined has no kind yet
+	otherNames map[string]string // where to look for a name that is never defined
+	defined    map[string]bool   // in the text that is being parsed
 	nameBytes  int
 }
 
-func (p *parser) parse(node any, namespace string, depth int) (t *avroType, err error) {
+func (p *parser) parse(node any, namespace string, depth int) (t *Type, err error) {
 	if depth > maxDepth {
 		return nil, fmt.Errorf("the schema nests deeper than %d levels", maxDepth)
 	}
@@ -77,7 +78,7 @@ func (p *parser) parse(node any, namespace string, depth int) (t *avroType, err 
 	switch node := node.(type) {
 	case nil: // some tools write null for "null"
 		p.note("a type is null, not \"null\"")
-		return primitives[kindNull], nil
+		return primitives[KindNull], nil
 	case string:
 		return p.use(node, namespace), nil
 	case []any:
@@ -88,28 +89,28 @@ func (p *parser) parse(node any, namespace string, depth int) (t *avroType, err 
 	return nil, notAvro("%v is no type", node)
 }
 
-func (p *parser) object(node map[string]any, namespace string, depth int) (t *avroType, err error) {
+func (p *parser) object(node map[string]any, namespace string, depth int) (t *Type, err error) {
 	name, _ := node["type"].(string)
 	logical, _ := node["logicalType"].(string)
-	switch k := kind(name); {
-	case k == kindRecord, k == "error", k == kindEnum, k == kindFixed:
+	switch k := Kind(name); {
+	case k == KindRecord, k == "error", k == KindEnum, k == KindFixed:
 		return p.define(node, k, namespace, depth)
-	case k == kindArray:
-		t = &avroType{kind: k}
-		t.items, err = p.member(node, "items", namespace, depth)
+	case k == KindArray:
+		t = &Type{Kind: k}
+		t.Items, err = p.member(node, "items", namespace, depth)
 		return t, err
-	case k == kindMap:
-		t = &avroType{kind: k}
-		t.items, err = p.member(node, "values", namespace, depth)
+	case k == KindMap:
+		t = &Type{Kind: k}
+		t.Items, err = p.member(node, "values", namespace, depth)
 		return t, err
 	case primitives[k] != nil && logical != "":
-		return &avroType{kind: k, logical: logical}, nil
+		return &Type{Kind: k, logical: logical}, nil
 	}
 	return p.member(node, "type", namespace, depth)
 }
 
 // member parses the type that an object holds under a key.
-func (p *parser) member(node map[string]any, key, namespace string, depth int) (*avroType, error) {
+func (p *parser) member(node map[string]any, key, namespace string, depth int) (*Type, error) {
 	inner, ok := node[key]
 	if !ok {
 		return nil, notAvro("an object lacks %q", key)
@@ -117,30 +118,30 @@ func (p *parser) member(node map[string]any, key, namespace string, depth int) (
 	return p.parse(inner, namespace, depth+1)
 }
 
-func (p *parser) union(nodes []any, namespace string, depth int) (*avroType, error) {
-	t, seen := &avroType{kind: kindUnion}, map[string]bool{}
+func (p *parser) union(nodes []any, namespace string, depth int) (*Type, error) {
+	t, seen := &Type{Kind: KindUnion}, map[string]bool{}
 	for _, node := range nodes {
 		branch, err := p.parse(node, namespace, depth+1)
 		if err != nil {
 			return nil, err
 		}
-		if branch.kind == kindUnion {
+		if branch.Kind == KindUnion {
 			return nil, notAvro("a union holds a union")
 		}
 		p.once(seen, branch.String())
-		t.branches = append(t.branches, branch)
+		t.Branches = append(t.Branches, branch)
 	}
 	return t, nil
 }
 
 // use returns the type of that name, whose definition may still be to come.
-func (p *parser) use(name, namespace string) *avroType {
-	if t := primitives[kind(name)]; t != nil {
+func (p *parser) use(name, namespace string) *Type {
+	if t := primitives[Kind(name)]; t != nil {
 		return t
 	}
 	full := p.fullName(name, namespace)
 	if p.named[full] == nil {
-		p.named[full] = &avroType{name: full}
+		p.named[full] = &Type{Name: full}
 		if p.otherNames[full] == "" {
 			p.otherNames[full] = name // in no namespace
 		}
@@ -148,7 +149,7 @@ func (p *parser) use(name, namespace string) *avroType {
 	return p.named[full]
 }
 
-func (p *parser) define(node map[string]any, k kind, namespace string, depth int) (*avroType, error) {
+func (p *parser) define(node map[string]any, k Kind, namespace string, depth int) (*Type, error) {
 	if own, ok := node["namespace"].(string); ok {
 		namespace = own
 	}
@@ -163,67 +164,67 @@ func (p *parser) define(node map[string]any, k kind, namespace string, depth int
 
 	t := p.named[name]
 	if t == nil {
-		t = &avroType{}
+		t = &Type{}
 		p.named[name] = t
-	} else if t.kind != "" {
-		t = &avroType{} // two references may each hold a copy of one type
+	} else if t.Kind != "" {
+		t = &Type{} // two references may each hold a copy of one type
 	}
-	t.kind, t.name, t.aliases = k, name, stringsIn(node["aliases"])
+	t.Kind, t.Name, t.aliases = k, name, stringsIn(node["aliases"])
 	for _, alias := range t.aliases {
 		if p.nameBytes <= maxNameBytes {
 			p.otherNames[p.fullName(alias, namespace)] = name
 		}
 	}
 	switch k {
-	case kindEnum:
+	case KindEnum:
 		return t, p.enum(t, node)
-	case kindFixed:
+	case KindFixed:
 		number, _ := node["size"].(json.Number)
 		size, err := strconv.ParseUint(string(number), 10, 31)
-		if t.size = int64(size); err != nil {
+		if t.Size = int64(size); err != nil {
 			return nil, notAvro("the size of %s is not a whole number that fits an int", name)
 		}
 		return t, nil
 	}
-	t.kind, p.records = kindRecord, append(p.records, t)
+	t.Kind, p.records = KindRecord, append(p.records, t)
 	return t, p.fields(t, node, namespace, depth)
 }
 
-func (p *parser) enum(t *avroType, node map[string]any) error {
+func (p *parser) enum(t *Type, node map[string]any) error {
 	list, ok := node["symbols"].([]any)
-	if t.symbols = stringsIn(list); !ok || len(t.symbols) != len(list) {
-		return notAvro("the symbols of %s are not a list of strings", t.name)
+	if t.Symbols = stringsIn(list); !ok || len(t.Symbols) != len(list) {
+		return notAvro("the symbols of %s are not a list of strings", t.Name)
 	}
 	seen := map[string]bool{}
-	for _, symbol := range t.symbols {
+	for _, symbol := range t.Symbols {
 		p.checkName(symbol)
 		p.once(seen, symbol)
 	}
 	if t.fallback, _ = node["default"].(string); t.fallback != "" && !seen[t.fallback] {
-		p.note("the default of %s is none of its symbols", t.name)
+		p.note("the default of %s is none of its symbols", t.Name)
 	}
 	return nil
 }
 
-func (p *parser) fields(t *avroType, node map[string]any, namespace string, depth int) (err error) {
+func (p *parser) fields(t *Type, node map[string]any, namespace string, depth int) (err error) {
 	list, ok := node["fields"].([]any)
 	if !ok {
-		return notAvro("%s has no list of fields", t.name)
+		return notAvro("%s has no list of fields", t.Name)
 	}
 	seen := map[string]bool{}
 	for _, item := range list {
 		object, _ := item.(map[string]any)
-		f := field{aliases: stringsIn(object["aliases"])}
-		f.name, _ = object["name"].(string)
-		p.checkName(f.name)
-		p.once(seen, f.name)
-		if f.of, err = p.member(object, "type", namespace, depth); err != nil {
+		f := Field{aliases: stringsIn(object["aliases"])}
+		f.Name, _ = object["name"].(string)
+		p.checkName(f.Name)
+		p.once(seen, f.Name)
+		if f.Type, err = p.member(object, "type", namespace, depth); err != nil {
 			return err
 		}
 		if value, ok := object["default"]; ok {
 			f.defaultJSON, _ = json.Marshal(value) // it came from JSON
 		}
-		t.fields = append(t.fields, f)
+		t.Fields = append(t.Fields, f)
 	}
 	return nil
 }
@@ -231,9 +232,9 @@ func (p *parser) fields(t *avroType, node map[string]any, namespace string, dept
 // link gives each name that was used, but not defined, the type that it stands for.
 func (p *parser) link() error {
 	for _, name := range slices.Sorted(maps.Keys(p.named)) {
-		if t := p.named[name]; t.kind == "" {
+		if t := p.named[name]; t.Kind == "" {
 			other := p.named[p.otherNames[name]]
-			if other == nil || other.kind == "" {
+			if other == nil || other.Kind == "" {
 				return notAvro("unknown type %s", name)
 			}
 			*t = *other

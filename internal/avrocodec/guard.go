@@ -1,4 +1,4 @@
-package schemas
+package avrocodec
 
 import (
 	"encoding/binary"
@@ -14,18 +14,20 @@ func valueBudget(bytes int) int64 { return 1<<16 + 8*int64(bytes) }
 // namedLevels is how far down an error names the way to its value.
 const namedLevels = 8
 
+// ErrTooMany marks a record that is over its budget of values.
+var ErrTooMany = errors.New("the record claims more values than its length allows")
+
 var (
 	errCutOff  = errors.New("the record is cut off")
-	errTooMany = errors.New("the record claims more values than its length allows")
 	errTooDeep = fmt.Errorf("a value nests deeper than %d levels", maxDepth)
 )
 
-// guard demands that data be exactly one value of a type. The Avro library sees
+// Validate demands that data be exactly one value of the schema. The Avro library sees
 // only what has passed it: left alone, it reads a missing field as zero, ignores
 // trailing bytes and believes any count.
-func guard(schema *avroType, data []byte) error {
+func (s *Schema) Validate(data []byte) error {
 	w := newWalker(data)
-	if err := w.value(schema); err != nil {
+	if err := w.value(s.Root); err != nil {
 		return err
 	}
 	return w.end()
@@ -47,17 +49,17 @@ func (w *walker) end() error {
 	return nil
 }
 
-// inField says in which field an error arose, at that depth.
-func inField(name string, depth int, err error) error {
+// InField says in which field an error arose, at that depth.
+func InField(name string, depth int, err error) error {
 	if depth > namedLevels {
 		return err
 	}
-	return fmt.Errorf("field %.64s: %w", oneLine(name), err)
+	return fmt.Errorf("field %.64s: %w", OneLine(name), err)
 }
 
-func (w *walker) value(schema *avroType) error {
+func (w *walker) value(schema *Type) error {
 	if w.budget--; w.budget < 0 {
-		return errTooMany
+		return ErrTooMany
 	}
 	if w.depth == maxDepth {
 		return errTooDeep
@@ -68,51 +70,51 @@ func (w *walker) value(schema *avroType) error {
 	return err
 }
 
-func (w *walker) parts(schema *avroType) error {
-	switch schema.kind {
-	case kindRecord:
-		for i := range schema.fields {
-			if err := w.value(schema.fields[i].of); err != nil {
-				return inField(schema.fields[i].name, w.depth, err)
+func (w *walker) parts(schema *Type) error {
+	switch schema.Kind {
+	case KindRecord:
+		for i := range schema.Fields {
+			if err := w.value(schema.Fields[i].Type); err != nil {
+				return InField(schema.Fields[i].Name, w.depth, err)
 			}
 		}
 		return nil
-	case kindUnion:
-		branch, err := w.int("union branch", 0, int64(len(schema.branches))-1)
+	case KindUnion:
+		branch, err := w.int("union branch", 0, int64(len(schema.Branches))-1)
 		if err != nil {
 			return err
 		}
-		return w.value(schema.branches[branch])
-	case kindEnum:
-		_, err := w.int("enum symbol", 0, int64(len(schema.symbols))-1)
+		return w.value(schema.Branches[branch])
+	case KindEnum:
+		_, err := w.int("enum symbol", 0, int64(len(schema.Symbols))-1)
 		return err
-	case kindArray:
-		return w.blocks(schema.items, false)
-	case kindMap:
-		return w.blocks(schema.items, true)
-	case kindFixed:
-		return w.skip(schema.size)
+	case KindArray:
+		return w.blocks(schema.Items, false)
+	case KindMap:
+		return w.blocks(schema.Items, true)
+	case KindFixed:
+		return w.skip(schema.Size)
 	default:
-		return w.primitive(schema.kind)
+		return w.primitive(schema.Kind)
 	}
 }
 
-func (w *walker) primitive(k kind) (err error) {
+func (w *walker) primitive(k Kind) (err error) {
 	switch k {
-	case kindBoolean:
+	case KindBoolean:
 		if len(w.rest) > 0 && w.rest[0] > 1 {
 			return fmt.Errorf("boolean %d is out of range", w.rest[0])
 		}
 		err = w.skip(1)
-	case kindInt:
+	case KindInt:
 		_, err = w.int("int", math.MinInt32, math.MaxInt32)
-	case kindLong:
+	case KindLong:
 		_, err = w.long()
-	case kindFloat:
+	case KindFloat:
 		err = w.skip(4)
-	case kindDouble:
+	case KindDouble:
 		err = w.skip(8)
-	case kindString, kindBytes:
+	case KindString, KindBytes:
 		var length int64
 		if length, err = w.long(); err == nil {
 			err = w.skip(length)
@@ -122,14 +124,14 @@ func (w *walker) primitive(k kind) (err error) {
 }
 
 // blocks steps over an array, or a map when keyed.
-func (w *walker) blocks(item *avroType, keyed bool) error {
+func (w *walker) blocks(item *Type, keyed bool) error {
 	for {
 		count, err := w.long()
 		if err != nil || count == 0 {
 			return err
 		}
 		if count > w.budget || count < -w.budget {
-			return errTooMany
+			return ErrTooMany
 		}
 		// A negative count is followed by the block's size. A reader may jump
 		// by it, so it has to agree with the items.
@@ -149,10 +151,10 @@ func (w *walker) blocks(item *avroType, keyed bool) error {
 	}
 }
 
-func (w *walker) items(count int64, item *avroType, keyed bool) error {
+func (w *walker) items(count int64, item *Type, keyed bool) error {
 	for range count {
 		if keyed {
-			if err := w.primitive(kindString); err != nil {
+			if err := w.primitive(KindString); err != nil {
 				return err
 			}
 		}
