@@ -163,7 +163,7 @@ func TestSampleTrafficRunsUntilStopped(t *testing.T) {
 	r.start = time.Now()
 	sent := make(chan error)
 	go func() { sent <- r.send(ctx) }()
-	err := r.follow(ctx, nil, func(string) {
+	err = r.follow(ctx, nil, func(string) {
 		if count := r.tally.count; count[paid] > 100 && count[failed] > 0 && count[deadLettered] > 0 {
 			stop()
 		}
