@@ -1,5 +1,7 @@
-// Package provider says what the payment service needs from a payment provider.
-// An adapter implements [Provider], and [Finder] and [Identifier] if it can.
+// Package provider says what the pipeline needs from a payment provider.
+//
+// An adapter implements [Provider], and those of [Finder], [Lister], [Identifier] and
+// [AmountChecker] that its provider can support. Package providertest checks that it keeps their rules.
 package provider
 
 import (
@@ -49,6 +51,18 @@ type Finder interface {
 	CancelDuplicate(ctx context.Context, intentID string) (Intent, error)
 }
 
+// Lister is a Provider that can list the intents of a period. With it, the audit compares
+// the orders with the provider's charges. The audit can use a Finder instead, but
+// then reads only one page at a time. A Lister fills in every field of the intents
+// that it returns, in Retrieve too.
+type Lister interface {
+	// ListBetween returns the intents made at or after from and before to, newest
+	// first, and misses none. Both times are whole seconds. The first page's cursor
+	// is "". A cursor must still work when from has moved later, since the audit
+	// hands the older seconds of a long period to other goroutines.
+	ListBetween(ctx context.Context, from, to time.Time, cursor string) (Page, error)
+}
+
 // Page is a part of a longer answer.
 type Page struct {
 	Intents []Intent
@@ -95,7 +109,7 @@ type Intent struct {
 	// DeclineCode says why the intent was declined for good, if it was.
 	DeclineCode string
 
-	// Only a Finder needs the fields below.
+	// Only a Finder or a Lister needs the fields below.
 
 	OrderID       string
 	Deployment    string // "" on an intent that bears no deployment's name
@@ -110,6 +124,17 @@ type Intent struct {
 	// Bare says that the intent has the order's id and no other setting, as this
 	// pipeline's intents had before they bore a deployment's name.
 	Bare bool
+	// Received is set on a succeeded intent that charged something other than
+	// Amount, as after a partial capture by hand. Otherwise it is nil.
+	Received *Received
+}
+
+// Received is the money that an intent took, in the intent's currency.
+type Received struct {
+	Amount int64 // in ISO 4217 minor units, unless ProviderUnits is set
+	// ProviderUnits says that Amount is the provider's own figure, which cannot be
+	// converted: no order could have been for that amount.
+	ProviderUnits bool
 }
 
 // IntentState says whether an intent has been charged, or still can be.

@@ -20,6 +20,7 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/load"
+	"example.com/payonce/provider/stripe"
 	"example.com/payonce/services/audit"
 	"example.com/payonce/services/mockprovider"
 	"example.com/payonce/services/order"
@@ -258,7 +259,7 @@ func (c *demoCommand) sampleOrders(url string) load.Config {
 	keys := c.Pipeline.Process.HTTP
 	return load.Config{
 		URL: url, ProviderURL: c.Payment.ProviderURL, APIKey: keys.APIKey, AdminKey: keys.AdminKey,
-		Rate: c.Rate, Orders: c.Orders, Fates: load.Mixed,
+		Rate: c.Rate, Orders: c.Orders, Fates: load.Mixed, ChargeToISO: stripe.ToISO,
 		StallTimeout: 2*time.Minute + slices.Max(c.Pipeline.Parts.RetryDelays),
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"example.com/payonce/internal/load"
+	"example.com/payonce/provider/stripe"
 )
 
 type loadCommand struct {
@@ -19,6 +20,7 @@ type loadCommand struct {
 }
 
 func (c *loadCommand) Run(ctx context.Context) error {
+	c.Load.ChargeToISO = stripe.ToISO // the mock provider counts as Stripe does
 	_, err := load.Run(ctx, c.Load, os.Stdout)
 	return err
 }

@@ -45,7 +45,7 @@ func (r *run) check(ctx context.Context, report *Report) error {
 
 	for _, o := range orders {
 		report.Charges += len(charges[o.id])
-		if problem := judge(o.state, contentOf(o.number, r.cfg.Fates), charges[o.id]); problem != "" {
+		if problem := r.judge(o.state, contentOf(o.number, r.cfg.Fates), charges[o.id]); problem != "" {
 			report.blame(o.id, problem)
 		}
 	}
@@ -62,12 +62,12 @@ func (r *run) check(ctx context.Context, report *Report) error {
 }
 
 // judge returns what is wrong with an order, or "".
-func judge(s state, sent content, charges []apiCharge) string {
+func (r *run) judge(s state, sent content, charges []apiCharge) string {
 	if len(charges) > 1 {
 		return fmt.Sprintf("charged %d times", len(charges))
 	}
 	for _, c := range charges {
-		amount, err := money.FromProvider(c.Amount, c.Currency)
+		amount, err := r.isoAmount(c)
 		if err != nil || amount != sent.amount || !strings.EqualFold(c.Currency, sent.currency) {
 			return fmt.Sprintf("an order of %s was charged as %d %s in the provider's units",
 				money.Format(sent.amount, sent.currency), c.Amount, text.Clean(c.Currency, 8))
@@ -84,6 +84,13 @@ func judge(s state, sent content, charges []apiCharge) string {
 		return "lost: accepted, but the API does not list it"
 	}
 	return "" // a dead letter may have its one charge already, if the reply was lost
+}
+
+func (r *run) isoAmount(c apiCharge) (int64, error) {
+	if r.cfg.ChargeToISO == nil {
+		return c.Amount, nil
+	}
+	return r.cfg.ChargeToISO(c.Amount, c.Currency)
 }
 
 // insist repeats a read through passing faults, for the stall timeout at most.

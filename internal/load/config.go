@@ -41,6 +41,10 @@ type Config struct {
 	StallTimeout time.Duration `name:"stall-timeout" default:"2m" help:"Fail when no order has moved for this long. Keep it above the longest retry delay."`
 	JSON         bool          `name:"json" help:"Print only the report, as JSON."`
 
+	// ChargeToISO converts the amount of a charge from the provider's units to ISO 4217
+	// minor units. Leave it nil if they are the same.
+	ChargeToISO func(amount int64, currency string) (int64, error) `kong:"-"`
+
 	pollInterval time.Duration // shortened by tests
 }
 

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"example.com/payonce/provider/stripe"
 )
 
 // shop stands in for the whole system behind HTTP, so that a test can make it
@@ -69,7 +71,7 @@ func (s *shop) start(t *testing.T) Config {
 	})
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
-	return Config{URL: server.URL + "/", APIKey: "api", AdminKey: "admin", Concurrency: 4, pollInterval: 5 * time.Millisecond}
+	return Config{URL: server.URL + "/", APIKey: "api", AdminKey: "admin", Concurrency: 4, ChargeToISO: stripe.ToISO, pollInterval: 5 * time.Millisecond}
 }
 
 func guarded(key string, h http.HandlerFunc) http.HandlerFunc {

@@ -31,14 +31,25 @@ func (a *Adapter) Search(ctx context.Context, orderID, cursor string) (provider.
 	return a.page(ctx, intentsPath+"/search?"+query.Encode(), "search_result")
 }
 
-// List pages through the whole account's intents, newest first.
+// List pages through the whole account's intents since a time, newest first.
 func (a *Adapter) List(ctx context.Context, since time.Time, cursor string) (provider.Page, error) {
-	query := url.Values{"created[gte]": {strconv.FormatInt(since.Unix(), 10)}, "limit": {pageSize}}
+	return a.list(ctx, url.Values{"created[gte]": {unixSeconds(since)}}, cursor)
+}
+
+// ListBetween is List with an end.
+func (a *Adapter) ListBetween(ctx context.Context, from, to time.Time, cursor string) (provider.Page, error) {
+	return a.list(ctx, url.Values{"created[gte]": {unixSeconds(from)}, "created[lt]": {unixSeconds(to)}}, cursor)
+}
+
+func (a *Adapter) list(ctx context.Context, query url.Values, cursor string) (provider.Page, error) {
+	query.Set("limit", pageSize)
 	if cursor != "" {
 		query.Set("starting_after", cursor)
 	}
 	return a.page(ctx, intentsPath+"?"+query.Encode(), "list")
 }
+
+func unixSeconds(t time.Time) string { return strconv.FormatInt(t.Unix(), 10) }
 
 // page reads an answer whose object is a list or a search_result. It refuses one
 // that it cannot read whole, since a missed intent can mean a second charge.
@@ -58,7 +69,7 @@ func (a *Adapter) page(ctx context.Context, path, object string) (provider.Page,
 		HasMore  bool            `json:"has_more"`
 		NextPage string          `json:"next_page"`
 	}
-	if json.Unmarshal(answer.body, &body) != nil || body.Object != object {
+	if json.Unmarshal(answer.body, &body) != nil || body.Object != object || body.Data == nil {
 		return provider.Page{}, errUnreadable
 	}
 

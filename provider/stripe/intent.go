@@ -10,7 +10,6 @@ import (
 	"github.com/go-json-experiment/json"
 	sdk "github.com/stripe/stripe-go/v85"
 
-	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
 )
@@ -23,6 +22,7 @@ type paymentIntent struct {
 	ID                 string                  `json:"id"`
 	Status             sdk.PaymentIntentStatus `json:"status"`
 	Amount             int64                   `json:"amount"`
+	AmountReceived     int64                   `json:"amount_received"`
 	Currency           string                  `json:"currency"`
 	Created            int64                   `json:"created"`
 	Metadata           map[string]string       `json:"metadata"`
@@ -68,7 +68,10 @@ func (pi paymentIntent) intent() provider.Intent {
 			pi.Customer == "" && pi.Description == "" && pi.CaptureMethod != "manual",
 	}
 	// An amount that we could not have sent stays 0, which matches no order.
-	intent.Amount, _ = money.FromProvider(pi.Amount, intent.Currency)
+	intent.Amount, _ = ToISO(pi.Amount, intent.Currency)
+	if intent.State == provider.IntentSucceeded {
+		intent.Received = pi.received()
+	}
 
 	if last := pi.LastError; pi.Status == sdk.PaymentIntentStatusRequiresAction {
 		// Nobody is there to authenticate.
@@ -79,6 +82,18 @@ func (pi paymentIntent) intent() provider.Intent {
 		}
 	}
 	return intent
+}
+
+// received is nil if a succeeded intent took just its amount, and that could be an order's.
+func (pi paymentIntent) received() *provider.Received {
+	amount, err := ToISO(pi.AmountReceived, pi.Currency)
+	switch {
+	case err != nil:
+		return &provider.Received{Amount: pi.AmountReceived, ProviderUnits: true}
+	case pi.AmountReceived != pi.Amount:
+		return &provider.Received{Amount: amount}
+	}
+	return nil
 }
 
 func intentState(status sdk.PaymentIntentStatus) provider.IntentState {
@@ -104,8 +119,8 @@ func intentPastChanging(err error) (provider.Intent, bool) {
 	}
 	pi := e.PaymentIntent
 	body := paymentIntent{
-		ID: pi.ID, Status: pi.Status, Amount: pi.Amount, Currency: string(pi.Currency), Created: pi.Created,
-		Metadata: pi.Metadata, CancellationReason: string(pi.CancellationReason),
+		ID: pi.ID, Status: pi.Status, Amount: pi.Amount, AmountReceived: pi.AmountReceived, Currency: string(pi.Currency),
+		Created: pi.Created, Metadata: pi.Metadata, CancellationReason: string(pi.CancellationReason),
 	}
 	intent := body.intent()
 	return intent, body.valid() && intent.State != provider.IntentOpen

@@ -17,15 +17,23 @@ import (
 	"github.com/go-json-experiment/json"
 	sdk "github.com/stripe/stripe-go/v85"
 
-	"example.com/payonce/internal/money"
 	"example.com/payonce/provider"
 )
 
 const intentsPath = "/v1/payment_intents"
 
-// Adapter is a provider.Provider, Finder and Identifier. It makes bare calls: the
-// timeout, the breaker and the rate limit are the payment service's.
+// Adapter is a provider.Provider with every optional interface. Each call is made
+// once: timeouts, retries, the breaker and the rate limit are left to its caller.
 type Adapter struct{ transport }
+
+// The services ask for the optional interfaces at run time, where a misspelt method would go unnoticed.
+var _ interface {
+	provider.Provider
+	provider.Finder
+	provider.Lister
+	provider.Identifier
+	provider.AmountChecker
+} = (*Adapter)(nil)
 
 // New makes an adapter for the API at baseURL, which has no trailing slash.
 func New(baseURL, key string) *Adapter { return &Adapter{newTransport(baseURL, key)} }
@@ -36,7 +44,7 @@ func (a *Adapter) CloseIdleConnections() { a.http.CloseIdleConnections() }
 // Create makes an unconfirmed intent. Stripe refuses a key that comes again with
 // other parameters, so an order's form must stay the same from release to release.
 func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
-	amount, err := money.ToProvider(order.Amount, order.Currency)
+	amount, err := fromISO(order.Amount, order.Currency)
 	if err != nil {
 		return provider.Intent{}, fmt.Errorf("%w: %w", provider.ErrUnsendableAmount, err)
 	}
@@ -58,12 +66,6 @@ func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.In
 	default:
 		return intent, err // an intent was made, and its answer cannot be read
 	}
-}
-
-// CheckAmount refuses an amount that is too large for Stripe, or finer than its units.
-func (a *Adapter) CheckAmount(amount int64, currency string) error {
-	_, err := money.ToProvider(amount, currency)
-	return err
 }
 
 // Confirm charges the intent with the customer away.

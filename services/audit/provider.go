@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/provider/stripe"
 )
 
 const (
@@ -83,7 +83,7 @@ func (in listedIntent) sighting(deployment, newer string, read millis) sighting 
 	}
 	s.mark = mark{stage: charged, at: created, intent: id, origin: origin, intentCreated: created, currency: currencyCode(in.Currency)}
 	var err error
-	if s.mark.amount, err = money.FromProvider(in.Received, s.mark.currency); err != nil {
+	if s.mark.amount, err = stripe.ToISO(in.Received, s.mark.currency); err != nil {
 		// No order can be for this amount, and none may seem to match it.
 		s.mark.amount, s.mark.currency = in.Received, s.mark.currency+" (provider's units)"
 	}

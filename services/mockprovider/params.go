@@ -15,13 +15,13 @@ import (
 	"unique"
 
 	"example.com/payonce/internal/money"
+	"example.com/payonce/provider/stripe"
 )
 
 // Limits on a request. All but the first are Stripe's.
 const (
 	maxParams        = 200
 	maxKey           = 255
-	maxAmount        = 99_999_999
 	maxMetadata      = 50
 	maxMetadataKey   = 40
 	maxMetadataValue = 500
@@ -132,12 +132,12 @@ func (in *intent) parseAmount(form url.Values) *apiError {
 	}
 	amount, err := strconv.ParseInt(form.Get("amount"), 10, 64)
 	switch {
-	case amount > maxAmount:
+	case amount > stripe.MaxAmount:
 		return badRequest("amount_too_large", "amount", "amount has eight digits at most.")
 	case err != nil || amount < 1:
 		return badRequest("parameter_invalid_integer", "amount", "amount must be a positive integer.")
 	}
-	if _, err := money.FromProvider(amount, currency); err != nil {
+	if _, err := stripe.ToISO(amount, currency); err != nil {
 		return badRequest("parameter_invalid_integer", "amount", err.Error())
 	}
 	in.Amount, in.Currency = uint32(amount), unique.Make(strings.ToLower(currency)).Value()

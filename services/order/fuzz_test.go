@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/provider/stripe"
 )
@@ -35,8 +34,7 @@ func FuzzOrderRequest(f *testing.F) {
 			return
 		}
 		require.Positive(t, c.Amount)
-		_, err := money.ToProvider(c.Amount, c.Currency)
-		require.NoError(t, err)
+		require.NoError(t, new(stripe.Adapter).CheckAmount(c.Amount, c.Currency))
 		normal, err := json.Marshal(c)
 		require.NoError(t, err)
 		again, p := readContent(httptest.NewRecorder(), orderRequest("k", string(normal)), &stripe.Adapter{})

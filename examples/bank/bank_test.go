@@ -1,0 +1,24 @@
+package bank
+
+import (
+	"testing"
+
+	"example.com/payonce/provider/providertest"
+)
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	adapter := New()
+	providertest.Run(t, providertest.Fixture{
+		Adapter:          adapter,
+		GoodMethod:       "full_account",
+		DeclinedMethod:   emptyAccount,
+		UnansweredMethod: silentAccount,
+		// With a real provider, ask its sandbox here, by some other way than the adapter.
+		Charges: func(_ testing.TB, orderID string) int {
+			adapter.mu.Lock()
+			defer adapter.mu.Unlock()
+			return adapter.debits[orderID]
+		},
+	})
+}

@@ -1,0 +1,79 @@
+// Package providertest checks that an adapter keeps the rules of package provider.
+//
+// The pipeline charges an order once only if its adapter keeps those rules, and a broken
+// one shows only when something else has gone wrong, such as a lost reply. So run the
+// suite in your adapter's tests, against the provider's sandbox or a fake of it:
+//
+//	func TestConformance(t *testing.T) {
+//		sandbox := startSandbox(t)
+//		providertest.Run(t, providertest.Fixture{
+//			Adapter:          New(sandbox.URL),
+//			GoodMethod:       "card_ok",
+//			DeclinedMethod:   "card_declined",
+//			UnansweredMethod: "card_timeout",
+//			Charges:          sandbox.CountCharges,
+//		})
+//	}
+//
+// Each rule is a subtest. Those of an optional interface are skipped if the adapter
+// lacks it. The suite makes about 250 intents, under order ids that are new in each run.
+//
+// It cannot make a provider fail in every way. Test separately how your adapter reads
+// a 5xx, a rate limit and a refused key, and that its errors hold no secret.
+package providertest
+
+import (
+	"cmp"
+	"slices"
+	"testing"
+
+	"example.com/payonce/provider"
+)
+
+// Fixture is an adapter, and what the suite must know of the provider behind it.
+type Fixture struct {
+	Adapter provider.Provider
+
+	// GoodMethod is a payment method that is charged at once.
+	GoodMethod string
+	// DeclinedMethod is a payment method that is declined for good.
+	DeclinedMethod string
+	// UnansweredMethod is a payment method whose Confirm gets no answer for some seconds.
+	// If your provider has none, put a proxy before it that holds such requests.
+	UnansweredMethod string
+
+	// Charges says how often the provider has taken money for an order. It must not ask
+	// Adapter: an adapter that is wrong about its charges would confirm its own mistake.
+	Charges func(t testing.TB, orderID string) int
+
+	// Currency is that of the suite's orders, which are for 2000 minor units. Default: USD.
+	Currency string
+	// NoIdempotencyKeys says that the provider takes none, and skips the rule about Order.Key.
+	NoIdempotencyKeys bool
+}
+
+// Run checks every rule that applies to the fixture's adapter.
+func Run(t *testing.T, f Fixture) {
+	t.Helper()
+	if f.Adapter == nil || f.Charges == nil || f.GoodMethod == "" || f.DeclinedMethod == "" || f.UnansweredMethod == "" {
+		t.Fatal("a providertest.Fixture needs Adapter, Charges, GoodMethod, DeclinedMethod and UnansweredMethod")
+	}
+	for _, r := range allRules() {
+		t.Run(r.name, func(t *testing.T) { r.run(t, f) })
+	}
+}
+
+// A rule is one promise of an adapter, with its check.
+type rule struct {
+	name  string
+	check func(*checker)
+}
+
+func allRules() []rule {
+	return slices.Concat(providerRules, finderRules, listerRules, identifierRules, amountCheckerRules)
+}
+
+func (r rule) run(t testing.TB, f Fixture) {
+	f.Currency = cmp.Or(f.Currency, "USD")
+	r.check(&checker{Fixture: f, t: t, ctx: t.Context(), rule: r.name})
+}

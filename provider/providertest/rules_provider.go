@@ -1,0 +1,160 @@
+package providertest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"sync"
+	"time"
+
+	"example.com/payonce/provider"
+)
+
+var providerRules = []rule{
+	{"Create moves no money", createMovesNoMoney},
+	{"Create returns the same intent for the same key", sameKeySameIntent},
+	{"an intent is charged at most once", chargedAtMostOnce},
+	{"a cancelled intent is never charged", cancelledIsNeverCharged},
+	{"a late Cancel returns the charged intent", lateCancel},
+	{"of a Confirm and a Cancel at once, only one wins", confirmRacesCancel},
+	{"a decline has a code and moves no money", declineMovesNoMoney},
+	{"a timeout is an unknown outcome, never a decline", timeoutIsUnknown},
+	{"an unknown intent is ErrNotFound", unknownIntent},
+	{"Probe passes while the provider is there", probePasses},
+}
+
+// The pipeline repeats a Create whose reply was lost, and may leave the first intent unused.
+func createMovesNoMoney(c *checker) {
+	order := c.newOrder(c.GoodMethod)
+	intent := c.create(order)
+	c.requireCharges("Create", order, 0)
+	c.requireState("Create", intent, provider.IntentOpen)
+	c.requireState("Create and Retrieve", c.retrieve(intent.ID), provider.IntentOpen)
+}
+
+// The key leads a ledger that was restored from a backup to the intent that it has lost.
+func sameKeySameIntent(c *checker) {
+	if c.NoIdempotencyKeys {
+		c.t.Skip("the provider takes no idempotency keys")
+	}
+	order := c.newOrder(c.GoodMethod)
+	first := c.create(order)
+	c.confirm(first.ID, order)
+	again := c.create(order)
+	c.require(again.ID == first.ID, "one key gave the intents %q and %q", first.ID, again.ID)
+	c.requireState("Confirm and a repeated Create", again, provider.IntentSucceeded)
+
+	order.Key = rand.Text()
+	c.require(c.create(order).ID != first.ID, "a new key gave the old intent")
+}
+
+// Two workers can hold one order, as when a frozen one wakes up after a rebalance.
+func chargedAtMostOnce(c *checker) {
+	order := c.newOrder(c.GoodMethod)
+	id := c.create(order).ID
+	var workers sync.WaitGroup
+	for range 4 {
+		// The provider may turn away calls that overlap, so only the charges count here.
+		workers.Go(func() { _, _ = c.Adapter.Confirm(c.ctx, id, forConfirm(order)) })
+	}
+	workers.Wait()
+
+	intent := c.confirm(id, order)
+	c.requireCharges("five Confirms", order, 1)
+	c.requireState("Confirm", intent, provider.IntentSucceeded)
+	c.requireState("Confirm and Retrieve", c.retrieve(id), provider.IntentSucceeded)
+}
+
+// The pipeline reports an order as failed once its intent is cancelled. A Confirm can still be on its way then.
+func cancelledIsNeverCharged(c *checker) {
+	order := c.newOrder(c.GoodMethod)
+	id := c.create(order).ID
+	c.requireState("Cancel", c.cancel(id), provider.IntentCanceled)
+	c.requireState("a second Cancel", c.cancel(id), provider.IntentCanceled)
+
+	intent, err := c.Adapter.Confirm(c.ctx, id, forConfirm(order))
+	c.requireCharges("Cancel and Confirm", order, 0)
+	c.requireState("Cancel and Confirm", c.answer("Confirm", id, intent, err), provider.IntentCanceled)
+	c.requireState("Cancel, Confirm and Retrieve", c.retrieve(id), provider.IntentCanceled)
+}
+
+// This is how the pipeline learns that an order which it was about to fail is paid.
+func lateCancel(c *checker) {
+	order := c.newOrder(c.GoodMethod)
+	id := c.create(order).ID
+	c.requireState("Confirm", c.confirm(id, order), provider.IntentSucceeded)
+	c.requireState("Confirm and Cancel", c.cancel(id), provider.IntentSucceeded)
+	c.requireCharges("Confirm and Cancel", order, 1)
+}
+
+// An operator can discard an order while a worker is charging it.
+func confirmRacesCancel(c *checker) {
+	for range 5 {
+		order := c.newOrder(c.GoodMethod)
+		id := c.create(order).ID
+		var confirmed, cancelled provider.Intent
+		var calls sync.WaitGroup
+		// Either call may be turned away. It then reports no state, and so promises nothing.
+		calls.Go(func() { confirmed, _ = c.Adapter.Confirm(c.ctx, id, forConfirm(order)) })
+		calls.Go(func() { cancelled, _ = c.Adapter.Cancel(c.ctx, id) })
+		calls.Wait()
+
+		if confirmed.State == provider.IntentSucceeded || cancelled.State == provider.IntentSucceeded {
+			c.requireCharges("an answer that the intent is charged", order, 1)
+		}
+		if confirmed.State == provider.IntentCanceled || cancelled.State == provider.IntentCanceled {
+			c.requireCharges("an answer that the intent is cancelled", order, 0)
+		}
+	}
+}
+
+func declineMovesNoMoney(c *checker) {
+	order := c.newOrder(c.DeclinedMethod)
+	created, err := c.Adapter.Create(c.ctx, order)
+	intent := created
+	if err == nil {
+		intent, err = c.Adapter.Confirm(c.ctx, created.ID, forConfirm(order))
+	}
+	// An adapter reports a decline as an error, or else on the intent.
+	code := intent.DeclineCode
+	if decline, ok := errors.AsType[*provider.Decline](err); ok {
+		c.require(!decline.Retryable, "the decline of DeclinedMethod is marked Retryable")
+		code = decline.Code
+	}
+	c.require(code != "", "DeclinedMethod gave no decline code, but the state %q and the error %v", intent.State, err)
+	c.requireCharges("a decline", order, 0)
+	if created.ID != "" {
+		c.requireState("a decline and Cancel", c.cancel(created.ID), provider.IntentCanceled)
+	}
+}
+
+// A call that got no answer may have charged. A decline would tell the pipeline that it did not.
+func timeoutIsUnknown(c *checker) {
+	order := c.newOrder(c.UnansweredMethod)
+	id := c.create(order).ID
+	ctx, cancel := context.WithTimeout(c.ctx, 200*time.Millisecond)
+	defer cancel()
+	intent, err := c.Adapter.Confirm(ctx, id, forConfirm(order))
+
+	c.require(err != nil, "Confirm of UnansweredMethod returned the state %q, and should fail when its context ends", intent.State)
+	_, declined := errors.AsType[*provider.Decline](err)
+	c.require(!declined, "a Confirm that timed out was reported as %q, although it may have charged", err)
+	for _, known := range []error{
+		provider.ErrUnsendableAmount, provider.ErrBusy, provider.ErrRejected, provider.ErrNotFound,
+		provider.ErrRateLimited, provider.ErrKeyRefused, provider.ErrReplayedFailure, provider.ErrKeyReused,
+	} {
+		c.require(!errors.Is(err, known), "a Confirm that timed out was reported as %q, although the provider gave no answer", known)
+	}
+}
+
+// By this error a ledger notices that it has been pointed at another account.
+func unknownIntent(c *checker) {
+	_, err := c.Adapter.Retrieve(c.ctx, "unknown_"+rand.Text())
+	c.require(errors.Is(err, provider.ErrNotFound), "Retrieve of an id that was never given out returned the error %v", err)
+}
+
+// After an outage, no payment starts until a probe passes.
+func probePasses(c *checker) {
+	err := c.Adapter.Probe(c.ctx)
+	c.require(err == nil, "Probe failed: %v", err)
+}
