@@ -20,22 +20,14 @@ import (
 // fail good ones, as under a wrong key. So it is bound with its first intent, and
 // from then on refuses any other.
 
-// unnamedAccount stands for the account of a provider that is no Identifier.
-const unnamedAccount = "a provider that does not name its account"
-
 // errWrongLedger ends the process.
 var errWrongLedger = errors.New("this ledger belongs to another")
 
 // bindingRow is the one row of payment_binding.
 type bindingRow struct {
-	Deployment, Account, Witness string
-	LedgerSinceMs, KeyedSinceMs  int64
-}
-
-// accountReader is the calls that a binding makes.
-type accountReader interface {
-	Account(ctx context.Context) (string, error)
-	Retrieve(ctx context.Context, intentID string) (provider.Intent, error)
+	Deployment, Account         string
+	Witness                     string // an intent of the ledger's, which only the right account can read
+	LedgerSinceMs, KeyedSinceMs int64
 }
 
 // binding checks that this process may use the ledger.
@@ -56,50 +48,8 @@ func newBinding(db *database.DB, deployment string) *binding {
 	return &binding{db: db, deployment: deployment, refused: make(chan error, 1)}
 }
 
-// CheckLedger refuses a ledger that belongs to another deployment, provider or
-// account. It changes nothing, and works before the tables are migrated. If the
-// provider is away it passes, and the service checks again before its first payment.
-func CheckLedger(ctx context.Context, cfg Config, deps Deps) error {
-	deps.Metrics = nil // the service that follows registers them
-	s, err := newService(cfg, deps)
-	if err != nil {
-		return err
-	}
-	defer s.hangUp()
-	_, err = s.checkLedger(ctx)
-	return err
-}
-
-func (s *Service) checkLedger(ctx context.Context) (bindingRow, error) {
-	row, _, err := s.binding.check(ctx, &pass{service: s, operator: true})
-	if err == nil || errors.Is(err, errWrongLedger) || errors.Is(err, errLedger) {
-		return row, err
-	}
-	s.log.WarnContext(ctx, "no payment starts until the provider has said whose account this is", "error", err)
-	return row, nil
-}
-
-// Bind gives the ledger to the deployment and the account that cfg names, and says which they are.
-func Bind(ctx context.Context, cfg Config, deps Deps) (deployment, account string, err error) {
-	deps.Metrics = nil
-	s, err := newService(cfg, deps)
-	if err != nil {
-		return "", "", err
-	}
-	defer s.hangUp()
-	if err := deps.DB.CheckMigrated(ctx, name, migrations); err != nil {
-		return "", "", err
-	}
-	if account, err = s.binding.ourAccount(ctx, &pass{service: s, operator: true}); err != nil {
-		return "", "", err
-	}
-	return s.binding.deployment, account, deps.DB.Write(ctx, func(tx *gorm.DB) error {
-		return tx.Exec(`UPDATE payment_binding SET deployment = ?, account = ?, witness = ''`, s.binding.deployment, account).Error
-	})
-}
-
 // verify comes before every use of the provider. It costs nothing once it has found the ledger bound.
-func (b *binding) verify(ctx context.Context, calls accountReader) error {
+func (b *binding) verify(ctx context.Context, calls *guardedProvider) error {
 	if b.verified.Load() {
 		return nil
 	}
@@ -122,7 +72,7 @@ func (b *binding) verify(ctx context.Context, calls accountReader) error {
 }
 
 // bind comes before an intent is stored. The first one binds the ledger.
-func (b *binding) bind(ctx context.Context, calls accountReader, intentID string) error {
+func (b *binding) bind(ctx context.Context, calls *guardedProvider, intentID string) error {
 	if b.verified.Load() {
 		return nil
 	}
@@ -141,9 +91,16 @@ func (b *binding) bind(ctx context.Context, calls accountReader, intentID string
 	return b.verify(ctx, calls) // another process may have been first
 }
 
-// check compares the ledger with this process. When the accounts' names do not settle
-// that, it asks the provider for the ledger's intents, and witness is the one that it returned.
-func (b *binding) check(ctx context.Context, calls accountReader) (row bindingRow, witness string, err error) {
+// rebind gives the ledger to this deployment and an account, whoever had it before.
+func (b *binding) rebind(ctx context.Context, account string) error {
+	return b.db.Write(ctx, func(tx *gorm.DB) error {
+		return tx.Exec(`UPDATE payment_binding SET deployment = ?, account = ?, witness = ''`, b.deployment, account).Error
+	})
+}
+
+// check compares the ledger with this process. If the accounts' names differ,
+// it asks the provider for the ledger's intents, and witness is the one that it returned.
+func (b *binding) check(ctx context.Context, calls *guardedProvider) (row bindingRow, witness string, err error) {
 	const cure = "; if you mean to move it, run `payonce bind` with the same flags"
 	row, intentIDs, err := b.read(ctx)
 	if err != nil {
@@ -202,7 +159,7 @@ func (b *binding) read(ctx context.Context) (row bindingRow, intentIDs []string,
 	return row, intentIDs, err
 }
 
-func (b *binding) ourAccount(ctx context.Context, calls accountReader) (string, error) {
+func (b *binding) ourAccount(ctx context.Context, calls *guardedProvider) (string, error) {
 	if known := b.account.Load(); known != nil {
 		return *known, nil
 	}

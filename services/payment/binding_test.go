@@ -8,6 +8,7 @@ import (
 
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/provider"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 // beside is the rig's ledger with another provider.
@@ -57,7 +58,7 @@ func TestALedgerFromBeforeBindingsGoesToTheAccountThatHasItsIntents(t *testing.T
 	stranger := newFullProvider("another account")
 	require.ErrorIs(t, CheckLedger(t.Context(), cfg, r.beside(stranger)), errWrongLedger)
 
-	stranger.around = func(context.Context, operation, string, func() (provider.Intent, error)) (provider.Intent, error) {
+	stranger.around = func(context.Context, resilience.Operation, string, func() (provider.Intent, error)) (provider.Intent, error) {
 		return provider.Intent{}, errNoAnswer
 	}
 	inAnOutage := start(t, r.beside(stranger))

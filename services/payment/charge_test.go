@@ -21,6 +21,7 @@ import (
 	"example.com/payonce/provider"
 	"example.com/payonce/provider/stripe"
 	"example.com/payonce/schemas"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 func TestASettledOrderCallsNobody(t *testing.T) {
@@ -28,11 +29,11 @@ func TestASettledOrderCallsNobody(t *testing.T) {
 	r := newRig(t)
 	for _, c := range []struct {
 		card, code string
-		calls      []operation
+		calls      []resilience.Operation
 	}{
-		{cardGood, "", []operation{opCreate, opConfirm}},
-		{cardDeclined, "insufficient_funds", []operation{opCreate, opConfirm, opCancel}},
-		{cardUnknown, "resource_missing", []operation{opCreate}},
+		{cardGood, "", []resilience.Operation{resilience.Create, resilience.Confirm}},
+		{cardDeclined, "insufficient_funds", []resilience.Operation{resilience.Create, resilience.Confirm, resilience.Cancel}},
+		{cardUnknown, "resource_missing", []resilience.Operation{resilience.Create}},
 	} {
 		record := r.record(t, event(c.card, c.card))
 		require.Equal(t, "settled", r.try(t.Context(), record))
@@ -74,7 +75,7 @@ func (r *rig) crashAt(ctx context.Context, step int, record *kgo.Record) (crashe
 			runtime.Goexit()
 		}
 	}
-	r.fake.around = func(_ context.Context, _ operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+	r.fake.around = func(_ context.Context, _ resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		countDown()
 		defer countDown()
 		return do()
@@ -89,21 +90,21 @@ func (r *rig) crashAt(ctx context.Context, step int, record *kgo.Record) (crashe
 func TestALostReplyIsReadBackAndNotConfirmedAgain(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.fake.loseReplies(opConfirm)
+	r.fake.loseReplies(resilience.Confirm)
 	record := r.record(t, event("o1", cardGood))
 	require.Equal(t, "wait provider_error", r.try(t.Context(), record))
 	require.Empty(t, r.results(t, "o1"))
 	require.Equal(t, "settled", r.try(t.Context(), record))
-	require.Equal(t, []operation{opCreate, opConfirm, opRetrieve}, r.fake.takeCalls())
+	require.Equal(t, []resilience.Operation{resilience.Create, resilience.Confirm, resilience.Retrieve}, r.fake.takeCalls())
 	r.requireResult(t, "o1", "")
 }
 
 func TestATimeoutSettlesNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.cfg.ProviderTimeout = time.Millisecond
-	r.fake.around = func(ctx context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
-		if op != opConfirm {
+	r.setGuard(resilience.Config{Timeout: time.Millisecond})
+	r.fake.around = func(ctx context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op != resilience.Confirm {
 			return do()
 		}
 		<-ctx.Done()

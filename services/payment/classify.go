@@ -4,120 +4,85 @@ import (
 	"context"
 	"errors"
 
-	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
-
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
-// route is where a record goes after a failed attempt.
-type route string
-
-const (
-	routeWait       route = "wait" // nowhere: it is tried again in place, and no attempt is spent
-	routeRetry      route = "retry"
-	routeDeadLetter route = "dead_letter"
-)
-
-// Causes appear in headers, dead letters, stories and metrics. Keep their names.
-const (
-	causeDeclined      = "retryable_decline"
-	causeProcessing    = "still_processing"
-	causeBusy          = "provider_busy"
-	causeRejected      = "provider_rejected"
-	causeProviderError = "provider_error"
-	causeTimeout       = "provider_timeout"
-
-	causeChargedElsewhere = "charged_elsewhere"
-	causeUnknownIntent    = "unknown_intent"
-	causeHeld             = "held" // for a reason that only its first dead letter shows
-
-	causeRowRefused = "row_refused"
-
-	causeRateLimited = "rate_limited"
-	causeKeyRefused  = "key_refused"
-	causeDatabase    = "database"
-	causeRegistry    = "registry"
-	causeInterrupted = "interrupted"
-)
-
-// classify says where each failure goes.
-func classify(err error) (route, string) {
+// classify says where each failure sends its record, and why.
+func classify(err error) (retrytopic.Route, string) {
 	_, declined := errors.AsType[*provider.Decline](err)
-	_, unanswered := errors.AsType[*unansweredError](err)
+	_, unanswered := errors.AsType[*resilience.UnansweredError](err)
 	_, elsewhere := errors.AsType[*elsewhereError](err)
 	held, isHeld := errors.AsType[*heldError](err)
 	spent, isSpent := errors.AsType[*spentError](err)
-	_, panicked := errors.AsType[middleware.RecoveredPanicError](err)
 	switch {
 	case errors.Is(err, schemas.ErrWithheld) && errors.Is(err, schemas.ErrUndecodable):
-		return routeRetry, deadletter.CauseUndecodable // a registry's follower may not have a new schema yet
+		return retrytopic.RouteRetry, deadletter.CauseUndecodable // a registry's follower may not have a new schema yet
 	case errors.Is(err, schemas.ErrWithheld):
-		return routeRetry, deadletter.CauseWithheld
+		return retrytopic.RouteRetry, deadletter.CauseWithheld
 	case errors.Is(err, schemas.ErrUndecodable):
-		return routeDeadLetter, deadletter.CauseUndecodable
+		return retrytopic.RouteDeadLetter, deadletter.CauseUndecodable
 	case errors.Is(err, errInvalidOrder):
-		return routeDeadLetter, deadletter.CauseInvalid
+		return retrytopic.RouteDeadLetter, deadletter.CauseInvalid
 	case errors.Is(err, errKeyMismatch):
-		return routeDeadLetter, deadletter.CauseKeyMismatch
+		return retrytopic.RouteDeadLetter, deadletter.CauseKeyMismatch
 	case errors.Is(err, errConflict):
-		return routeDeadLetter, deadletter.CauseConflict
+		return retrytopic.RouteDeadLetter, deadletter.CauseConflict
 
 	case isHeld:
-		return routeDeadLetter, held.cause
+		return retrytopic.RouteDeadLetter, held.cause
 	case elsewhere:
-		return routeDeadLetter, causeChargedElsewhere
-	case errors.Is(err, errReplaysFull):
-		return routeDeadLetter, deadletter.CauseDeferred
+		return retrytopic.RouteDeadLetter, causeChargedElsewhere
+	case errors.Is(err, resilience.ErrReplaysFull):
+		return retrytopic.RouteDeadLetter, deadletter.CauseDeferred
 
 	case isSpent:
-		return routeRetry, spent.last.Cause
-	case panicked:
-		return routeRetry, retrytopic.CausePanic
+		return retrytopic.RouteRetry, spent.last.Cause
 	case rowRefused(err):
-		return routeRetry, causeRowRefused
+		return retrytopic.RouteRetry, causeRowRefused
 	case declined:
-		return routeRetry, causeDeclined
+		return retrytopic.RouteRetry, causeDeclined
 	case errors.Is(err, errProcessing):
-		return routeRetry, causeProcessing
+		return retrytopic.RouteRetry, causeProcessing
 	case errors.Is(err, provider.ErrBusy):
-		return routeRetry, causeBusy
+		return retrytopic.RouteRetry, causeBusy
 	case errors.Is(err, provider.ErrNotFound):
-		return routeRetry, causeUnknownIntent
+		return retrytopic.RouteRetry, causeUnknownIntent
 
 	case errors.Is(err, errCreateRunning):
-		return routeWait, causeBusy
+		return retrytopic.RouteWait, causeBusy
 	case errors.Is(err, provider.ErrRateLimited):
-		return routeWait, causeRateLimited
+		return retrytopic.RouteWait, causeRateLimited
 	case errors.Is(err, provider.ErrKeyRefused):
-		return routeWait, causeKeyRefused
+		return retrytopic.RouteWait, causeKeyRefused
 	case errors.Is(err, errLedger):
-		return routeWait, causeDatabase
+		return retrytopic.RouteWait, causeDatabase
 	case errors.Is(err, errRegistry):
-		return routeWait, causeRegistry
+		return retrytopic.RouteWait, causeRegistry
 
-	// These three become a retry when the fault looks like the payment's own.
+	// routeFailure makes a retry of these three when the fault looks like the payment's own.
 	case errors.Is(err, provider.ErrRejected), errors.Is(err, provider.ErrKeyReused):
-		return routeWait, causeRejected
+		return retrytopic.RouteWait, causeRejected
 	case unanswered && errors.Is(err, context.DeadlineExceeded):
-		return routeWait, causeTimeout
+		return retrytopic.RouteWait, causeTimeout
 	case unanswered:
-		return routeWait, causeProviderError
+		return retrytopic.RouteWait, causeProviderError
 
-	case errors.Is(err, errPaused), errors.Is(err, errStopping), errors.Is(err, errSuperseded), errors.Is(err, errWrongLedger):
-		return routeWait, causeInterrupted
+	case errors.Is(err, resilience.ErrPaused), errors.Is(err, resilience.ErrStopping), errors.Is(err, errSuperseded), errors.Is(err, errWrongLedger):
+		return retrytopic.RouteWait, causeInterrupted
 	default:
-		return routeRetry, retrytopic.CauseError
+		return retrytopic.Classify(err) // a panic, or an error that we do not know
 	}
 }
 
 // classifyUnlessEnded spends no attempt once ctx has ended, as it does when the partition moves.
-func classifyUnlessEnded(ctx context.Context, err error) (route, string) {
+func classifyUnlessEnded(ctx context.Context, err error) (retrytopic.Route, string) {
 	if ctx.Err() != nil {
-		return routeWait, causeInterrupted
+		return retrytopic.RouteWait, causeInterrupted
 	}
 	return classify(err)
 }

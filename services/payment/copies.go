@@ -10,44 +10,8 @@ import (
 	"time"
 
 	"example.com/payonce/provider"
+	"example.com/payonce/services/payment/internal/resilience"
 )
-
-// A producer can send one order thousands of times. Its copies share the order's attempts:
-// the ledger notes which topics have had theirs, and a copy on such a topic moves on without
-// a call to the provider. No copy is dropped, because a crash or an aborted transaction may
-// have undone the first one's hop. They all end in the order's one dead letter.
-
-// spentError sends a copy to the next topic.
-type spentError struct{ last storyEntry }
-
-func (e *spentError) Error() string {
-	return "another record of this order has had this attempt, which ended with: " + e.last.Answer
-}
-
-// spentAttempts is how far along the chain of topics an order has failed since it was last held.
-type spentAttempts struct {
-	Replays int `json:"replays,omitempty"` // of the record that made the attempts
-	Topics  int `json:"topics,omitempty"`
-}
-
-func (s spentAttempts) covers(other spentAttempts) bool {
-	return other.Topics > 0 && other.Topics <= s.Topics && other.Replays <= s.Replays
-}
-
-func (s spentAttempts) and(other spentAttempts) spentAttempts {
-	if other.Replays > s.Replays {
-		return other
-	}
-	return spentAttempts{Replays: s.Replays, Topics: max(s.Topics, other.Topics)}
-}
-
-// spent is a *spentError if this attempt has been made already, and otherwise nil.
-func (a attempt) spent(p payment) error {
-	if story := p.setbacks(); story.Spent.covers(a.spends) && len(story.Entries) > 0 {
-		return &spentError{story.last()}
-	}
-	return nil
-}
 
 // orderLocks makes copies that have no key take turns. The consumer does that for those with a key.
 type orderLocks struct{ running sync.Map }
@@ -62,56 +26,51 @@ func (l *orderLocks) lock(ctx context.Context, stopping <-chan struct{}, name st
 		select {
 		case <-other.(chan struct{}):
 		case <-stopping:
-			return nil, errStopping
+			return nil, resilience.ErrStopping
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 }
 
-// Each copy waits for the one before it, so a long run would hold up its partition for minutes if
-// each asked the ledger. After runLength copies that called nobody, the next ones get the same
-// answer for runMemory. That starts no charge, and such a copy is acked only if its order is settled.
+// Copies of an order are handled one after the other. If each of thousands asked the ledger, they
+// would hold their partition up for minutes. So once cacheAfter copies in a row have needed no call
+// to the provider, the next ones get the same answer for cacheFor. A stale answer is harmless: it
+// starts no charge, and it acks a copy only if the order is settled.
 const (
-	runLength = 8
-	runMemory = 100 * time.Millisecond
+	cacheAfter = 8
+	cacheFor   = 100 * time.Millisecond
 )
 
-// runs remembers the latest of those answers. Orders share the slots, and a miss costs only time.
-type runs struct {
-	slots [64]atomic.Pointer[run]
+// copyCache holds those answers. Orders share the slots, and a miss costs only time.
+type copyCache struct {
+	slots [64]atomic.Pointer[cachedAnswer]
 }
 
-type run struct {
+type cachedAnswer struct {
 	topic  string
 	order  provider.Order
-	length int
+	copies int // in a row
 	at     time.Time
 
 	payment payment
 	err     error
 }
 
-func (r *runs) charge(ctx context.Context, a attempt) (payment, error) {
-	slot := &r.slots[maphash.Comparable(runSeed, [2]string{a.topic, a.order.ID})%uint64(len(r.slots))]
-	length := 0
+var cacheSeed = maphash.MakeSeed()
+
+// charge is a.charge, unless the answer is cached.
+func (c *copyCache) charge(ctx context.Context, a attempt) (payment, error) {
+	slot := &c.slots[maphash.Comparable(cacheSeed, [2]string{a.topic, a.order.ID})%uint64(len(c.slots))]
+	copies := 0
 	if last := slot.Load(); last != nil && last.topic == a.topic && reflect.DeepEqual(last.order, a.order) {
-		if length = last.length; length >= runLength && time.Since(last.at) < runMemory {
+		if copies = last.copies; copies >= cacheAfter && time.Since(last.at) < cacheFor {
 			return last.payment, last.err
 		}
 	}
 	p, err := a.charge(ctx)
 	if err == nil && !p.written || turnedAway(err) || errors.Is(err, errConflict) {
-		slot.Store(&run{a.topic, a.order, length + 1, time.Now(), p, err})
+		slot.Store(&cachedAnswer{a.topic, a.order, copies + 1, time.Now(), p, err})
 	}
 	return p, err
-}
-
-var runSeed = maphash.MakeSeed()
-
-// turnedAway reports whether the ledger's notes ended an attempt before its first call.
-func turnedAway(err error) bool {
-	_, held := errors.AsType[*heldError](err)
-	_, spent := errors.AsType[*spentError](err)
-	return held || spent
 }

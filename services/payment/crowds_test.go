@@ -16,11 +16,13 @@ import (
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 func (r *rig) confirms() int {
-	return len(slices.DeleteFunc(r.fake.takeCalls(), func(op operation) bool { return op != opConfirm }))
+	return len(slices.DeleteFunc(r.fake.takeCalls(), func(op resilience.Operation) bool { return op != resilience.Confirm }))
 }
 
 func TestCopiesOfAnOrderShareItsAttempts(t *testing.T) {
@@ -55,7 +57,7 @@ func TestALongRunOfCopiesHidesNoConflictAndNoReplay(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	record := on(kafka.RetryTopic(0), r.exhaust(t, "o1"))
-	for range 2 * runLength {
+	for range 2 * cacheAfter {
 		require.Equal(t, "dead_letter retryable_decline", r.try(t.Context(), record))
 	}
 	replayed := *record
@@ -66,17 +68,17 @@ func TestALongRunOfCopiesHidesNoConflictAndNoReplay(t *testing.T) {
 	r.requireResult(t, "o1", "")
 }
 
-func TestEvidenceFromAClockThatWasAheadSpendsNoAttemptInAnOutage(t *testing.T) {
+func TestAResponseTimeFromAClockThatWasAheadSpendsNoAttemptInAnOutage(t *testing.T) {
 	t.Parallel()
 	first := newRig(t)
 	ahead := time.Now().Add(time.Hour).UnixMilli()
 	require.NoError(t, first.deps.DB.Exec(`UPDATE payment_evidence SET create_ms = ?, confirm_ms = ?`, ahead, ahead).Error)
 	r := start(t, first.deps)
-	r.failOn(opConfirm, errNoAnswer)
+	r.failOn(resilience.Confirm, errNoAnswer)
 	record := r.record(t, event("o1", cardGood))
 	for range 3 {
 		require.Equal(t, "wait provider_error", r.try(t.Context(), record))
-		require.NoError(t, r.syncControl(t.Context()))
+		require.NoError(t, r.shared().Sync(t.Context()))
 	}
 	var stored int64
 	require.NoError(t, r.deps.DB.Raw(`SELECT confirm_ms FROM payment_evidence`).Scan(&stored).Error)
@@ -88,13 +90,13 @@ func TestInstancesWhoseClocksDifferTellAnOutageFromAPaymentsOwnFault(t *testing.
 	for _, skew := range []time.Duration{time.Hour, -time.Hour} {
 		r := newRig(t)
 		other := start(t, r.deps)
-		other.gate.now = func() time.Time { return time.Now().Add(skew) }
+		other.setGuard(resilience.Config{Now: func() time.Time { return time.Now().Add(skew) }})
 		payElsewhere := func(id string) {
 			r.fake.around = nil
 			require.Equal(t, "settled", other.try(t.Context(), r.record(t, event(id, cardGood))))
-			require.NoError(t, other.syncControl(t.Context()))
-			require.NoError(t, r.syncControl(t.Context()))
-			r.failOn(opConfirm, errNoAnswer)
+			require.NoError(t, other.shared().Sync(t.Context()))
+			require.NoError(t, r.shared().Sync(t.Context()))
+			r.failOn(resilience.Confirm, errNoAnswer)
 		}
 		payElsewhere("before")
 		record := r.record(t, event("o1", cardGood))
@@ -111,19 +113,23 @@ func TestInstancesWhoseClocksDifferTellAnOutageFromAPaymentsOwnFault(t *testing.
 func TestReplaysThatWouldCrowdOutLiveRetriesAreTurnedAway(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		limit       func(*throttle, time.Time)
+		rate        float64
+		got429      bool
 		size, waits int
 	}{
-		"a set limit":     {func(t *throttle, _ time.Time) { t.ceiling = 20 }, 0, 2},
-		"a learned limit": {func(t *throttle, now time.Time) { t.limited(now, now) }, 0, 2},
-		"large records":   {func(t *throttle, _ time.Time) { t.ceiling = 20 }, 1 << 17, 1},
-		"no limit":        {func(*throttle, time.Time) {}, 0, 5},
+		"a set limit":     {20, false, 0, 2},
+		"a learned limit": {0, true, 0, 2},
+		"large records":   {20, false, 1 << 17, 1},
+		"no limit":        {0, false, 0, 5},
 	} {
 		r := newRig(t, func(deps *Deps) { deps.Tuning.MaxInFlight, deps.Tuning.MaxHeldBytes = 16, 1<<20 })
-		r.gate.update(func(now time.Time) {
-			r.gate.paused = true
-			c.limit(&r.gate.throttle, now)
-		})
+		r.setGuard(resilience.Config{Rate: c.rate})
+		if c.got429 {
+			r.failOn(resilience.Retrieve, provider.ErrRateLimited)
+			_, err := r.guardedProvider(resilience.Request{}).Retrieve(t.Context(), "pi_1")
+			require.ErrorIs(t, err, provider.ErrRateLimited)
+		}
+		r.pause(t)
 		ctx, stop := context.WithCancel(t.Context())
 		var deferred atomic.Int64
 		var replays sync.WaitGroup
@@ -136,8 +142,8 @@ func TestReplaysThatWouldCrowdOutLiveRetriesAreTurnedAway(t *testing.T) {
 				}
 			})
 		}
-		testenv.Eventually(t, "each replay waits or is deferred", func() bool { return r.gate.status().waiting+int(deferred.Load()) == 5 })
-		require.Equal(t, c.waits, r.gate.status().waiting, name)
+		testenv.Eventually(t, "each replay waits or is deferred", func() bool { return r.guard.Status().Waiting+int(deferred.Load()) == 5 })
+		require.Equal(t, c.waits, r.guard.Status().Waiting, name)
 		stop()
 		replays.Wait()
 		var marked int64

@@ -4,18 +4,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"gorm.io/gorm"
 
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/internal/text"
-	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
+	"example.com/payonce/services/payment/internal/resilience"
 )
+
+// This file, with salvage.go, is what the dead-letter store can ask of a payment: see deadletter.Work.
 
 // Cancel fails the payment of a discarded record, so that it is never charged.
 // It returns Succeeded if the payment turns out to be charged, and Unsettled while
@@ -30,49 +34,27 @@ func (s *Service) Cancel(ctx context.Context, record *kgo.Record) (deadletter.Ou
 // LookUp settles the record's payment if the provider has settled it, and starts
 // no charge. Neither a pause nor the breaker holds it up.
 func (s *Service) LookUp(ctx context.Context, record *kgo.Record) (deadletter.Outcome, error) {
-	return s.operate(ctx, record, false, attempt.lookUp)
+	return s.operate(ctx, record, false, attempt.sync)
 }
 
-func (a attempt) discard(ctx context.Context, p payment) (payment, error) {
-	p, intent, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
-	if p.settled() || err != nil && !createRefused(err) {
-		return p, err
-	}
-	if err == nil && intent.State != provider.IntentOpen {
-		if intent.State == provider.IntentCanceled && a.word != nil {
-			// The provider may not know this intent at all, and then it cannot be cancelled.
-			if p, err = a.ledger.noteFailure(ctx, p, codeDiscarded); err != nil || p.settled() {
-				return p, err
-			}
-		}
-		return a.settleAs(ctx, p, intent)
-	}
-	return a.fail(ctx, p, codeDiscarded)
-}
-
-func (a attempt) lookUp(ctx context.Context, p payment) (payment, error) {
-	p, intent, err := a.resolveIntent(ctx, p, resolveOptions{look: true})
-	switch {
-	case err != nil || p.settled() || intent.ID == "":
-		return p, err
-	case intent.State != provider.IntentOpen:
-		return a.settleAs(ctx, p, intent)
-	case intent.DeclineCode != "" || p.setbacks().last().Cause == causeProcessing:
-		// An intent that was processing is open again only because its charge failed.
-		return a.fail(ctx, p, cmp.Or(intent.DeclineCode, intent.LastError, codeDeclined))
-	}
-	return p, nil
+// Resolve takes an operator's decision on a payment whose fate we cannot learn: the
+// provider shows a charge that is not ours, or does not know our intent. What the
+// provider does know comes first, so the outcome may not be the one that was asked for.
+func (s *Service) Resolve(ctx context.Context, record *kgo.Record, decision deadletter.Resolution) (deadletter.Outcome, error) {
+	return s.operate(ctx, record, true, func(a attempt, ctx context.Context, p payment) (payment, error) {
+		return a.resolve(ctx, p, decision)
+	})
 }
 
 // operate opens the payment of a dead letter, and calls do unless it is settled.
 func (s *Service) operate(
-	ctx context.Context, record *kgo.Record, byPerson bool, do func(attempt, context.Context, payment) (payment, error),
+	ctx context.Context, record *kgo.Record, byOperator bool, do func(attempt, context.Context, payment) (payment, error),
 ) (deadletter.Outcome, error) {
 	var p payment
-	event, err := s.decodeLetter(ctx, record, byPerson)
+	event, err := s.decodeLetter(ctx, record, byOperator)
 	var a attempt
 	if err == nil {
-		a, err = s.newAttempt(event, record, &pass{operator: true})
+		a, err = s.newAttempt(event, record, resilience.Request{Operator: true})
 	}
 	if err == nil {
 		a.topic, ctx = s.deps.Chain.DeadLetters, telemetry.WithOrderID(ctx, a.order.ID)
@@ -88,7 +70,7 @@ func (s *Service) operate(
 		return deadletter.Unrelated, nil
 	case cause == causeChargedElsewhere, cause == causeUnknownIntent:
 		return deadletter.Unsettled, retrytopic.DeadLetter(cause, err)
-	case cause == causeRowRefused && !byPerson:
+	case cause == causeRowRefused && !byOperator:
 		// The reconciler would take an error for an outage, and stop short of the other letters.
 		s.log.WarnContext(ctx, "the ledger refuses the row of a dead letter's payment", "error", err)
 		return deadletter.Unsettled, nil
@@ -100,7 +82,7 @@ func (s *Service) operate(
 // decodeLetter also reads our own event under a schema id that the registry has
 // lost or withholds, so that its order can be ended. No charge ever rests on such a
 // guess, and only a person's action opens a payment for one.
-func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byPerson bool) (schemas.OrderCreated, error) {
+func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byOperator bool) (schemas.OrderCreated, error) {
 	event, err := s.decode(ctx, record)
 	if !schemas.OneRecord(err) {
 		return event, err
@@ -109,7 +91,7 @@ func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byPerson
 	if !ok || guess.OrderID != string(record.Key) {
 		return event, err
 	}
-	if !byPerson {
+	if !byOperator {
 		if _, opened, findErr := s.ledger.find(ctx, guess.OrderID); !opened {
 			return event, cmp.Or(findErr, err)
 		}
@@ -156,4 +138,38 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (deadletter.
 // have been the result of a charge, or the mark of doubt itself.
 func wasRefused(record *kgo.Record) bool {
 	return slices.ContainsFunc(retrytopic.ParseHeaders(record.Headers).History, func(f retrytopic.Failure) bool { return f.Cause == causeRowRefused })
+}
+
+// Hold is the package's Hold.
+func (s *Service) Hold(tx *gorm.DB, orderIDs []string) error { return Hold(tx, orderIDs) }
+
+// Release lifts the hold on orders, as part of the transaction that replays them.
+func (s *Service) Release(tx *gorm.DB, orderIDs []string) error { return release(tx, orderIDs) }
+
+// Ended gives the outcome of each of the orders that is settled. It reads only the ledger.
+func (s *Service) Ended(ctx context.Context, orderIDs []string) (map[string]deadletter.Outcome, error) {
+	ended := map[string]deadletter.Outcome{}
+	for ids := range slices.Chunk(orderIDs, idsPerStatement) {
+		payments, err := read(s.deps.DB.WithContext(ctx), ids)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", errLedger, err)
+		}
+		for id, p := range payments {
+			if p.settled() {
+				ended[id] = p.outcome()
+			}
+		}
+	}
+	return ended, nil
+}
+
+func (p payment) outcome() deadletter.Outcome {
+	switch p.Status {
+	case statusPaid:
+		return deadletter.Succeeded
+	case statusFailed:
+		return deadletter.Failed
+	default:
+		return deadletter.Unsettled
+	}
 }

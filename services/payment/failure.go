@@ -5,105 +5,146 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
+	"sync"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	"golang.org/x/time/rate"
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/retrytopic"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
-// failure is how an attempt ended, and where its record goes.
-type failure struct {
-	route route
-	cause string
-	err   error
+// routeFailure says where the record goes after this attempt has failed with err.
+func (a attempt) routeFailure(ctx context.Context, err error) retrytopic.Error {
+	route, cause := classifyUnlessEnded(ctx, err)
+	caller := a.provider.caller
+	if call, ok := errors.AsType[*resilience.UnansweredError](err); ok && caller.OwnFault(ctx, call, a.provider.adapter.Probe) {
+		route = retrytopic.RouteRetry
+	}
+	if route != retrytopic.RouteWait {
+		caller.Done()
+	}
+	return retrytopic.Error{Route: route, Cause: cause, Err: err}
 }
 
-// storeFailure writes down what a failed attempt has learned, and returns where the record
+// leavesDoubt reports whether money may have moved unseen, now that this attempt has failed.
+func (a attempt) leavesDoubt(before payment, f retrytopic.Error) bool {
+	// An earlier attempt may have confirmed and then crashed before recording it.
+	// Until we can read the intent, assume that money may have moved.
+	if a.provider.retrieveFailed && (before.inDoubt() || f.Route != retrytopic.RouteWait) {
+		return true
+	}
+	// These can happen at any line, and so after the confirm too.
+	if f.Cause == causeRowRefused || f.Cause == retrytopic.CausePanic || f.Cause == retrytopic.CauseError {
+		return before.IntentID != ""
+	}
+	unanswered, _ := errors.AsType[*resilience.UnansweredError](f.Err)
+	return f.Cause == causeProcessing || f.Cause == causeBusy && f.Route != retrytopic.RouteWait ||
+		unanswered != nil && unanswered.Op == resilience.Confirm && f.Cause != causeRejected
+}
+
+// failureRecorder writes failed attempts to the ledger.
+type failureRecorder struct {
+	chain retrytopic.Chain
+	log   *slog.Logger
+
+	// unstoredDoubts has the ids of the orders whose mark of doubt could not be written. Their next try writes it.
+	unstoredDoubts sync.Map
+	outageLog      rate.Sometimes // an outage of the database fails every payment in flight
+}
+
+// record writes down what a failed attempt has learned, and returns where the record
 // goes after that. The mark of doubt and the hold are stored before the hop, so that no dead
 // letter is without them. If the database is away, the record waits. If it refuses the row,
 // waiting would never end, so the record moves on.
-func (s *Service) storeFailure(ctx context.Context, p payment, a attempt, f failure) failure {
+func (r *failureRecorder) record(ctx context.Context, a attempt, p payment, f retrytopic.Error) retrytopic.Error {
 	if p.OrderID == "" {
 		return f
 	}
-	_, unstored := s.unstoredDoubts.LoadAndDelete(p.OrderID)
+	_, unstored := r.unstoredDoubts.LoadAndDelete(p.OrderID)
 	tried := triedToCharge(f)
-	doubt := unstored || tried && a.provider.leavesDoubt(p, f.route, f.cause, f.err)
+	doubt := unstored || tried && a.leavesDoubt(p, f)
 	if !tried && !doubt {
 		return f
 	}
 
-	holds := tried && s.becomesLetter(a.topic, f.route, f.cause)
-	switch err := s.noteSetback(ctx, p, a, f, doubt, holds); {
+	holds := tried && r.becomesLetter(a.topic, f)
+	switch err := a.noteFailedAttempt(ctx, p, f, doubt, holds); {
 	case err == nil:
 		return f
-	case f.route == routeWait || !rowRefused(err):
+	case f.Route == retrytopic.RouteWait || !rowRefused(err):
 		if doubt {
-			s.unstoredDoubts.Store(p.OrderID, true)
+			r.unstoredDoubts.Store(p.OrderID, true)
 		}
-		if f.route != routeWait {
-			return failure{routeWait, causeDatabase, err}
+		if f.Route != retrytopic.RouteWait {
+			return waitForDatabase(err)
 		}
-		s.outageLog.Do(func() { s.log.WarnContext(ctx, "an attempt is missing from the payment's story", "error", err) })
-	case doubt && f.cause != causeRowRefused && f.cause != causeChargedElsewhere && f.cause != causeUnknownIntent:
+		r.outageLog.Do(func() { r.log.WarnContext(ctx, "a failed attempt could not be added to its payment", "error", err) })
+	case doubt && f.Cause != causeRowRefused && f.Cause != causeChargedElsewhere && f.Cause != causeUnknownIntent:
 		// The record's headers carry the doubt instead: see Describe. The other two causes always mean doubt.
-		f.cause, f.err = causeRowRefused, fmt.Errorf("%w; the attempt had ended with: %w", err, f.err)
+		f.Cause, f.Err = causeRowRefused, fmt.Errorf("%w; the attempt had ended with: %w", err, f.Err)
 	}
 
-	if holds && p.Hold == "" { // the ledger may take the hold by itself
-		if _, err := s.ledger.hold(ctx, p, f.cause); rowRefused(err) {
-			s.log.WarnContext(ctx, "an order goes to the dead letters without its hold", "error", err)
+	// The ledger refused the whole write, but may still take the hold alone.
+	if holds && p.Hold == "" {
+		if _, err := a.ledger.hold(ctx, p, f.Cause); rowRefused(err) {
+			r.log.WarnContext(ctx, "an order goes to the dead letters without its hold", "error", err)
 		} else if err != nil {
 			if doubt { // no header carries it while the record waits
-				s.unstoredDoubts.Store(p.OrderID, true)
+				r.unstoredDoubts.Store(p.OrderID, true)
 			}
-			return failure{routeWait, causeDatabase, err}
+			return waitForDatabase(err)
 		}
 	}
 	return f
 }
 
-// triedToCharge is false for an attempt that was cut short or turned away, which has no story to tell.
-func triedToCharge(f failure) bool {
-	return !turnedAway(f.err) && f.cause != causeDatabase && f.cause != causeInterrupted && f.cause != deadletter.CauseDeferred
+// settled forgets a payment's unstored doubt, which no longer matters.
+func (r *failureRecorder) settled(orderID string) { r.unstoredDoubts.Delete(orderID) }
+
+// becomesLetter reports whether a failure sends a good order from a topic to the dead letters.
+func (r *failureRecorder) becomesLetter(topic string, f retrytopic.Error) bool {
+	return f.Route == retrytopic.RouteRetry && r.chain.LastTry(topic) || f.Route == retrytopic.RouteDeadLetter && !deadletter.RefusedOnSight(f.Cause)
 }
 
-// answerOf leaves a panic's stack to the log.
-func answerOf(err error) string {
-	if panicked, ok := errors.AsType[middleware.RecoveredPanicError](err); ok {
-		return fmt.Sprint("panic: ", panicked.V)
-	}
-	return err.Error()
+func waitForDatabase(err error) retrytopic.Error {
+	return retrytopic.Error{Route: retrytopic.RouteWait, Cause: causeDatabase, Err: err}
 }
 
-// noteSetback adds a failed attempt to the payment's story, and holds the payment if asked to.
-func (s *Service) noteSetback(ctx context.Context, p payment, a attempt, f failure, doubt, holds bool) error {
-	entry := storyEntry{Topic: a.topic, At: time.Now().UTC(), Cause: f.cause, Answer: text.Clean(answerOf(f.err), maxAnswerLength)}
+// triedToCharge is false for an attempt that was cut short or turned away. Those are not listed among a payment's attempts.
+func triedToCharge(f retrytopic.Error) bool {
+	return !turnedAway(f.Err) && f.Cause != causeDatabase && f.Cause != causeInterrupted && f.Cause != deadletter.CauseDeferred
+}
+
+// noteFailedAttempt adds this attempt to the payment's failed ones, and holds the payment if asked to.
+func (a attempt) noteFailedAttempt(ctx context.Context, p payment, f retrytopic.Error, doubt, holds bool) error {
+	entry := attemptEntry{Topic: a.topic, At: time.Now().UTC(), Cause: f.Cause, Answer: text.Clean(retrytopic.Describe(f.Err), maxAnswerLength)}
 	failedKeys := p.failedKeys
 	for {
-		story := p.setbacks()
-		before, hold := story.Spent, ""
+		failed := p.failedAttempts()
+		before, hold := failed.Spent, ""
 		if holds {
-			story.Spent, hold = spentAttempts{}, f.cause // a replay starts afresh
-		} else if f.route == routeRetry {
-			story.Spent = story.Spent.and(a.spends)
+			failed.Spent, hold = spentAttempts{}, f.Cause // a replay starts afresh
+		} else if f.Route == retrytopic.RouteRetry {
+			failed.Spent = failed.Spent.and(a.spends)
 		}
 		// A long outage is one entry and one write, however often the payment is tried.
-		firstRoute, _ := classify(f.err)
-		if !story.add(entry, doubt, firstRoute != routeWait) && failedKeys <= story.FailedKeys && story.Spent == before && !holds {
+		firstRoute, _ := classify(f.Err)
+		if !failed.add(entry, doubt, firstRoute != retrytopic.RouteWait) && failedKeys <= failed.FailedKeys && failed.Spent == before && !holds {
 			return nil
 		}
-		story.FailedKeys = max(story.FailedKeys, failedKeys)
-		story.OrderedAt = earliest(a.orderedAt, story.OrderedAt)
-		encoded, err := json.Marshal(story)
+		failed.FailedKeys = max(failed.FailedKeys, failedKeys)
+		failed.OrderedAt = earliest(a.orderedAt, failed.OrderedAt)
+		encoded, err := json.Marshal(failed)
 		if err != nil {
 			return fmt.Errorf("%w: %w: %w", errLedger, database.ErrBadRow, err)
 		}
-		// If a rival attempt wrote first, this one adds to that story and does not replace it.
-		if p, err = s.ledger.replaceSetbacks(ctx, p, string(encoded), hold); err != nil || p.written {
+		// If another attempt wrote first, the write is refused, and the loop adds to that attempt's list.
+		if p, err = a.ledger.replaceFailedAttempts(ctx, p, string(encoded), hold); err != nil || p.written {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"example.com/payonce/provider"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 // Payment methods that fakeProvider gives a fate. All others are charged.
@@ -29,12 +30,12 @@ var errNoAnswer = errors.New("no answer")
 // and two intents for one order make two charges.
 type fakeProvider struct {
 	// around, when set, runs each call. It may skip, delay or repeat do.
-	around func(ctx context.Context, op operation, orderID string, do func() (provider.Intent, error)) (provider.Intent, error)
+	around func(ctx context.Context, op resilience.Operation, orderID string, do func() (provider.Intent, error)) (provider.Intent, error)
 
 	mu      sync.Mutex
 	intents map[string]*provider.Intent
 	keys    map[string]fakeKey // nil unless it remembers keys
-	calls   []operation
+	calls   []resilience.Operation
 }
 
 // fakeKey is what was stored under an idempotency key: an intent, or with none a failure.
@@ -43,7 +44,7 @@ type fakeKey struct {
 	intentID string
 }
 
-func (f *fakeProvider) run(ctx context.Context, op operation, orderID string, effect func() (provider.Intent, error)) (provider.Intent, error) {
+func (f *fakeProvider) run(ctx context.Context, op resilience.Operation, orderID string, effect func() (provider.Intent, error)) (provider.Intent, error) {
 	do := func() (provider.Intent, error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -57,7 +58,7 @@ func (f *fakeProvider) run(ctx context.Context, op operation, orderID string, ef
 }
 
 // change runs a call on an intent that must exist.
-func (f *fakeProvider) change(ctx context.Context, op operation, orderID, id string, effect func(*provider.Intent) error) (provider.Intent, error) {
+func (f *fakeProvider) change(ctx context.Context, op resilience.Operation, orderID, id string, effect func(*provider.Intent) error) (provider.Intent, error) {
 	return f.run(ctx, op, orderID, func() (provider.Intent, error) {
 		intent, ok := f.intents[id]
 		if !ok {
@@ -71,7 +72,7 @@ func (f *fakeProvider) change(ctx context.Context, op operation, orderID, id str
 }
 
 func (f *fakeProvider) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
-	return f.run(ctx, opCreate, order.ID, func() (provider.Intent, error) {
+	return f.run(ctx, resilience.Create, order.ID, func() (provider.Intent, error) {
 		switch key, seen := f.keys[order.Key]; {
 		case seen && key.order != order:
 			return provider.Intent{}, provider.ErrKeyReused
@@ -111,7 +112,7 @@ func (f *fakeProvider) add(intent provider.Intent) provider.Intent {
 }
 
 func (f *fakeProvider) Confirm(ctx context.Context, id string, order provider.Order) (provider.Intent, error) {
-	return f.change(ctx, opConfirm, order.ID, id, func(intent *provider.Intent) error {
+	return f.change(ctx, resilience.Confirm, order.ID, id, func(intent *provider.Intent) error {
 		switch {
 		case intent.State != provider.IntentOpen:
 		case order.PaymentMethod == cardDeclined:
@@ -129,7 +130,7 @@ func (f *fakeProvider) Confirm(ctx context.Context, id string, order provider.Or
 }
 
 func (f *fakeProvider) Retrieve(ctx context.Context, id string) (provider.Intent, error) {
-	return f.change(ctx, opRetrieve, "", id, func(*provider.Intent) error { return nil })
+	return f.change(ctx, resilience.Retrieve, "", id, func(*provider.Intent) error { return nil })
 }
 
 func (f *fakeProvider) Cancel(ctx context.Context, id string) (provider.Intent, error) {
@@ -137,7 +138,7 @@ func (f *fakeProvider) Cancel(ctx context.Context, id string) (provider.Intent, 
 }
 
 func (f *fakeProvider) cancel(ctx context.Context, id string, duplicate bool) (provider.Intent, error) {
-	return f.change(ctx, opCancel, "", id, func(intent *provider.Intent) error {
+	return f.change(ctx, resilience.Cancel, "", id, func(intent *provider.Intent) error {
 		if intent.State == provider.IntentOpen {
 			intent.State, intent.DeclineCode, intent.Duplicate = provider.IntentCanceled, "", duplicate
 		}
@@ -161,7 +162,7 @@ func newFullProvider(account string) *fullProvider {
 func withFullProvider(deps *Deps) { deps.Provider = newFullProvider("the shop's account") }
 
 func (f *fullProvider) Account(ctx context.Context) (string, error) {
-	_, err := f.run(ctx, opAccount, "", func() (provider.Intent, error) { return provider.Intent{}, nil })
+	_, err := f.run(ctx, resilience.Account, "", func() (provider.Intent, error) { return provider.Intent{}, nil })
 	return f.account, err
 }
 
@@ -170,14 +171,14 @@ func (f *fullProvider) CancelDuplicate(ctx context.Context, id string) (provider
 }
 
 func (f *fullProvider) Search(ctx context.Context, orderID, cursor string) (provider.Page, error) {
-	return f.page(ctx, opSearch, cursor, func(i *provider.Intent) bool { return i.OrderID == orderID && time.Since(i.CreatedAt) > time.Hour })
+	return f.page(ctx, resilience.Search, cursor, func(i *provider.Intent) bool { return i.OrderID == orderID && time.Since(i.CreatedAt) > time.Hour })
 }
 
 func (f *fullProvider) List(ctx context.Context, since time.Time, cursor string) (provider.Page, error) {
-	return f.page(ctx, opList, cursor, func(i *provider.Intent) bool { return !i.CreatedAt.Before(since) })
+	return f.page(ctx, resilience.List, cursor, func(i *provider.Intent) bool { return !i.CreatedAt.Before(since) })
 }
 
-func (f *fullProvider) page(ctx context.Context, op operation, cursor string, match func(*provider.Intent) bool) (provider.Page, error) {
+func (f *fullProvider) page(ctx context.Context, op resilience.Operation, cursor string, match func(*provider.Intent) bool) (provider.Page, error) {
 	var page provider.Page
 	_, err := f.run(ctx, op, "", func() (provider.Intent, error) {
 		for _, id := range slices.Sorted(maps.Keys(f.intents)) {
@@ -206,7 +207,7 @@ func (f *fakeProvider) forgetKeys() {
 }
 
 func (f *fakeProvider) Probe(ctx context.Context) error {
-	_, err := f.run(ctx, opProbe, "", func() (provider.Intent, error) { return provider.Intent{}, nil })
+	_, err := f.run(ctx, resilience.Probe, "", func() (provider.Intent, error) { return provider.Intent{}, nil })
 	return err
 }
 
@@ -236,7 +237,7 @@ func (f *fakeProvider) count(orderID string, state provider.IntentState) (n int)
 func (f *fakeProvider) charges(orderID string) int { return f.count(orderID, provider.IntentSucceeded) }
 
 // takeCalls returns the calls that arrived since it was last asked.
-func (f *fakeProvider) takeCalls() []operation {
+func (f *fakeProvider) takeCalls() []resilience.Operation {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	calls := f.calls
@@ -245,8 +246,8 @@ func (f *fakeProvider) takeCalls() []operation {
 }
 
 // loseReplies makes op take effect and then fail.
-func (f *fakeProvider) loseReplies(op operation) {
-	f.around = func(_ context.Context, called operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+func (f *fakeProvider) loseReplies(op resilience.Operation) {
+	f.around = func(_ context.Context, called resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		intent, err := do()
 		if called == op {
 			return provider.Intent{}, errNoAnswer

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -17,22 +18,22 @@ func FuzzStoredSetbacks(f *testing.F) {
 	f.Add(`{"entries":[],"doubt":true}`, false)
 	f.Add(`{"entries":`, true)
 	f.Fuzz(func(t *testing.T, stored string, doubt bool) {
-		p := payment{IntentID: "pi_1", Status: statusPending, Setbacks: stored}
-		story := p.setbacks()
+		p := payment{IntentID: "pi_1", Status: statusPending, FailedAttempts: stored}
+		failed := p.failedAttempts()
 		if !json.Valid([]byte(stored)) {
 			require.True(t, p.inDoubt(), "what cannot be read may have been the mark")
 		}
-		before, length := story.Doubt, len(story.Entries)
-		entry := storyEntry{Topic: "orders", At: time.Unix(1, 0).UTC(), Cause: causeBusy}
-		require.True(t, story.add(entry, doubt, true))
-		encoded, err := json.Marshal(story)
+		before, length := failed.Doubt, len(failed.Entries)
+		entry := attemptEntry{Topic: "orders", At: time.Unix(1, 0).UTC(), Cause: causeBusy}
+		require.True(t, failed.add(entry, doubt, true))
+		encoded, err := json.Marshal(failed)
 		if err != nil {
 			t.Skip("Go reads some times that it will not write")
 		}
-		p.Setbacks = string(encoded)
+		p.FailedAttempts = string(encoded)
 		require.Equal(t, before || doubt, p.inDoubt())
-		require.Equal(t, entry, p.setbacks().last())
-		require.LessOrEqual(t, len(p.setbacks().Entries), max(length, maxSetbacks))
+		require.Equal(t, entry, p.failedAttempts().last())
+		require.LessOrEqual(t, len(p.failedAttempts().Entries), max(length, maxFailedAttempts))
 	})
 }
 
@@ -44,7 +45,7 @@ func FuzzCheckOrder(f *testing.F) {
 		order, err := checkOrder(event, key)
 		if err != nil {
 			route, _ := classify(err)
-			require.Equal(t, routeDeadLetter, route)
+			require.Equal(t, retrytopic.RouteDeadLetter, route)
 			return
 		}
 		for _, field := range []string{order.ID, order.CustomerID, order.PaymentMethod} {

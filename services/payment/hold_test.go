@@ -11,12 +11,13 @@ import (
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 // exhaust has a good card declined on the last retry topic, which holds its order.
 func (r *rig) exhaust(t *testing.T, id string) *kgo.Record {
 	t.Helper()
-	r.failOn(opConfirm, &provider.Decline{Code: "processing_error", Retryable: true})
+	r.failOn(resilience.Confirm, &provider.Decline{Code: "processing_error", Retryable: true})
 	defer func() { r.fake.around = nil }()
 	record := r.record(t, event(id, cardGood))
 	last := *record
@@ -35,7 +36,7 @@ func (r *rig) replay(t *testing.T, record *kgo.Record) string {
 func (r *rig) resolve(t *testing.T, record *kgo.Record, outcome deadletter.Outcome, ref string) (deadletter.Outcome, error) {
 	p, _, err := r.ledger.find(t.Context(), string(record.Key))
 	require.NoError(t, err)
-	return r.Resolve(t.Context(), record, deadletter.Resolution{Outcome: outcome, Ref: ref, Shown: p.setbacks().last().Answer})
+	return r.Resolve(t.Context(), record, deadletter.Resolution{Outcome: outcome, Ref: ref, Shown: p.failedAttempts().last().Answer})
 }
 
 func (r *rig) requireNeedsAPerson(t *testing.T, record *kgo.Record, cause string) {
@@ -166,7 +167,7 @@ func TestOnlyAPersonEndsAPaymentWhoseIntentTheProviderDoesNotKnow(t *testing.T) 
 		_, err = r.resolve(t, failed, deadletter.Unrelated, "")
 		require.ErrorIs(t, err, deadletter.ErrContradicted)
 
-		r.failOn(opRetrieve, errNoAnswer)
+		r.failOn(resilience.Retrieve, errNoAnswer)
 		_, err = r.resolve(t, failed, deadletter.Failed, "")
 		require.ErrorIs(t, err, errNoAnswer, "an outage is not a provider that has forgotten")
 		r.fake.around = nil

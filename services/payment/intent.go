@@ -10,29 +10,18 @@ import (
 	"strings"
 	"time"
 
-	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 // An order has one intent, and two things can say which it is: the ledger and the
-// provider. The provider's word matters when the ledger has gone back in time, as
+// provider. The provider matters when the ledger has gone back in time, as
 // after a restore. A young order reaches its intent again by repeating Create under
 // the same idempotency key, which costs no extra call. Providers forget keys, so an
 // old order looks for its intents by its id.
 
-// keyLifetime is how long we rely on an idempotency key. Stripe keeps one for
-// twice as long, which leaves room for a wrong clock.
-const keyLifetime = 12 * time.Hour
-
 // errCreateRunning means that another attempt's Create holds the order's key.
 var errCreateRunning = errors.New("create: another call is making the order's intent")
-
-// elsewhereError means that the order may have been charged by somebody else.
-type elsewhereError struct{ intentIDs []string }
-
-func (e *elsewhereError) Error() string {
-	return "the provider shows that this order may have been charged outside this pipeline: see " + strings.Join(e.intentIDs, ", ")
-}
 
 type resolveOptions struct {
 	look   bool // ask the provider for the order's intents, even if the ledger or the key names one
@@ -80,9 +69,10 @@ func (a attempt) resolveIntent(ctx context.Context, p payment, options resolveOp
 // lookForIntent asks the provider for all of the order's intents, and leaves one in force.
 func (a attempt) lookForIntent(ctx context.Context, p payment, options resolveOptions) (_ payment, intent provider.Intent, err error) {
 	ours, err := a.find(ctx, p)
-	// A Create that answered 500 may have made an intent to which no key leads. So a
-	// young order always gets the intent of its key too. If that one is not chosen it is
-	// cancelled, which tells an attempt that knows only the key to look.
+	// A Create that answered 500 may have made an intent that only a search finds. If we
+	// charged that one, a later attempt that goes by the key would make and charge another.
+	// So a young order gets its key's intent now too. If that one loses, it is cancelled,
+	// and an attempt that reaches a cancelled intent by the key searches.
 	onlySpares := p.IntentID == "" && !slices.ContainsFunc(ours, func(i provider.Intent) bool { return i.State != provider.IntentOpen })
 	if err == nil && (len(ours) == 0 || onlySpares && a.keyIsAlive(p)) {
 		if !options.create {
@@ -91,8 +81,8 @@ func (a attempt) lookForIntent(ctx context.Context, p payment, options resolveOp
 		if p, intent, err = a.create(ctx, p, true); err != nil {
 			return a.clearIfRefused(ctx, p, err)
 		}
-		// A rival may have found nothing either, and made another under a key that was
-		// forgotten at once. Each looks again, so at least one of them sees both.
+		// Another attempt may have found nothing too, and made a second intent because the provider
+		// forgot the key. Both attempts look again after creating, so at least one sees both intents.
 		ours, err = a.find(ctx, p, intent)
 	}
 	if err != nil {
@@ -126,8 +116,8 @@ func (a attempt) lookForIntent(ctx context.Context, p payment, options resolveOp
 // createRefused reports whether the provider has answered that it will not make the
 // order an intent. Such an order can fail without one.
 func createRefused(err error) bool {
-	call, ok := errors.AsType[*unansweredError](err)
-	return finalCode(err) != "" || ok && call.op == opCreate && errors.Is(err, provider.ErrRejected)
+	call, ok := errors.AsType[*resilience.UnansweredError](err)
+	return finalCode(err) != "" || ok && call.Op == resilience.Create && errors.Is(err, provider.ErrRejected)
 }
 
 // clearIfRefused forgets the stored intent of an order that can get no other. That
@@ -137,73 +127,6 @@ func (a attempt) clearIfRefused(ctx context.Context, p payment, refusal error) (
 		p, err = a.ledger.storeIntent(ctx, p, "")
 	}
 	return p, none, cmp.Or(err, refusal)
-}
-
-// find returns the order's own intents, apart from duplicates. It fails with an
-// *elsewhereError unless it is safe to charge or fail the order.
-func (a attempt) find(ctx context.Context, p payment, created ...provider.Intent) ([]provider.Intent, error) {
-	ours := created
-	if p.IntentID != "" {
-		stored, err := a.provider.Retrieve(ctx, p.IntentID)
-		if a.word != nil && errors.Is(err, provider.ErrNotFound) {
-			stored, err = provider.Intent{ID: p.IntentID, State: provider.IntentCanceled}, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		if movesMoney(stored) {
-			return []provider.Intent{stored}, nil // no other intent can change what to do
-		}
-		ours = append(ours, stored)
-	}
-	found, err := a.provider.findIntents(ctx, p.OrderID, a.oldestClock(p), ours)
-	if err != nil {
-		return nil, err
-	}
-
-	var doubtful []string
-	for _, intent := range found {
-		sameMoney := intent.Amount == p.Amount && intent.Currency == p.Currency
-		named := intent.Deployment == a.binding.deployment
-		switch {
-		case sameMoney && (named || a.madeBeforeNames(p, intent)):
-			ours = append(ours, intent)
-		case movesMoney(intent) && (named || sameMoney && intent.Deployment == ""):
-			doubtful = append(doubtful, intent.ID)
-		}
-	}
-
-	// If all of ours were cancelled as duplicates, the order may have been charged
-	// through an intent that does not bear its id.
-	if !slices.ContainsFunc(ours, func(i provider.Intent) bool { return !i.Duplicate }) {
-		for _, intent := range ours {
-			doubtful = append(doubtful, intent.ID)
-		}
-	}
-	ours = slices.DeleteFunc(ours, func(i provider.Intent) bool { return i.Duplicate })
-	doubtful = slices.DeleteFunc(doubtful, func(id string) bool { return a.cleared(p, id) })
-	if len(doubtful) > 0 && !slices.ContainsFunc(ours, movesMoney) {
-		return nil, &elsewhereError{doubtful}
-	}
-	return ours, nil
-}
-
-// cleared reports whether a person has said that an intent or a key need not hold the order up.
-func (a attempt) cleared(p payment, id string) bool {
-	// An order that is said to be paid takes no charge of ours, whatever else is found.
-	return a.word != nil && (a.word.Outcome == deadletter.Succeeded || covers(*a.word, id)) ||
-		slices.Contains(strings.Split(p.Unrelated, "\n"), id)
-}
-
-// madeBeforeNames recognises an intent that this pipeline made before it named them.
-func (a attempt) madeBeforeNames(p payment, intent provider.Intent) bool {
-	b := a.binding
-	return intent.Bare && intent.Deployment == "" && (intent.PaymentMethod == "" || intent.PaymentMethod == p.PaymentMethod) &&
-		a.oldestClock(p).Before(b.keyedSince) && intent.CreatedAt.Before(b.keyedSince) && intent.CreatedAt.After(b.ledgerSince)
-}
-
-func movesMoney(intent provider.Intent) bool {
-	return intent.State == provider.IntentSucceeded || intent.State == provider.IntentProcessing
 }
 
 // byPrecedence puts first the intent that decides the order's fate. Of open ones
@@ -221,11 +144,11 @@ func byPrecedence(a, b provider.Intent) int {
 
 // create makes the order's intent, or reaches the one that its keys made before.
 // Whoever asks tries the same keys in the same order, and so ends at the same intent.
-// Only after a look may it pass over a key that led to an intent which is of no use.
+// A key whose intent is of no use is skipped only if the caller has looked for the order's intents.
 func (a attempt) create(ctx context.Context, p payment, looked bool) (payment, provider.Intent, error) {
 	order := a.order
 	order.Deployment = a.binding.deployment
-	p.failedKeys = p.setbacks().FailedKeys
+	p.failedKeys = p.failedAttempts().FailedKeys
 	for n := p.failedKeys; ; n++ {
 		order.Key = createKey(order, n)
 		intent, err := a.provider.Create(ctx, order)
@@ -234,7 +157,7 @@ func (a attempt) create(ctx context.Context, p payment, looked bool) (payment, p
 			if p.failedKeys == n {
 				p.failedKeys++
 			}
-		case looked && errors.Is(err, provider.ErrKeyReused) && a.provider.service.finder == nil && !a.cleared(p, order.Key):
+		case looked && errors.Is(err, provider.ErrKeyReused) && !a.provider.canFind() && !a.cleared(p, order.Key):
 			return p, intent, &elsewhereError{[]string{order.Key}} // the key made an intent, and we cannot look for it
 		case looked && (errors.Is(err, provider.ErrKeyReused) || intent.Duplicate):
 		case errors.Is(err, provider.ErrBusy):
@@ -253,11 +176,9 @@ func createKey(order provider.Order, n int) string {
 
 // keyIsAlive reports whether Create is sure to reach any intent that the order has.
 func (a attempt) keyIsAlive(p payment) bool {
-	oldest := a.oldestClock(p)
+	oldest := a.orderTime(p)
 	return time.Since(oldest) < keyLifetime && !oldest.Before(a.binding.keyedSince)
 }
-
-func (a attempt) oldestClock(p payment) time.Time { return earliest(a.orderedAt, p.ReceivedAt) }
 
 // store makes an intent the payment's, unless the ledger has moved on since p was read.
 func (a attempt) store(ctx context.Context, p payment, intentID string) (payment, error) {

@@ -12,6 +12,7 @@ import (
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/provider"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 // plant puts an intent for the rig's usual 19.99 USD at the provider, as somebody else would.
@@ -46,7 +47,7 @@ func TestACleanPaymentCostsTwoCalls(t *testing.T) {
 	require.Equal(t, "settled", r.try(t.Context(), r.record(t, event("binds the ledger", cardGood))))
 	r.fake.takeCalls()
 	require.Equal(t, "settled", r.try(t.Context(), r.record(t, event("o1", cardGood))))
-	require.Equal(t, []operation{opCreate, opConfirm}, r.fake.takeCalls())
+	require.Equal(t, []resilience.Operation{resilience.Create, resilience.Confirm}, r.fake.takeCalls())
 }
 
 func TestEveryClockCanMakeAnOrderTooOldForItsKey(t *testing.T) {
@@ -83,7 +84,7 @@ func TestAFailureStoredUnderAKeyMovesEveryAskerToTheNext(t *testing.T) {
 		order.Key = createKey(order, n)
 		r.fake.keys[order.Key] = fakeKey{order: order}
 	}
-	r.fake.around = func(_ context.Context, _ operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+	r.fake.around = func(_ context.Context, _ resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		if _, err := do(); err != nil {
 			return provider.Intent{}, err
 		}
@@ -92,7 +93,7 @@ func TestAFailureStoredUnderAKeyMovesEveryAskerToTheNext(t *testing.T) {
 	require.Equal(t, "wait provider_error", r.try(t.Context(), record))
 	r.fake.takeCalls()
 	require.Equal(t, "wait provider_error", r.try(t.Context(), record))
-	require.Equal(t, []operation{opCreate}, r.fake.takeCalls(), "the failed keys are not tried again")
+	require.Equal(t, []resilience.Operation{resilience.Create}, r.fake.takeCalls(), "the failed keys are not tried again")
 
 	r.fake.around = nil
 	for range 2 {
@@ -126,8 +127,8 @@ func TestAnIntentThatAFailedCreateLeftBehindIsNotASecondChance(t *testing.T) {
 }
 
 // failOn makes every call of one kind fail.
-func (r *rig) failOn(failing operation, err error) {
-	r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+func (r *rig) failOn(failing resilience.Operation, err error) {
+	r.fake.around = func(_ context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		if op == failing {
 			return provider.Intent{}, err
 		}
@@ -138,7 +139,7 @@ func (r *rig) failOn(failing operation, err error) {
 func TestAnAccountWithoutSearchIsListed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withFullProvider)
-	r.failOn(opSearch, provider.ErrRejected)
+	r.failOn(resilience.Search, provider.ErrRejected)
 	r.plant("o1", provider.IntentSucceeded, named, func(i *provider.Intent) { i.CreatedAt = time.Now().Add(-47 * time.Hour) })
 	require.Equal(t, "settled", r.try(t.Context(), r.oldOrder(t, "o1")))
 	r.requireResult(t, "o1", "")
@@ -148,10 +149,10 @@ func TestAnOrderForWhichTheProviderWillMakeNoIntentCanBeDiscarded(t *testing.T) 
 	t.Parallel()
 	r := newRig(t, withFullProvider)
 	record := r.record(t, event("o1", cardGood))
-	r.failOn(opList, provider.ErrRejected)
+	r.failOn(resilience.List, provider.ErrRejected)
 	_, err := r.Cancel(t.Context(), record)
 	require.ErrorIs(t, err, provider.ErrRejected, "a look that is rejected shows nothing")
-	r.failOn(opCreate, provider.ErrRejected)
+	r.failOn(resilience.Create, provider.ErrRejected)
 	requireOutcome(t, deadletter.Failed, r.Cancel, record)
 }
 
@@ -171,13 +172,13 @@ func TestAReusedKeyHoldsTheOrderIfItsIntentCannotBeLookedFor(t *testing.T) {
 func TestACreateThatIsStillRunningSpendsNoAttempt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.failOn(opCreate, provider.ErrBusy)
+	r.failOn(resilience.Create, provider.ErrBusy)
 	require.Equal(t, "wait provider_busy", r.try(t.Context(), r.record(t, event("o1", cardGood))))
 }
 
 func TestAnOldOrderWaitsWhileTheProviderCannotBeAsked(t *testing.T) {
 	t.Parallel()
-	for _, down := range []operation{opSearch, opList} {
+	for _, down := range []resilience.Operation{resilience.Search, resilience.List} {
 		r := newRig(t, withFullProvider)
 		r.failOn(down, errNoAnswer)
 		for i := range 3 {
@@ -253,8 +254,8 @@ func TestASpareThatIsChargedJustBeforeItsCancelIsAdopted(t *testing.T) {
 	r := newRig(t, withFullProvider)
 	r.plant("o1", provider.IntentOpen, named, fromBeforeNames)
 	spare := r.plant("o1", provider.IntentOpen, named)
-	r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
-		if op == opCancel {
+	r.fake.around = func(_ context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op == resilience.Cancel {
 			r.fake.intents[spare].State = provider.IntentSucceeded
 		}
 		return do()
@@ -299,8 +300,8 @@ func TestOneScanOfRecentIntentsServesManyOrdersAndSurvivesAFailure(t *testing.T)
 		})
 	}
 	pages := 0
-	r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
-		if op == opList {
+	r.fake.around = func(_ context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op == resilience.List {
 			if pages++; pages == 3 {
 				return provider.Intent{}, errNoAnswer
 			}

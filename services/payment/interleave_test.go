@@ -14,6 +14,7 @@ import (
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 type fault string
@@ -30,7 +31,8 @@ const (
 // to the provider, and the test picks who goes on, so a worker can sleep through all that
 // the others do. Each accident happens once, at any step. It returns what operators were told.
 func (r *rig) interleave(t *rapid.T, record *kgo.Record, accidents ...func()) (outcomes []deadletter.Outcome) {
-	r.gate, r.recent = newGate(0, 1, time.Now), newRecentIntents()
+	r.setGuard(resilience.Config{ReplayShare: 1})
+	r.recent = newRecentIntents()
 	ctx := context.Background()
 	calm := rapid.SampledFrom([]int{4, 40}).Draw(t, "calls that work, for each fault")
 
@@ -44,8 +46,8 @@ func (r *rig) interleave(t *rapid.T, record *kgo.Record, accidents ...func()) (o
 		stopped <- struct{}{}
 		<-resume
 	}
-	r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
-		if op == opList {
+	r.fake.around = func(_ context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op == resilience.List {
 			return do() // its caller holds the shared index, so no other worker could go on
 		}
 		stop()
@@ -57,7 +59,7 @@ func (r *rig) interleave(t *rapid.T, record *kgo.Record, accidents ...func()) (o
 		case next == faultLate:
 			steps = append(steps, func() { _, _ = do() })
 		// A provider that refuses a Create for good does so again after a loss.
-		case next == faultDecline && (op == opCreate && len(accidents) == 0 || op == opConfirm):
+		case next == faultDecline && (op == resilience.Create && len(accidents) == 0 || op == resilience.Confirm):
 			return provider.Intent{}, &provider.Decline{Code: "do_not_honor"}
 		default:
 			return do()

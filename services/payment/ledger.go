@@ -12,6 +12,7 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/tracing"
 	"example.com/payonce/provider"
@@ -55,7 +56,7 @@ const (
 		UPDATE payments SET unrelated = new.unrelated
 		FROM ? AS new WHERE payments.order_id = new.order_id`
 
-	noteSetbacksSQL = `
+	noteFailedAttemptsSQL = `
 		UPDATE payments SET setbacks = new.setbacks,
 			hold = CASE WHEN payments.hold = '' AND payments.status = 'pending' THEN new.hold ELSE payments.hold END
 		FROM ? AS new WHERE payments.order_id = new.order_id AND payments.setbacks = new.replaces`
@@ -72,33 +73,36 @@ var (
 
 // ledger is the one record of what has happened to each order's money. A write
 // returns the payment as it is afterwards, whether or not its guard let it through.
-// Concurrent writes share statements.
+// Concurrent writes of one kind share a statement (group commit): each goes to a Batcher,
+// which runs the SQL above for all of them.
 type ledger struct {
 	db      *database.DB
 	outbox  *outbox.Outbox
 	results *schemas.Codec[schemas.PaymentCompleted]
-	topic   string // the full name of the results topic
+	cluster kafka.Config // names the topics
 	metrics *metrics
 	clock   *database.Clock
 
-	opens, intents, settles, failures, setbacks, holds, unrelated *database.Batcher[payment, payment]
+	opens, intents, settles, failures, attempts, holds, unrelated *database.Batcher[payment, payment]
+	resends                                                       *database.Batcher[payment, struct{}]
 }
 
-func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted], topic string, m *metrics, clock *database.Clock) *ledger {
-	l := &ledger{db: db, outbox: outbox.New(db, "payment_outbox"), results: results, topic: topic, metrics: m, clock: clock}
+func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted], cluster kafka.Config, m *metrics, clock *database.Clock) *ledger {
+	l := &ledger{db: db, outbox: outbox.New(db, "payment_outbox"), results: results, cluster: cluster, metrics: m, clock: clock}
 	key := func(p payment) string { return p.OrderID }
-	group := func(statement string, columns ...database.Column[payment]) *database.Batcher[payment, payment] {
+	batcher := func(statement string, columns ...database.Column[payment]) *database.Batcher[payment, payment] {
 		return database.NewBatcher(db, func(tx *gorm.DB, wanted []payment) ([]payment, error) {
 			return apply(tx, statement, wanted, columns...)
 		}, database.BatcherOptions[payment]{Key: key, OneStatement: true})
 	}
-	l.opens = group(openSQL, orderIDColumn, customerColumn, amountColumn, currencyColumn, methodColumn, receivedColumn)
-	l.intents = group(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
-	l.failures = group(noteFailureSQL, orderIDColumn, failureColumn)
-	l.setbacks = group(noteSetbacksSQL, orderIDColumn, setbacksColumn, replacesColumn, holdColumn)
-	l.holds = group(holdSQL, orderIDColumn, holdColumn)
-	l.unrelated = group(noteUnrelatedSQL, orderIDColumn, unrelatedColumn)
+	l.opens = batcher(openSQL, orderIDColumn, customerColumn, amountColumn, currencyColumn, methodColumn, receivedColumn)
+	l.intents = batcher(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
+	l.failures = batcher(noteFailureSQL, orderIDColumn, failureColumn)
+	l.attempts = batcher(noteFailedAttemptsSQL, orderIDColumn, attemptsColumn, replacesColumn, holdColumn)
+	l.holds = batcher(holdSQL, orderIDColumn, holdColumn)
+	l.unrelated = batcher(noteUnrelatedSQL, orderIDColumn, unrelatedColumn)
 	l.settles = database.NewBatcher(db, l.settleAndPublish, database.BatcherOptions[payment]{Key: key, AfterCommit: l.outbox.Wake})
+	l.resends = database.NewBatcher(db, l.publishAgain, database.BatcherOptions[payment]{AfterCommit: l.outbox.Wake})
 	return l
 }
 
@@ -128,13 +132,13 @@ func (l *ledger) storeIntent(ctx context.Context, p payment, intentID string) (p
 	return p, err
 }
 
-// replaceSetbacks stores a payment's setbacks, unless they have changed since p was read.
+// replaceFailedAttempts stores a payment's failed attempts, unless they have changed since p was read.
 // With a cause to hold it for, the same write holds it.
-func (l *ledger) replaceSetbacks(ctx context.Context, p payment, setbacks, hold string) (payment, error) {
+func (l *ledger) replaceFailedAttempts(ctx context.Context, p payment, encoded, hold string) (payment, error) {
 	wanted := p
-	wanted.replaces, wanted.Setbacks, wanted.Hold = p.Setbacks, setbacks, hold
-	p, err := write(ctx, l.setbacks, p, wanted)
-	if err == nil && !p.written && p.Setbacks == wanted.replaces {
+	wanted.replaces, wanted.FailedAttempts, wanted.Hold = p.FailedAttempts, encoded, hold
+	p, err := write(ctx, l.attempts, p, wanted)
+	if err == nil && !p.written && p.FailedAttempts == wanted.replaces {
 		err = errSkipped
 	}
 	return p, err
@@ -158,7 +162,7 @@ func (l *ledger) hold(ctx context.Context, p payment, cause string) (payment, er
 	return p, err
 }
 
-// noteUnrelated keeps a person's word that some intents have nothing to do with the order.
+// noteUnrelated keeps an operator's decision that some intents have nothing to do with the order.
 func (l *ledger) noteUnrelated(ctx context.Context, p payment, intentIDs []string) (payment, error) {
 	wanted := p
 	wanted.Unrelated = strings.TrimSpace(p.Unrelated + "\n" + strings.Join(intentIDs, "\n"))
@@ -187,21 +191,37 @@ func (l *ledger) settleAndPublish(tx *gorm.DB, wanted []payment) ([]payment, err
 	if err != nil {
 		return nil, err
 	}
-	events := make([]outbox.Event, 0, len(payments))
-	for _, p := range payments {
-		if !p.written {
-			continue
-		}
-		event := outbox.Event{Topic: l.topic, Key: []byte(p.OrderID)}
-		if event.Value, err = l.results.Encode(p.result()); err != nil {
-			return nil, fmt.Errorf("%w: %w", database.ErrBadRow, err)
-		}
-		if p.traceParent != "" {
-			event.Headers = []kgo.RecordHeader{{Key: tracing.Header, Value: []byte(p.traceParent)}}
-		}
-		events = append(events, event)
+	written := slices.DeleteFunc(slices.Clone(payments), func(p payment) bool { return !p.written })
+	return payments, l.publish(tx, kafka.PaymentsTopic, written)
+}
+
+// resendResult publishes a settled payment's result once more, on the recovery topic.
+func (l *ledger) resendResult(ctx context.Context, p payment) error {
+	if _, err := l.resends.Do(ctx, p); err != nil {
+		return fmt.Errorf("%w: %w", errLedger, err)
 	}
-	return payments, l.outbox.Add(tx, events...)
+	return nil
+}
+
+func (l *ledger) publishAgain(tx *gorm.DB, payments []payment) ([]struct{}, error) {
+	return make([]struct{}, len(payments)), l.publish(tx, kafka.RecoveryTopic, payments)
+}
+
+// publish adds the payments' results to the outbox, from which the relay sends them to the topic.
+func (l *ledger) publish(tx *gorm.DB, topic string, payments []payment) error {
+	topic = l.cluster.Name(topic)
+	events := make([]outbox.Event, len(payments))
+	for i, p := range payments {
+		value, err := l.results.Encode(p.result())
+		if err != nil {
+			return fmt.Errorf("%w: %w", database.ErrBadRow, err)
+		}
+		events[i] = outbox.Event{Topic: topic, Key: []byte(p.OrderID), Value: value}
+		if p.traceParent != "" {
+			events[i].Headers = []kgo.RecordHeader{{Key: tracing.Header, Value: []byte(p.traceParent)}}
+		}
+	}
+	return l.outbox.Add(tx, events...)
 }
 
 // find reads a payment.
@@ -215,7 +235,7 @@ func (l *ledger) find(ctx context.Context, orderID string) (p payment, found boo
 }
 
 // otherOrderOf names an order other than orderID that has the intent, or is "". It reads
-// the whole table, which is cheaper than an index that only a person's action would use.
+// the whole table, which is cheaper than an index that only an operator's action would use.
 func (l *ledger) otherOrderOf(ctx context.Context, intentID, orderID string) (other string, err error) {
 	err = l.db.WithContext(ctx).Raw(`SELECT order_id FROM payments WHERE intent_id = ? AND order_id <> ? LIMIT 1`, intentID, orderID).Scan(&other).Error
 	if err != nil {
@@ -224,8 +244,8 @@ func (l *ledger) otherOrderOf(ctx context.Context, intentID, orderID string) (ot
 	return other, nil
 }
 
-func write(ctx context.Context, group *database.Batcher[payment, payment], before, wanted payment) (payment, error) {
-	after, err := group.Do(ctx, wanted)
+func write(ctx context.Context, batcher *database.Batcher[payment, payment], before, wanted payment) (payment, error) {
+	after, err := batcher.Do(ctx, wanted)
 	if err != nil {
 		return before, fmt.Errorf("%w: %w", errLedger, err)
 	}
@@ -271,10 +291,7 @@ func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.
 
 func read(tx *gorm.DB, orderIDs []string) (map[string]payment, error) {
 	var rows []payment
-	err := tx.Raw(`
-		SELECT order_id, customer_id, amount, currency, payment_method, received_at,
-			status, intent_id, failure_code, settled_at, settled_topic, setbacks, hold, replayed, unrelated
-		FROM payments WHERE order_id IN ?`, orderIDs).Scan(&rows).Error
+	err := tx.Raw(`SELECT ? FROM payments WHERE order_id IN ?`, database.ColumnsOf(payment{}), orderIDs).Scan(&rows).Error
 	payments := make(map[string]payment, len(rows))
 	for _, p := range rows {
 		payments[p.OrderID] = p

@@ -15,6 +15,7 @@ import (
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 func requireOutcome(
@@ -33,7 +34,7 @@ func TestDeadLettersAreSettledDuringAPauseWithTheBreakerOpen(t *testing.T) {
 	slow, lost := r.record(t, event("slow", cardSlow)), r.record(t, event("lost", cardGood))
 	require.Equal(t, "retry retryable_decline", r.try(t.Context(), broken))
 	require.Equal(t, "retry still_processing", r.try(t.Context(), slow))
-	r.fake.loseReplies(opConfirm)
+	r.fake.loseReplies(resilience.Confirm)
 	require.Equal(t, "wait provider_error", r.try(t.Context(), lost))
 	inDoubt := func(record *kgo.Record) bool {
 		summary, err := r.Describe(t.Context(), record)
@@ -42,14 +43,13 @@ func TestDeadLettersAreSettledDuringAPauseWithTheBreakerOpen(t *testing.T) {
 	}
 	require.Equal(t, []bool{false, false, true, true}, []bool{inDoubt(unseen), inDoubt(broken), inDoubt(slow), inDoubt(lost)})
 
-	r.gate.update(func(now time.Time) {
-		r.gate.paused = true
-		for _, id := range []string{"a", "b", "c", "d", "e"} {
-			r.gate.breaker.failed(now, id, opConfirm, evidence{})
-		}
-		r.gate.breaker.failingSince = now.Add(-time.Minute)
-	})
-	require.Equal(t, breakerOpen, r.gate.status().breaker)
+	r.failOn(resilience.Create, errNoAnswer)
+	for _, id := range []string{"a", "b", "c", "d", "e"} {
+		require.Equal(t, "wait provider_error", r.try(t.Context(), r.record(t, event(id, cardGood))))
+	}
+	r.pause(t)
+	testenv.Eventually(t, "the breaker to open", func() bool { return r.guard.Status().Breaker == resilience.BreakerOpen })
+	r.fake.loseReplies(resilience.Confirm)
 	r.fake.takeCalls()
 
 	requireOutcome(t, deadletter.Unsettled, r.LookUp, unseen)
@@ -61,7 +61,7 @@ func TestDeadLettersAreSettledDuringAPauseWithTheBreakerOpen(t *testing.T) {
 	requireOutcome(t, deadletter.Succeeded, r.Cancel, slow)
 	requireOutcome(t, deadletter.Succeeded, r.LookUp, lost)
 
-	require.Equal(t, []operation{opCreate, opCancel, opRetrieve, opRetrieve, opCancel, opRetrieve, opRetrieve, opRetrieve}, r.fake.takeCalls())
+	require.Equal(t, []resilience.Operation{resilience.Create, resilience.Cancel, resilience.Retrieve, resilience.Retrieve, resilience.Cancel, resilience.Retrieve, resilience.Retrieve, resilience.Retrieve}, r.fake.takeCalls())
 	for id, code := range map[string]string{"unseen": codeDiscarded, "broken": codeDiscarded, "slow": "", "lost": ""} {
 		r.requireResult(t, id, code)
 	}
@@ -80,8 +80,8 @@ func TestAChargeThatLeftNoTraceStaysInDoubtWhileItsIntentCannotBeRead(t *testing
 	} {
 		r := newRig(t)
 		record := r.record(t, event("o1", cardGood))
-		interceptWith := func(intercepted operation, instead func(do func() (provider.Intent, error)) error) {
-			r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		interceptWith := func(intercepted resilience.Operation, instead func(do func() (provider.Intent, error)) error) {
+			r.fake.around = func(_ context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
 				if op == intercepted {
 					return provider.Intent{}, instead(do)
 				}
@@ -89,14 +89,14 @@ func TestAChargeThatLeftNoTraceStaysInDoubtWhileItsIntentCannotBeRead(t *testing
 			}
 		}
 		if c.declinedBefore {
-			interceptWith(opConfirm, func(func() (provider.Intent, error)) error {
+			interceptWith(resilience.Confirm, func(func() (provider.Intent, error)) error {
 				return &provider.Decline{Code: "processing_error", Retryable: true}
 			})
 			require.Equal(t, "retry retryable_decline", r.try(t.Context(), record))
 			record.Topic = "payment-retry-0"
 		}
 		alive, die := context.WithCancel(t.Context())
-		interceptWith(opConfirm, func(do func() (provider.Intent, error)) error {
+		interceptWith(resilience.Confirm, func(do func() (provider.Intent, error)) error {
 			_, _ = do()
 			die()
 			return errNoAnswer
@@ -104,7 +104,7 @@ func TestAChargeThatLeftNoTraceStaysInDoubtWhileItsIntentCannotBeRead(t *testing
 		require.Equal(t, "wait interrupted", r.try(alive, record))
 		require.Equal(t, 1, r.fake.charges("o1"))
 
-		interceptWith(opRetrieve, func(func() (provider.Intent, error)) error { return c.failure })
+		interceptWith(resilience.Retrieve, func(func() (provider.Intent, error)) error { return c.failure })
 		require.Equal(t, c.want, r.try(t.Context(), record))
 		summary, err := r.Describe(t.Context(), record)
 		require.NoError(t, err)
@@ -117,9 +117,8 @@ func TestADiscardWaitsForItsShareOfTheRateLimit(t *testing.T) {
 	r := newRig(t)
 	record := r.record(t, event("o1", cardBroken))
 	require.Equal(t, "retry retryable_decline", r.try(t.Context(), record))
-	r.gate.update(func(now time.Time) {
-		r.gate.throttle.replays.next = now.Add(r.gate.throttle.horizon(now) + time.Second/2)
-	})
+	// The discard's second call is due after 2.5 s, which is further ahead than a call may be booked.
+	r.setGuard(resilience.Config{Rate: 100, ReplayShare: 0.004})
 	requireOutcome(t, deadletter.Failed, r.Cancel, record)
 }
 
@@ -129,25 +128,25 @@ func TestAPauseHoldsEveryInstanceUntilItIsLifted(t *testing.T) {
 	running := start(t, r.deps)
 	var state charging
 	require.Equal(t, http.StatusOK, r.request(t, "GET", "/v1/charging", "", &state))
-	require.Equal(t, charging{Breaker: breakerClosed}, state)
+	require.Equal(t, charging{Breaker: resilience.BreakerClosed}, state)
 
 	require.Equal(t, http.StatusOK, r.request(t, "PUT", "/v1/charging", `{"paused":true,"by":"on-call","reason":"wrong prices"}`, &state))
 	require.NotNil(t, state.Since)
-	require.Equal(t, charging{Paused: true, By: "on-call", Reason: "wrong prices", Since: state.Since, Breaker: breakerClosed}, state)
-	require.NoError(t, running.syncControl(t.Context()))
+	require.Equal(t, charging{Paused: true, By: "on-call", Reason: "wrong prices", Since: state.Since, Breaker: resilience.BreakerClosed}, state)
+	require.NoError(t, running.shared().Sync(t.Context()))
 
 	instances := map[string]*rig{"same": r, "running": running, "started later": start(t, r.deps)}
 	done := make(chan string, len(instances))
 	for id, instance := range instances {
 		record := r.record(t, event(id, cardGood))
 		go func() { done <- instance.try(t.Context(), record) }()
-		testenv.Eventually(t, "the payment waits", func() bool { return instance.gate.status().waiting == 1 })
+		testenv.Eventually(t, "the payment waits", func() bool { return instance.guard.Status().Waiting == 1 })
 	}
 	require.Empty(t, r.fake.takeCalls())
 
 	require.Equal(t, http.StatusOK, r.request(t, "PUT", "/v1/charging", `{"paused":false}`, nil))
 	for _, instance := range instances {
-		require.NoError(t, instance.syncControl(t.Context()))
+		require.NoError(t, instance.shared().Sync(t.Context()))
 		require.Equal(t, "settled", <-done)
 	}
 }
@@ -164,24 +163,24 @@ func TestABadPauseRequestNamesItsField(t *testing.T) {
 		require.Equal(t, http.StatusUnprocessableEntity, r.request(t, "PUT", "/v1/charging", body, &problem))
 		require.Equal(t, field, problem.Field)
 	}
-	require.False(t, r.gate.status().paused)
+	require.False(t, r.guard.Status().Paused)
 }
 
-func TestInstancesShareTheirEvidence(t *testing.T) {
+func TestInstancesShareTheProvidersLastResponse(t *testing.T) {
 	t.Parallel()
 	busy := newRig(t)
 	idle := start(t, busy.deps)
 	require.Equal(t, "settled", busy.try(t.Context(), busy.record(t, event("o1", cardGood))))
-	require.NoError(t, busy.syncControl(t.Context()))
-	require.NoError(t, idle.syncControl(t.Context()))
-	seen, learned := busy.gate.status().evidence.Confirm, idle.gate.status().evidence.Confirm
+	require.NoError(t, busy.shared().Sync(t.Context()))
+	require.NoError(t, idle.shared().Sync(t.Context()))
+	seen, learned := busy.guard.Status().LastResponse.Confirm, idle.guard.Status().LastResponse.Confirm
 	require.WithinRange(t, learned, seen.Add(-time.Minute), seen)
 }
 
-func TestAStoryTellsEachAttemptAndStaysBounded(t *testing.T) {
+func TestAPaymentsDetailTellsEachAttemptAndStaysBounded(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	tell := func(id string) (s story, lines []string) {
+	tell := func(id string) (s paymentDetail, lines []string) {
 		require.Equal(t, http.StatusOK, r.request(t, "GET", "/v1/payments/"+id, "", &s))
 		for _, attempt := range s.Attempts {
 			require.False(t, attempt.At.IsZero())
@@ -197,19 +196,19 @@ func TestAStoryTellsEachAttemptAndStaysBounded(t *testing.T) {
 	require.Equal(t, r.results(t, "clean")[0].ProviderRef, s.IntentID)
 
 	broken := r.record(t, event("broken", cardBroken))
-	for range maxSetbacks + 5 {
+	for range maxFailedAttempts + 5 {
 		r.try(t.Context(), broken)
 		broken.Topic, broken.Headers = "payment-retry-0", retrytopic.ReplayHeaders(broken.Headers)
 	}
 	requireOutcome(t, deadletter.Failed, r.Cancel, broken)
 	s, lines = tell("broken")
-	require.Len(t, lines, maxSetbacks+1)
+	require.Len(t, lines, maxFailedAttempts+1)
 	require.Equal(t, 5, s.Omitted)
 	require.Equal(t, "orders: confirm: declined: processing_error", lines[0])
 	require.Equal(t, "payment-retry-0: confirm: declined: processing_error", lines[1])
-	require.Equal(t, "payment-dlq: discarded", lines[maxSetbacks])
+	require.Equal(t, "payment-dlq: discarded", lines[maxFailedAttempts])
 
-	r.fake.loseReplies(opCreate)
+	r.fake.loseReplies(resilience.Create)
 	for range 3 {
 		r.try(t.Context(), r.record(t, event("outage", cardGood)))
 	}

@@ -1,20 +1,13 @@
 package payment
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/money"
-	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
-	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -27,50 +20,7 @@ var (
 	errRegistry     = errors.New("schema registry")
 )
 
-// newAttempt checks an event, which any producer may have written, and makes an attempt at its order.
-func (s *Service) newAttempt(event schemas.OrderCreated, record *kgo.Record, calls *pass) (attempt, error) {
-	order, err := checkOrder(event, record.Key)
-	if err != nil {
-		return attempt{}, err
-	}
-	calls.service, calls.orderID = s, order.ID
-	a := attempt{
-		ledger: s.ledger, binding: s.binding, provider: calls,
-		order: order, orderedAt: earliest(event.CreatedAt, record.Timestamp), topic: strings.TrimPrefix(record.Topic, s.deps.Kafka.Prefix),
-	}
-	trail := retrytopic.ParseHeaders(record.Headers)
-	if len(trail.History) > 0 {
-		a.orderedAt = earliest(a.orderedAt, trail.History[0].At)
-	}
-	calls.replay = trail.Replays > 0
-	stage := slices.Index(s.deps.Chain.Topics(), a.topic)
-	if calls.replay {
-		calls.seat = replaySeat(s.deps.Tuning, record, stage)
-	}
-	// The last topic always makes its attempt unless the order is held, so no note
-	// that has gone stale can make a dead letter of an order that was never tried.
-	if !s.deps.Chain.LastTry(a.topic) && !recovery.Resent(record.Headers) {
-		a.spends = spentAttempts{Replays: trail.Replays, Topics: stage + 1}
-	}
-	return a, nil
-}
-
-// earliest ignores other if it is not set.
-func earliest(t, other time.Time) time.Time {
-	if !other.IsZero() && other.Before(t) {
-		return other
-	}
-	return t
-}
-
-func (s *Service) decode(ctx context.Context, record *kgo.Record) (schemas.OrderCreated, error) {
-	event, err := s.orders.Decode(ctx, record.Value, retrytopic.Header(record.Headers, schemas.SchemaIDHeader))
-	if err != nil && !schemas.OneRecord(err) {
-		return event, fmt.Errorf("%w: %w", errRegistry, err)
-	}
-	return event, err
-}
-
+// checkOrder refuses an event that cannot be charged. Any producer may have written it.
 func checkOrder(event schemas.OrderCreated, key []byte) (provider.Order, error) {
 	for _, field := range [...]struct{ name, value string }{
 		{"order_id", event.OrderID}, {"customer_id", event.CustomerID}, {"payment_method", event.PaymentMethod},

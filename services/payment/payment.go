@@ -4,11 +4,21 @@ import (
 	"time"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
 
+// A payment is a row of the ledger, with one of three statuses. These are all of its transitions.
+// The ledger's statements enforce the conditions, so an attempt with an old copy of the row changes nothing.
+//
+//	from     to       by                   only if
+//	(none)   pending  ledger.open          the order has no row
+//	pending  pending  ledger.storeIntent   the caller knows which intent is stored now
+//	pending  pending  ledger.hold          always; nothing charges it until a replay lifts the hold
+//	pending  paid     ledger.settle        the stored intent is the one that was charged
+//	pending  failed   ledger.settle        the stored intent is the one that was cancelled, or there is none
+//
+// To settle a payment is to make it paid or failed. That is final, and publishes its one result.
 type status string
 
 const (
@@ -34,19 +44,19 @@ type payment struct {
 	PaymentMethod string
 	ReceivedAt    time.Time
 
-	Status       status
-	IntentID     string
-	FailureCode  string
-	SettledAt    *time.Time
-	SettledTopic string
-	Setbacks     string // its setbacks as JSON, or "" for a payment that has had none
+	Status         status
+	IntentID       string
+	FailureCode    string
+	SettledAt      *time.Time
+	SettledTopic   string
+	FailedAttempts string `gorm:"column:setbacks"` // as JSON, or "" for a payment that has had none
 
 	Hold      string // the cause for which it waits as a dead letter, if it does
 	Replayed  bool
-	Unrelated string // the intents that a person has said are not this order's, one a line
+	Unrelated string // the intents that an operator has said are not this order's, one a line
 
-	replaces    string // the intent or the setbacks that a write expects to find stored
-	failedKeys  int    // what setbacks.FailedKeys becomes if this attempt fails
+	replaces    string // the intent or the failed attempts that a write expects to find stored
+	failedKeys  int    // what failedAttempts.FailedKeys becomes if this attempt fails
 	traceParent string // for the result's header
 	written     bool   // whether the last write passed its guard
 }
@@ -63,7 +73,7 @@ var (
 	failureColumn      = database.Text("failure_code", func(p payment) string { return p.FailureCode })
 	settledAtColumn    = database.Time("settled_at", func(p payment) time.Time { return *p.SettledAt })
 	settledTopicColumn = database.Text("settled_topic", func(p payment) string { return p.SettledTopic })
-	setbacksColumn     = database.Text("setbacks", func(p payment) string { return p.Setbacks })
+	attemptsColumn     = database.Text("setbacks", func(p payment) string { return p.FailedAttempts })
 	replacesColumn     = database.Text("replaces", func(p payment) string { return p.replaces })
 	holdColumn         = database.Text("hold", func(p payment) string { return p.Hold })
 	unrelatedColumn    = database.Text("unrelated", func(p payment) string { return p.Unrelated })
@@ -76,18 +86,15 @@ func newPayment(order provider.Order) payment {
 	}
 }
 
-func (p payment) settled() bool { return p.Status == statusPaid || p.Status == statusFailed }
-
-func (p payment) outcome() deadletter.Outcome {
-	switch p.Status {
-	case statusPaid:
-		return deadletter.Succeeded
-	case statusFailed:
-		return deadletter.Failed
-	default:
-		return deadletter.Unsettled
+// event is the order as the ledger has it, for sending it again.
+func (p payment) event(createdAt time.Time) schemas.OrderCreated {
+	return schemas.OrderCreated{
+		OrderID: p.OrderID, CustomerID: p.CustomerID, Amount: p.Amount, Currency: p.Currency,
+		PaymentMethod: p.PaymentMethod, CreatedAt: createdAt,
 	}
 }
+
+func (p payment) settled() bool { return p.Status == statusPaid || p.Status == statusFailed }
 
 // isFor reports whether the order asks for this payment: who pays, how much, and with what.
 // Leave any other field out. During an upgrade, the process that opened the row may not have known it.

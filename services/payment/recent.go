@@ -21,60 +21,6 @@ const (
 	overlapCount = 80
 )
 
-// findIntents returns the intents that bear the order's id, in their present state,
-// apart from the known ones. It finds none if the provider is no Finder.
-func (p *pass) findIntents(ctx context.Context, orderID string, orderedAt time.Time, known []provider.Intent) ([]provider.Intent, error) {
-	if p.service.finder == nil {
-		return nil, nil
-	}
-	ids, err := idsIn(orderID, func(cursor string) (provider.Page, error) { return p.Search(ctx, orderID, cursor) })
-	if errors.Is(err, provider.ErrRejected) {
-		// Stripe does not offer search to every account. Listing takes longer, and finds the same.
-		ids, err = idsIn(orderID, func(cursor string) (provider.Page, error) { return p.List(ctx, orderedAt.Add(-keyLifetime), cursor) })
-	}
-	if err != nil {
-		return nil, err
-	}
-	recent, err := p.service.recent.of(ctx, orderID, p.List)
-	if err != nil {
-		return nil, err
-	}
-	ids = append(ids, recent...)
-	slices.Sort(ids)
-
-	var found []provider.Intent
-	for _, id := range slices.Compact(ids) {
-		if slices.ContainsFunc(known, func(i provider.Intent) bool { return i.ID == id }) {
-			continue
-		}
-		intent, err := p.Retrieve(ctx, id)
-		if err != nil {
-			return nil, err
-		}
-		if intent.OrderID == orderID {
-			found = append(found, intent)
-		}
-	}
-	return found, nil
-}
-
-// idsIn goes through every page, for the intents that bear exactly this order id.
-func idsIn(orderID string, read func(cursor string) (provider.Page, error)) (ids []string, err error) {
-	for page := (provider.Page{}); ; {
-		if page, err = read(page.Next); err != nil {
-			return nil, err
-		}
-		for _, intent := range page.Intents {
-			if intent.OrderID == orderID {
-				ids = append(ids, intent.ID)
-			}
-		}
-		if page.Next == "" {
-			return ids, nil
-		}
-	}
-}
-
 // recentIntents covers the search's lag. A list does not lag, but cannot be asked for
 // one order, so all the attempts of a process share one index of the account's last
 // two hours. It is filled when first needed, and each later scan adds only what is new.

@@ -17,6 +17,7 @@ import (
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 // What a trigger does to a statement, on PostgreSQL and on SQLite.
@@ -112,12 +113,12 @@ func TestALetterSaysThatMoneyMayHaveMovedWhenTheLedgerCannot(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	record := r.record(t, event("o1", cardGood))
-	r.failOn(opConfirm, &provider.Decline{Code: "processing_error", Retryable: true})
+	r.failOn(resilience.Confirm, &provider.Decline{Code: "processing_error", Retryable: true})
 	require.Equal(t, "retry retryable_decline", r.try(t.Context(), record))
 	require.False(t, r.doubted(t, record))
 
 	r.trigger(t, "UPDATE", "true", refuseRow)
-	r.failOn(opConfirm, provider.ErrBusy)
+	r.failOn(resilience.Confirm, provider.ErrBusy)
 	require.Equal(t, "retry row_refused", r.try(t.Context(), on(kafka.RetryTopic(1), record)))
 	require.True(t, r.doubted(t, diedOf("row_refused", record)))
 }
@@ -128,15 +129,15 @@ func TestTheMarkOfDoubtIsStoredBeforeTheHop(t *testing.T) {
 	declined := &provider.Decline{Code: "processing_error", Retryable: true}
 	for id, failure := range map[string]error{"would hop": provider.ErrBusy, "would wait": errNoAnswer} {
 		record := r.record(t, event(id, cardGood))
-		r.failOn(opConfirm, declined)
+		r.failOn(resilience.Confirm, declined)
 		require.Equal(t, "retry retryable_decline", r.try(t.Context(), record))
 
 		last := on(kafka.RetryTopic(1), record)
 		comeBack := r.trigger(t, "UPDATE", "NEW.setbacks <> OLD.setbacks", goAway)
-		r.failOn(opConfirm, failure)
+		r.failOn(resilience.Confirm, failure)
 		require.Contains(t, r.try(t.Context(), last), "wait ")
 		comeBack()
-		r.failOn(opConfirm, declined)
+		r.failOn(resilience.Confirm, declined)
 		require.Equal(t, "retry retryable_decline", r.try(t.Context(), last))
 		require.True(t, r.doubted(t, record), id)
 	}
@@ -147,16 +148,16 @@ func TestARefusedMarkOfDoubtOutlastsAnOutageAtTheHold(t *testing.T) {
 	r := newRig(t)
 	record := r.record(t, event("o1", cardGood))
 	declined := &provider.Decline{Code: "processing_error", Retryable: true}
-	r.failOn(opConfirm, declined)
+	r.failOn(resilience.Confirm, declined)
 	require.Equal(t, "retry retryable_decline", r.try(t.Context(), record))
 
 	last := on(kafka.RetryTopic(1), record)
 	r.trigger(t, "UPDATE", "NEW.setbacks <> OLD.setbacks", refuseRow)
 	comeBack := r.trigger(t, "UPDATE", "NEW.setbacks = OLD.setbacks", goAway)
-	r.failOn(opConfirm, provider.ErrBusy)
+	r.failOn(resilience.Confirm, provider.ErrBusy)
 	require.Equal(t, "wait database", r.try(t.Context(), last))
 	comeBack()
-	r.failOn(opConfirm, declined)
+	r.failOn(resilience.Confirm, declined)
 	require.Equal(t, "retry row_refused", r.try(t.Context(), last))
 }
 
@@ -164,9 +165,9 @@ func TestARivalAttemptDoesNotWipeTheMarkOfDoubt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	record := r.record(t, event("o1", cardBroken))
-	r.fake.around = func(ctx context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
-		if op == opConfirm {
-			r.failOn(opConfirm, errNoAnswer)
+	r.fake.around = func(ctx context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op == resilience.Confirm {
+			r.failOn(resilience.Confirm, errNoAnswer)
 			require.Equal(t, "wait provider_error", r.try(ctx, record))
 		}
 		return do()
@@ -182,8 +183,8 @@ func TestAnErrorThatNobodyClassifiedOrAPanicEndsInAHeldLetter(t *testing.T) {
 		retrytopic.CauseError: func() error { return provider.ErrReplayedFailure }, // which only Create should return
 		retrytopic.CausePanic: func() error { panic("a bug in the adapter") },
 	} {
-		r.fake.around = func(_ context.Context, op operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
-			if op == opConfirm {
+		r.fake.around = func(_ context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+			if op == resilience.Confirm {
 				return provider.Intent{}, fail()
 			}
 			return do()
@@ -204,7 +205,7 @@ func TestAnOutageOfTheDatabaseOrARebalanceSpendsNoAttempt(t *testing.T) {
 	comeBack()
 
 	ctx, rebalance := context.WithCancel(t.Context())
-	r.fake.around = func(context.Context, operation, string, func() (provider.Intent, error)) (provider.Intent, error) {
+	r.fake.around = func(context.Context, resilience.Operation, string, func() (provider.Intent, error)) (provider.Intent, error) {
 		rebalance()
 		return provider.Intent{}, errNoAnswer
 	}
@@ -241,7 +242,7 @@ func TestAnOrderWhoseCreateDiffersBetweenTwoVersionsIsPaidOnce(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withFullProvider)
 	record := r.record(t, event("o1", cardGood))
-	r.fake.loseReplies(opCreate)
+	r.fake.loseReplies(resilience.Create)
 	require.Equal(t, "wait provider_error", r.try(t.Context(), record))
 	r.fake.around = nil
 	for name, key := range r.fake.keys {

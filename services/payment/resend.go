@@ -2,15 +2,10 @@ package payment
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
-	"gorm.io/gorm"
-
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/recovery"
 	"example.com/payonce/schemas"
 )
@@ -18,16 +13,14 @@ import (
 // After a gap in a topic, package recovery sends pending orders again. This file is the
 // ledger's side of that: which payments it sends, and what happens to a copy that arrives.
 
-const causeTooOld = "too_old"
-
 // chargeResent charges an order that was sent again after a gap, unless it is held or too old.
-func (s *Service) chargeResent(ctx context.Context, a attempt) (payment, error) {
-	p, err := s.ledger.open(ctx, a.order)
+func (a attempt) chargeResent(ctx context.Context, maxAge time.Duration) (payment, error) {
+	p, err := a.ledger.open(ctx, a.order)
 	if err != nil {
 		return p, err
 	}
-	if !p.settled() && p.Hold == "" && time.Since(earliest(p.orderedAt(), a.orderedAt)) > s.deps.MaxResendAge {
-		if p, err = s.ledger.hold(ctx, p, causeTooOld); err != nil {
+	if !p.settled() && p.Hold == "" && time.Since(earliest(p.orderedAt(), a.orderedAt)) > maxAge {
+		if p, err = a.ledger.hold(ctx, p, causeTooOld); err != nil {
 			return p, err
 		}
 	}
@@ -37,27 +30,11 @@ func (s *Service) chargeResent(ctx context.Context, a attempt) (payment, error) 
 
 	// The gap may have taken the result. It goes to the order service by the recovery
 	// topic, because others who read the payments topic may have seen it there already.
-	_, err = s.resentResults.Do(ctx, p)
-	if err != nil {
-		err = fmt.Errorf("%w: %w", errLedger, err)
-	}
-	return p, err
-}
-
-func (s *Service) addResentResults(tx *gorm.DB, payments []payment) ([]struct{}, error) {
-	events := make([]outbox.Event, len(payments))
-	for i, p := range payments {
-		value, err := s.ledger.results.Encode(p.result())
-		if err != nil {
-			return nil, fmt.Errorf("%w: %w", database.ErrBadRow, err)
-		}
-		events[i] = outbox.Event{Topic: s.deps.Kafka.Name(kafka.RecoveryTopic), Key: []byte(p.OrderID), Value: value}
-	}
-	return make([]struct{}, len(payments)), s.ledger.outbox.Add(tx, events...)
+	return p, a.ledger.resendResult(ctx, p)
 }
 
 // orderedAt is the oldest time that the ledger has for an order.
-func (p payment) orderedAt() time.Time { return earliest(p.ReceivedAt, p.setbacks().OrderedAt) }
+func (p payment) orderedAt() time.Time { return earliest(p.ReceivedAt, p.failedAttempts().OrderedAt) }
 
 // pendingPayments lists the payments that are sent again. They include other producers' orders, which the
 // order service does not know. They include held ones too, since the gap may have taken their dead letter:
@@ -65,7 +42,8 @@ func (p payment) orderedAt() time.Time { return earliest(p.ReceivedAt, p.setback
 type pendingPayments struct {
 	db    *database.DB
 	clock *database.Clock
-	// passBegan leaves out the payments that come during a pass. Last cannot: other producers' ids are in no order.
+	// passBegan is used to leave out payments that arrive during a pass. The last id cannot do
+	// that, because other producers choose ids that sort anywhere.
 	passBegan time.Time
 }
 
@@ -88,9 +66,9 @@ func (l *pendingPayments) Pending(ctx context.Context, after, last string) ([]sc
 	}
 	var payments []payment
 	err = l.db.WithContext(ctx).Raw(`
-		SELECT order_id, customer_id, amount, currency, payment_method, received_at, setbacks FROM payments
+		SELECT ? FROM payments
 		WHERE status = 'pending' AND order_id > ? AND order_id <= ? ORDER BY order_id LIMIT ?`,
-		after, through, recovery.PageSize).Scan(&payments).Error
+		database.ColumnsOf(payment{}), after, through, recovery.PageSize).Scan(&payments).Error
 	if len(payments) == recovery.PageSize {
 		through = payments[len(payments)-1].OrderID
 	}
@@ -99,10 +77,7 @@ func (l *pendingPayments) Pending(ctx context.Context, after, last string) ([]sc
 	payments = slices.DeleteFunc(payments, func(p payment) bool { return p.ReceivedAt.After(l.passBegan) && p.ReceivedAt.Before(latest) })
 	orders := make([]schemas.OrderCreated, len(payments))
 	for i, p := range payments {
-		orders[i] = schemas.OrderCreated{
-			OrderID: p.OrderID, CustomerID: p.CustomerID, Amount: p.Amount, Currency: p.Currency,
-			PaymentMethod: p.PaymentMethod, CreatedAt: p.orderedAt(),
-		}
+		orders[i] = p.event(p.orderedAt())
 	}
 	return orders, through, err
 }

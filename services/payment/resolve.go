@@ -6,42 +6,30 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/money"
 	"example.com/payonce/provider"
 )
 
-// Resolve takes a person's word on a payment whose fate we cannot learn: the
-// provider shows a charge that is not ours, or does not know our intent. What the
-// provider does know comes first, so the outcome may not be the one that was asked for.
-func (s *Service) Resolve(ctx context.Context, record *kgo.Record, word deadletter.Resolution) (deadletter.Outcome, error) {
-	return s.operate(ctx, record, true, func(a attempt, ctx context.Context, p payment) (payment, error) {
-		switch word.Outcome {
-		case deadletter.Succeeded:
-			a.word = &word
-			return a.resolveAsPaid(ctx, p, word.Ref)
-		case deadletter.Failed:
-			a.word = &word
-			p, err := a.discard(ctx, p)
-			if errors.Is(err, errProcessing) {
-				return p, contradicted("%v, so it may yet be charged", err)
-			}
-			return p, err
-		case deadletter.Unrelated:
-			return a.resolveAsUnrelated(ctx, p, word)
-		default:
-			return p, contradicted("%q is no outcome", word.Outcome)
+// resolve carries out an operator's decision, unless the provider's records contradict it.
+func (a attempt) resolve(ctx context.Context, p payment, decision deadletter.Resolution) (payment, error) {
+	switch decision.Outcome {
+	case deadletter.Succeeded:
+		a.decision = &decision
+		return a.resolveAsPaid(ctx, p, decision.Ref)
+	case deadletter.Failed:
+		a.decision = &decision
+		p, err := a.discard(ctx, p)
+		if errors.Is(err, errProcessing) {
+			return p, contradicted("%v, so it may yet be charged", err)
 		}
-	})
-}
-
-// covers reports whether the person knew of an intent when they gave their word.
-func covers(word deadletter.Resolution, intentID string) bool {
-	return intentID == word.Ref || slices.Contains(strings.Fields(strings.ReplaceAll(word.Shown, ",", " ")), intentID)
+		return p, err
+	case deadletter.Unrelated:
+		return a.resolveAsUnrelated(ctx, p, decision)
+	default:
+		return p, contradicted("%q is no outcome", decision.Outcome)
+	}
 }
 
 func contradicted(format string, args ...any) error {
@@ -57,9 +45,9 @@ func (a attempt) resolveAsPaid(ctx context.Context, p payment, ref string) (paym
 	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
 	}
-	// Cancelled as a duplicate, ours also stops a ledger that loses this payment from charging it.
-	canFind := a.provider.service.finder != nil
-	if own.State == provider.IntentOpen && canFind {
+	// Our own intent is cancelled as a duplicate. If a restore then loses this row, the next
+	// attempt sees that mark at the provider, and does not charge the order again.
+	if own.State == provider.IntentOpen && a.provider.canFind() {
 		if own, err = a.provider.CancelDuplicate(ctx, own.ID); err != nil {
 			return p, err
 		}
@@ -100,7 +88,7 @@ func (a attempt) checkCharge(ctx context.Context, p payment, ref string) error {
 	charge, err := a.provider.Retrieve(ctx, ref)
 	switch {
 	case errors.Is(err, provider.ErrNotFound) && ref == p.IntentID:
-		return nil // the provider has forgotten our own intent, so only the person knows
+		return nil // the provider has forgotten our own intent, so only the operator knows
 	case errors.Is(err, provider.ErrNotFound):
 		return contradicted("the provider does not know %q", ref)
 	case err != nil:
@@ -118,8 +106,8 @@ func (a attempt) checkCharge(ctx context.Context, p payment, ref string) error {
 	return nil
 }
 
-// resolveAsUnrelated lets a replay ignore the intent that the person names, or else all that they were shown.
-func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, word deadletter.Resolution) (payment, error) {
+// resolveAsUnrelated lets a replay ignore the intent that the operator names, or else all that they were shown.
+func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, decision deadletter.Resolution) (payment, error) {
 	p, _, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
 	if createRefused(err) {
 		return p, nil // nothing holds it, and a replay will show why it cannot be charged
@@ -131,13 +119,13 @@ func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, word deadlet
 	switch {
 	case !ok:
 		return p, err
-	case word.Ref == "" && slices.ContainsFunc(elsewhere.intentIDs, func(id string) bool { return !covers(word, id) }):
+	case decision.Ref == "" && slices.ContainsFunc(elsewhere.intentIDs, func(id string) bool { return !covers(decision, id) }):
 		return p, err
-	case word.Ref == "":
+	case decision.Ref == "":
 		return a.ledger.noteUnrelated(ctx, p, elsewhere.intentIDs)
-	case slices.Contains(elsewhere.intentIDs, word.Ref):
-		return a.ledger.noteUnrelated(ctx, p, []string{word.Ref})
+	case slices.Contains(elsewhere.intentIDs, decision.Ref):
+		return a.ledger.noteUnrelated(ctx, p, []string{decision.Ref})
 	default:
-		return p, contradicted("%q is not what holds this order; %v", word.Ref, elsewhere)
+		return p, contradicted("%q is not what holds this order; %v", decision.Ref, elsewhere)
 	}
 }

@@ -1,6 +1,7 @@
 package payment
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"flag"
@@ -18,7 +19,9 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
+	"example.com/payonce/services/payment/internal/resilience"
 	"example.com/payonce/txkafka"
 )
 
@@ -69,6 +72,20 @@ func start(t *testing.T, deps Deps) *rig {
 	return &rig{Service: service, fake: fake, registry: registry}
 }
 
+// setGuard gives the instance a new guard. Settings that cfg leaves out are the defaults.
+func (r *rig) setGuard(cfg resilience.Config) {
+	cfg.Timeout, cfg.ReplayShare, cfg.Observe = cmp.Or(cfg.Timeout, 5*time.Second), cmp.Or(cfg.ReplayShare, 0.25), r.metrics.observeCall
+	if cfg.Now == nil {
+		cfg.Now = time.Now
+	}
+	r.guard = resilience.NewGuard(cfg)
+}
+
+func (r *rig) pause(t *testing.T) {
+	require.NoError(t, r.shared().SetPause(t.Context(), true, "test", ""))
+	require.NoError(t, r.shared().Sync(t.Context()))
+}
+
 func event(id, card string) schemas.OrderCreated {
 	return schemas.OrderCreated{
 		OrderID: id, CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: card, CreatedAt: time.Now(),
@@ -93,10 +110,11 @@ func (r *rig) record(t require.TestingT, e schemas.OrderCreated) *kgo.Record {
 
 // try handles a record once, and returns "settled" or the route and cause.
 func (r *rig) try(ctx context.Context, record *kgo.Record) string {
-	route, cause, err := r.handle(ctx, record)
+	err := r.handle(ctx, record)
 	if err == nil {
 		return "settled"
 	}
+	route, cause := retrytopic.Classify(err)
 	return string(route) + " " + cause
 }
 

@@ -1,20 +1,12 @@
-// Package payment charges each order at most once and publishes one result for
-// it: after a crash, a lost reply, a duplicate record, or a replay days later.
-// A payment that is paid was charged once; one that failed is never charged.
-//
-// Start reading at charge.go. It stands on intent.go, which gives each order one
-// intent, and on ledger.go, whose guarded statements settle every race. classify.go
-// says where each failure goes, and gate.go holds payments back during an outage.
 package payment
 
 import (
 	"cmp"
 	"context"
 	"embed"
+	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -31,6 +23,7 @@ import (
 	"example.com/payonce/provider/stripe"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
+	"example.com/payonce/services/payment/internal/resilience"
 	"example.com/payonce/txkafka"
 )
 
@@ -74,29 +67,24 @@ func (d Deps) Adapter(cfg Config) provider.Provider {
 
 // Service charges orders. It is safe for concurrent use.
 type Service struct {
-	cfg      Config
-	deps     Deps
-	log      *slog.Logger
-	metrics  *metrics
-	orders   *schemas.Codec[schemas.OrderCreated]
+	deps    Deps
+	log     *slog.Logger
+	metrics *metrics
+	clock   database.Clock
+	orders  *schemas.Codec[schemas.OrderCreated]
+
 	ledger   *ledger
-	provider provider.Provider
-	finder   provider.Finder // nil unless the provider is one
-	recent   *recentIntents
 	binding  *binding
-	gate     *gate
+	failures *failureRecorder
+	copies   copyCache
+	keyless  orderLocks
+
+	adapter provider.Provider
+	recent  *recentIntents
+	guard   *resilience.Guard
+
 	consumer *kafka.ChainConsumer // nil without ConsumeOrders
 	recovery *recovery.Consumer   // likewise
-
-	clock   database.Clock
-	runs    runs
-	keyless orderLocks
-	// unstoredDoubts has the ids of the orders whose mark of doubt could not be written. Their next try writes it.
-	unstoredDoubts sync.Map
-
-	resentResults *database.Batcher[payment, struct{}]
-
-	outageLog rate.Sometimes // an outage of the database fails every payment in flight
 }
 
 // New checks the settings, the tables, the schemas and whose ledger this is. An
@@ -106,6 +94,9 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.metrics.register(deps.Metrics, s.guard); err != nil {
+		return nil, fmt.Errorf("register the payment metrics: %w", err)
+	}
 	if err := deps.DB.CheckMigrated(ctx, name, migrations); err != nil {
 		return nil, err
 	}
@@ -114,13 +105,12 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, err
 	}
 	s.binding.ledgerSince, s.binding.keyedSince = time.UnixMilli(row.LedgerSinceMs), time.UnixMilli(row.KeyedSinceMs)
-	if s.finder == nil {
+	if _, canFind := s.adapter.(provider.Finder); !canFind {
 		s.log.WarnContext(ctx, "this provider adapter cannot find an order's intents: "+
 			"if the ledger loses an order, it is charged once only while the provider remembers its idempotency key")
 	}
 
-	resultsTopic := deps.Kafka.Name(kafka.PaymentsTopic)
-	results, err := schemas.NewCodec[schemas.PaymentCompleted](ctx, deps.Registry, resultsTopic)
+	results, err := schemas.NewCodec[schemas.PaymentCompleted](ctx, deps.Registry, deps.Kafka.Name(kafka.PaymentsTopic))
 	if err != nil {
 		return nil, err
 	}
@@ -128,11 +118,10 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, err
 	}
 	// A process that starts during a pause must not charge even once.
-	if _, err := s.readControl(ctx); err != nil {
+	if _, err := s.shared().Read(ctx); err != nil {
 		return nil, err
 	}
-	s.ledger = newLedger(deps.DB, results, resultsTopic, s.metrics, &s.clock)
-	s.resentResults = database.NewBatcher(deps.DB, s.addResentResults, database.BatcherOptions[payment]{AfterCommit: s.ledger.outbox.Wake})
+	s.ledger = newLedger(deps.DB, results, deps.Kafka, s.metrics, &s.clock)
 
 	if deps.ConsumeOrders {
 		s.consumer, err = kafka.NewChainConsumer(kafka.ConsumerConfig{
@@ -159,29 +148,39 @@ func newService(cfg Config, deps Deps) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{
-		cfg: cfg, deps: deps, log: cmp.Or(deps.Logger, slog.Default()), provider: deps.Adapter(cfg), recent: newRecentIntents(),
+		deps: deps, log: cmp.Or(deps.Logger, slog.Default()), adapter: deps.Adapter(cfg), recent: newRecentIntents(),
 		binding: newBinding(deps.DB, cmp.Or(cfg.deployment(), provider.DefaultDeployment(deps.Kafka.Prefix))),
-		gate:    newGate(cfg.ProviderRate, cfg.ReplayShare, time.Now), outageLog: rate.Sometimes{Interval: 10 * time.Second},
 	}
-	s.finder, _ = s.provider.(provider.Finder)
-	var err error
-	if s.metrics, err = newMetrics(deps.Metrics, s.gate); err != nil {
-		return nil, fmt.Errorf("register the payment metrics: %w", err)
-	}
+	s.failures = &failureRecorder{chain: deps.Chain, log: s.log, outageLog: rate.Sometimes{Interval: 10 * time.Second}}
+	s.metrics = newMetrics()
+	s.guard = resilience.NewGuard(resilience.Config{
+		Timeout: cfg.ProviderTimeout, Rate: cfg.ProviderRate, ReplayShare: cfg.ReplayShare, Now: time.Now, Observe: s.metrics.observeCall,
+	})
 	return s, nil
 }
 
+func (s *Service) shared() resilience.Shared {
+	return resilience.Shared{Guard: s.guard, DB: s.deps.DB, Clock: &s.clock, Log: s.log}
+}
+
+func (s *Service) checkLedger(ctx context.Context) (bindingRow, error) {
+	row, _, err := s.binding.check(ctx, s.guardedProvider(resilience.Request{Operator: true}))
+	if err == nil || errors.Is(err, errWrongLedger) || errors.Is(err, errLedger) {
+		return row, err
+	}
+	s.log.WarnContext(ctx, "no payment starts until the provider has said whose account this is", "error", err)
+	return row, nil
+}
+
 func (s *Service) hangUp() {
-	if adapter, ok := s.provider.(*stripe.Adapter); ok {
+	if adapter, ok := s.adapter.(interface{ CloseIdleConnections() }); ok {
 		adapter.CloseIdleConnections()
 	}
 }
 
 // Mount adds the operator routes and the ready checks.
 func (s *Service) Mount(srv *httpserve.Server) {
-	srv.Handle(httpserve.Operator, "GET /v1/payments/{order_id}", http.HandlerFunc(s.getStory))
-	srv.Handle(httpserve.Operator, "GET /v1/charging", http.HandlerFunc(s.getCharging))
-	srv.Handle(httpserve.Operator, "PUT /v1/charging", http.HandlerFunc(s.putCharging))
+	api{ledger: s.ledger, shared: s.shared(), log: s.log}.mount(srv)
 	srv.AddReadyCheck("payment database", s.deps.DB.Ping)
 	srv.AddReadyCheck("payment results", s.ledger.outbox.Ready)
 	srv.AddReadyCheck("payment registry", s.deps.Registry.Ping)
@@ -201,7 +200,7 @@ func (s *Service) Run(ctx context.Context) error {
 
 	group.Go(func() error {
 		return s.ledger.outbox.Relay(relayCtx, outbox.RelayConfig{
-			Kafka: s.deps.Kafka, Topic: s.ledger.topic, Logger: s.log, Metrics: s.deps.Metrics,
+			Kafka: s.deps.Kafka, Topic: s.deps.Kafka.Name(kafka.PaymentsTopic), Logger: s.log, Metrics: s.deps.Metrics,
 		})
 	})
 	group.Go(func() error {
@@ -213,7 +212,7 @@ func (s *Service) Run(ctx context.Context) error {
 		}
 	})
 	group.Go(func() error {
-		s.watchControl(ctx)
+		s.shared().Watch(ctx)
 		return nil
 	})
 	if s.recovery != nil {

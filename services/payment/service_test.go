@@ -19,6 +19,7 @@ import (
 	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
+	"example.com/payonce/services/payment/internal/resilience"
 )
 
 func TestRunSendsEachOrderWhereItBelongs(t *testing.T) {
@@ -26,9 +27,9 @@ func TestRunSendsEachOrderWhereItBelongs(t *testing.T) {
 	cluster := testenv.Kafka(t)
 	testenv.Topics(t, cluster, 2, kafka.OrdersTopic, kafka.PaymentsTopic, kafka.RetryTopic(0), kafka.RetryTopic(1), kafka.DeadLetterTopic, kafka.RecoveryTopic)
 	r := newRig(t, func(deps *Deps) { deps.Kafka, deps.ConsumeOrders = cluster, true })
-	r.fake.around = func(_ context.Context, op operation, orderID string, do func() (provider.Intent, error)) (provider.Intent, error) {
+	r.fake.around = func(_ context.Context, op resilience.Operation, orderID string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		intent, err := do()
-		if op == opConfirm && orderID == "lost reply" {
+		if op == resilience.Confirm && orderID == "lost reply" {
 			return provider.Intent{}, errNoAnswer
 		}
 		return intent, err
@@ -43,7 +44,7 @@ func TestRunSendsEachOrderWhereItBelongs(t *testing.T) {
 	traced := r.record(t, event("lost reply", cardGood))
 	traced.Headers = []kgo.RecordHeader{{Key: tracing.Header, Value: []byte("00-" + traceID + "-00f067aa0ba902b7-01")}}
 	testenv.Produce(t, cluster, &kgo.Record{Topic: traced.Topic, Value: []byte("junk")}, r.record(t, event("broken", cardBroken)), traced)
-	testenv.Eventually(t, "both orders wait", func() bool { return r.gate.status().waiting == 2 })
+	testenv.Eventually(t, "both orders wait", func() bool { return r.guard.Status().Waiting == 2 })
 	other := r.deps
 	other.ConsumeOrders = false
 	require.Equal(t, http.StatusOK, start(t, other).request(t, "PUT", "/v1/charging", `{"paused":false}`, nil))

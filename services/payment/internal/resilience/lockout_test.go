@@ -1,4 +1,4 @@
-package payment
+package resilience
 
 import (
 	"context"
@@ -20,7 +20,7 @@ func TestPaymentsThatAlwaysFailGiveUpTheirPlaces(t *testing.T) {
 		for _, err := range []error{errNoAnswer, context.DeadlineExceeded, provider.ErrKeyRefused, provider.ErrRejected} {
 			t.Run(fmt.Sprint(n, " ", err), func(t *testing.T) {
 				simulate(t, 0, func(t *testing.T, w *world) {
-					w.setFault(failing(err, opConfirm))
+					w.setFault(failing(err, Confirm))
 					w.send("o", n, cardGood)
 					spent, _ := w.after(9 * time.Minute)
 					require.Empty(t, spent)
@@ -47,8 +47,8 @@ func TestHungAndDeclinedPaymentsDoNotDelayHealthyOnes(t *testing.T) {
 	t.Parallel()
 	for _, gap := range []time.Duration{10 * time.Millisecond, 200 * time.Millisecond, time.Second} {
 		simulate(t, 0, func(t *testing.T, w *world) {
-			w.setFault(func(op operation, id string) error {
-				if op == opConfirm && strings.HasPrefix(id, "hung") {
+			w.setFault(func(op Operation, id string) error {
+				if op == Confirm && strings.HasPrefix(id, "hung") {
 					return context.DeadlineExceeded
 				}
 				return nil

@@ -1,4 +1,4 @@
-package payment
+package resilience
 
 import (
 	"cmp"
@@ -21,16 +21,22 @@ import (
 	"example.com/payonce/provider"
 )
 
-// world runs payments through a real gate on synctest's clock. It stands in for
-// the ledger and the topics, so that minutes of an outage take no time.
+const (
+	cardGood   = "good"
+	cardBroken = "broken" // a retryable decline, every time
+)
+
+var errNoAnswer = errors.New("no answer")
+
+// world runs payments through a real Guard on synctest's clock. It stands in for
+// the provider and the topics, so that minutes of an outage take no time.
 type world struct {
-	ctx     context.Context
-	service *Service
-	fake    *fakeProvider
-	began   time.Time
+	ctx   context.Context
+	guard *Guard
+	began time.Time
 
 	mu    sync.Mutex
-	fault func(op operation, orderID string) error
+	fault func(op Operation, orderID string) error
 	calls []call
 	spent map[string]int
 	paid  map[string]time.Duration
@@ -46,15 +52,13 @@ const allAttempts = 3 // orders and two retry topics
 func simulate(t *testing.T, rate float64, scenario func(*testing.T, *world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{ctx: t.Context(), fake: &fakeProvider{}, began: time.Now(), spent: map[string]int{}, paid: map[string]time.Duration{}}
-		w.fake.around = w.answer
-		w.service = &Service{cfg: Config{ProviderTimeout: 5 * time.Second}, provider: w.fake, gate: newGate(rate, 0.25, time.Now)}
-		w.service.metrics, _ = newMetrics(nil, nil)
+		w := &world{ctx: t.Context(), began: time.Now(), spent: map[string]int{}, paid: map[string]time.Duration{}}
+		w.guard = NewGuard(Config{Timeout: 5 * time.Second, Rate: rate, ReplayShare: 0.25, Now: time.Now, Observe: func(Operation, time.Duration) {}})
 		scenario(t, w)
 	})
 }
 
-func (w *world) answer(ctx context.Context, op operation, orderID string, do func() (provider.Intent, error)) (provider.Intent, error) {
+func (w *world) answer(ctx context.Context, op Operation, orderID string) error {
 	w.mu.Lock()
 	w.calls = append(w.calls, call{time.Since(w.began), orderID})
 	var err error
@@ -67,13 +71,10 @@ func (w *world) answer(ctx context.Context, op operation, orderID string, do fun
 	if errors.Is(err, context.DeadlineExceeded) {
 		latency = time.Hour
 	}
-	if err := cmp.Or(backoff.Sleep(ctx, latency), err); err != nil {
-		return provider.Intent{}, err
-	}
-	return do()
+	return cmp.Or(backoff.Sleep(ctx, latency), err)
 }
 
-func (w *world) setFault(fault func(op operation, orderID string) error) {
+func (w *world) setFault(fault func(op Operation, orderID string) error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.fault = fault
@@ -87,26 +88,37 @@ func (w *world) send(prefix string, n int, card string) {
 }
 
 func (w *world) pay(order provider.Order) {
-	var intent provider.Intent
+	first := Create // and Retrieve once there is an intent
 	for failures, spent := 1, 0; spent < allAttempts && w.ctx.Err() == nil; failures++ {
-		p := &pass{service: w.service, orderID: order.ID, replay: strings.HasPrefix(order.ID, "replay")}
-		var err error
-		if intent.ID == "" {
-			intent, err = p.Create(w.ctx, order)
-		} else {
-			_, err = p.Retrieve(w.ctx, intent.ID)
+		caller := w.guard.NewCaller(Request{OrderID: order.ID, Replay: strings.HasPrefix(order.ID, "replay")})
+		call := func(op Operation) error {
+			_, err := Call(w.ctx, caller, op, func(ctx context.Context) (any, error) {
+				if op == Retrieve { // it names an intent, and no order
+					return nil, w.answer(ctx, op, "")
+				}
+				err := w.answer(ctx, op, order.ID)
+				if err == nil && op == Confirm && order.PaymentMethod == cardBroken {
+					err = &provider.Decline{Retryable: true}
+				}
+				return nil, err
+			})
+			return err
+		}
+		err := call(first)
+		if err == nil {
+			first, err = Retrieve, call(Confirm)
 		}
 		if err == nil {
-			_, err = p.Confirm(w.ctx, intent.ID, order)
-		}
-		if err == nil {
-			p.leave()
+			caller.Done()
 			w.mu.Lock()
 			w.paid[order.ID] = time.Since(w.began)
 			w.mu.Unlock()
 			return
 		}
-		if route, _ := p.judge(w.ctx, err); route == routeRetry {
+		_, declined := errors.AsType[*provider.Decline](err)
+		unanswered, ok := errors.AsType[*UnansweredError](err)
+		if declined || ok && caller.OwnFault(w.ctx, unanswered, func(ctx context.Context) error { return w.answer(ctx, Probe, "") }) {
+			caller.Done()
 			spent++
 			w.mu.Lock()
 			w.spent[order.ID] = spent
@@ -137,8 +149,8 @@ func (w *world) callsBetween(from, to time.Duration, prefix string) (total int, 
 	return total, orders
 }
 
-func failing(err error, ops ...operation) func(operation, string) error {
-	return func(op operation, _ string) error {
+func failing(err error, ops ...Operation) func(Operation, string) error {
+	return func(op Operation, _ string) error {
 		if len(ops) == 0 || slices.Contains(ops, op) {
 			return err
 		}
@@ -146,8 +158,8 @@ func failing(err error, ops ...operation) func(operation, string) error {
 	}
 }
 
-func poison(op operation, orderID string) error {
-	if op == opConfirm && strings.HasPrefix(orderID, "poison") {
+func poison(op Operation, orderID string) error {
+	if op == Confirm && strings.HasPrefix(orderID, "poison") {
 		return errNoAnswer
 	}
 	return nil
@@ -155,13 +167,13 @@ func poison(op operation, orderID string) error {
 
 func TestAnOutageSpendsNoAttempt(t *testing.T) {
 	t.Parallel()
-	for name, fault := range map[string]func(operation, string) error{
+	for name, fault := range map[string]func(Operation, string) error{
 		"whole":                 failing(errNoAnswer),
-		"confirms only":         failing(errNoAnswer, opConfirm),
-		"creates only":          failing(errNoAnswer, opCreate),
-		"confirms hang":         failing(context.DeadlineExceeded, opConfirm),
+		"confirms only":         failing(errNoAnswer, Confirm),
+		"creates only":          failing(errNoAnswer, Create),
+		"confirms hang":         failing(context.DeadlineExceeded, Confirm),
 		"key refused":           failing(provider.ErrKeyRefused),
-		"all confirms rejected": failing(provider.ErrRejected, opConfirm),
+		"all confirms rejected": failing(provider.ErrRejected, Confirm),
 		"all 429":               failing(provider.ErrRateLimited),
 	} {
 		for _, n := range []int{1, 2, 200} {
@@ -183,15 +195,15 @@ func TestAnOutageSpendsNoAttempt(t *testing.T) {
 	}
 }
 
-func TestTrialsRotateAndRecoveryRampsUp(t *testing.T) {
+func TestHalfOpenRequestsRotateAndRecoveryRampsUp(t *testing.T) {
 	t.Parallel()
 	simulate(t, 0, func(t *testing.T, w *world) {
-		w.setFault(failing(errNoAnswer, opConfirm))
+		w.setFault(failing(errNoAnswer, Confirm))
 		w.send("o", 1000, cardGood)
 		time.Sleep(time.Minute)
-		require.Equal(t, breakerOpen, w.service.gate.status().breaker)
+		require.Equal(t, BreakerOpen, w.guard.Status().Breaker)
 		calls, orders := w.callsBetween(10*time.Second, time.Minute, "o")
-		require.InDelta(t, 50, calls, 2, "one trial a second")
+		require.InDelta(t, 50, calls, 2, "one request a second")
 		require.Len(t, orders, calls, "each to another payment")
 
 		w.setFault(nil)
@@ -200,15 +212,15 @@ func TestTrialsRotateAndRecoveryRampsUp(t *testing.T) {
 		require.Less(t, len(paid), 250)
 		_, paid = w.after(5 * time.Second)
 		require.Len(t, paid, 1000)
-		require.Equal(t, breakerClosed, w.service.gate.status().breaker)
+		require.Equal(t, BreakerClosed, w.guard.Status().Breaker)
 	})
 }
 
 func TestAPaymentThatFailsWhileOthersSucceedSpendsItsAttempts(t *testing.T) {
 	t.Parallel()
 	simulate(t, 0, func(t *testing.T, w *world) {
-		w.setFault(func(op operation, id string) error {
-			if op == opConfirm && id == "rejected0" {
+		w.setFault(func(op Operation, id string) error {
+			if op == Confirm && id == "rejected0" {
 				return provider.ErrRejected
 			}
 			return poison(op, id)
@@ -228,8 +240,8 @@ func TestAPaymentThatFailsWhileOthersSucceedSpendsItsAttempts(t *testing.T) {
 func TestAFailedProbeSpendsNoAttempt(t *testing.T) {
 	t.Parallel()
 	simulate(t, 0, func(t *testing.T, w *world) {
-		w.setFault(func(op operation, id string) error {
-			return cmp.Or(poison(op, id), failing(errNoAnswer, opProbe)(op, id))
+		w.setFault(func(op Operation, id string) error {
+			return cmp.Or(poison(op, id), failing(errNoAnswer, Probe)(op, id))
 		})
 		w.send("poison", 1, cardGood)
 		for i := range 20 {
@@ -249,8 +261,8 @@ func TestSuccessAtOtherInstancesCounts(t *testing.T) {
 		spent, _ := w.after(time.Minute)
 		require.Empty(t, spent)
 		for range 60 {
-			gate := w.service.gate
-			gate.update(func(now time.Time) { gate.breaker.learn(now, evidence{now, now}) })
+			guard := w.guard
+			guard.update(func(now time.Time) { guard.breaker.learn(now, LastResponse{now, now}) })
 			spent, _ = w.after(syncInterval)
 		}
 		for i := range 10 {
@@ -266,7 +278,7 @@ func TestDeclinesNeverOpenTheBreaker(t *testing.T) {
 		spent, _ := w.after(time.Second)
 		require.Len(t, spent, 100)
 		require.Equal(t, allAttempts, spent["broken99"])
-		require.Equal(t, breakerClosed, w.service.gate.status().breaker)
+		require.Equal(t, BreakerClosed, w.guard.Status().Breaker)
 	})
 }
 
@@ -278,7 +290,7 @@ func TestACrowdOfFailingPaymentsDoesNotLockAHealthyOneOut(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		w.send("poison-untried", 200, cardGood)
 		time.Sleep(time.Second)
-		require.Equal(t, breakerOpen, w.service.gate.status().breaker)
+		require.Equal(t, BreakerOpen, w.guard.Status().Breaker)
 		w.send("healthy", 1, cardGood)
 		_, paid := w.after(3 * time.Second)
 		require.Contains(t, paid, "healthy0")
@@ -303,7 +315,7 @@ func TestTheRateAdaptsTo429sAndRecovers(t *testing.T) {
 	t.Parallel()
 	simulate(t, 0, func(t *testing.T, w *world) {
 		limiter, refused := rate.NewLimiter(100, 10), 0
-		w.setFault(func(operation, string) error {
+		w.setFault(func(Operation, string) error {
 			if limiter.Allow() {
 				return nil
 			}
@@ -318,19 +330,19 @@ func TestTheRateAdaptsTo429sAndRecovers(t *testing.T) {
 		require.Len(t, paid, 1000)
 		require.Less(t, refused, 200)
 		time.Sleep(cutMemory)
-		require.True(t, math.IsInf(w.service.gate.status().rate, 1))
+		require.True(t, math.IsInf(w.guard.Status().Rate, 1))
 	})
 }
 
-func TestShutdownEndsAWaitAtTheGate(t *testing.T) {
+func TestShutdownEndsAWaitInTheQueue(t *testing.T) {
 	t.Parallel()
-	g := newGate(0, 1, time.Now)
+	g := NewGuard(Config{Now: time.Now})
 	g.paused = true
 	stopping := make(chan struct{})
 	close(stopping)
-	_, err := g.enter(t.Context(), stopping, "o1", false, seat{})
-	require.ErrorIs(t, err, errStopping)
-	require.Zero(t, g.status().waiting)
+	_, err := g.enter(t.Context(), Request{OrderID: "o1", Stopping: stopping})
+	require.ErrorIs(t, err, ErrStopping)
+	require.Zero(t, g.Status().Waiting)
 }
 
 func TestAPauseStopsAConfirmThatWaitsForTheRateLimit(t *testing.T) {
@@ -338,11 +350,11 @@ func TestAPauseStopsAConfirmThatWaitsForTheRateLimit(t *testing.T) {
 	simulate(t, 0.1, func(t *testing.T, w *world) {
 		w.send("o", 1, cardGood)
 		time.Sleep(time.Second)
-		gate := w.service.gate
-		gate.update(func(time.Time) { gate.paused = true })
+		guard := w.guard
+		guard.update(func(time.Time) { guard.paused = true })
 		_, paid := w.after(time.Minute)
 		require.Empty(t, paid)
-		gate.update(func(time.Time) { gate.paused = false })
+		guard.update(func(time.Time) { guard.paused = false })
 		_, paid = w.after(time.Minute)
 		require.Len(t, paid, 1)
 	})

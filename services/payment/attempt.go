@@ -1,0 +1,81 @@
+package payment
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/provider"
+)
+
+var (
+	errProcessing = errors.New("the provider is still processing the payment")
+	errSuperseded = errors.New("another attempt has changed the order's intent")
+)
+
+// attempt is one try at settling an order. It may die at any line, stall there
+// for days, or run beside another try at the same order. That is safe because
+// only the intent stored in the ledger is ever confirmed, the provider charges an
+// intent at most once, and a ledger that has lost an order finds its intent again.
+//
+// Its operations are in charge.go, cancel.go, sync.go and resolve.go. They return
+// the settled payment, or an error and the payment as last seen.
+type attempt struct {
+	ledger   *ledger
+	binding  *binding
+	provider *guardedProvider
+	recent   *recentIntents
+
+	order     provider.Order
+	orderedAt time.Time     // the oldest time that the order's record shows
+	topic     string        // where the order was read
+	replay    bool          // the record is a dead letter that was sent again
+	spends    spentAttempts // what the order has used up if this attempt fails
+
+	// decision is set when an operator ends the payment. It answers what we cannot
+	// learn ourselves: whose a strange charge is, and what became of a lost intent.
+	decision *deadletter.Resolution
+}
+
+// settleAs copies the intent's final state to the ledger, which publishes the result.
+func (a attempt) settleAs(ctx context.Context, p payment, intent provider.Intent) (payment, error) {
+	status := statusFailed
+	switch {
+	case intent.Duplicate:
+		return p, errSuperseded
+	case intent.State == provider.IntentSucceeded:
+		status = statusPaid
+	case intent.State != provider.IntentCanceled:
+		return p, fmt.Errorf("%w (intent %s is %s)", errProcessing, p.IntentID, intent.State)
+	}
+	p, err := a.ledger.settle(ctx, p, status, a.topic)
+	if err == nil && !p.settled() {
+		err = errSuperseded
+	}
+	return p, err
+}
+
+// finalCode is the failure code for an error that no retry can change, and "" for any other.
+func finalCode(err error) string {
+	if decline, ok := errors.AsType[*provider.Decline](err); ok && !decline.Retryable {
+		return cmp.Or(decline.Code, codeDeclined)
+	}
+	if errors.Is(err, provider.ErrUnsendableAmount) {
+		return codeUnsendableAmount
+	}
+	return ""
+}
+
+// orderTime is the earliest time at which the order can have had an intent.
+func (a attempt) orderTime(p payment) time.Time { return earliest(a.orderedAt, p.ReceivedAt) }
+
+// earliest ignores other if it is not set.
+func earliest(t, other time.Time) time.Time {
+	if !other.IsZero() && other.Before(t) {
+		return other
+	}
+	return t
+}

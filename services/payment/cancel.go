@@ -1,0 +1,55 @@
+package payment
+
+import (
+	"context"
+
+	"example.com/payonce/provider"
+)
+
+// failIfFinal fails the payment when trying again cannot help.
+func (a attempt) failIfFinal(ctx context.Context, p payment, err error) (payment, error) {
+	if code := finalCode(err); code != "" {
+		return a.fail(ctx, p, code)
+	}
+	return p, err
+}
+
+// fail makes sure that the payment can never be charged, and only then says so.
+// If it turns out to be charged already, it is paid. The cancelled intent is the provider's
+// record of the failure. So callers give p an intent first, unless the provider refuses to make one.
+func (a attempt) fail(ctx context.Context, p payment, code string) (payment, error) {
+	// The code is kept first: the provider may forget it when the intent is cancelled.
+	p, err := a.ledger.noteFailure(ctx, p, code)
+	if err != nil || p.settled() {
+		return p, err
+	}
+	if p.IntentID == "" {
+		// This settles nothing if another try has stored an intent meanwhile.
+		if p, err = a.ledger.settle(ctx, p, statusFailed, a.topic); err != nil || p.settled() {
+			return p, err
+		}
+	}
+	intent, err := a.provider.Cancel(ctx, p.IntentID)
+	if err != nil {
+		return p, err
+	}
+	return a.settleAs(ctx, p, intent)
+}
+
+// discard fails a payment at an operator's request, unless it turns out to be charged.
+func (a attempt) discard(ctx context.Context, p payment) (payment, error) {
+	p, intent, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
+	if p.settled() || err != nil && !createRefused(err) {
+		return p, err
+	}
+	if err == nil && intent.State != provider.IntentOpen {
+		if intent.State == provider.IntentCanceled && a.decision != nil {
+			// The provider may not know this intent at all, and then it cannot be cancelled.
+			if p, err = a.ledger.noteFailure(ctx, p, codeDiscarded); err != nil || p.settled() {
+				return p, err
+			}
+		}
+		return a.settleAs(ctx, p, intent)
+	}
+	return a.fail(ctx, p, codeDiscarded)
+}

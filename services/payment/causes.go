@@ -1,0 +1,25 @@
+package payment
+
+// A cause is one word for why an attempt failed. Causes appear in headers, dead letters,
+// the API and metrics, so keep their names.
+const (
+	causeDeclined      = "retryable_decline"
+	causeProcessing    = "still_processing"
+	causeBusy          = "provider_busy"
+	causeRejected      = "provider_rejected"
+	causeProviderError = "provider_error"
+	causeTimeout       = "provider_timeout"
+
+	causeChargedElsewhere = "charged_elsewhere"
+	causeUnknownIntent    = "unknown_intent"
+	causeTooOld           = "too_old"
+	causeHeld             = "held" // for a reason that only its first dead letter shows
+
+	causeRowRefused = "row_refused"
+
+	causeRateLimited = "rate_limited"
+	causeKeyRefused  = "key_refused"
+	causeDatabase    = "database"
+	causeRegistry    = "registry"
+	causeInterrupted = "interrupted"
+)

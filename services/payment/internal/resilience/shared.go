@@ -1,0 +1,135 @@
+package resilience
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/database"
+)
+
+const syncInterval = time.Second
+
+// Shared keeps a Guard in step with those of the other instances, through the database. They share
+// two things: the pause, and when the provider last answered any of them.
+type Shared struct {
+	Guard *Guard
+	DB    *database.DB
+	Clock *database.Clock // is given each reading of the database's time
+	Log   *slog.Logger
+}
+
+// Pause is an operator's latest pause or resume.
+type Pause struct {
+	Paused            bool
+	ChangedBy, Reason string
+	ChangedAt         *time.Time // nil if there has been none
+}
+
+// snapshot is one reading of the shared state.
+type snapshot struct {
+	Pause
+	PauseID int64
+	// These are Unix milliseconds on the database's clock, the only one that all instances share.
+	CreateMs, ConfirmMs, NowMs int64
+
+	asked, answered time.Time // NowMs was read between these two, on the Guard's clock
+}
+
+// toLocal and toShared convert a time between the two clocks by its age. Both round towards
+// older, so that an answer from before an outage never passes for one during it.
+func (s snapshot) toLocal(ms int64) time.Time {
+	if ms <= 0 || ms > s.NowMs {
+		return time.Time{} // there is none, or a wrong clock wrote it
+	}
+	return s.asked.Add(-time.Duration(s.NowMs+1-ms) * time.Millisecond)
+}
+
+func (s snapshot) toShared(t time.Time) int64 {
+	return max(0, s.NowMs-1-max(0, s.answered.Sub(t).Milliseconds()))
+}
+
+// newest is the later of the stored time and this instance's. A stored time in the future is replaced.
+func (s snapshot) newest(stored int64, ours time.Time) int64 {
+	if stored > s.NowMs {
+		return s.toShared(ours)
+	}
+	return max(stored, s.toShared(ours))
+}
+
+// SetPause stores a pause or a resume. Each instance follows it at its next Read.
+func (s Shared) SetPause(ctx context.Context, paused bool, by, reason string) error {
+	return s.DB.Write(ctx, func(tx *gorm.DB) error {
+		return tx.Exec(`INSERT INTO payment_pauses (paused, changed_by, reason, changed_at) VALUES (?, ?, ?, ?)`,
+			paused, by, reason, time.Now().UTC()).Error
+	})
+}
+
+// Read puts the shared state into force in this instance.
+func (s Shared) Read(ctx context.Context) (Pause, error) {
+	state, err := s.read(ctx)
+	return state.Pause, err
+}
+
+func (s Shared) read(ctx context.Context) (snapshot, error) {
+	var state snapshot
+	g := s.Guard
+	asked := g.cfg.Now()
+	err := s.DB.WithContext(ctx).Raw(`
+		SELECT p.id AS pause_id, p.paused, p.changed_by, p.reason, p.changed_at, e.create_ms, e.confirm_ms, ? AS now_ms
+		FROM payment_evidence e LEFT JOIN payment_pauses p ON p.id = (SELECT max(id) FROM payment_pauses)`,
+		database.NowMillis(s.DB.DB)).Scan(&state).Error
+	if err != nil {
+		return snapshot{}, fmt.Errorf("read whether charging is paused: %w", err)
+	}
+	state.asked, state.answered = asked, g.cfg.Now()
+	s.Clock.Observe(state.NowMs, state.asked, state.answered)
+
+	var changed bool
+	g.update(func(now time.Time) {
+		g.breaker.learn(now, LastResponse{Create: state.toLocal(state.CreateMs), Confirm: state.toLocal(state.ConfirmMs)})
+		if state.PauseID > g.pauseID { // a slow read must not undo a newer one
+			changed = g.paused != state.Paused
+			g.pauseID, g.paused = state.PauseID, state.Paused
+		}
+	})
+	if changed {
+		s.Log.InfoContext(ctx, "charging was switched", "paused", state.Paused, "by", state.ChangedBy, "reason", state.Reason)
+	}
+	return state, nil
+}
+
+// Sync is Read, and then stores this instance's last responses if they are newer.
+func (s Shared) Sync(ctx context.Context) error {
+	ours := s.Guard.Status().LastResponse
+	state, err := s.read(ctx)
+	create, confirm := state.newest(state.CreateMs, ours.Create), state.newest(state.ConfirmMs, ours.Confirm)
+	if err != nil || create == state.CreateMs && confirm == state.ConfirmMs {
+		return err
+	}
+	return s.DB.Write(ctx, func(tx *gorm.DB) error {
+		return tx.Exec(`UPDATE payment_evidence SET create_ms = ?, confirm_ms = ?`, create, confirm).Error
+	})
+}
+
+// Watch syncs until ctx ends. While the database is away, the last state holds.
+func (s Shared) Watch(ctx context.Context) {
+	wasOpen, wasFailing := false, false
+	for backoff.Sleep(ctx, syncInterval) == nil {
+		err := s.Sync(ctx)
+		if err != nil && !wasFailing && ctx.Err() == nil {
+			s.Log.WarnContext(ctx, "cannot see pauses and resumes until the database is back", "error", err)
+		}
+		open := s.Guard.Status().Breaker == BreakerOpen
+		if open && !wasOpen {
+			s.Log.WarnContext(ctx, "the breaker is open: payments wait for the provider")
+		} else if wasOpen && !open {
+			s.Log.InfoContext(ctx, "the breaker has closed")
+		}
+		wasOpen, wasFailing = open, err != nil
+	}
+}

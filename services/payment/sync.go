@@ -1,0 +1,24 @@
+package payment
+
+import (
+	"cmp"
+	"context"
+
+	"example.com/payonce/provider"
+)
+
+// sync brings the ledger up to date with the provider. It settles a payment whose
+// fate is decided there, and starts no charge.
+func (a attempt) sync(ctx context.Context, p payment) (payment, error) {
+	p, intent, err := a.resolveIntent(ctx, p, resolveOptions{look: true})
+	switch {
+	case err != nil || p.settled() || intent.ID == "":
+		return p, err
+	case intent.State != provider.IntentOpen:
+		return a.settleAs(ctx, p, intent)
+	case intent.DeclineCode != "" || p.failedAttempts().last().Cause == causeProcessing:
+		// An intent that was processing is open again only because its charge failed.
+		return a.fail(ctx, p, cmp.Or(intent.DeclineCode, intent.LastError, codeDeclined))
+	}
+	return p, nil
+}
