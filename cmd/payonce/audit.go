@@ -6,16 +6,52 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/alecthomas/kong"
 
+	"example.com/payonce/internal/apiclient"
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/services/audit"
+	"example.com/payonce/services/payment"
 )
+
+// auditPart is the audit's entry in optionalParts.
+type auditPart struct {
+	Audit audit.Config `embed:"" group:"Audit"`
+}
+
+func (*auditPart) command() any {
+	return &struct {
+		Audit auditCommand `cmd:"" group:"Services" help:"Name any order that is lost, duplicated or wrongly charged: once, or with --serve."`
+	}{}
+}
+
+// addToDemo gives the audit database connections of its own, and on SQLite a file
+// of its own, so that the pipeline never waits for it.
+func (a *auditPart) addToDemo(ctx context.Context, demo *demoWiring) (err error) {
+	store := demo.flags.Pipeline.Parts.Database
+	if !demo.db.Postgres() {
+		store.URL += "-audit"
+	}
+	deps := auditDeps(demo.parts)
+	if deps.DB, err = database.Open(ctx, store); err != nil {
+		return err
+	}
+	demo.onClose(func() { _ = deps.DB.Close() })
+
+	keys := demo.flags.Pipeline.Process.HTTP
+	deps.OrdersURL, deps.OrdersKey = demo.url, cmp.Or(keys.APIKey, keys.AdminKey)
+	deps.Provider, deps.Deployment = demo.adapter, demo.flags.Payment.Deployment
+	demo.auditURL = demo.url
+	demo.apis = append(demo.apis, address{"Audit", demo.url + "/v1/audit"})
+	return addAudit(ctx, demo.process, a.Audit, deps)
+}
 
 type auditCommand struct {
 	Serve bool   `help:"Keep auditing, and serve GET /v1/audit. Without it, check once: exit with 0 when clean, 1 with findings or orders that it cannot judge, 2 when a source cannot be read."`
@@ -77,27 +113,30 @@ func (c *auditCommand) serve(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		_, err = addAudit(ctx, p, c.Audit, c.deps(parts))
-		return err
+		deps, err := c.deps(pipeline{process: p, parts: parts})
+		if err != nil {
+			return err
+		}
+		return addAudit(ctx, p, c.Audit, deps)
 	})
 }
 
 // addAudit makes the audit's tables too, since it is optional and may have a database of its own.
-func addAudit(ctx context.Context, p *process, cfg audit.Config, deps audit.Deps) (*audit.Service, error) {
+func addAudit(ctx context.Context, p *process, cfg audit.Config, deps audit.Deps) error {
 	if err := audit.Migrate(ctx, deps.DB); err != nil {
-		return nil, err
+		return err
 	}
 	deps.Logger, deps.Metrics = p.log, p.metrics
 	s, err := audit.New(ctx, cfg, deps)
 	if err == nil {
 		p.add(s)
 	}
-	return s, err
+	return err
 }
 
 func (c *auditCommand) report(ctx context.Context) (*audit.Report, error) {
 	if len(c.Parts.Kafka.Brokers) == 0 || c.ask {
-		report, err := audit.Ask(ctx, c.URL, c.Process.HTTP.AdminKey)
+		report, err := audit.FetchReport(ctx, c.URL, c.Process.HTTP.AdminKey)
 		if err != nil {
 			return nil, fmt.Errorf("ask a running audit, or give --brokers to read the pipeline itself: %w", err)
 		}
@@ -120,17 +159,25 @@ func (c *auditCommand) report(ctx context.Context) (*audit.Report, error) {
 	if err := audit.Migrate(ctx, parts.db); err != nil {
 		return nil, err
 	}
-	return audit.Check(ctx, c.Audit, c.deps(parts))
+	deps, err := c.deps(pipeline{process: &process{log: slog.Default()}, parts: parts})
+	if err != nil {
+		return nil, err
+	}
+	return audit.Check(ctx, c.Audit, deps)
 }
 
-func (c *auditCommand) deps(p parts) audit.Deps {
-	deps := auditDeps(p)
+func (c *auditCommand) deps(p pipeline) (audit.Deps, error) {
+	if err := (apiclient.Config{URL: c.ProviderURL, Flag: "--provider-url"}).Validate(); err != nil {
+		return audit.Deps{}, err
+	}
+	deps := auditDeps(p.parts)
 	deps.OrdersURL, deps.OrdersKey = c.OrdersURL, cmp.Or(c.Process.HTTP.APIKey, c.Process.HTTP.AdminKey)
-	deps.ProviderURL, deps.ProviderKey, deps.Deployment = c.ProviderURL, c.ProviderKey, c.Deployment
-	return deps
+	deps.Provider = p.newAdapter(payment.Config{ProviderURL: c.ProviderURL, ProviderKey: c.ProviderKey})
+	deps.Deployment = c.Deployment
+	return deps, nil
 }
 
-// auditDeps leaves the URLs and keys to its caller.
+// auditDeps leaves the order API and the provider to its caller.
 func auditDeps(p parts) audit.Deps {
 	groups := map[string]string{kafka.OrdersTopic: kafka.PaymentGroup}
 	for _, step := range p.chain.Retries {

@@ -21,7 +21,6 @@ import (
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/load"
 	"example.com/payonce/provider/stripe"
-	"example.com/payonce/services/audit"
 	"example.com/payonce/services/mockprovider"
 	"example.com/payonce/services/order"
 	"example.com/payonce/services/payment"
@@ -41,8 +40,7 @@ type demoCommand struct {
 	Payment  payment.Config      `embed:"" group:"Provider"`
 	Mock     mockprovider.Config `embed:"" group:"Provider"`
 	Retry    retry.Config        `embed:"" group:"Retries"`
-	Audit    audit.Config        `embed:"" group:"Audit"`
-	Gateway  gatewayFlags        `embed:""`
+	Optional kong.Plugins        `embed:""` // each is an optionalPart
 
 	// Each is true if the user set that option, so that the demo's stand-in or default is not used.
 	ownBrokers, ownRegistry, ownDatabase, ownProviderURL, ownRate bool
@@ -97,16 +95,18 @@ func (c *demoCommand) Run(ctx context.Context) error {
 	p.onClose(func() { _ = parts.db.Close() })
 	p.watchTransactions(parts.kafka, parts.transactionalGroups()...)
 	services := pipeline{p, parts, txkafka.Tuning(c.Pipeline.Tuning)}
-	if err := c.prepare(ctx, services); err != nil {
+	// Each call of paymentDeps may make a new adapter, and all of the demo must share one.
+	deps := services.paymentDeps(true)
+	deps.MaxResendAge = c.Retry.MaxReplayAge
+	if err := c.prepare(ctx, services, deps); err != nil {
 		return err
 	}
 
-	orders, err := services.addOrder(ctx, c.Order)
+	adapter := deps.Adapter(c.Payment)
+	orders, err := services.addOrder(ctx, c.Order, adapter)
 	if err != nil {
 		return err
 	}
-	deps := services.paymentDeps(true)
-	deps.MaxResendAge = c.Retry.MaxReplayAge
 	payments, err := services.addPayment(ctx, c.Payment, deps)
 	if err != nil {
 		return err
@@ -119,18 +119,14 @@ func (c *demoCommand) Run(ctx context.Context) error {
 	}
 	url := localURL(p.server.Addr())
 
-	// The optional services.
-	if err := c.Gateway.add(ctx, p, parts, p.server.Under("/gateway")); err != nil {
-		return err
-	}
-	if err := c.addAudit(ctx, services, url); err != nil {
-		return err
-	}
-	if err := c.addConsole(ctx, p, url); err != nil {
-		return err
+	wiring := &demoWiring{pipeline: services, flags: c, url: url, adapter: adapter}
+	for _, part := range c.Optional {
+		if err := part.(optionalPart).addToDemo(ctx, wiring); err != nil {
+			return err
+		}
 	}
 
-	c.printAddresses(url)
+	c.printAddresses(wiring)
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
 	if c.Orders > 0 {
@@ -149,8 +145,7 @@ func (c *demoCommand) Run(ctx context.Context) error {
 }
 
 // prepare sets the parts up, once it is sure that they are not somebody else's.
-func (c *demoCommand) prepare(ctx context.Context, p pipeline) error {
-	deps := p.paymentDeps(true)
+func (c *demoCommand) prepare(ctx context.Context, p pipeline, deps payment.Deps) error {
 	c.ownProvider = c.ownProviderURL || deps.Provider != nil
 	if !c.ownRate && (c.Orders > 0 || c.ownProvider) {
 		c.Rate = 0 // unasked, no sample orders go to somebody's real provider

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -66,8 +67,11 @@ func gauge(metrics prometheus.Gatherer, name string) int64 {
 	return 0
 }
 
-func (c *demoCommand) printAddresses(base string) {
-	flags := c.Pipeline.Parts
+// An address is a line of the table that the demo prints at its start.
+type address struct{ title, where string }
+
+func (c *demoCommand) printAddresses(wiring *demoWiring) {
+	flags, base := c.Pipeline.Parts, wiring.url
 	registry, provider := base+"/registry", base+"/provider"
 	if c.ownRegistry {
 		registry = withoutSecrets(flags.Registry.URL)
@@ -78,19 +82,21 @@ func (c *demoCommand) printAddresses(base string) {
 		provider = "your own, as set in the code"
 	}
 
-	fmt.Printf("%s is running.\n\n", name)
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	for _, row := range [][2]string{
-		{"Console", base + "/"},
+	pipelineAPIs := []address{
 		{"Orders", base + "/v1/orders"},
 		{"Dead letters", base + "/v1/dead-letters"},
-		{"Audit", base + "/v1/audit"},
+	}
+	backends := []address{
 		{"Provider", provider},
 		{"Kafka", strings.Join(flags.Kafka.Brokers, ",")},
 		{"Registry", registry},
 		{"Database", withoutSecrets(flags.Database.URL)},
-	} {
-		fmt.Fprintf(table, "  %s\t%s\n", row[0], row[1])
+	}
+
+	fmt.Printf("%s is running.\n\n", name)
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, row := range slices.Concat(wiring.pages, pipelineAPIs, wiring.apis, backends) {
+		fmt.Fprintf(table, "  %s\t%s\n", row.title, row.where)
 	}
 	_ = table.Flush()
 	fmt.Println()

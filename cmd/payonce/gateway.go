@@ -10,13 +10,23 @@ import (
 	"example.com/payonce/services/gateway"
 )
 
-// gatewayFlags are the gateway's own, which the demo takes too.
-type gatewayFlags struct {
-	Config gateway.Config `embed:"" group:"Gateway"`
+// gatewayPart is the gateway's entry in optionalParts.
+type gatewayPart struct {
+	Gateway gateway.Config `embed:"" group:"Gateway"`
+}
+
+func (*gatewayPart) command() any {
+	return &struct {
+		Gateway gatewayCommand `cmd:"" group:"Services" help:"Write and read topics over HTTP, with the Kafka REST Proxy's v2 API."`
+	}{}
+}
+
+func (g *gatewayPart) addToDemo(ctx context.Context, demo *demoWiring) error {
+	return addGateway(ctx, demo.process, g.Gateway, demo.parts, demo.server.Under("/gateway"))
 }
 
 type gatewayCommand struct {
-	Gateway  gatewayFlags           `embed:""`
+	Gateway  gateway.Config         `embed:"" group:"Gateway"`
 	Kafka    kafka.Config           `embed:"" group:"Kafka"`
 	Registry schemas.RegistryConfig `embed:"" group:"Schema Registry"`
 	Process  processFlags           `embed:""`
@@ -33,18 +43,18 @@ func (c *gatewayCommand) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		for topic := range strings.FieldsSeq(strings.Join(c.Gateway.Config.WriteTopics, " ")) {
+		for topic := range strings.FieldsSeq(strings.Join(c.Gateway.WriteTopics, " ")) {
 			c.Kafka.Topics = append(c.Kafka.Topics, c.Kafka.Name(topic))
 		}
 		if len(c.Kafka.Topics) > 0 {
 			p.watchTransactions(c.Kafka)
 		}
-		return c.Gateway.add(ctx, p, parts{kafka: c.Kafka, registry: registry}, p.server)
+		return addGateway(ctx, p, c.Gateway, parts{kafka: c.Kafka, registry: registry}, p.server)
 	})
 }
 
-func (f gatewayFlags) add(ctx context.Context, p *process, on parts, routes *httpserve.Server) error {
-	s, err := gateway.New(ctx, f.Config, gateway.Deps{Kafka: on.kafka, Registry: on.registry, Logger: p.log, Metrics: p.metrics})
+func addGateway(ctx context.Context, p *process, cfg gateway.Config, on parts, routes *httpserve.Server) error {
+	s, err := gateway.New(ctx, cfg, gateway.Deps{Kafka: on.kafka, Registry: on.registry, Logger: p.log, Metrics: p.metrics})
 	if err != nil {
 		return err
 	}

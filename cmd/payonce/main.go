@@ -30,9 +30,8 @@ type cli struct {
 	Order   orderCommand   `cmd:"" group:"Services" help:"Take orders over HTTP and publish them."`
 	Payment paymentCommand `cmd:"" group:"Services" help:"Charge new orders."`
 	Retry   retryCommand   `cmd:"" group:"Services" help:"Consume the retry topics and keep the dead letters."`
-	Audit   auditCommand   `cmd:"" group:"Services" help:"Name any order that is lost, duplicated or wrongly charged: once, or with --serve."`
-	Console consoleCommand `cmd:"" group:"Services" help:"Serve the web console."`
-	Gateway gatewayCommand `cmd:"" group:"Services" help:"Write and read topics over HTTP, with the Kafka REST Proxy's v2 API."`
+
+	Optional kong.Plugins `embed:""` // the commands of optionalParts
 
 	Provider providerCommand `cmd:"" group:"Stand-ins" help:"Run the mock payment provider."`
 	Registry registryCommand `cmd:"" group:"Stand-ins" help:"Run the embedded schema registry."`
@@ -85,6 +84,10 @@ func run(ctx context.Context, args []string) error {
 }
 
 func newParser(ctx context.Context, commands *cli) (*kong.Kong, error) {
+	for _, part := range optionalParts() {
+		commands.Optional = append(commands.Optional, part.command())
+		commands.Demo.Optional = append(commands.Demo.Optional, part)
+	}
 	return kong.New(commands,
 		kong.Name(name),
 		kong.Description("A payment pipeline on Kafka that loses no order and charges none twice. Start with: "+name+" demo"),

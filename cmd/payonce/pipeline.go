@@ -47,13 +47,14 @@ type orderCommand struct {
 
 func (c *orderCommand) Run(ctx context.Context) error {
 	return c.Pipeline.serve(ctx, "order", "127.0.0.1:8080", func(p pipeline) error {
-		_, err := p.addOrder(ctx, c.Order)
+		_, err := p.addOrder(ctx, c.Order, p.newAdapter(payment.Config{}))
 		return err
 	})
 }
 
-func (p pipeline) addOrder(ctx context.Context, cfg order.Config) (*order.Service, error) {
-	amounts, _ := p.paymentDeps(false).Adapter(payment.Config{}).(provider.AmountChecker)
+// addOrder takes only the rules for amounts from the adapter. The order service never calls the provider.
+func (p pipeline) addOrder(ctx context.Context, cfg order.Config, adapter provider.Provider) (*order.Service, error) {
+	amounts, _ := adapter.(provider.AmountChecker)
 	s, err := order.New(ctx, cfg, order.Deps{
 		DB: p.db, Kafka: p.kafka, Registry: p.registry, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
 		Chain: p.chain, Amounts: amounts,
@@ -84,12 +85,17 @@ func (p pipeline) addPayment(ctx context.Context, cfg payment.Config, deps payme
 	return s, err
 }
 
-// paymentDeps is the one place that can name a provider other than Stripe.
+// paymentDeps is the one place that can name a provider other than Stripe. Every command gets its adapter from here.
 func (p pipeline) paymentDeps(consumeOrders bool) payment.Deps {
 	return payment.Deps{
 		DB: p.db, Kafka: p.kafka, Registry: p.registry, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
 		Chain: p.chain, ConsumeOrders: consumeOrders,
 	}
+}
+
+// newAdapter makes the provider that paymentDeps names, or else Stripe as cfg says, for a command that charges nothing.
+func (p pipeline) newAdapter(cfg payment.Config) provider.Provider {
+	return p.paymentDeps(false).Adapter(cfg)
 }
 
 type retryCommand struct {

@@ -13,16 +13,16 @@ import (
 
 const reportPath = "/v1/audit"
 
-// Mount adds the audit's routes to srv. The audit is ready when its database
-// is: a source that is away is something to report.
+// Mount adds the audit's routes to srv. The audit is ready when its database is.
+// A source that is away does not make it unready: the report says so instead.
 func (s *Service) Mount(srv *httpserve.Server) {
 	srv.Handle(httpserve.Operator, "GET "+reportPath, http.HandlerFunc(s.getReport))
 	srv.Handle(httpserve.Operator, "GET "+reportPath+"/orders/{id}", http.HandlerFunc(s.getOrder))
 	srv.AddReadyCheck("audit database", s.deps.DB.Ping)
 }
 
-// Ask fetches the report of the audit that runs at a URL.
-func Ask(ctx context.Context, url, adminKey string) (*Report, error) {
+// FetchReport fetches the report of the audit that runs at a URL.
+func FetchReport(ctx context.Context, url, adminKey string) (*Report, error) {
 	service, err := newEndpoint("--url", url, adminKey)
 	if err != nil {
 		return nil, err
@@ -90,27 +90,27 @@ func (s *Service) getOrder(w http.ResponseWriter, r *http.Request) {
 	httpserve.WriteJSON(w, http.StatusOK, rows[0].history())
 }
 
-func (d *dossier) history() history {
-	h := history{OrderID: d.id, Seen: []appearance{}, OpenIntents: []string{}, Findings: []Finding{}}
-	for _, f := range d.findings {
+func (o *orderRecord) history() history {
+	h := history{OrderID: o.id, Seen: []appearance{}, OpenIntents: []string{}, Findings: []Finding{}}
+	for _, f := range o.findings {
 		if f.Kind != unjudged {
 			h.Findings = append(h.Findings, f)
 		}
 	}
-	if h.Unjudged = d.place == unjudged; !h.Unjudged {
-		h.WaitingAt = d.place
+	if h.Unjudged = o.waitingAt == unjudged; !h.Unjudged {
+		h.WaitingAt = o.waitingAt
 	}
-	slices.SortStableFunc(d.marks, func(a, b mark) int {
+	slices.SortStableFunc(o.events, func(a, b event) int {
 		return cmp.Or(cmp.Compare(a.stage.rank(), b.stage.rank()), cmp.Compare(a.step, b.step), cmp.Compare(a.at, b.at))
 	})
-	for _, m := range d.marks {
-		seen := appearance{Stage: m.stage.String(), At: m.at.time(), Amount: m.amount, Currency: m.currency, Status: m.status, Intent: m.intent}
-		if m.stage != accepted && m.stage != charged {
-			seen.Partition, seen.Offset = &m.partition, &m.offset
+	for _, e := range o.events {
+		seen := appearance{Stage: e.stage.String(), At: e.at.Time(), Amount: e.amount, Currency: e.currency, Status: e.status, Intent: e.intent}
+		if e.stage != accepted && e.stage != charged {
+			seen.Partition, seen.Offset = &e.partition, &e.offset
 		}
 		h.Seen = append(h.Seen, seen)
 	}
-	for _, in := range d.intents {
+	for _, in := range o.intents {
 		h.OpenIntents = append(h.OpenIntents, in.id)
 	}
 	return h

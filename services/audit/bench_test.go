@@ -9,12 +9,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/testenv"
 )
 
-// BenchmarkBookkeeping stores a busy second an iteration: each order is seen
+// BenchmarkWriter stores a busy second an iteration: each order is seen
 // first on the topics and then in the lists, and once more by the sweeps.
-func BenchmarkBookkeeping(b *testing.B) {
+func BenchmarkWriter(b *testing.B) {
 	const orders = 2000
 	db, err := database.Open(b.Context(), database.Config{URL: testenv.DatabaseURL(b)})
 	require.NoError(b, err)
@@ -23,22 +24,22 @@ func BenchmarkBookkeeping(b *testing.B) {
 	s := &Service{cfg: testenv.Defaults[Config](b), store: store{db}}
 
 	require.NoError(b, db.WithLock(b.Context(), serviceName, func(ctx context.Context, session *database.Session) error {
-		k := &bookkeeper{Service: s, session: session, state: newCheckpoint()}
+		w := &writer{Service: s, session: session, state: newCheckpoint()}
 		for b.Loop() {
 			var topics, lists batch
 			for range orders {
 				id := uuid.Must(uuid.NewV7()).String()
-				seen := func(s stage, intent string) sighting {
-					return sighting{orderID: id, created: now(), mark: mark{stage: s, at: now(), amount: 1999, currency: "USD", status: paid, intent: intent}}
+				seen := func(s stage, intent string) observation {
+					return observation{orderID: id, created: millis.Now(), event: event{stage: s, at: millis.Now(), amount: 1999, currency: "USD", status: paid, intent: intent}}
 				}
-				topics.sightings = append(topics.sightings, seen(ordered, ""), seen(completed, ""))
-				lists.sightings = append(lists.sightings, seen(accepted, ""), seen(charged, "pi_"+id[12:]))
+				topics.observations = append(topics.observations, seen(ordered, ""), seen(completed, ""))
+				lists.observations = append(lists.observations, seen(accepted, ""), seen(charged, "pi_"+id[12:]))
 			}
 			for _, next := range []batch{topics, lists, lists} {
-				require.NoError(b, k.commit(ctx, []batch{next}))
+				require.NoError(b, w.commit(ctx, []batch{next}))
 			}
 		}
-		require.EqualValues(b, b.N*orders, k.state.Stages[charged].Count)
+		require.EqualValues(b, b.N*orders, w.state.Stages[charged].Count)
 		return nil
 	}))
 	b.ReportMetric(float64(b.Elapsed()/time.Microsecond)/float64(b.N*orders), "µs/order")

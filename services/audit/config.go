@@ -45,7 +45,7 @@ func (c Config) Validate() error {
 
 func (c Config) mirrored() bool { return len(c.AggregateBrokers) > 0 }
 
-// sweepLag is how long after its creation an item of a list is read again. By
-// then one that committed out of turn has appeared: no SQL transaction of the
-// order service lasts longer than ten seconds.
-func (c Config) sweepLag() millis { return span(min(15*time.Second, c.Grace/2)) }
+// sweepLag is how long after its creation an item of a list is read a second time.
+// An order whose transaction commits late appears behind orders that were already read.
+// It is there by then, since the order service's transactions last ten seconds at most.
+func (c Config) sweepLag() time.Duration { return min(15*time.Second, c.Grace/2) }

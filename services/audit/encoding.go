@@ -6,89 +6,89 @@ import (
 	"time"
 )
 
-// A dossier is read and written a few times for every order, so it is stored
+// An orderRecord is read and written a few times for every order, so it is stored
 // as varints, not JSON. One function describes the layout for both directions.
 // A new layout needs a new version, and must go on reading the earlier ones.
-const dossierVersion = 3
+const recordVersion = 3
 
-func (d *dossier) layout(c *coder, version byte) {
-	number(c, &d.created)
-	number(c, &d.statusChecked)
-	number(c, &d.prunedBefore)
-	number(c, &d.uncopied)
-	c.text(&d.place)
-	list(c, &d.marks, func(m *mark) {
-		number(c, &m.stage)
-		number(c, &m.at)
-		number(c, &m.amount)
-		c.text(&m.currency)
-		c.text(&m.status)
-		c.text(&m.intent)
-		number(c, &m.partition)
-		number(c, &m.offset)
-		number(c, &m.step)
-		c.flag(&m.timed)
+func (o *orderRecord) layout(c *coder, version byte) {
+	number(c, &o.created)
+	number(c, &o.statusChecked)
+	number(c, &o.prunedBefore)
+	number(c, &o.uncopied)
+	c.text(&o.waitingAt)
+	list(c, &o.events, func(e *event) {
+		number(c, &e.stage)
+		number(c, &e.at)
+		number(c, &e.amount)
+		c.text(&e.currency)
+		c.text(&e.status)
+		c.text(&e.intent)
+		number(c, &e.partition)
+		number(c, &e.offset)
+		number(c, &e.step)
+		c.flag(&e.timed)
 	})
-	list(c, &d.intents, func(in *openIntent) {
+	list(c, &o.intents, func(in *openIntent) {
 		c.text(&in.id)
-		c.text(&in.newer)
+		c.text(new(string)) // a field that is no longer used, and still has its place
 		number(c, &in.created)
 		number(c, &in.checked)
 	})
-	list(c, &d.doubts, func(q *doubt) {
-		c.text(&q.kind)
-		number(c, &q.stage)
-		number(c, &q.since)
-		number(c, &q.raised)
-		c.flag(&q.confirmed)
+	list(c, &o.suspicions, func(s *suspicion) {
+		c.text(&s.kind)
+		number(c, &s.stage)
+		number(c, &s.since)
+		number(c, &s.raised)
+		c.flag(&s.confirmed)
 	})
-	list(c, &d.findings, func(f *Finding) {
+	list(c, &o.findings, func(f *Finding) {
 		c.text(&f.Kind)
 		c.text(&f.Stage)
 		c.text(&f.Detail)
 		found := f.FoundAt.UnixMilli()
 		number(c, &found)
-		f.OrderID, f.FoundAt = d.id, time.UnixMilli(found).UTC()
+		f.OrderID, f.FoundAt = o.id, time.UnixMilli(found).UTC()
 	})
 	if version == 1 {
 		return
 	}
-	c.flag(&d.hasNamedIntent)
-	for i := range d.marks {
-		m := &d.marks[i]
-		number(c, &m.origin)
-		number(c, &m.intentCreated)
-		c.text(&m.providerRef)
-		c.flag(&m.resent)
+	c.flag(&o.hasNamedIntent)
+	for i := range o.events {
+		e := &o.events[i]
+		number(c, &e.origin)
+		number(c, &e.intentCreated)
+		c.text(&e.providerRef)
+		c.flag(&e.resent)
 	}
-	for i := range d.intents {
-		number(c, &d.intents[i].origin)
-		c.flag(&d.intents[i].processing)
+	for i := range o.intents {
+		number(c, &o.intents[i].origin)
+		c.flag(&o.intents[i].processing)
 	}
 	if version > 2 {
-		number(c, &d.unread)
+		number(c, &o.unread)
 	}
 }
 
-func (d *dossier) encode() []byte {
-	version := byte(dossierVersion)
-	if d.unread == allRead {
-		version = 2 // which the previous release reads too, should it take over during an upgrade
+func (o *orderRecord) encode() []byte {
+	version := byte(recordVersion)
+	if o.unread == allRead {
+		version = 2 // the previous release can read this, should it take over during an upgrade
 	}
 	c := coder{bytes: append(make([]byte, 0, 256), version)}
-	d.layout(&c, version)
+	o.layout(&c, version)
 	return c.bytes
 }
 
-func decodeDossier(id string, stored []byte) (*dossier, error) {
-	if len(stored) == 0 || stored[0] < 1 || stored[0] > dossierVersion {
+func decodeOrderRecord(id string, stored []byte) (*orderRecord, error) {
+	if len(stored) == 0 || stored[0] < 1 || stored[0] > recordVersion {
 		return nil, fmt.Errorf("the audit's row for order %q is from a newer payonce: upgrade this one", id)
 	}
-	d, c := &dossier{id: id}, coder{bytes: stored[1:], reading: true}
-	if d.layout(&c, stored[0]); c.damaged || len(c.bytes) > 0 {
+	o, c := &orderRecord{id: id}, coder{bytes: stored[1:], reading: true}
+	if o.layout(&c, stored[0]); c.damaged || len(c.bytes) > 0 {
 		return nil, fmt.Errorf("the audit's row for order %q is damaged", id)
 	}
-	return d, nil
+	return o, nil
 }
 
 // A coder appends to its bytes or, when reading, consumes them.

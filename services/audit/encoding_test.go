@@ -6,21 +6,21 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func FuzzDossier(f *testing.F) {
-	d := seenAt(accepted, ordered, completed, charged)
-	d.intents, d.doubts, d.findings = []openIntent{{id: "pi_1"}}, []doubt{{kind: lost}}, []Finding{{Kind: lost}}
-	f.Add(d.encode())
-	d.unread = schemaWithheld
-	f.Add(d.encode())
+func FuzzOrderRecord(f *testing.F) {
+	o := seenAt(accepted, ordered, completed, charged)
+	o.intents, o.suspicions, o.findings = []openIntent{{id: "pi_1"}}, []suspicion{{kind: lost}}, []Finding{{Kind: lost}}
+	f.Add(o.encode())
+	o.unread = schemaWithheld
+	f.Add(o.encode())
 	f.Fuzz(func(t *testing.T, stored []byte) {
-		d, err := decodeDossier("o1", stored)
+		o, err := decodeOrderRecord("o1", stored)
 		if err != nil {
 			return
 		}
-		again, err := decodeDossier("o1", d.encode())
+		again, err := decodeOrderRecord("o1", o.encode())
 		require.NoError(t, err)
-		require.Equal(t, d, again)
-		_, err = decodeDossier("o1", stored[:len(stored)-1])
+		require.Equal(t, o, again)
+		_, err = decodeOrderRecord("o1", stored[:len(stored)-1])
 		require.Error(t, err, "a byte less")
 	})
 }

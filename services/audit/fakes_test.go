@@ -67,6 +67,7 @@ func (l *orderList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 type intent struct {
 	ID       string            `json:"id"`
 	Status   string            `json:"status"`
+	Amount   int64             `json:"amount"`
 	Received int64             `json:"amount_received"`
 	Currency string            `json:"currency"`
 	Created  int64             `json:"created"`
@@ -75,6 +76,7 @@ type intent struct {
 	MethodTypes []string `json:"payment_method_types"`
 }
 
+// intentList speaks Stripe's API, and the audit reads it through the Stripe adapter.
 type intentList struct {
 	away    atomic.Bool
 	mu      sync.Mutex
@@ -107,7 +109,7 @@ func (l *intentList) add(in *intent) *intent {
 func (l *intentList) charge(in *intent, amount int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	in.Status, in.Received = "succeeded", amount
+	in.Status, in.Amount, in.Received = "succeeded", amount, amount
 }
 
 func (l *intentList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -117,6 +119,10 @@ func (l *intentList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if id, one := strings.CutPrefix(r.URL.Path, "/v1/payment_intents/"); one {
+		l.retrieve(w, id)
+		return
+	}
 	number := func(name string) int64 {
 		n, _ := strconv.ParseInt(r.FormValue(name), 10, 64)
 		return n
@@ -124,12 +130,20 @@ func (l *intentList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	from, to, limit, after := number("created[gte]"), number("created[lt]"), int(number("limit")), r.FormValue("starting_after")
 	data := []*intent{}
 	for _, in := range slices.Backward(l.intents) {
-		if after == "" && in.Created >= from && in.Created < to {
+		if after == "" && in.Created >= from && (to == 0 || in.Created < to) {
 			data = append(data, in)
 		}
 		if in.ID == after {
 			after = ""
 		}
 	}
-	httpserve.WriteJSON(w, http.StatusOK, map[string]any{"data": data[:min(limit, len(data))], "has_more": len(data) > limit})
+	httpserve.WriteJSON(w, http.StatusOK, map[string]any{"object": "list", "data": data[:min(limit, len(data))], "has_more": len(data) > limit})
+}
+
+func (l *intentList) retrieve(w http.ResponseWriter, id string) {
+	if i := slices.IndexFunc(l.intents, func(in *intent) bool { return in.ID == id }); i >= 0 {
+		httpserve.WriteJSON(w, http.StatusOK, l.intents[i])
+		return
+	}
+	httpserve.WriteJSON(w, http.StatusNotFound, map[string]any{"error": map[string]string{"type": "invalid_request_error", "code": "resource_missing"}})
 }

@@ -21,6 +21,7 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/provider/stripe"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 	"example.com/payonce/services/audit"
@@ -53,13 +54,13 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	w := &world{t: t, cfg: testenv.Defaults[audit.Config](t)}
 	w.cfg.Grace, w.cfg.Interval = grace, 20*time.Millisecond
-	api, provider := httptest.NewServer(&w.api), httptest.NewServer(&w.intents)
+	api, intents := httptest.NewServer(&w.api), httptest.NewServer(&w.intents)
 	t.Cleanup(api.Close)
-	t.Cleanup(provider.Close)
+	t.Cleanup(intents.Close)
 	w.deps = audit.Deps{
 		Kafka: testenv.Kafka(t), Chain: kafka.PaymentChain([]time.Duration{0}), Logger: testenv.Logger(t),
 		Groups:    map[string]string{kafka.OrdersTopic: kafka.OrdersTopic, retry0: retry0},
-		OrdersURL: api.URL, ProviderURL: provider.URL, ProviderKey: providerKey, Deployment: deployment,
+		OrdersURL: api.URL, Provider: stripe.New(intents.URL, providerKey), Deployment: deployment,
 	}
 	testenv.Topics(t, w.deps.Kafka, 1, append(w.deps.Chain.Topics(), kafka.PaymentsTopic)...)
 	w.client = testenv.Client(t, w.deps.Kafka, kgo.ProducerLinger(0))

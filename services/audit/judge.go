@@ -3,191 +3,193 @@ package audit
 import (
 	"slices"
 	"time"
+
+	"example.com/payonce/internal/millis"
 )
 
-// slowestRecheck bounds the pause between two looks at something that stays open.
-const slowestRecheck = millis(time.Hour / time.Millisecond)
+// maxLookUpPause bounds the pause between two looks at something that stays open.
+const maxLookUpPause = time.Hour
 
-// A judge turns dossiers into verdicts. It does no I/O and reads no clock.
+// A judge decides what is wrong with an order, if anything. It does no I/O and reads no clock.
 //
-// A gap becomes a finding in two steps. It is doubted once every source has been
-// read through the end of its grace. It is confirmed once every source has been
-// read through a later time still, so the order in which they were read, and
-// the moment at which a stalled pipeline resumed, cannot matter.
+// A gap becomes a finding in two steps. It is suspected once every source has been read
+// through the end of its grace. That alone could mislead: sources are read at different
+// moments, and a stalled pipeline may have moved the order between two readings. So it is
+// confirmed only if it is still there when every source has been read again, confirmAfter later.
 type judge struct {
-	now      millis
-	horizon  millis // every regional source has been read through this time
-	until    millis // if set, a grace that ends later is of no interest
-	grace    millis
-	confirm  millis // from doubt to finding
-	sweepLag millis
+	now          millis.Time
+	watermark    millis.Time // every regional source has been read through this time
+	checkStart   millis.Time // when a one-off check began; it ignores a grace that ends later
+	grace        time.Duration
+	confirmAfter time.Duration // from suspicion to finding
+	sweepLag     time.Duration
 
-	delays    map[stage]millis // of the retry topics
-	topics    progress         // of the region's topics
-	aggregate *progress        // nil without one
+	delays    map[stage]time.Duration // of the retry topics
+	topics    progress                // of the region's topics
+	aggregate *progress               // nil without one
 }
 
-// An agenda says when an order next needs each kind of work; 0 is never.
-type agenda struct {
-	judge, askOrders, askProvider millis
-	uncopied                      millis // its oldest record that the aggregate lacks
-	closed                        millis // its last event, once it may be pruned
+// A schedule says when an order next needs each kind of work; 0 is never.
+type schedule struct {
+	judge, askOrders, askProvider millis.Time
+	uncopied                      millis.Time // its oldest record that the aggregate lacks
+	closed                        millis.Time // its last event, once it may be pruned
 }
 
-// rule replaces the dossier's verdict.
-func (j *judge) rule(d *dossier) (next agenda) {
-	findings, earlier := d.contradictions(), d.doubts
-	d.doubts, d.place, d.uncopied = nil, "", 0
-	if last := d.furthest(); last != nil && d.first(completed) == nil {
-		d.place = last.stage.String()
+// evaluate replaces the order's verdict, and says when the order next needs work.
+func (j *judge) evaluate(o *orderRecord) (next schedule) {
+	findings, earlier := o.contradictions(), o.suspicions
+	o.suspicions, o.waitingAt, o.uncopied = nil, "", 0
+	if last := o.furthest(); last != nil && o.first(completed) == nil {
+		o.waitingAt = last.stage.String()
 	}
 
 	open := false
 	var unprovable *Finding
-	for _, g := range d.gaps(j.aggregate != nil) {
-		q := doubt{kind: g.kind, stage: g.stage, since: g.since}
-		if i := slices.IndexFunc(earlier, q.same); i >= 0 {
-			q = earlier[i]
+	for _, g := range o.gaps(j.aggregate != nil) {
+		s := suspicion{kind: g.kind, stage: g.stage, since: g.since}
+		if i := slices.IndexFunc(earlier, s.same); i >= 0 {
+			s = earlier[i]
 		}
 		original, isCopy := originalOf(g.stage)
-		// A finding stays one, whatever is deleted afterwards.
-		proven := slices.ContainsFunc(d.findings, func(f Finding) bool { return f.Kind == g.kind && f.Stage == g.stage.String() })
-		if g.blind = j.blindTo(d, g); g.blind && !proven && (isCopy || d.expired(g)) {
+		// A gap that is already a finding stays one, even if records are deleted afterwards.
+		proven := slices.ContainsFunc(o.findings, func(f Finding) bool { return f.Kind == g.kind && f.Stage == g.stage.String() })
+		if g.blind = j.blindTo(o, g); g.blind && !proven && (isCopy || o.expired(g)) {
 			if !isCopy {
-				d.place = ""
+				o.waitingAt = ""
 			}
 			continue
 		}
-		next.judge = earliest(next.judge, j.advance(d, g, &q))
-		if q.raised != 0 {
-			d.doubts = append(d.doubts, q)
+		next.judge = millis.Earliest(next.judge, j.advance(o, g, &s))
+		if s.raised != 0 {
+			o.suspicions = append(o.suspicions, s)
 		}
 		switch {
-		case !q.confirmed:
+		case !s.confirmed:
 			open = true
-		case !proven && d.mayHaveUnread(g):
-			unprovable = &Finding{Kind: unjudged, Stage: g.stage.String(), Detail: d.describe(g) + " " + unreadDetail}
-		case g.blind && !proven && !j.provable(d, g):
-			unprovable = &Finding{Kind: unjudged, Stage: g.stage.String(), Detail: d.describe(g) + " The records that would explain it may have been deleted or pruned."}
+		case !proven && o.mayHaveUnread(g):
+			unprovable = &Finding{Kind: unjudged, Stage: g.stage.String(), Detail: o.describe(g) + " " + unreadDetail}
+		case g.blind && !proven && !j.provable(o, g):
+			unprovable = &Finding{Kind: unjudged, Stage: g.stage.String(), Detail: o.describe(g) + " The records that would explain it may have been deleted or pruned."}
 		default:
-			findings = append(findings, Finding{Kind: g.kind, Stage: g.stage.String(), Detail: d.describe(g)})
+			findings = append(findings, Finding{Kind: g.kind, Stage: g.stage.String(), Detail: o.describe(g)})
 			if g.kind == lost && !isCopy {
-				d.place = ""
+				o.waitingAt = ""
 			}
 		}
 		switch {
-		case d.needsStatus(g):
-			next.askOrders = earliest(next.askOrders, j.nextLook(g.since, d.statusChecked, q.raised))
-		case g.missing == charged && len(d.intents) > 0:
-			next.askProvider = j.nextLook(g.since, d.intentsChecked(), max(g.since, q.raised))
-		case isCopy && g.kind == lost && !q.confirmed:
-			d.uncopied += d.count(original) - d.count(g.stage)
-			next.uncopied = earliest(next.uncopied, g.since)
+		case o.needsStatus(g):
+			next.askOrders = millis.Earliest(next.askOrders, j.nextLookUp(g.since, o.statusChecked, s.raised))
+		case g.missing == charged && len(o.intents) > 0:
+			next.askProvider = j.nextLookUp(g.since, o.intentsChecked(), max(g.since, s.raised))
+		case isCopy && g.kind == lost && !s.confirmed:
+			o.uncopied += o.count(original) - o.count(g.stage)
+			next.uncopied = millis.Earliest(next.uncopied, g.since)
 		}
 	}
-	for _, in := range d.intents {
-		next.askProvider = earliest(next.askProvider, j.nextLook(in.created, in.checked, 0))
+	for _, in := range o.intents {
+		next.askProvider = millis.Earliest(next.askProvider, j.nextLookUp(in.created, in.checked, 0))
 	}
 
-	if unprovable == nil && d.unread == schemaWithheld && len(d.marks) == 0 {
+	if unprovable == nil && o.unread == schemaWithheld && len(o.events) == 0 {
 		unprovable = &Finding{Kind: unjudged, Stage: ordered.String(), Detail: unreadDetail}
 	}
-	done := !open && len(findings) == 0 && len(d.intents) == 0
+	done := !open && len(findings) == 0 && len(o.intents) == 0
 	if unprovable != nil {
-		d.place, findings = unjudged, append(findings, *unprovable)
+		o.waitingAt, findings = unjudged, append(findings, *unprovable)
 	}
-	j.file(d, findings)
+	j.replaceFindings(o, findings)
 	switch {
-	case done && d.place == "":
-		if _, next.closed = d.lifetime(); next.closed == 0 {
+	case done && o.waitingAt == "":
+		if _, next.closed = o.lifetime(); next.closed == 0 {
 			next.closed = j.now
 		}
-	case done && d.place == unjudged && !d.pendingAtAPI():
+	case done && o.waitingAt == unjudged && !o.pendingAtAPI():
 		// Nothing more will be learned. It stays in view for the retention.
-		next.closed = at(d.findings[0].FoundAt)
+		next.closed = millis.Of(o.findings[0].FoundAt)
 	}
 	return next
 }
 
 // needsStatus reports whether only the order API can close the gap.
-func (d *dossier) needsStatus(g gap) bool {
-	return g.missing == accepted || g.blind && d.pendingAtAPI()
+func (o *orderRecord) needsStatus(g gap) bool {
+	return g.missing == accepted || g.blind && o.pendingAtAPI()
 }
 
-func (q doubt) same(other doubt) bool {
-	return q.kind == other.kind && q.stage == other.stage && q.since == other.since
+func (s suspicion) same(other suspicion) bool {
+	return s.kind == other.kind && s.stage == other.stage && s.since == other.since
 }
 
 // advance takes a gap one step towards a finding if its time has come, and
-// returns the horizon at which to look again.
-func (j *judge) advance(d *dossier, g gap, q *doubt) (again millis) {
-	if q.confirmed {
+// returns the watermark at which to look again.
+func (j *judge) advance(o *orderRecord, g gap, s *suspicion) (again millis.Time) {
+	if s.confirmed {
 		return 0
 	}
-	due, horizon, away := g.since+j.delays[g.stage]+j.grace, j.horizon, false
+	due, watermark, away := g.since.Add(j.delays[g.stage]+j.grace), j.watermark, false
 	if _, isCopy := originalOf(g.stage); isCopy {
 		// The grace runs only while the aggregate can be read.
-		due, horizon = max(due, j.aggregate.ReadableSince+j.grace), min(horizon, j.aggregate.Through)
+		due, watermark = max(due, j.aggregate.ReadableSince.Add(j.grace)), min(watermark, j.aggregate.Through)
 		away = j.aggregate.Error != ""
 	}
 	// A one-off check cannot wait to see whether a deleted record was only late.
-	if g.urgent || j.until != 0 && g.blind && g.kind == lost && g.record == nil {
+	if g.urgent || j.checkStart != 0 && g.blind && g.kind == lost && g.record == nil {
 		due = g.since
 	}
 	// Backing off keeps a long backlog from being judged over and over.
-	later := j.now + min(max(j.confirm, (j.now-g.since)/4), slowestRecheck)
-	if j.until != 0 {
-		later = j.now + j.confirm // the next check must not pass it over
+	later := j.now.Add(min(max(j.confirmAfter, j.now.Sub(g.since)/4), maxLookUpPause))
+	if j.checkStart != 0 {
+		later = j.now.Add(j.confirmAfter) // no backoff, or the next one-off check on this database could skip the order
 	}
 
 	switch {
-	case j.horizon < j.until && j.until < due && g.since <= j.until:
-		q.raised = 0
-		return j.until // by then it is known what was deleted
-	case j.horizon < due && !away:
-		q.raised = 0
+	case j.watermark < j.checkStart && j.checkStart < due && g.since <= j.checkStart:
+		s.raised = 0
+		return j.checkStart // once the check has read that far, it knows whether records were deleted
+	case j.watermark < due && !away:
+		s.raised = 0
 		return due
-	case away, horizon < due, j.until != 0 && j.until < due, g.record != nil && j.topics.holds(g.record):
-		q.raised = 0
+	case away, watermark < due, j.checkStart != 0 && j.checkStart < due, g.record != nil && j.topics.awaitsConsumer(g.record):
+		s.raised = 0
 		return later
 	case g.urgent:
-		q.raised = j.now
-	case q.raised == 0:
-		q.raised = j.now
-		return j.now + j.confirm
-	case j.horizon < q.raised+j.confirm:
-		return q.raised + j.confirm
-	case horizon < q.raised+j.confirm:
-		return j.now + j.confirm
-	case d.needsStatus(g) && d.statusChecked < q.raised,
-		g.missing == charged && len(d.intents) > 0 && d.intentsChecked() < q.raised:
-		return 0 // the source's answer brings the dossier back
+		s.raised = j.now
+	case s.raised == 0:
+		s.raised = j.now
+		return j.now.Add(j.confirmAfter)
+	case j.watermark < s.raised.Add(j.confirmAfter):
+		return s.raised.Add(j.confirmAfter)
+	case watermark < s.raised.Add(j.confirmAfter):
+		return j.now.Add(j.confirmAfter)
+	case o.needsStatus(g) && o.statusChecked < s.raised,
+		g.missing == charged && len(o.intents) > 0 && o.intentsChecked() < s.raised:
+		return 0 // a look-up is due, and its answer has the order judged again
 	}
-	q.confirmed = true
+	s.confirmed = true
 	return 0
 }
 
-// nextLook is when to ask a source again about something that has been open
-// since a time: at once if it was last checked before wanted, and otherwise
-// when its age has doubled. The first look leaves the sweep time to get there.
-func (j *judge) nextLook(since, checked, wanted millis) millis {
+// nextLookUp is when to ask a source again about something that has been open since a time.
+// If the last answer is older than wanted, that is at once. Otherwise it is when its age has
+// doubled (exponential backoff), but not before the sweep has had its chance to read it.
+func (j *judge) nextLookUp(since, checked, wanted millis.Time) millis.Time {
 	if checked < wanted {
 		return wanted
 	}
 	from := max(since, checked)
-	return from + min(max(from-since, 2*j.sweepLag), slowestRecheck)
+	return from.Add(min(max(from.Sub(since), 2*j.sweepLag), maxLookUpPause))
 }
 
-// file replaces the dossier's findings. One that stays keeps its time.
-func (j *judge) file(d *dossier, findings []Finding) {
+// replaceFindings sets the order's findings. One that it had before keeps its FoundAt.
+func (j *judge) replaceFindings(o *orderRecord, findings []Finding) {
 	for i := range findings {
 		f := &findings[i]
-		f.OrderID, f.FoundAt = d.id, j.now.time()
-		for _, old := range d.findings {
+		f.OrderID, f.FoundAt = o.id, j.now.Time()
+		for _, old := range o.findings {
 			if old.Kind == f.Kind && old.Stage == f.Stage {
 				f.FoundAt = old.FoundAt
 			}
 		}
 	}
-	d.findings = findings
+	o.findings = findings
 }

@@ -9,84 +9,89 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/testenv"
 )
 
-func seenAt(stages ...stage) *dossier {
-	d := &dossier{id: "o"}
+func seenAt(stages ...stage) *orderRecord {
+	o := &orderRecord{id: "o"}
 	for _, s := range stages {
-		d.note(sighting{created: 1000, mark: mark{stage: s, at: 1000, amount: 5, currency: "USD", status: paid, intent: s.String()}})
+		o.observe(observation{created: 1000, event: event{stage: s, at: 1000, amount: 5, currency: "USD", status: paid, intent: s.String()}})
 	}
-	return d
+	return o
 }
 
-func ruleAt(d *dossier, now, horizon millis, aggregate *progress) agenda {
-	return (&judge{now: now, horizon: horizon, grace: 100, confirm: 50, sweepLag: 50, aggregate: aggregate}).rule(d)
+func evaluateAt(o *orderRecord, now, watermark millis.Time, aggregate *progress) schedule {
+	return (&judge{
+		now: now, watermark: watermark,
+		grace: 100 * time.Millisecond, confirmAfter: 50 * time.Millisecond, sweepLag: 50 * time.Millisecond,
+		aggregate: aggregate,
+	}).evaluate(o)
 }
 
 func TestAGapNeedsItsGraceAndASecondReading(t *testing.T) {
 	t.Parallel()
-	d := seenAt(ordered)
-	assert.EqualValues(t, 1100, ruleAt(d, 9000, 1099, nil).judge)
-	assert.Empty(t, d.doubts, "the clock does not count, only what was read")
+	o := seenAt(ordered)
+	assert.EqualValues(t, 1100, evaluateAt(o, 9000, 1099, nil).judge)
+	assert.Empty(t, o.suspicions, "the clock does not count, only what was read")
 
-	assert.EqualValues(t, 9050, ruleAt(d, 9000, 8000, nil).judge)
-	ruleAt(d, 9999, 9049, nil)
-	assert.Empty(t, d.findings)
+	assert.EqualValues(t, 9050, evaluateAt(o, 9000, 8000, nil).judge)
+	evaluateAt(o, 9999, 9049, nil)
+	assert.Empty(t, o.findings)
 
-	assert.Zero(t, ruleAt(d, 9999, 9050, nil), "a finding needs no more work, and is never pruned")
-	assert.Len(t, d.findings, 1)
-	ruleAt(d, 12000, 11000, nil)
-	assert.Equal(t, millis(9999).time(), d.findings[0].FoundAt)
+	assert.Zero(t, evaluateAt(o, 9999, 9050, nil), "a finding needs no more work, and is never pruned")
+	assert.Len(t, o.findings, 1)
+	evaluateAt(o, 12000, 11000, nil)
+	assert.Equal(t, millis.Time(9999).Time(), o.findings[0].FoundAt)
 }
 
 func TestPaidWithoutChargeWaitsForAFreshLookAtTheIntent(t *testing.T) {
 	t.Parallel()
-	d := seenAt(ordered, completed)
-	open := sighting{intent: openIntent{id: "pi", created: 1000, checked: 1500}}
-	d.note(open)
-	assert.EqualValues(t, 2000, ruleAt(d, 2000, 2000, nil).askProvider)
-	ruleAt(d, 3000, 3000, nil)
-	assert.Empty(t, d.findings)
+	o := seenAt(ordered, completed)
+	open := observation{intent: openIntent{id: "pi", created: 1000, checked: 1500}}
+	o.observe(open)
+	assert.EqualValues(t, 2000, evaluateAt(o, 2000, 2000, nil).askProvider)
+	evaluateAt(o, 3000, 3000, nil)
+	assert.Empty(t, o.findings)
 
 	open.asked = 2500
-	d.note(open)
-	ruleAt(d, 3000, 3000, nil)
-	assert.Len(t, d.findings, 1)
+	o.observe(open)
+	evaluateAt(o, 3000, 3000, nil)
+	assert.Len(t, o.findings, 1)
 }
 
 func TestTheAggregatesGraceStartsWhenItCanBeRead(t *testing.T) {
 	t.Parallel()
-	d := seenAt(ordered, completed, charged, orderCopied)
-	for _, now := range []millis{5000, 5099, 5100, 5149} {
-		ruleAt(d, now, now, &progress{ReadableSince: 5000, Through: now})
-		assert.Empty(t, d.findings)
-		assert.Equal(t, 1, d.uncopied)
+	o := seenAt(ordered, completed, charged, orderCopied)
+	for _, now := range []millis.Time{5000, 5099, 5100, 5149} {
+		evaluateAt(o, now, now, &progress{ReadableSince: 5000, Through: now})
+		assert.Empty(t, o.findings)
+		assert.Equal(t, 1, o.uncopied)
 	}
-	ruleAt(d, 5150, 5150, &progress{ReadableSince: 5000, Through: 5150})
-	assert.Len(t, d.findings, 1)
-	ruleAt(d, 9000, 9000, &progress{ReadableSince: 9000, Through: 5150})
-	assert.Len(t, d.findings, 1, "an outage does not clear it")
+	evaluateAt(o, 5150, 5150, &progress{ReadableSince: 5000, Through: 5150})
+	assert.Len(t, o.findings, 1)
+	evaluateAt(o, 9000, 9000, &progress{ReadableSince: 9000, Through: 5150})
+	assert.Len(t, o.findings, 1, "an outage does not clear it")
 }
 
-func TestADossierStaysSmallAndSurvivesStorage(t *testing.T) {
+func TestAnOrderRecordStaysSmallAndSurvivesStorage(t *testing.T) {
 	t.Parallel()
-	d := seenAt(accepted)
-	d.note(sighting{intent: openIntent{id: "pi_1", newer: "pi_2", created: 1000, checked: 1001}})
+	o := seenAt(accepted)
+	o.observe(observation{intent: openIntent{id: "pi_1", created: 1000, checked: 1001}})
 	for step := range 1000 {
-		d.note(sighting{mark: mark{stage: ordered, at: 1000}})
-		d.note(sighting{mark: mark{stage: firstRetry, at: 1000, step: step, partition: 3, offset: 1 << 40, timed: true}})
+		o.observe(observation{event: event{stage: ordered, at: 1000}})
+		o.observe(observation{event: event{stage: firstRetry, at: 1000, step: step, partition: 3, offset: 1 << 40, timed: true}})
 	}
-	ruleAt(d, 2000, 2000, nil)
-	assert.Len(t, d.marks, 1+2*maxPerStage)
-	assert.Equal(t, 999, d.furthest().step)
+	evaluateAt(o, 2000, 2000, nil)
+	assert.Len(t, o.events, 1+2*maxPerStage)
+	assert.Equal(t, 999, o.furthest().step)
 
-	stored := d.encode()
-	read, err := decodeDossier(d.id, stored)
+	stored := o.encode()
+	read, err := decodeOrderRecord(o.id, stored)
 	require.NoError(t, err)
-	assert.Equal(t, d, read)
+	assert.Equal(t, o, read)
 	for n := range stored {
-		_, err := decodeDossier(d.id, stored[:n])
+		_, err := decodeOrderRecord(o.id, stored[:n])
 		require.Error(t, err, "cut to %d bytes", n)
 	}
 }
@@ -95,8 +100,8 @@ func TestPercentilesAreWithinABin(t *testing.T) {
 	t.Parallel()
 	h := histogram{}
 	assert.Nil(t, h.percentiles())
-	for delay := range millis(1000) {
-		h.add(delay + 1)
+	for delay := range time.Duration(1000) {
+		h.add((delay + 1) * time.Millisecond)
 	}
 	d := h.percentiles()
 	for want, got := range map[int64]int64{500: d.P50, 950: d.P95, 990: d.P99} {
@@ -118,8 +123,8 @@ func TestTheSweepFindsAnOrderThatCommittedBehindTheHead(t *testing.T) {
 	require.NoError(t, err)
 
 	p, batches := progress{SweptID: "a", HeadID: "c"}, make(chan batch, 1)
-	require.NoError(t, (&orderAPI{endpoint: e}).sweep(t.Context(), &p, &feed{batches: batches}, 2000))
-	found := (<-batches).sightings
+	require.NoError(t, (&orderAPI{endpoint: e}).sweep(t.Context(), &p, &batchSender{batches: batches}, 2000))
+	found := (<-batches).observations
 	require.Len(t, found, 1, "another order may still commit before the young one")
 	assert.Equal(t, "b", found[0].orderID)
 	assert.Equal(t, progress{SweptID: "b", HeadID: "c"}, p)
@@ -140,17 +145,17 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		spoil(&cfg)
 		assert.ErrorContains(t, cfg.Validate(), flag)
 	}
-	_, err := newEndpoint("--provider-url", "http://user:secret@127.0.0.1", "")
-	require.ErrorContains(t, err, "--provider-url")
+	_, err := newEndpoint("--orders-url", "http://user:secret@127.0.0.1", "")
+	require.ErrorContains(t, err, "--orders-url")
 	assert.NotContains(t, err.Error(), "secret")
 }
 
 func TestARepeatOfAPrunedOrderIsUnjudgedForTheRetention(t *testing.T) {
 	t.Parallel()
-	d := seenAt(ordered)
-	d.prunedBefore = 2000
-	assert.Zero(t, ruleAt(d, 9000, 9000, nil).closed)
-	assert.EqualValues(t, 9050, ruleAt(d, 9050, 9050, nil).closed)
-	assert.Equal(t, unjudged, d.place)
-	assert.Empty(t, d.history().Findings)
+	o := seenAt(ordered)
+	o.prunedBefore = 2000
+	assert.Zero(t, evaluateAt(o, 9000, 9000, nil).closed)
+	assert.EqualValues(t, 9050, evaluateAt(o, 9050, 9050, nil).closed)
+	assert.Equal(t, unjudged, o.waitingAt)
+	assert.Empty(t, o.history().Findings)
 }

@@ -41,7 +41,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	defer cancel()
 	r, err := c.service.Report(ctx)
 	if err != nil {
-		return // absent is truer than zero, and the process's other metrics still count
+		return // a zero would claim that there are no findings, and an error would fail the whole scrape
 	}
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)

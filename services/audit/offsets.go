@@ -11,10 +11,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/millis"
 )
 
-// survey returns the end of each partition that has unread records.
-func (t *topics) survey(ctx context.Context, p *progress) (unread map[partition]int64, err error) {
+// unreadEnds returns the end of each partition that has unread records.
+func (t *topics) unreadEnds(ctx context.Context, p *progress) (unread map[partition]int64, err error) {
 	if t.client == nil {
 		t.client, err = t.cluster.NewClient(
 			kgo.KeepControlRecords(), // without them, the end of a partition is never reached
@@ -39,7 +41,7 @@ func (t *topics) survey(ctx context.Context, p *progress) (unread map[partition]
 	if err := t.assign(ctx, admin, p, ends); err != nil {
 		return nil, err
 	}
-	if start := now(); start-t.groupsAt >= t.groupsEvery {
+	if start := millis.Now(); start.Sub(t.groupsAt) >= t.groupsEvery {
 		passed, err := t.passed(ctx, admin)
 		if err != nil {
 			return nil, err
@@ -50,8 +52,8 @@ func (t *topics) survey(ctx context.Context, p *progress) (unread map[partition]
 	return ends, nil
 }
 
-func (t *topics) list(ctx context.Context, ask func(context.Context, ...string) (kadm.ListedOffsets, error)) (map[partition]int64, error) {
-	listed, err := ask(ctx, slices.Collect(maps.Keys(t.byName))...)
+func (t *topics) list(ctx context.Context, lookUp func(context.Context, ...string) (kadm.ListedOffsets, error)) (map[partition]int64, error) {
+	listed, err := lookUp(ctx, slices.Collect(maps.Keys(t.byName))...)
 	if err != nil {
 		return nil, fmt.Errorf("list offsets: %w", err)
 	}
@@ -92,7 +94,7 @@ func (t *topics) assign(ctx context.Context, admin *kadm.Client, p *progress, en
 		next := p.Next[s][where.id]
 		switch {
 		case next > end, next < start && start >= end: // it was cut short, or emptied
-			next, p.BlindBefore[s] = max(start, end), now()
+			next, p.BlindBefore[s] = max(start, end), millis.Now()
 			p.Next.set(s, where.id, next)
 		case next < start:
 			next, t.afterGap[where] = start, true

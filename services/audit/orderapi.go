@@ -7,24 +7,21 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"example.com/payonce/internal/millis"
 )
 
 const (
 	ordersPath = "/v1/orders"
 	ordersPage = 1000
-
-	// Asking about single orders is bounded per round, so that it never keeps a
-	// source from its list.
-	maxAskedOrders = 4000
-	maxAskRequests = 100
 )
 
 // orderAPI reads the order service's list, which is sorted by id and so by time.
 type orderAPI struct {
 	*endpoint
-	store    store
-	sweepLag millis
-	sweptAt  millis
+	store     store
+	sweepLag  time.Duration
+	lastSweep millis.Time
 }
 
 type listedOrder struct {
@@ -35,36 +32,37 @@ type listedOrder struct {
 	CreatedAt time.Time `json:"created_at"`
 }
 
-func (o listedOrder) sighting() sighting {
-	created := at(o.CreatedAt)
-	return sighting{orderID: o.ID, created: created, mark: mark{
+func (o listedOrder) observation() observation {
+	created := millis.Of(o.CreatedAt)
+	return observation{orderID: o.ID, created: created, event: event{
 		stage: accepted, at: created, amount: o.Amount, currency: currencyCode(o.Currency), status: o.Status,
 	}}
 }
 
-func (a *orderAPI) read(ctx context.Context, p *progress, out *feed) error {
-	start := now()
-	if idle := p.SweptID == p.HeadID && start-p.Through < a.sweepLag; !idle && start-a.sweptAt >= a.sweepLag/3 {
-		if err := a.sweep(ctx, p, out, start-a.sweepLag); err != nil {
+func (a *orderAPI) read(ctx context.Context, p *progress, out *batchSender) error {
+	start := millis.Now()
+	idle := p.SweptID == p.HeadID && start.Sub(p.Through) < a.sweepLag
+	if !idle && start.Sub(a.lastSweep) >= a.sweepLag/3 {
+		if err := a.sweep(ctx, p, out, start.Add(-a.sweepLag)); err != nil {
 			return err
 		}
-		a.sweptAt = start
+		a.lastSweep = start
 	}
 	if err := a.head(ctx, p, out); err != nil {
 		return err
 	}
-	return a.ask(ctx, out)
+	return a.lookUp(ctx, out)
 }
 
-// sweep reads the orders created before a time. It finds those that committed
-// behind the head, and the final status of nearly all.
-func (a *orderAPI) sweep(ctx context.Context, p *progress, out *feed, before millis) error {
+// sweep reads again the orders created before a time. It finds those whose transaction
+// committed after the head had passed, and the final status of nearly all the others.
+func (a *orderAPI) sweep(ctx context.Context, p *progress, out *batchSender, before millis.Time) error {
 	for {
 		orders, more, err := a.page(ctx, url.Values{"after": {p.SweptID}}, ordersPage)
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(orders, func(s sighting) bool { return s.created >= before }); i >= 0 {
+		if i := slices.IndexFunc(orders, func(obs observation) bool { return obs.created >= before }); i >= 0 {
 			orders, more = orders[:i], false
 		}
 		if len(orders) == 0 {
@@ -72,7 +70,7 @@ func (a *orderAPI) sweep(ctx context.Context, p *progress, out *feed, before mil
 		}
 		p.SweptID = orders[len(orders)-1].orderID
 		p.HeadID = max(p.HeadID, p.SweptID)
-		if err := out.send(ctx, batch{sightings: orders, progress: p}); err != nil || !more {
+		if err := out.send(ctx, batch{observations: orders, progress: p}); err != nil || !more {
 			return err
 		}
 	}
@@ -80,8 +78,8 @@ func (a *orderAPI) sweep(ctx context.Context, p *progress, out *feed, before mil
 
 // head reads new orders. Under load it leaves the newest for the next round,
 // when most will have their final status and so cost one write less.
-func (a *orderAPI) head(ctx context.Context, p *progress, out *feed) error {
-	start := now()
+func (a *orderAPI) head(ctx context.Context, p *progress, out *batchSender) error {
+	start := millis.Now()
 	for {
 		orders, more, err := a.page(ctx, url.Values{"after": {p.HeadID}}, ordersPage)
 		if err != nil {
@@ -95,22 +93,22 @@ func (a *orderAPI) head(ctx context.Context, p *progress, out *feed) error {
 			}
 		}
 		p.Through = max(p.Through, through)
-		if err := out.send(ctx, batch{sightings: orders, progress: p}); err != nil || through >= start-span(time.Second) {
+		if err := out.send(ctx, batch{observations: orders, progress: p}); err != nil || through >= start.Add(-time.Second) {
 			return err
 		}
 	}
 }
 
-// ask reads the status of orders that have a result and were last seen pending.
+// lookUp reads the status of orders that have a result and were last seen pending.
 // After a backlog they lie close together, so one page answers for many.
-func (a *orderAPI) ask(ctx context.Context, out *feed) error {
-	wanted, err := a.store.due(ctx, askOrdersAt, now(), maxAskedOrders)
+func (a *orderAPI) lookUp(ctx context.Context, out *batchSender) error {
+	wanted, err := a.store.due(ctx, askOrdersAt, millis.Now(), maxLookUpOrders)
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(wanted, func(a, b *dossier) int { return strings.Compare(a.id, b.id) })
-	for requests, after := 0, ""; len(wanted) > 0 && requests < maxAskRequests; requests++ {
-		asked, from := now(), wanted[0].first(accepted).at.time().Format(time.RFC3339Nano)
+	slices.SortFunc(wanted, func(a, b *orderRecord) int { return strings.Compare(a.id, b.id) })
+	for requests, after := 0, ""; len(wanted) > 0 && requests < maxLookUpRequests; requests++ {
+		asked, from := millis.Now(), wanted[0].first(accepted).at.Time().Format(time.RFC3339Nano)
 		orders, more, err := a.page(ctx, url.Values{"created_from": {from}, "after": {after}}, min(10*len(wanted), ordersPage))
 		if err != nil {
 			return err
@@ -118,25 +116,25 @@ func (a *orderAPI) ask(ctx context.Context, out *feed) error {
 		if more {
 			after = orders[len(orders)-1].orderID
 		}
-		var answers []sighting
+		var answers []observation
 		for ; len(wanted) > 0 && (!more || wanted[0].id <= after); wanted = wanted[1:] {
-			answer := sighting{orderID: wanted[0].id, unlisted: true}
+			answer := observation{orderID: wanted[0].id, unlisted: true}
 			if i, found := slices.BinarySearchFunc(orders, answer, byOrderID); found {
 				answer = orders[i]
 			}
 			answer.asked = asked
 			answers = append(answers, answer)
 		}
-		if err := out.send(ctx, batch{sightings: answers}); err != nil {
+		if err := out.send(ctx, batch{observations: answers}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func byOrderID(a, b sighting) int { return strings.Compare(a.orderID, b.orderID) }
+func byOrderID(a, b observation) int { return strings.Compare(a.orderID, b.orderID) }
 
-func (a *orderAPI) page(ctx context.Context, query url.Values, limit int) (orders []sighting, more bool, err error) {
+func (a *orderAPI) page(ctx context.Context, query url.Values, limit int) (orders []observation, more bool, err error) {
 	var page struct {
 		Items []listedOrder `json:"items"`
 		Next  string        `json:"next"`
@@ -148,12 +146,12 @@ func (a *orderAPI) page(ctx context.Context, query url.Values, limit int) (order
 	if page.Items == nil {
 		return nil, false, a.unexpected(ordersPath)
 	}
-	orders = make([]sighting, len(page.Items))
+	orders = make([]observation, len(page.Items))
 	for i, o := range page.Items {
 		if !usableID(o.ID) || o.Status != pending && o.Status != paid && o.Status != failed {
 			return nil, false, a.unexpected(ordersPath)
 		}
-		orders[i] = o.sighting()
+		orders[i] = o.observation()
 	}
 	return orders, page.Next != "" && len(orders) > 0, nil
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"example.com/payonce/internal/millis"
 )
 
 const (
@@ -102,14 +104,14 @@ func (r *Report) Findings() []Finding {
 // grace period behind. With any, a report without findings proves little.
 func (r *Report) Unread() (names []string) {
 	for _, s := range r.Sources {
-		if s.Error != "" || s.ReadThrough.IsZero() || s.BehindSeconds > max(r.GraceSeconds, 3*quietSave.seconds()) {
+		if s.Error != "" || s.ReadThrough.IsZero() || s.BehindSeconds > max(r.GraceSeconds, 3*idleSaveInterval.Seconds()) {
 			names = append(names, s.Name)
 		}
 	}
 	return names
 }
 
-// reportCache lets any number of readers cost two reports an interval.
+// reportCache keeps a report for half an interval, so that many readers cost no more than one.
 type reportCache struct {
 	mu     sync.Mutex
 	report *Report
@@ -137,8 +139,8 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 		return nil, err
 	}
 	r := &Report{
-		JudgedThrough: state.horizon().time(), GraceSeconds: s.cfg.Grace.Seconds(), BucketSeconds: s.cfg.Bucket.Seconds(),
-		Suspected: state.Doubts,
+		JudgedThrough: state.watermark().Time(), GraceSeconds: s.cfg.Grace.Seconds(), BucketSeconds: s.cfg.Bucket.Seconds(),
+		Suspected: state.Suspected,
 		Totals:    map[string]int64{}, Waiting: map[string]int64{}, Buckets: []Bucket{},
 		Stages: s.describeStages(state.Stages),
 	}
@@ -154,7 +156,7 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 	}
 	for _, st := range s.stages() {
 		if st == accepted || st == ordered || st.isHop() {
-			r.Waiting[st.String()] = state.Places[st.String()]
+			r.Waiting[st.String()] = state.Waiting[st.String()]
 		}
 	}
 	for _, name := range s.sourceNames() {
@@ -175,7 +177,7 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 			return nil, err
 		}
 		if r.Aggregate = (&Aggregate{Region: s.cfg.Region, LagRecords: state.Uncopied}); oldest != 0 && state.Uncopied > 0 {
-			r.Aggregate.LagSeconds = max(now()-oldest, 0).seconds()
+			r.Aggregate.LagSeconds = max(millis.Now().Sub(oldest), 0).Seconds()
 		}
 	}
 	return r, nil
@@ -186,7 +188,7 @@ func (s *Service) listKind(ctx context.Context, state *checkpoint, kind string) 
 		return []Finding{}, 0, nil
 	}
 	list, err = s.store.findings(ctx, kind, maxListed)
-	// The list may be a transaction newer than the totals.
+	// The writer may have committed since the totals were read, so trust the list where it is complete.
 	if len(list) == maxListed {
 		return list, max(state.Findings[kind], maxListed), err
 	}
@@ -194,18 +196,18 @@ func (s *Service) listKind(ctx context.Context, state *checkpoint, kind string) 
 }
 
 func (s *Service) describeSource(name string, p progress) Source {
-	source := Source{Name: name, ReadThrough: p.Through.time(), Error: p.Error}
+	source := Source{Name: name, ReadThrough: p.Through.Time(), Error: p.Error}
 	if p.Through != 0 {
 		// A one-off check is about the time at which it began.
-		source.BehindSeconds = max(earliest(s.until, now())-p.Through, 0).seconds()
+		source.BehindSeconds = max(millis.Earliest(s.checkStart, millis.Now()).Sub(p.Through), 0).Seconds()
 	}
 	if len(p.BlindBefore) > 0 {
-		source.BlindBefore = slices.Max(slices.Collect(maps.Values(p.BlindBefore))).time()
+		source.BlindBefore = slices.Max(slices.Collect(maps.Values(p.BlindBefore))).Time()
 	}
 	return source
 }
 
-func (s *Service) describeStages(all tallies) (stages []Stage) {
+func (s *Service) describeStages(all totalsByStage) (stages []Stage) {
 	for _, st := range s.stages() {
 		t := all.of(st)
 		stages = append(stages, Stage{Name: st.String(), Count: t.Count, Undecodable: t.Undecodable, Sums: t.Sums, Delays: t.Delays.percentiles()})

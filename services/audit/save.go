@@ -7,10 +7,11 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/millis"
 )
 
 func saveRows(tx *gorm.DB, rows []row) error {
-	column := func(name string, get func(agenda) millis) database.Column[row] {
+	column := func(name string, get func(schedule) millis.Time) database.Column[row] {
 		return database.Int64(name, func(r row) int64 { return int64(get(r.next)) })
 	}
 	for chunk := range slices.Chunk(rows, rowsPerStatement) {
@@ -24,11 +25,11 @@ func saveRows(tx *gorm.DB, rows []row) error {
 			database.Rows(chunk,
 				database.Text("id", func(r row) string { return r.id }),
 				database.Bytes("dossier", func(r row) []byte { return r.encoded }),
-				column("judge", func(a agenda) millis { return a.judge }),
-				column("ask_orders", func(a agenda) millis { return a.askOrders }),
-				column("ask_provider", func(a agenda) millis { return a.askProvider }),
-				column("uncopied", func(a agenda) millis { return a.uncopied }),
-				column("closed", func(a agenda) millis { return a.closed }),
+				column("judge", func(s schedule) millis.Time { return s.judge }),
+				column("ask_orders", func(s schedule) millis.Time { return s.askOrders }),
+				column("ask_provider", func(s schedule) millis.Time { return s.askProvider }),
+				column("uncopied", func(s schedule) millis.Time { return s.uncopied }),
+				column("closed", func(s schedule) millis.Time { return s.closed }),
 			)).Error
 		if err != nil {
 			return err
@@ -60,7 +61,7 @@ func saveFindings(tx *gorm.DB, orderIDs []string, findings []Finding) error {
 	return nil
 }
 
-func saveBuckets(tx *gorm.DB, buckets map[millis]tallies) error {
+func saveBuckets(tx *gorm.DB, buckets map[millis.Time]totalsByStage) error {
 	rows := make([]storedBucket, 0, len(buckets))
 	for start, stages := range buckets {
 		encoded, err := json.Marshal(stages)
@@ -84,16 +85,16 @@ func saveBuckets(tx *gorm.DB, buckets map[millis]tallies) error {
 }
 
 func saveCheckpoint(tx *gorm.DB, c *checkpoint) error {
-	state, err := json.Marshal(c)
+	state, err := c.encode()
 	if err != nil {
 		return err
 	}
-	return tx.Exec(`UPDATE audit_checkpoint SET state = ?`, string(state)).Error
+	return tx.Exec(`UPDATE audit_checkpoint SET state = ?`, state).Error
 }
 
 // prune deletes up to limit orders that closed before a time, and the buckets
 // from before it. It takes the unjudged ones among them out of the totals.
-func prune(tx *gorm.DB, totals *checkpoint, before millis, limit int) (int64, error) {
+func prune(tx *gorm.DB, totals *checkpoint, before millis.Time, limit int) (int64, error) {
 	if err := tx.Exec(`DELETE FROM audit_buckets WHERE start < ?`, int64(before)).Error; err != nil {
 		return 0, err
 	}
@@ -103,11 +104,11 @@ func prune(tx *gorm.DB, totals *checkpoint, before millis, limit int) (int64, er
 		return 0, err
 	}
 	if totals.Findings[unjudged] > 0 {
-		unfiled := tx.Exec(`DELETE FROM audit_findings WHERE kind = ? AND order_id IN ?`, unjudged, ids)
-		if unfiled.Error != nil {
-			return 0, unfiled.Error
+		deleted := tx.Exec(`DELETE FROM audit_findings WHERE kind = ? AND order_id IN ?`, unjudged, ids)
+		if deleted.Error != nil {
+			return 0, deleted.Error
 		}
-		totals.Findings[unjudged] -= unfiled.RowsAffected
+		totals.Findings[unjudged] -= deleted.RowsAffected
 	}
 	return int64(len(ids)), tx.Exec(`DELETE FROM audit_orders WHERE id IN ?`, ids).Error
 }

@@ -5,6 +5,10 @@
 // far it has read are stored in one transaction, so a crash counts nothing twice.
 // It reports something as missing only after it has read every source past the
 // time at which it was due, so a source that is behind or away causes no finding.
+//
+// The sources (orderapi.go, topics.go, intents.go) send observations to the writer
+// (writer.go). It adds them to each order's orderRecord (record.go), has the judge
+// (judge.go) apply the rules (rules.go), and stores the result, from which report.go reads.
 package audit
 
 import (
@@ -22,6 +26,7 @@ import (
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
@@ -45,8 +50,10 @@ type Deps struct {
 	// has not reached is waiting, however long that takes.
 	Groups map[string]string
 
-	OrdersURL, OrdersKey     string
-	ProviderURL, ProviderKey string
+	OrdersURL, OrdersKey string
+	// Provider is the pipeline's adapter, which the audit only reads. Unless it is a
+	// provider.Lister or a provider.Finder, every report says that the audit is incomplete.
+	Provider provider.Provider
 	// Deployment is the name that the pipeline's intents bear, if it was given one.
 	Deployment string
 
@@ -62,13 +69,13 @@ type Service struct {
 	log   *slog.Logger
 	store store
 
-	orderAPI, provider *endpoint
-	orders             *schemas.Codec[schemas.OrderCreated]
-	results            *schemas.Codec[schemas.PaymentCompleted]
-	delays             map[stage]millis
+	orderAPI *endpoint
+	orders   *schemas.Codec[schemas.OrderCreated]
+	results  *schemas.Codec[schemas.PaymentCompleted]
+	delays   map[stage]time.Duration
 
-	until millis // when a one-off check began; 0 in a service
-	cache reportCache
+	checkStart millis.Time // when a one-off check began; 0 in a service
+	cache      reportCache
 }
 
 // Migrate creates or upgrades the audit's tables.
@@ -85,17 +92,14 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, fmt.Errorf("--retry-delays: %w", err)
 	}
 	s := &Service{
-		cfg: cfg, deps: deps, store: store{deps.DB}, delays: map[stage]millis{},
+		cfg: cfg, deps: deps, store: store{deps.DB}, delays: map[stage]time.Duration{},
 		log: cmp.Or(deps.Logger, slog.New(slog.DiscardHandler)).With("service", serviceName),
 	}
 	for n, step := range deps.Chain.Retries {
-		s.delays[firstRetry+stage(n)] = span(step.Delay)
+		s.delays[firstRetry+stage(n)] = step.Delay
 	}
 	var err error
 	if s.orderAPI, err = newEndpoint("--orders-url", deps.OrdersURL, deps.OrdersKey); err != nil {
-		return nil, err
-	}
-	if s.provider, err = newEndpoint("--provider-url", deps.ProviderURL, deps.ProviderKey); err != nil {
 		return nil, err
 	}
 	if err := deps.DB.CheckMigrated(ctx, serviceName, migrations); err != nil {
@@ -123,7 +127,7 @@ func (s *Service) Run(ctx context.Context) error {
 	return nil
 }
 
-// Check reads every source up to now, settles what is in doubt, and reports. A
+// Check reads every source up to now, confirms or clears what it suspects, and reports. A
 // source that could not be read has its error in the report. It refuses a
 // database that a running audit is using.
 func Check(ctx context.Context, cfg Config, deps Deps) (*Report, error) {
@@ -132,7 +136,7 @@ func Check(ctx context.Context, cfg Config, deps Deps) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.until = now()
+	s.checkStart = millis.Now()
 
 	locking, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -151,7 +155,7 @@ func Check(ctx context.Context, cfg Config, deps Deps) (*Report, error) {
 	return s.Report(ctx)
 }
 
-// audit runs the sources and the bookkeeper for as long as the lock is held.
+// audit runs the sources and the writer for as long as the lock is held.
 func (s *Service) audit(ctx context.Context, session *database.Session) error {
 	state, err := s.store.checkpoint(ctx)
 	if err != nil {
@@ -165,14 +169,14 @@ func (s *Service) audit(ctx context.Context, session *database.Session) error {
 	sources, batches := s.sources(), make(chan batch, providerReaders)
 	for name, src := range sources {
 		p := state.Sources[name]
-		if p.Error, p.ReadableSince = "", now(); s.until != 0 {
+		if p.Error, p.ReadableSince = "", millis.Now(); s.checkStart != 0 {
 			p.ReadableSince = 0 // a one-off check has no time to watch it stay readable
 		}
 		state.Sources[name] = p
 		p = p.clone()
-		readers.Go(func() { s.follow(ctx, src, p, &feed{name, batches}) })
+		readers.Go(func() { s.readInRounds(ctx, src, p, &batchSender{name, batches}) })
 	}
-	return (&bookkeeper{Service: s, session: session, state: state}).keep(ctx, batches, len(sources))
+	return (&writer{Service: s, session: session, state: state}).run(ctx, batches, len(sources))
 }
 
 func (s *Service) sourceNames() []string {
@@ -197,7 +201,7 @@ func (s *Service) sources() map[string]source {
 	deployment := cmp.Or(strings.TrimSpace(s.deps.Deployment), provider.DefaultDeployment(s.deps.Kafka.Prefix))
 	sources := map[string]source{
 		ordersSource:   &orderAPI{endpoint: s.orderAPI, store: s.store, sweepLag: s.cfg.sweepLag()},
-		providerSource: &intentList{endpoint: s.provider, store: s.store, deployment: deployment, sweepLag: s.cfg.sweepLag()},
+		providerSource: &intentList{providerClient: providerClient{s.deps.Provider}, store: s.store, deployment: deployment, sweepLag: s.cfg.sweepLag()},
 		topicsSource:   region,
 	}
 	if s.cfg.mirrored() {

@@ -6,7 +6,14 @@ import (
 	"time"
 
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/text"
+)
+
+// These bound the look-ups of single orders in a round, so that they never keep a source from its list.
+const (
+	maxLookUpOrders   = 4000
+	maxLookUpRequests = 100
 )
 
 // The names of the sources.
@@ -21,30 +28,31 @@ const (
 // its own, so one that hangs holds up no other.
 type source interface {
 	// read sends what is new since p, moving p on as it goes.
-	read(ctx context.Context, p *progress, out *feed) error
+	read(ctx context.Context, p *progress, out *batchSender) error
 	close()
 }
 
 // progress is how far a source has been read.
 type progress struct {
-	// Through is a time at which the source held nothing that is still unread.
-	Through       millis `json:"through"`
-	ReadableSince millis `json:"readable_since"`
-	Error         string `json:"error,omitempty"`
+	// Through is the source's watermark: all that it held at this time has been read.
+	Through       millis.Time `json:"through"`
+	ReadableSince millis.Time `json:"readable_since"`
+	Error         string      `json:"error,omitempty"`
 
-	// A list is read twice: at its head, and by a sweep that follows at a distance.
-	HeadID    string `json:"head_id,omitempty"`
-	SweptID   string `json:"swept_id,omitempty"`
-	HeadTime  millis `json:"head_time,omitempty"`
-	SweptTime millis `json:"swept_time,omitempty"`
+	// A list is read twice: new items at its head, and the same items again by a sweep, sweepLag
+	// later. The order API's list goes by id, and the provider's by time.
+	HeadID    string      `json:"head_id,omitempty"`
+	SweptID   string      `json:"swept_id,omitempty"`
+	HeadTime  millis.Time `json:"head_time,omitempty"`
+	SweptTime millis.Time `json:"swept_time,omitempty"`
 
 	// Next holds the offsets to read from.
 	Next offsets `json:"next,omitempty"`
 	// Passed holds the offsets below which the pipeline's consumers will handle
 	// nothing more. A topic that nobody consumes is left out.
 	Passed offsets `json:"passed,omitempty"`
-	// BlindBefore bounds the times of records that were deleted unread.
-	BlindBefore map[stage]millis `json:"blind_before,omitempty"`
+	// BlindBefore says, for a stage, that records up to that time were deleted unread.
+	BlindBefore map[stage]millis.Time `json:"blind_before,omitempty"`
 }
 
 type offsets map[stage]map[int32]int64
@@ -56,15 +64,15 @@ func (o offsets) set(s stage, partition int32, offset int64) {
 	o[s][partition] = offset
 }
 
-// holds reports whether the record still lies ahead of its topic's consumer.
-func (p progress) holds(record *mark) bool {
+// awaitsConsumer reports whether the record still lies ahead of its topic's consumer.
+func (p progress) awaitsConsumer(record *event) bool {
 	passed, consumed := p.Passed[record.stage]
 	return consumed && record.offset >= passed[record.partition]
 }
 
 // clone shares Passed, which is only ever replaced whole.
 func (p progress) clone() progress {
-	next, blind := offsets{}, map[stage]millis{}
+	next, blind := offsets{}, map[stage]millis.Time{}
 	for s, partitions := range p.Next {
 		next[s] = maps.Clone(partitions)
 	}
@@ -75,20 +83,20 @@ func (p progress) clone() progress {
 
 // A batch is stored whole or not at all.
 type batch struct {
-	source      string
-	sightings   []sighting
-	undecodable []mark
-	progress    *progress     // with the batch read; nil leaves it as it is
-	stored      chan struct{} // ends a round, and is closed once that is stored
+	source       string
+	observations []observation
+	undecodable  []event
+	progress     *progress     // the source's progress after this batch; nil leaves it as it is
+	stored       chan struct{} // set on a round's last batch, and closed once that is stored
 }
 
-// A feed takes one source's batches to the bookkeeper.
-type feed struct {
+// A batchSender takes one source's batches to the writer.
+type batchSender struct {
 	source  string
 	batches chan<- batch
 }
 
-func (f *feed) send(ctx context.Context, b batch) error {
+func (f *batchSender) send(ctx context.Context, b batch) error {
 	if b.source = f.source; b.progress != nil {
 		b.progress = new(b.progress.clone())
 	}
@@ -100,12 +108,12 @@ func (f *feed) send(ctx context.Context, b batch) error {
 	}
 }
 
-// follow reads a source in rounds until ctx ends.
-func (s *Service) follow(ctx context.Context, src source, p progress, out *feed) {
+// readInRounds reads a source in rounds until ctx ends.
+func (s *Service) readInRounds(ctx context.Context, src source, p progress, out *batchSender) {
 	defer src.close()
 	for {
 		if p.Error != "" {
-			p.ReadableSince = now()
+			p.ReadableSince = millis.Now()
 		}
 		err := src.read(ctx, &p, out)
 		if ctx.Err() != nil {
@@ -129,7 +137,7 @@ func (s *Service) follow(ctx context.Context, src source, p progress, out *feed)
 		case <-stored:
 		case <-ctx.Done():
 		}
-		// All sources wake together, so that an order's sightings share a write.
+		// All sources wake together, so that an order's observations share a write.
 		if backoff.Sleep(ctx, time.Until(time.Now().Truncate(s.cfg.Interval).Add(s.cfg.Interval))) != nil {
 			return
 		}

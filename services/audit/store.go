@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/millis"
 )
 
 // rowsPerStatement keeps a statement within SQLite's limit on values.
@@ -25,19 +26,19 @@ const (
 // store reads the audit's tables. Only the holder of the lock writes them, through save.go.
 type store struct{ db *database.DB }
 
-// A row is a dossier with its agenda.
+// A row is an orderRecord with its schedule. The column that holds the encoded orderRecord is named dossier.
 type row struct {
-	*dossier
+	*orderRecord
 	encoded []byte
-	next    agenda
+	next    schedule
 }
 
 func (s store) checkpoint(ctx context.Context) (*checkpoint, error) {
 	var state string
-	c := newCheckpoint()
+	var c *checkpoint
 	err := s.db.WithContext(ctx).Raw(`SELECT state FROM audit_checkpoint`).Scan(&state).Error
 	if err == nil {
-		err = json.Unmarshal([]byte(state), c)
+		c, err = decodeCheckpoint(state)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the audit's checkpoint: %w", err)
@@ -63,17 +64,17 @@ func (s store) rows(ctx context.Context, ids []string) (found []row, err error) 
 }
 
 // queued returns the most overdue rows of a queue.
-func (s store) queued(ctx context.Context, q queue, by millis, limit int) ([]row, error) {
+func (s store) queued(ctx context.Context, q queue, by millis.Time, limit int) ([]row, error) {
 	return s.selectRows(ctx, nil, fmt.Sprintf(`audit_orders AS o WHERE %s <= ? ORDER BY %[1]s LIMIT ?`, q), int64(by), limit)
 }
 
-func (s store) due(ctx context.Context, q queue, by millis, limit int) ([]*dossier, error) {
+func (s store) due(ctx context.Context, q queue, by millis.Time, limit int) ([]*orderRecord, error) {
 	rows, err := s.queued(ctx, q, by, limit)
-	dossiers := make([]*dossier, len(rows))
+	orders := make([]*orderRecord, len(rows))
 	for i, r := range rows {
-		dossiers[i] = r.dossier
+		orders[i] = r.orderRecord
 	}
-	return dossiers, err
+	return orders, err
 }
 
 func (s store) selectRows(ctx context.Context, found []row, from string, args ...any) ([]row, error) {
@@ -97,7 +98,7 @@ func (s store) selectRows(ctx context.Context, found []row, from string, args ..
 		if err := rows.Scan(columns...); err != nil {
 			return nil, fmt.Errorf("read the audit's orders: %w", err)
 		}
-		if r.dossier, err = decodeDossier(id, r.encoded); err != nil {
+		if r.orderRecord, err = decodeOrderRecord(id, r.encoded); err != nil {
 			return nil, err
 		}
 		found = append(found, r)
@@ -120,18 +121,18 @@ func (s store) findings(ctx context.Context, kind string, limit int) ([]Finding,
 	}
 	found := make([]Finding, len(rows))
 	for i, r := range rows {
-		found[i] = Finding{OrderID: r.OrderID, Kind: kind, Stage: r.Stage, Detail: r.Detail, FoundAt: millis(r.FoundAt).time()}
+		found[i] = Finding{OrderID: r.OrderID, Kind: kind, Stage: r.Stage, Detail: r.Detail, FoundAt: millis.Time(r.FoundAt).Time()}
 	}
 	return found, nil
 }
 
-func (s store) oldestUncopied(ctx context.Context) (millis, error) {
+func (s store) oldestUncopied(ctx context.Context) (millis.Time, error) {
 	var oldest sql.NullInt64
 	err := s.db.WithContext(ctx).Raw(`SELECT min(uncopied_at) FROM audit_orders WHERE uncopied_at IS NOT NULL`).Scan(&oldest).Error
 	if err != nil {
 		return 0, fmt.Errorf("read the aggregate's lag: %w", err)
 	}
-	return millis(oldest.Int64), nil
+	return millis.Time(oldest.Int64), nil
 }
 
 type storedBucket struct {
@@ -139,18 +140,18 @@ type storedBucket struct {
 	Stages string
 }
 
-func (s store) buckets(ctx context.Context, where string, args ...any) (map[millis]tallies, error) {
+func (s store) buckets(ctx context.Context, where string, args ...any) (map[millis.Time]totalsByStage, error) {
 	var rows []storedBucket
 	if err := s.db.WithContext(ctx).Raw(`SELECT start, stages FROM audit_buckets `+where, args...).Scan(&rows).Error; err != nil {
 		return nil, fmt.Errorf("read the audit's buckets: %w", err)
 	}
-	buckets := make(map[millis]tallies, len(rows))
+	buckets := make(map[millis.Time]totalsByStage, len(rows))
 	for _, r := range rows {
-		var stages tallies
+		var stages totalsByStage
 		if err := json.Unmarshal([]byte(r.Stages), &stages); err != nil {
 			return nil, fmt.Errorf("read the audit's buckets: %w", err)
 		}
-		buckets[millis(r.Start)] = stages
+		buckets[millis.Time(r.Start)] = stages
 	}
 	return buckets, nil
 }

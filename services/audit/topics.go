@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
@@ -16,9 +17,9 @@ import (
 
 const (
 	recordsPerBatch = 2000
-	// fetchPatience outlasts the transaction of a crashed producer, which holds
+	// fetchTimeout outlasts the transaction of a crashed producer, which holds
 	// readers up until it times out.
-	fetchPatience = 15 * time.Second
+	fetchTimeout = 15 * time.Second
 )
 
 // A topic is one stage's records in one cluster.
@@ -37,8 +38,8 @@ type topics struct {
 	orders  *schemas.Codec[schemas.OrderCreated]
 	results *schemas.Codec[schemas.PaymentCompleted]
 
-	groupsEvery millis
-	groupsAt    millis
+	groupsEvery time.Duration // how often the groups' offsets are read
+	groupsAt    millis.Time
 
 	client   *kgo.Client
 	assigned map[partition]bool
@@ -51,7 +52,7 @@ type partition struct {
 	id    int32
 }
 
-func (t *topics) read(ctx context.Context, p *progress, out *feed) error {
+func (t *topics) read(ctx context.Context, p *progress, out *batchSender) error {
 	if err := t.catchUp(ctx, p, out); err != nil {
 		t.close() // the client may be ahead of p
 		return fmt.Errorf("read Kafka (%s): %w", t.flag, err)
@@ -60,9 +61,9 @@ func (t *topics) read(ctx context.Context, p *progress, out *feed) error {
 }
 
 // catchUp reads up to where the topics end now, open transactions included.
-func (t *topics) catchUp(ctx context.Context, p *progress, out *feed) error {
-	start := now()
-	unread, err := t.survey(ctx, p)
+func (t *topics) catchUp(ctx context.Context, p *progress, out *batchSender) error {
+	start := millis.Now()
+	unread, err := t.unreadEnds(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -71,12 +72,12 @@ func (t *topics) catchUp(ctx context.Context, p *progress, out *feed) error {
 		if err != nil {
 			return err
 		}
-		b, next := batch{sightings: make([]sighting, 0, len(records))}, p.clone()
+		b, next := batch{observations: make([]observation, 0, len(records))}, p.clone()
 		for _, r := range records {
 			where, s := partition{r.Topic, r.Partition}, t.byName[r.Topic].stage
 			if t.afterGap[where] {
 				delete(t.afterGap, where)
-				next.BlindBefore[s] = max(next.BlindBefore[s], min(at(r.Timestamp), now()))
+				next.BlindBefore[s] = max(next.BlindBefore[s], min(millis.Of(r.Timestamp), millis.Now()))
 			}
 			if err := t.add(ctx, &b, r, s, p.Through); err != nil {
 				return err
@@ -95,54 +96,57 @@ func (t *topics) catchUp(ctx context.Context, p *progress, out *feed) error {
 }
 
 func (t *topics) poll(ctx context.Context) ([]*kgo.Record, error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchPatience)
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	fetches := t.client.PollRecords(ctx, recordsPerBatch)
 	if errors.Is(fetches.Err(), context.DeadlineExceeded) {
-		return nil, fmt.Errorf("no record came for %s: a broker is away or a transaction is stuck", fetchPatience)
+		return nil, fmt.Errorf("no record came for %s: a broker is away or a transaction is stuck", fetchTimeout)
 	}
 	return fetches.Records(), fetches.Err()
 }
 
-// add decodes a record, which was not yet visible at the given time.
-func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, absentAt millis) error {
+// add decodes a record into the batch. At absentAt, the record was known not to be there yet.
+func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, absentAt millis.Time) error {
 	if r.Attrs.IsControl() {
 		return nil
 	}
 	// A producer sets its own timestamps, and a wrong one must not use up the grace.
-	seen := sighting{mark: mark{stage: s, at: max(min(at(r.Timestamp), now()), absentAt, 1), partition: r.Partition, offset: r.Offset}}
-	m, schemaID := &seen.mark, retrytopic.Header(r.Headers, schemas.SchemaIDHeader)
+	seen := observation{event: event{stage: s, at: max(min(millis.Of(r.Timestamp), millis.Now()), absentAt, 1), partition: r.Partition, offset: r.Offset}}
+	e, schemaID := &seen.event, retrytopic.Header(r.Headers, schemas.SchemaIDHeader)
 
 	var err error
 	if s == completed || s == resultCopied {
 		var result schemas.PaymentCompleted
 		result, err = t.results.Decode(ctx, r.Value, schemaID)
-		seen.orderID, m.amount, m.currency, m.status = result.OrderID, result.Amount, currencyCode(result.Currency), failed
-		m.providerRef = text.Clean(result.ProviderRef, maxIDBytes)
+		seen.orderID, e.amount, e.currency, e.status = result.OrderID, result.Amount, currencyCode(result.Currency), failed
+		e.providerRef = text.Clean(result.ProviderRef, maxIDBytes)
 		if result.Status == schemas.StatusPaid {
-			m.status = paid
+			e.status = paid
 		}
 	} else {
 		var order schemas.OrderCreated
 		order, err = t.orders.Decode(ctx, r.Value, schemaID)
-		seen.orderID, seen.created, m.amount, m.currency = order.OrderID, max(at(order.CreatedAt), 0), order.Amount, currencyCode(order.Currency)
+		seen.orderID, e.amount, e.currency = order.OrderID, order.Amount, currencyCode(order.Currency)
+		if order.CreatedAt.UnixMilli() > 0 { // a producer that leaves it out sends 0
+			seen.created = millis.Of(order.CreatedAt)
+		}
 	}
 	if s.isHop() {
-		trail := retrytopic.ParseHeaders(r.Headers)
-		m.step = max(trail.Attempts+trail.Replays, 1)
-		m.resent = s == firstRetry && trail.Attempts == 0 // any other record got here by failing
+		headers := retrytopic.ParseHeaders(r.Headers)
+		e.step = max(headers.Attempts+headers.Replays, 1)
+		e.resent = s == firstRetry && headers.Attempts == 0 // any other record got here by failing
 	}
 
 	switch {
 	case err != nil && !schemas.OneRecord(err):
 		return err
 	case errors.Is(err, schemas.ErrWithheld) && usableID(string(r.Key)):
-		b.sightings = append(b.sightings, unreadSighting(string(r.Key), err))
+		b.observations = append(b.observations, unreadObservation(string(r.Key), err))
 		fallthrough
 	case err != nil || !usableID(seen.orderID):
-		b.undecodable = append(b.undecodable, *m)
+		b.undecodable = append(b.undecodable, *e)
 	default:
-		b.sightings = append(b.sightings, seen)
+		b.observations = append(b.observations, seen)
 	}
 	return nil
 }

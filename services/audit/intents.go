@@ -1,0 +1,162 @@
+package audit
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"example.com/payonce/internal/millis"
+	"example.com/payonce/internal/text"
+	"example.com/payonce/provider"
+)
+
+const (
+	// providerReaders is how many pages are fetched at once. Read one after the other,
+	// pages of 100 from a provider that takes 50 ms would give only 2,000 intents a second.
+	providerReaders = 6
+	// intentsPerPage is what a page usually holds, and the most that goes into one batch.
+	intentsPerPage = 100
+)
+
+// intentList is the source that reads the provider's intents, by the time of their creation.
+type intentList struct {
+	providerClient
+	store      store
+	deployment string
+	sweepLag   time.Duration
+	lastSweep  millis.Time
+	headIsBusy bool // the last round found more than a page of new intents
+}
+
+func (r *intentList) read(ctx context.Context, p *progress, out *batchSender) error {
+	if err := r.sweep(ctx, p, out); err != nil {
+		return err
+	}
+	if err := r.head(ctx, p, out); err != nil {
+		return err
+	}
+	return r.lookUp(ctx, out)
+}
+
+// sweep reads the list a second time, sweepLag behind the clock. It finds the intents
+// that appeared after the head had passed, and most of the others in their final state.
+func (r *intentList) sweep(ctx context.Context, p *progress, out *batchSender) error {
+	start := millis.Now()
+	if start.Sub(r.lastSweep) < r.sweepLag/3 {
+		return nil
+	}
+	to := wholeSecond(start.Add(-r.sweepLag))
+	if _, err := r.window(ctx, out, p.SweptTime, to); err != nil {
+		return err
+	}
+	p.SweptTime, r.lastSweep = max(p.SweptTime, to), start
+	if to > p.HeadTime { // as on a first run, or after an outage
+		p.HeadTime, r.headIsBusy = to, false
+	}
+	return nil
+}
+
+// head reads the new intents. A list is cut by whole seconds, so the current second must be
+// read again in the next round. Under load that costs too much, and the head stays a second behind.
+func (r *intentList) head(ctx context.Context, p *progress, out *batchSender) error {
+	through := millis.Now()
+	to := wholeSecond(through).Add(time.Second)
+	if r.headIsBusy {
+		to = wholeSecond(through).Add(-time.Second)
+		through = to
+	}
+	if to <= p.HeadTime {
+		return nil
+	}
+	seen, err := r.window(ctx, out, p.HeadTime, to)
+	if err != nil {
+		return err
+	}
+	r.headIsBusy, p.HeadTime, p.Through = seen > intentsPerPage, wholeSecond(through), max(p.Through, through)
+	return nil
+}
+
+func wholeSecond(t millis.Time) millis.Time { return truncate(t, time.Second) }
+
+// window sends the intents created from one time up to another, and counts them.
+//
+// The pages of one list can only be read in turn, since each needs the cursor of the one
+// before. So after each page, a free reader takes over the seconds older than that page.
+func (r *intentList) window(ctx context.Context, out *batchSender, from, to millis.Time) (int64, error) {
+	if from >= to {
+		return 0, nil
+	}
+	var seen atomic.Int64
+	readers, ctx := errgroup.WithContext(ctx)
+	readers.SetLimit(providerReaders)
+
+	var read func(from, to millis.Time) error
+	read = func(from, to millis.Time) error {
+		for cursor := ""; ; {
+			readAt := millis.Now()
+			page, err := r.list(ctx, from, to, cursor)
+			if err != nil {
+				return err
+			}
+			seen.Add(int64(len(page.Intents)))
+			if err := r.send(ctx, out, page.Intents, readAt); err != nil || page.Next == "" {
+				return err
+			}
+			cursor = page.Next
+			if !r.listsPeriods() || len(page.Intents) == 0 {
+				continue
+			}
+			oldest, reached := from, wholeSecond(millis.Of(page.Intents[len(page.Intents)-1].CreatedAt))
+			if reached > oldest && readers.TryGo(func() error { return read(oldest, reached) }) {
+				from = reached
+			}
+		}
+	}
+	readers.Go(func() error { return read(from, to) })
+	err := readers.Wait()
+	return seen.Load(), err
+}
+
+func (r *intentList) send(ctx context.Context, out *batchSender, intents []provider.Intent, readAt millis.Time) error {
+	for chunk := range slices.Chunk(intents, intentsPerPage) {
+		var b batch
+		for _, in := range chunk {
+			if originOf(in, r.deployment) != originOtherDeployment {
+				b.observations = append(b.observations, r.observationOf(in, readAt))
+			}
+		}
+		if err := out.send(ctx, b); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// observationOf describes an intent as a charge, or else as an open or a cancelled intent.
+func (r *intentList) observationOf(in provider.Intent, readAt millis.Time) observation {
+	id, created, origin := text.Clean(in.ID, maxIDBytes), millis.Of(in.CreatedAt), originOf(in, r.deployment)
+	obs := observation{orderID: in.OrderID, named: origin == originOurs}
+	if !usableID(obs.orderID) {
+		obs.orderID = id // a charge that names no order goes by its own id
+	}
+	if in.State != provider.IntentSucceeded || origin == originOtherDeployment {
+		obs.intent = openIntent{id: id, created: created, checked: readAt, origin: origin, processing: in.State == provider.IntentProcessing}
+		obs.canceled = in.State == provider.IntentCanceled || origin == originOtherDeployment
+		return obs
+	}
+	obs.event = event{
+		stage: charged, at: created, amount: in.Amount, currency: currencyCode(in.Currency),
+		intent: id, origin: origin, intentCreated: created,
+	}
+	if in.Received != nil {
+		obs.event.amount = in.Received.Amount
+		if in.Received.ProviderUnits {
+			// The changed currency keeps this figure from matching an order's amount by chance.
+			obs.event.currency += " (provider's units)"
+		}
+	}
+	return obs
+}
