@@ -129,7 +129,7 @@ func TestRetriesDeletedUnreadAreSentAgain(t *testing.T) {
 	// The ledger has only just heard of this order, but it was placed in 1970.
 	old := rig.Foreign(check.FlakyOnce)
 	record := p.Records(0, old)[0]
-	record.Value = rig.Avro(p.SchemaID(), append(old.Fields()[:5], int64(1000))...)
+	record.Value = rig.Avro(p.SchemaID(), slices.Replace(old.Fields(), 5, 6, any(int64(1000)))...)
 	p.Produce(record)
 	p.Write(1, foreign)
 	awaitRecords(t, p, rig.Retry0, ours, foreign, old)

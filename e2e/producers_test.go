@@ -18,19 +18,19 @@ import (
 
 // Anyone may write to orders. What can be charged is charged, and the rest is kept for an operator.
 
-// newerSchema adds a field in the middle, and an array at the end.
+// newerSchema is the first released version with a field added in the middle, and an array at the end.
 const newerSchema = `{"type": "record", "name": "OrderCreated", "namespace": "payonce", "fields": [
 	{"name": "order_id", "type": "string"},
-	{"name": "channel", "type": "string", "default": ""},
+	{"name": "test_channel", "type": "string", "default": ""},
 	{"name": "customer_id", "type": "string"},
 	{"name": "amount", "type": "long"},
 	{"name": "currency", "type": "string"},
 	{"name": "payment_method", "type": "string"},
 	{"name": "created_at", "type": {"type": "long", "logicalType": "timestamp-millis"}},
-	{"name": "tags", "type": {"type": "array", "items": "null"}, "default": []}]}`
+	{"name": "test_tags", "type": {"type": "array", "items": "null"}, "default": []}]}`
 
 func newerFields(o *rig.Order) []any {
-	return append(slices.Insert(o.Fields(), 1, any("web")), int64(0))
+	return append(slices.Insert(o.FieldsV1(), 1, any("web")), int64(0))
 }
 
 func TestAnOrderFromAnotherProducerIsChargedLikeAnyOther(t *testing.T) {

@@ -53,9 +53,9 @@ func TestOtherTeamsSchemasInARegistryThatWeMayOnlyRead(t *testing.T) {
 	require.Zero(t, setup.Wait(), setup.Output())
 
 	register(t, p, "address", `{"type":"record","name":"geo.Address","fields":[{"name":"city","type":"string"}]}`)
-	referring := register(t, p, rig.Orders, withFirstField(orderSchema, `{"name":"to","type":["null","geo.Address"],"default":null}`),
+	referring := register(t, p, rig.Orders, withFirstField(orderSchema, `{"name":"test_address","type":["null","geo.Address"],"default":null}`),
 		sr.SchemaReference{Name: "geo.Address", Subject: p.Kafka.Name("address") + "-value", Version: 1})
-	lateNull := register(t, p, rig.Orders, withFirstField(orderSchema, `{"name":"note","type":["string","null"],"default":null}`))
+	lateNull := register(t, p, rig.Orders, withFirstField(orderSchema, `{"name":"test_note","type":["string","null"],"default":null}`))
 	nullableSchema := strings.Replace(orderSchema, `"customer_id", "type": "string"`, `"customer_id", "type": ["null","string"]`, 1)
 	nullable := register(t, p, rig.Orders, nullableSchema)
 	micros := register(t, p, rig.Orders, strings.Replace(nullableSchema, "-millis", "-micros", 1))
@@ -95,7 +95,7 @@ func TestOtherTeamsSchemasInARegistryThatWeMayOnlyRead(t *testing.T) {
 func TestOnlyTheRecordsOfAWithheldSchemaWait(t *testing.T) {
 	t.Parallel()
 	p := rig.Prepare(t, "PAYONCE_MAX_IN_FLIGHT=8") // so that a few records would take every slot
-	const note = `{"name":"note","type":"string","default":""}`
+	const note = `{"name":"test_note","type":"string","default":""}`
 	orderID := register(t, p, rig.Orders, withFirstField(orderSchema, note))
 	resultID := register(t, p, rig.Payments, withFirstField(schemas.Text[schemas.PaymentCompleted](), note))
 	var relented atomic.Bool
@@ -109,7 +109,8 @@ func TestOnlyTheRecordsOfAWithheldSchemaWait(t *testing.T) {
 	ended := p.Place(check.Broken)
 	p.Produce(&kgo.Record{Topic: p.Kafka.Name(rig.Payments), Value: []byte("junk")}, &kgo.Record{
 		Topic: p.Kafka.Name(rig.Payments), Key: []byte(ended.ID),
-		Value: rig.Avro(resultID, "", ended.ID, int64(1), ended.Amount, ended.Currency, "", "declined", int64(1)),
+		Value: rig.Avro(resultID, "", ended.ID, int64(1), ended.Amount, ended.Currency, "", "declined", int64(1),
+			testenv.DefaultsAfter(schemas.Text[schemas.PaymentCompleted](), "completed_at")),
 	})
 	p.Order.AwaitMetric(2, "payonce_order_results_skipped_total", `reason="undecodable"`)
 

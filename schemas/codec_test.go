@@ -69,7 +69,7 @@ func TestMalformedRecordsAreUndecodable(t *testing.T) {
 	w := newWorld(t)
 	id := w.orders.ID()
 	afterID := orderBody[len(str("o1")):]
-	untimed := bytes.TrimSuffix(orderBody, long(order.CreatedAt.UnixMilli()))
+	farFuture := bytes.Replace(orderBody, long(order.CreatedAt.UnixMilli()), long(math.MaxInt64), 1)
 	longs := w.withExtra(t, `{"type":"array","items":"long"}`)
 	nulls := w.withExtra(t, `{"type":"array","items":"null"}`)
 	nested := w.withExtra(t, `{"type":"array","items":{"type":"array","items":{"type":"record","name":"Empty","fields":[]}}}`)
@@ -96,7 +96,7 @@ func TestMalformedRecordsAreUndecodable(t *testing.T) {
 		"endless number":     {framed(id, bytes.Repeat([]byte{0xff}, 11)), "overflows"},
 		"NUL":                {framed(id, str("o\x001"), afterID), "order_id contains NUL"},
 		"invalid UTF-8":      {framed(id, str("o\xff"), afterID), "order_id is not valid UTF-8"},
-		"impossible time":    {framed(id, untimed, long(math.MaxInt64)), "created_at is outside"},
+		"impossible time":    {framed(id, farFuture), "created_at is outside"},
 		"huge count":         {framed(longs, long(math.MaxInt64), orderBody), "more values"},
 		"lowest count":       {framed(longs, long(math.MinInt64), orderBody), "more values"},
 		"wrong block size":   {framed(longs, long(-1), long(9), long(7), long(0), orderBody), "claims 9"},
@@ -128,7 +128,7 @@ func TestNoPrefixOfARecordDecodes(t *testing.T) {
 func TestAnUnknownStatusIsNeitherPaidNorFailed(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	wider := strings.Replace(schemas.Text[schemas.PaymentCompleted](), `"FAILED"]`, `"FAILED", "REFUNDED"]`, 1)
+	wider := strings.Replace(resultText, `"FAILED"]`, `"FAILED", "REFUNDED"]`, 1)
 	body := join(str("o1"), long(2), long(1999), str("USD"), str(""), str(""), long(0))
 	for reason, id := range map[string]int{"enum symbol 2": w.results.ID(), "REFUNDED": w.register(t, "unchecked", wider)} {
 		_, err := w.results.Decode(t.Context(), framed(id, body), nil)

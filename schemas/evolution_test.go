@@ -32,10 +32,9 @@ var events = map[string]struct {
 func TestOldAndNewProducersSideBySide(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	current := schemas.Text[schemas.PaymentCompleted]()
-	older := w.register(t, "payments-value", without(t, current, "provider_ref", "failure_code"))
-	newer := w.register(t, "payments-value", withFields(current, `{"name":"fee","type":["null","long"],"default":null}`))
-	reordered := w.register(t, "payments-value", strings.Replace(current, `"PAID", "FAILED"`, `"FAILED", "PAID"`, 1))
+	older := w.register(t, "payments-value", without(t, resultV1Text, "provider_ref", "failure_code"))
+	newer := w.register(t, "payments-value", withFields(resultText, `{"name":"test_fee","type":["null","long"],"default":null}`))
+	reordered := w.register(t, "payments-value", strings.Replace(resultText, `"PAID", "FAILED"`, `"FAILED", "PAID"`, 1))
 
 	ours, err := w.results.Encode(result)
 	require.NoError(t, err)
@@ -117,19 +116,19 @@ func TestSchemasAreCompatibleWithEveryRelease(t *testing.T) {
 
 func TestTheReleaseCheckCanFail(t *testing.T) {
 	t.Parallel()
-	v1 := withFields(orderText, `{"name":"note","type":"string","default":""}`)
-	compatible := withFields(orderText, `{"name":"coupon","type":"string","default":""}`)
-	released := fstest.MapFS{"e.v1.avsc": {Data: []byte(v1)}, "e.v2.avsc": {Data: []byte(orderText)}}
-	require.NoError(t, checkReleased(released, "e", orderText))
+	v1 := withFields(orderV1Text, `{"name":"note","type":"string","default":""}`)
+	compatible := withFields(orderV1Text, `{"name":"coupon","type":"string","default":""}`)
+	released := fstest.MapFS{"e.v1.avsc": {Data: []byte(v1)}, "e.v2.avsc": {Data: []byte(orderV1Text)}}
+	require.NoError(t, checkReleased(released, "e", orderV1Text))
 	assert.EqualError(t, checkReleased(released, "e", compatible), "copy e.avsc to released/e.v3.avsc")
 
 	for change, text := range map[string]string{
-		"a required field added":   withFields(orderText, `{"name":"coupon","type":"string"}`),
-		"a required field dropped": without(t, orderText, "amount"),
-		"a field renamed":          strings.Replace(orderText, `"amount"`, `"total"`, 1),
-		"a type widened":           strings.Replace(orderText, `"amount", "type": "long"`, `"amount", "type": "double"`, 1),
-		"a unit changed":           strings.Replace(orderText, "timestamp-millis", "timestamp-micros", 1),
-		"an old name reused":       withFields(orderText, `{"name":"note","type":"long","default":0}`),
+		"a required field added":   withFields(orderV1Text, `{"name":"coupon","type":"string"}`),
+		"a required field dropped": without(t, orderV1Text, "amount"),
+		"a field renamed":          strings.Replace(orderV1Text, `"amount"`, `"total"`, 1),
+		"a type widened":           strings.Replace(orderV1Text, `"amount", "type": "long"`, `"amount", "type": "double"`, 1),
+		"a unit changed":           strings.Replace(orderV1Text, "timestamp-millis", "timestamp-micros", 1),
+		"an old name reused":       withFields(orderV1Text, `{"name":"note","type":"long","default":0}`),
 	} {
 		released["e.v3.avsc"] = &fstest.MapFile{Data: []byte(text)} // releasing it must not help
 		assert.ErrorContains(t, checkReleased(released, "e", text), "breaks e.v1.avsc", change)
@@ -181,7 +180,7 @@ func TestTheDriftCheckCanFail(t *testing.T) {
 	t.Parallel()
 	event := events["payment_completed"]
 	for drift, text := range map[string]string{
-		"a field only in the schema": withFields(event.text, `{"name":"note","type":"string","default":""}`),
+		"a field only in the schema": withFields(event.text, `{"name":"test_note","type":"string","default":""}`),
 		"a field only in Go":         without(t, event.text, "failure_code"),
 		"another type":               strings.Replace(event.text, `"amount", "type": "long"`, `"amount", "type": "int"`, 1),
 		"another symbol":             strings.Replace(event.text, `"FAILED"`, `"DECLINED"`, 1),

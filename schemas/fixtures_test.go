@@ -1,6 +1,7 @@
 package schemas_test
 
 import (
+	_ "embed"
 	"encoding/binary"
 	"encoding/json"
 	"net/http"
@@ -11,27 +12,54 @@ import (
 	"testing"
 	"time"
 
+	"github.com/iskorotkov/avro/v2"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"example.com/payonce/internal/embedded"
+	"example.com/payonce/internal/testenv"
 	"example.com/payonce/schemas"
 )
 
+// The tests spell out the fields of each event's first released version. Fields that were
+// appended since have their defaults, so that adding one breaks no test. For the same reason,
+// the fields that the tests make up have names that no real field is likely to take.
 var (
-	order = schemas.OrderCreated{
+	//go:embed released/order_created.v1.avsc
+	orderV1Text string
+	//go:embed released/payment_completed.v1.avsc
+	resultV1Text string
+
+	orderText  = schemas.Text[schemas.OrderCreated]()
+	resultText = schemas.Text[schemas.PaymentCompleted]()
+
+	order = withDefaultsAfter("created_at", schemas.OrderCreated{
 		OrderID: "o1", CustomerID: "c1", Amount: 1999, Currency: "USD",
 		PaymentMethod: "pm_card_visa", CreatedAt: time.UnixMilli(1_700_000_000_123).UTC(),
-	}
-	result = schemas.PaymentCompleted{
+	})
+	result = withDefaultsAfter("completed_at", schemas.PaymentCompleted{
 		OrderID: "o1", Status: schemas.StatusFailed, Amount: 1999, Currency: "USD",
 		ProviderRef: "pi_1", FailureCode: "card_declined", CompletedAt: order.CreatedAt,
-	}
+	})
 
 	// orderBody is order in Avro, written by hand so that it owes nothing to the codec.
-	orderBody = join(str("o1"), str("c1"), long(1999), str("USD"), str("pm_card_visa"), long(1_700_000_000_123))
-	orderText = schemas.Text[schemas.OrderCreated]()
+	orderBody = join(str("o1"), str("c1"), long(1999), str("USD"), str("pm_card_visa"), long(1_700_000_000_123),
+		testenv.DefaultsAfter(orderText, "created_at"))
 )
+
+// withDefaultsAfter gives their defaults to the fields that E's schema has after the named one.
+func withDefaultsAfter[E schemas.Event](lastField string, event E) E {
+	fields := avro.MustParse(schemas.Text[E]()).(*avro.RecordSchema).Fields()
+	last := slices.IndexFunc(fields, func(f *avro.Field) bool { return f.Name() == lastField })
+	later, err := avro.NewRecordSchema("Later", "", fields[last+1:])
+	if err == nil {
+		err = avro.Unmarshal(later, testenv.DefaultsAfter(schemas.Text[E](), lastField), &event)
+	}
+	if err != nil {
+		panic(err)
+	}
+	return event
+}
 
 func long(n int64) []byte         { return binary.AppendVarint(nil, n) }
 func str(s string) []byte         { return append(long(int64(len(s))), s...) }

@@ -130,7 +130,7 @@ func TestAFieldThatWeReadIsReadRightlyOrRefusedByName(t *testing.T) {
 func TestANullTakesOurDefaultAndFieldsMayComeInAnyOrder(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	text := strings.Replace(without(t, schemas.Text[schemas.PaymentCompleted](), "provider_ref", "failure_code"), `"fields":[`,
+	text := strings.Replace(without(t, resultV1Text, "provider_ref", "failure_code"), `"fields":[`,
 		`"fields":[{"name":"failure_code","type":"string"},{"name":"provider_ref","type":["null","string"]},`, 1)
 	body := join(str("card_declined"), long(0), str("o1"), long(1), long(1999), str("USD"), long(result.CompletedAt.UnixMilli()))
 	got, err := w.results.Decode(t.Context(), framed(w.register(t, "unchecked", text), body), nil)

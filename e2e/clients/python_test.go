@@ -31,7 +31,7 @@ func TestConfluentKafkaWritesAnOrderAndReadsItsResult(t *testing.T) {
 			"order_id": o.ID, "customer_id": o.CustomerID, "amount": o.Amount, "currency": o.Currency, "payment_method": o.PaymentMethod,
 		}
 		if field != "" {
-			fields["channel"] = "web"
+			fields["test_channel"] = "web"
 		}
 		order, err := json.Marshal(fields)
 		require.NoError(t, err)
@@ -40,7 +40,7 @@ func TestConfluentKafkaWritesAnOrderAndReadsItsResult(t *testing.T) {
 	}
 
 	var schemaIDs []string
-	for _, field := range []string{"", `{"name": "channel", "type": ["null", "string"], "default": null},`} {
+	for _, field := range []string{"", `{"name": "test_channel", "type": ["null", "string"], "default": null},`} {
 		order := rig.Foreign(check.Healthy)
 		out, err := place(order, field)
 		require.NoError(t, err)
@@ -59,7 +59,7 @@ func TestConfluentKafkaWritesAnOrderAndReadsItsResult(t *testing.T) {
 	require.Equal(t, string(rig.Avro(p.SchemaID())[1:]), schemaIDs[0], "the serializer found the schema that setup registered")
 	require.NotEqual(t, schemaIDs[0], schemaIDs[1])
 
-	_, err = place(rig.Foreign(check.Healthy), `{"name": "channel", "type": "string"},`)
+	_, err = place(rig.Foreign(check.Healthy), `{"name": "test_channel", "type": "string"},`)
 	require.ErrorContains(t, err, "incompatible", "a new field needs a default")
 }
 

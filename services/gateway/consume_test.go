@@ -26,7 +26,7 @@ func TestEveryFormatReadsWhatWasWritten(t *testing.T) {
 	f.must("POST", "/topics/notes/partitions/1", asJSON, `{"records":[{"key":{"k": 1},"value":[1, "a"]},{"key":"gone"}]}`)
 
 	for format, want := range map[string][2]string{
-		"avro": {`"o1"`, order("o1")}, "json": {`"o1"`, order("o1")}, "binary": {quote([]byte("o1")), quote(f.avroOrder("o1"))},
+		"avro": {`"o1"`, f.orderAsRead("o1")}, "json": {`"o1"`, f.orderAsRead("o1")}, "binary": {quote([]byte("o1")), quote(f.avroOrder("o1"))},
 	} {
 		got := f.fetchAtLeast(1, f.consumer(format, format, "orders", true), "")[0]
 		require.Equal(t, "orders", got.Topic)

@@ -227,14 +227,14 @@ func numbers(from, to int) (all []string) {
 	return all
 }
 
-// registerOrderWithNote adds a version of the order with a last field "note", and returns its id.
+// registerOrderWithNote adds a version of the order with a last field "test_note", and returns its id.
 func (f *fixture) registerOrderWithNote() int {
 	f.Helper()
 	subject := "/subjects/" + f.kafka.Name("orders") + "-value/versions"
 	registry := &fixture{T: f.T, url: f.registry.URL, client: f.client}
 	const asRegistry = "application/vnd.schemaregistry.v1+json"
 	schema := parse[map[string]any](f, registry.must("GET", subject+"/latest/schema", asRegistry, ""))
-	schema["fields"] = append(schema["fields"].([]any), map[string]any{"name": "note", "type": "string", "default": ""})
+	schema["fields"] = append(schema["fields"].([]any), map[string]any{"name": "test_note", "type": "string", "default": ""})
 	return parse[struct{ ID int }](f, registry.must("POST", subject, asRegistry, `{"schema":`+quote(quote(schema))+`}`)).ID
 }
 

@@ -101,7 +101,7 @@ func TestARecordWhoseSchemaIsDeniedWaitsAlone(t *testing.T) {
 	instance := f.consumer("g", "json", "orders", true)
 	got, errs := f.poll(instance, func(got []string, errs []refusal) bool { return len(got) > 0 && len(errs) > 0 })
 	require.Len(t, got, 1)
-	require.NotContains(t, got[0], "note")
+	require.NotContains(t, got[0], "test_note")
 	require.Equal(t, &record{Topic: "orders"}, errs[0].Position)
 	require.Contains(t, errs[0].Message, "registry")
 
@@ -110,7 +110,7 @@ func TestARecordWhoseSchemaIsDeniedWaitsAlone(t *testing.T) {
 
 	f.deniedID.Store(0)
 	got, _ = f.poll(instance, func(got []string, _ []refusal) bool { return len(got) > 0 })
-	require.Contains(t, got[0], `"note"`)
+	require.Contains(t, got[0], `"test_note"`)
 }
 
 func TestARecordTooLargeToReadIsNeitherSentNorSkipped(t *testing.T) {

@@ -7,6 +7,9 @@ import (
 )
 
 // avroReader reads the fields of a record in the Confluent wire format. The first error sticks.
+//
+// The checker reads the fields of each event's first released version, and each must be whole
+// and valid. It ignores what follows them, which is where later versions add their fields.
 type avroReader struct {
 	rest []byte
 	err  error
@@ -53,13 +56,6 @@ func (r *avroReader) enum(symbols ...string) string {
 	return symbols[i]
 }
 
-func (r *avroReader) end() error {
-	if r.err == nil && len(r.rest) > 0 {
-		return fmt.Errorf("%d bytes after the last field that the checker knows", len(r.rest))
-	}
-	return r.err
-}
-
 func decodeEvent(value []byte) (Event, error) {
 	r := newAvroReader(value)
 	event := Event{
@@ -67,7 +63,7 @@ func decodeEvent(value []byte) (Event, error) {
 		Content: Content{CustomerID: r.string(), Amount: r.long(), Currency: r.string(), PaymentMethod: r.string()},
 	}
 	r.long() // created_at
-	return event, r.end()
+	return event, r.err
 }
 
 func decodeResult(value []byte) (Result, error) {
@@ -76,5 +72,5 @@ func decodeResult(value []byte) (Result, error) {
 	r.string() // provider_ref
 	r.string() // failure_code
 	r.long()   // completed_at
-	return result, r.end()
+	return result, r.err
 }

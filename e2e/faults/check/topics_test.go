@@ -21,10 +21,20 @@ func TestDecodingTakesOnlyWholeRecords(t *testing.T) {
 		_, err := decodeEvent([]byte(eventBytes[:n]))
 		require.Error(t, err, "cut to %d bytes", n)
 	}
-	for _, bad := range []string{resultBytes + "\x00", "\x01" + resultBytes[1:], strings.Replace(resultBytes, "o1\x02", "o1\x04", 1)} {
+	for _, bad := range []string{resultBytes[:len(resultBytes)-1], "\x01" + resultBytes[1:], strings.Replace(resultBytes, "o1\x02", "o1\x04", 1)} {
 		_, err := decodeResult([]byte(bad))
 		require.Error(t, err, "%q", bad)
 	}
+}
+
+func TestDecodingIgnoresAppendedFields(t *testing.T) {
+	const appended = "\x06web"
+	event, err := decodeEvent([]byte(eventBytes + appended))
+	require.NoError(t, err)
+	require.Equal(t, Event{"o1", Content{"c1", 1999, "USD", Healthy}}, event)
+	result, err := decodeResult([]byte(resultBytes + appended))
+	require.NoError(t, err)
+	require.Equal(t, Result{OrderID: "o1", Status: "failed", Amount: 1999, Currency: "USD"}, result)
 }
 
 func TestTheWitnessSeesWhatWasCommitted(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/schemas"
 )
 
 // Foreign is a new order of another producer, which writes to Kafka and not to the order API.
@@ -20,21 +21,29 @@ func Foreign(paymentMethod string) *Order {
 	return o
 }
 
-// Avro encodes strings and integers by hand, in the Confluent wire format.
+// Avro encodes strings and integers by hand, in the Confluent wire format. Bytes are taken to be Avro already.
 func Avro(schemaID int, fields ...any) []byte {
 	value := binary.BigEndian.AppendUint32([]byte{0}, uint32(schemaID))
 	for _, field := range fields {
-		if text, ok := field.(string); ok {
-			value = append(binary.AppendVarint(value, int64(len(text))), text...)
-		} else {
+		switch field := field.(type) {
+		case string:
+			value = append(binary.AppendVarint(value, int64(len(field))), field...)
+		case []byte:
+			value = append(value, field...)
+		default:
 			value = binary.AppendVarint(value, field.(int64))
 		}
 	}
 	return value
 }
 
-// Fields is the order as OrderCreated lays it out.
-func (o *Order) Fields() []any {
+// Fields is the order as today's OrderCreated lays it out.
+func (o *Order) Fields() []any { return append(o.FieldsV1(), laterOrderFields) }
+
+var laterOrderFields = testenv.DefaultsAfter(schemas.Text[schemas.OrderCreated](), "created_at")
+
+// FieldsV1 is the order as the first released version of OrderCreated lays it out.
+func (o *Order) FieldsV1() []any {
 	return []any{o.ID, o.CustomerID, o.Amount, o.Currency, o.PaymentMethod, time.Now().UnixMilli()}
 }
 

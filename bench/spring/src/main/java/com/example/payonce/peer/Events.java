@@ -55,12 +55,16 @@ class Events {
 
     byte[] writePaid(Order order, String intentId) throws IOException {
         GenericRecord event = new GenericData.Record(results.schema());
+        for (Schema.Field field : results.schema().getFields()) {
+            if (field.hasDefaultValue()) {
+                event.put(field.pos(), GenericData.get().getDefaultValue(field));
+            }
+        }
         event.put("order_id", order.id());
         event.put("status", new GenericData.EnumSymbol(results.schema().getField("status").schema(), "PAID"));
         event.put("amount", order.amount());
         event.put("currency", order.currency());
         event.put("provider_ref", intentId);
-        event.put("failure_code", "");
         event.put("completed_at", System.currentTimeMillis());
 
         var value = new ByteArrayOutputStream(128);
