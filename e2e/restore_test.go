@@ -43,7 +43,7 @@ func requireEndedAs(t *testing.T, p *rig.Pipeline, status string, orders ...*rig
 // writeAged writes an order to Kafka that was placed some time ago.
 func writeAged(p *rig.Pipeline, o *rig.Order, age time.Duration) {
 	record, fields := p.Records(0, o)[0], o.Fields()
-	fields[len(fields)-1] = time.Now().Add(-age).UnixMilli()
+	fields[5] = time.Now().Add(-age).UnixMilli() // created_at
 	record.Value = rig.Avro(p.SchemaID(), fields...)
 	p.Produce(record)
 }

@@ -3,7 +3,6 @@ package gateway_test
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -24,31 +23,24 @@ import (
 
 // avroOrder is order(id) as the pipeline's own codec writes it.
 func (f *fixture) avroOrder(id string) []byte {
-	event := schemas.OrderCreated{
-		OrderID: id, CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm_card_visa", CreatedAt: time.UnixMilli(1700000000000),
-	}
-	require.NoError(f, json.Unmarshal([]byte(quote(f.orderDefaults())), &event))
+	var event schemas.OrderCreated
+	text := strings.Replace(f.orderAsRead(id), "1700000000000", quote(time.UnixMilli(1700000000000)), 1)
+	require.NoError(f, json.Unmarshal([]byte(text), &event))
 	value, err := f.orders.Encode(event)
 	require.NoError(f, err)
 	return value
 }
 
-// orderAsRead is order(id) as a consumer gets it back.
+// orderAsRead is order(id) as a consumer gets it back: with the defaults of any fields that
+// were added since the first released version, in the schema's order.
 func (f *fixture) orderAsRead(id string) string {
-	fields := f.orderDefaults()
-	maps.Copy(fields, parse[map[string]any](f, order(id)))
-	return quote(fields)
-}
-
-// orderDefaults holds the fields that order leaves out: those added since the first released version.
-func (f *fixture) orderDefaults() map[string]any {
-	defaults := map[string]any{}
+	text := strings.TrimSuffix(order(id), "}")
 	for _, field := range parse[struct{ Fields []map[string]any }](f, schemas.Text[schemas.OrderCreated]()).Fields {
 		if value, ok := field["default"]; ok {
-			defaults[field["name"].(string)] = value
+			text += "," + quote(field["name"]) + ":" + quote(value)
 		}
 	}
-	return defaults
+	return text + "}"
 }
 
 func TestEveryFormatWritesTheBytesThatThePipelineWould(t *testing.T) {
