@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/payonce/e2e/faults/check"
-	"example.com/payonce/e2e/internal/child"
 	"example.com/payonce/e2e/internal/rig"
+	"example.com/payonce/internal/child"
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/testenv"
 )

@@ -2,7 +2,6 @@ package clients
 
 import (
 	"maps"
-	"os/exec"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,6 +11,7 @@ import (
 
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/internal/rig"
+	"example.com/payonce/internal/child"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -24,13 +24,15 @@ func TestKafkaStreamsTotalsEqualTheProvidersAfterAKill(t *testing.T) {
 	testenv.Topics(t, p.Kafka, 1, "paid-totals")
 
 	startJob := func() (kill func()) {
-		job := exec.Command("java", "-Xmx192m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-			"-cp", classPath, "PaidTotals", strings.Join(p.Kafka.Brokers, ","), p.Registry, t.TempDir(), p.Kafka.Prefix)
-		job.Stderr = t.Output()
-		require.NoError(t, job.Start())
+		job, err := child.Start(child.Command{Program: "java", Args: []string{
+			"-Xmx192m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+			"-cp", classPath, "PaidTotals", strings.Join(p.Kafka.Brokers, ","), p.Registry, t.TempDir(), p.Kafka.Prefix,
+		}})
+		require.NoError(t, err)
 		kill = sync.OnceFunc(func() {
-			require.NoError(t, job.Process.Kill())
-			require.ErrorContains(t, job.Wait(), "killed", "the job ended by itself")
+			job.Kill()
+			t.Log(job.Output())
+			require.Contains(t, job.Wait().String(), "killed", "the job ended by itself")
 		})
 		t.Cleanup(kill)
 		return kill

@@ -65,7 +65,7 @@ func (p *pipeline) startAudit(ctx context.Context, binary string) {
 		args = append(args, fmt.Sprint("--audit-grace=", shortAuditGrace), "--audit-interval=250ms")
 	}
 	p.audit = p.add("audit", args...)
-	p.audit.argv[0] = binary
+	p.audit.command.Program = binary
 	require.NoError(p.t, startAll(ctx, p.audit))
 }
 

@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"runtime"
@@ -17,6 +16,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/internal/child"
 )
 
 var (
@@ -140,10 +141,5 @@ func brokenBinary(t *testing.T, file, snippet, replacement string) string {
 
 func build(dir string, flags ...string) (string, error) {
 	binary := filepath.Join(dir, "payonce")
-	cmd := exec.Command("go", append(append([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", binary}, flags...), "./cmd/payonce")...)
-	cmd.Dir = repository
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("go build: %w\n%s", err, out)
-	}
-	return binary, nil
+	return binary, child.Build{Package: child.Payonce, Output: binary, Flags: append(flags, "-ldflags=-w")}.Run(context.Background())
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"example.com/payonce/e2e/faults/proxy"
-	"example.com/payonce/e2e/internal/child"
+	"example.com/payonce/internal/child"
 	"example.com/payonce/internal/testenv"
 )
 

@@ -18,7 +18,7 @@ import (
 
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/faults/proxy"
-	"example.com/payonce/e2e/internal/child"
+	"example.com/payonce/internal/child"
 )
 
 // patience bounds each wait for something that must happen. It is for a loaded machine, not a measure of speed.
@@ -146,8 +146,11 @@ func startPipeline(ctx context.Context, t *testing.T, parts *parts, l layout) *p
 func (p *pipeline) add(name string, args ...string) *process {
 	addr := loopback(freePorts(p.t, 1))
 	added := &process{
-		name: name, addr: addr, argv: slices.Concat([]string{p.binary}, args, []string{"--listen", addr}),
-		env: p.env, log: filepath.Join(p.logs, name+".log"), trouble: p.trouble,
+		name: name, addr: addr, trouble: p.trouble,
+		command: child.Command{
+			Program: p.binary, Args: slices.Concat(args, []string{"--listen", addr}),
+			Env: p.env, LogFile: filepath.Join(p.logs, name+".log"),
+		},
 	}
 	p.processes[name] = added
 	p.t.Cleanup(added.kill)
@@ -176,7 +179,7 @@ func startAll(ctx context.Context, processes ...*process) error {
 		process.start()
 	}
 	for _, process := range processes {
-		if err := process.await(ctx, "/readyz"); err != nil {
+		if err := process.awaitReady(ctx); err != nil {
 			return err
 		}
 	}

@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
-	"example.com/payonce/e2e/internal/child"
+	"example.com/payonce/internal/child"
 )
 
 // shutdownLimit is how long a process may take over SIGTERM, whatever is broken around it.
@@ -24,20 +22,18 @@ var (
 )
 
 // process is one instance of a service, with a supervisor like a container runtime's. A service
-// may refuse to start while a part is away, and is then started again. One that has come up must
-// ride out everything, so its ending by itself is trouble.
+// may refuse to start while Kafka or the database is down, and is then started again. Once it has
+// come up it must survive every fault, so the run fails if it ends by itself.
 type process struct {
 	name    string
 	addr    string
-	argv    []string
-	env     []string
-	log     string
+	command child.Command
 	trouble func(format string, args ...any)
 
 	mu      sync.Mutex
 	end     context.CancelCauseFunc // nil while it is not meant to run
 	ended   chan struct{}
-	current atomic.Pointer[os.Process]
+	current atomic.Pointer[child.Process]
 	cpu     atomic.Int64
 }
 
@@ -57,45 +53,36 @@ func (p *process) start() {
 		defer close(ended)
 		for ctx.Err() == nil {
 			if err := p.runOnce(ctx); err != nil {
-				p.trouble("%s %v: see %s", p.name, err, p.log)
+				p.trouble("%s %v: see %s", p.name, err, p.command.LogFile)
 			}
 			sleep(ctx, time.Second)
 		}
 	}()
 }
 
+// runOnce returns when the process has ended. An error says what was wrong with how it did.
 func (p *process) runOnce(ctx context.Context) error {
-	log, err := os.OpenFile(p.log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+	running, err := child.Start(p.command)
 	if err != nil {
 		return err
 	}
-	defer log.Close()
-	cmd := exec.CommandContext(ctx, p.argv[0], p.argv[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = p.env, log, log, child.Attributes()
-	cmd.WaitDelay = shutdownLimit
-	cmd.Cancel = func() error {
-		if errors.Is(context.Cause(ctx), errStopped) {
-			return cmd.Process.Signal(syscall.SIGTERM)
-		}
-		return cmd.Process.Kill()
-	}
-	if err := cmd.Start(); err != nil {
-		if ctx.Err() != nil {
-			return nil
-		}
-		return err
-	}
-	p.current.Store(cmd.Process)
-
-	life, died := context.WithCancel(context.Background())
+	p.current.Store(running)
 	cameUp := make(chan bool)
-	go func() { cameUp <- p.await(life, "/healthz") == nil }()
-	_ = cmd.Wait()
-	died()
-	state, wasUp := cmd.ProcessState, <-cameUp
+	go func() { cameUp <- running.AwaitOK(context.Background(), p.url()+"/healthz") == nil }()
+
+	select {
+	case <-running.Done():
+	case <-ctx.Done():
+		if errors.Is(context.Cause(ctx), errStopped) {
+			running.Stop(shutdownLimit)
+		} else {
+			running.Kill()
+		}
+	}
+	state, wasUp := running.Wait(), <-cameUp
 	p.current.Store(nil)
 	p.cpu.Add(int64(state.UserTime() + state.SystemTime()))
-	fmt.Fprintf(log, "--- %s: %s\n", time.Now().UTC().Format("15:04:05.000"), state)
+	p.logEnd(state)
 
 	switch {
 	case wasUp && ctx.Err() == nil:
@@ -104,6 +91,14 @@ func (p *process) runOnce(ctx context.Context) error {
 		return fmt.Errorf("did not shut down cleanly on SIGTERM (%s)", state)
 	}
 	return nil
+}
+
+// logEnd marks where one run ends in the log that all runs of the instance share.
+func (p *process) logEnd(state *os.ProcessState) {
+	if log, err := os.OpenFile(p.command.LogFile, os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		defer log.Close()
+		fmt.Fprintf(log, "--- %s: %s\n", time.Now().UTC().Format("15:04:05.000"), state)
+	}
 }
 
 func (p *process) kill() { p.finish(errKilled) }
@@ -122,22 +117,22 @@ func (p *process) finish(how error) {
 // pause freezes the process for d, as a long garbage collection or a migrating machine would.
 func (p *process) pause(ctx context.Context, d time.Duration) error {
 	frozen := p.current.Load()
-	if frozen == nil || child.Freeze(frozen) != nil {
+	if frozen == nil || frozen.Freeze() != nil {
 		return errMissed
 	}
 	sleep(ctx, d)
-	return child.Thaw(frozen)
+	return frozen.Thaw()
 }
 
-// await waits until a probe answers 200.
-func (p *process) await(ctx context.Context, probe string) error {
+// awaitReady waits through any restarts until /readyz answers 200.
+func (p *process) awaitReady(ctx context.Context) error {
 	var err error
 	for ; ctx.Err() == nil; sleep(ctx, 100*time.Millisecond) {
-		if err = call(ctx, http.MethodGet, p.url()+probe, nil, nil); err == nil {
+		if err = call(ctx, http.MethodGet, p.url()+"/readyz", nil, nil); err == nil {
 			return nil
 		}
 	}
-	return fmt.Errorf("%s is not ready: see %s: %w", p.name, p.log, errors.Join(err, ctx.Err()))
+	return fmt.Errorf("%s is not ready: see %s: %w", p.name, p.command.LogFile, errors.Join(err, ctx.Err()))
 }
 
 // sleep reports whether the whole time passed.

@@ -76,7 +76,7 @@ func (p *pipeline) run(ctx context.Context, tr trial) report {
 	traffic.Wait()
 	for _, service := range services {
 		for i := 1; i <= p.instances; i++ {
-			require.NoError(p.t, p.instance(service, i).await(answering, "/readyz"))
+			require.NoError(p.t, p.instance(service, i).awaitReady(answering))
 		}
 	}
 	p.drain(ctx)

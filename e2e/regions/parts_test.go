@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"example.com/payonce/e2e/internal/child"
+	"example.com/payonce/internal/child"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/testenv"
 )
@@ -101,13 +101,13 @@ func (c cluster) kafka() kafka.Config { return kafka.Config{Brokers: []string{c.
 type mirrorMaker struct {
 	t                 *testing.T
 	classpath, config string
-	log               *os.File
-	running           *exec.Cmd
+	log               string
+	running           *child.Process
 }
 
 func newMirrorMaker(t *testing.T, classpath string, port int, clusters []cluster) *mirrorMaker {
 	dir := t.TempDir()
-	m := &mirrorMaker{t: t, classpath: classpath, config: filepath.Join(dir, "mm2.properties")}
+	m := &mirrorMaker{t: t, classpath: classpath, config: filepath.Join(dir, "mm2.properties"), log: filepath.Join(dir, "log")}
 	settings, err := os.ReadFile(shippedConfig)
 	require.NoError(t, err)
 	settings = fmt.Appendf(settings, "\nlisteners = http://127.0.0.1:%d\n", port) // the last value of a key wins
@@ -116,12 +116,9 @@ func newMirrorMaker(t *testing.T, classpath string, port int, clusters []cluster
 	}
 	require.NoError(t, os.WriteFile(m.config, settings, 0o600))
 
-	m.log, err = os.Create(filepath.Join(dir, "log"))
-	require.NoError(t, err)
 	t.Cleanup(func() {
 		m.kill()
-		m.log.Close()
-		if out, _ := os.ReadFile(m.log.Name()); t.Failed() {
+		if out, _ := os.ReadFile(m.log); t.Failed() {
 			t.Logf("output of MirrorMaker:\n%s", out[max(0, len(out)-6000):])
 		}
 	})
@@ -129,20 +126,20 @@ func newMirrorMaker(t *testing.T, classpath string, port int, clusters []cluster
 }
 
 func (m *mirrorMaker) start() {
-	cmd := exec.Command(java(), "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+	var err error
+	m.running, err = child.Start(child.Command{Program: java(), LogFile: m.log, Args: []string{
+		"-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 		"-Dorg.slf4j.simpleLogger.log.org.apache.kafka.connect.runtime.distributed.DistributedHerder=info",
-		"-cp", m.classpath, "org.apache.kafka.connect.mirror.MirrorMaker", m.config)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = m.log, m.log, child.Attributes()
-	require.NoError(m.t, cmd.Start())
-	m.running = cmd
+		"-cp", m.classpath, "org.apache.kafka.connect.mirror.MirrorMaker", m.config,
+	}})
+	require.NoError(m.t, err)
 }
 
 // kill is kill -9.
 func (m *mirrorMaker) kill() {
 	if m.running != nil {
-		_ = m.running.Process.Kill() // it may have ended already
-		_ = m.running.Wait()
+		m.running.Kill()
 		m.running = nil
 	}
 }

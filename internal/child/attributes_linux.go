@@ -2,7 +2,8 @@ package child
 
 import "syscall"
 
-// Attributes end a process with the test, even when the test is killed, and leave Ctrl-C to the test.
+// Attributes end a child with its parent, even when the parent is killed. They also give the
+// child its own process group, so that Ctrl-C reaches only the parent, which then cleans up.
 func Attributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 }

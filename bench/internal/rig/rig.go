@@ -14,10 +14,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"example.com/payonce/internal/child"
 )
 
 // javaOptions are those of Kafka's own start script. The last keeps compiler
@@ -86,7 +87,7 @@ func (r *Rig) Payonce() string { return r.cfg.Payonce }
 // Close ends the registry and, unless they are to be kept, the parts.
 func (r *Rig) Close() error {
 	if r.registry != nil {
-		r.registry.kill()
+		r.registry.child.Kill()
 	}
 	if r.cfg.KeepParts != "" {
 		return nil
@@ -112,36 +113,38 @@ func (r *Rig) databaseURL(name string) string {
 
 // BuildGo builds the program in a folder of the repository, and returns its path.
 func (r *Rig) BuildGo(ctx context.Context, folder string) (string, error) {
-	return r.build(folder, func(target string) (*exec.Cmd, string) {
-		cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", target, ".")
-		if own := filepath.Join(r.root, folder, "go.work"); exists(own) {
-			cmd.Env = append(os.Environ(), "GOWORK="+own)
+	return r.buildOnce(folder, func(dir, target string) error {
+		build := child.Build{Package: ".", Dir: dir, Output: target}
+		if own := filepath.Join(dir, "go.work"); exists(own) {
+			build.Env = append(os.Environ(), "GOWORK="+own)
 		}
-		return cmd, target
+		return build.Run(ctx)
 	})
 }
 
 // BuildJar builds the Maven project in a folder of the repository, and returns its jar.
 func (r *Rig) BuildJar(ctx context.Context, folder string) (string, error) {
-	return r.build(folder, func(target string) (*exec.Cmd, string) {
+	target, err := r.buildOnce(folder, func(dir, target string) error {
 		cmd := exec.CommandContext(ctx, "mvn", "-B", "-q", "-Dmaven.test.skip", "-Dbuild.folder="+target, "package")
-		return cmd, filepath.Join(target, filepath.Base(folder)+"-peer.jar")
+		cmd.Dir = dir
+		_, err := output(cmd)
+		return err
 	})
+	return filepath.Join(target, filepath.Base(folder)+"-peer.jar"), err
 }
 
-// build works in the user's cache folder, where an unchanged program is not linked again.
-func (r *Rig) build(folder string, plan func(target string) (cmd *exec.Cmd, product string)) (string, error) {
+// buildOnce returns the target. It lies in the user's cache folder, where an unchanged program is not linked again.
+func (r *Rig) buildOnce(folder string, build func(dir, target string) error) (string, error) {
 	if r.built[folder] == "" {
 		cache, err := os.UserCacheDir()
 		if err != nil {
 			return "", err
 		}
-		cmd, product := plan(filepath.Join(cache, "payonce", "bench", filepath.Base(folder)))
-		cmd.Dir = filepath.Join(r.root, folder)
-		if _, err := output(cmd); err != nil {
+		target := filepath.Join(cache, "payonce", "bench", filepath.Base(folder))
+		if err := build(filepath.Join(r.root, folder), target); err != nil {
 			return "", fmt.Errorf("build %s: %w", folder, err)
 		}
-		r.built[folder] = product
+		r.built[folder] = target
 	}
 	return r.built[folder], nil
 }
@@ -162,9 +165,7 @@ func output(cmd *exec.Cmd) (string, error) {
 func tail(out []byte) string { return strings.TrimSpace(string(out[max(0, len(out)-1000):])) }
 
 // cleanEnv keeps the user's own settings from changing what is measured.
-func cleanEnv() []string {
-	return slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "PAYONCE_") })
-}
+func cleanEnv() []string { return child.EnvironWithout("PAYONCE_") }
 
 // Await asks until done says yes or fails, or patience runs out.
 func Await(ctx context.Context, what string, patience time.Duration, done func() (bool, error)) error {

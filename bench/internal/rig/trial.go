@@ -89,7 +89,7 @@ func (t *Trial) remove(ctx context.Context) error {
 	defer t.client.Close()
 	for _, processes := range t.processes {
 		for _, p := range processes {
-			p.kill()
+			p.child.Kill()
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)

@@ -9,7 +9,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
@@ -18,6 +17,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/internal/child"
 )
 
 // parallelTests replaces go test's default of one test a core, since these mostly wait.
@@ -64,15 +65,11 @@ func Binary(t testing.TB) string {
 }
 
 var build = sync.OnceValues(func() (string, error) {
-	path := filepath.Join(workDir, "payonce")
-	args := []string{"build", "-o", path, "-buildvcs=false", "-ldflags=-s -w"}
+	build := child.Build{Package: child.Payonce, Output: filepath.Join(workDir, "payonce"), Flags: []string{"-ldflags=-s -w"}}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
+		build.Flags = append(build.Flags, "-race")
 	}
-	if out, err := exec.Command("go", append(args, "example.com/payonce/cmd/payonce")...).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build payonce: %w\n%s", err, out)
-	}
-	return path, nil
+	return build.Output, build.Run(context.Background())
 })
 
 var shared struct {

@@ -31,7 +31,7 @@ func (p *Process) Limit(option string) {
 	if runtime.GOOS != "linux" {
 		p.t.Skip("needs prlimit, which only Linux has")
 	}
-	out, err := exec.Command("prlimit", fmt.Sprint("--pid=", p.cmd.Process.Pid), option).CombinedOutput()
+	out, err := exec.Command("prlimit", fmt.Sprint("--pid=", p.child.Pid()), option).CombinedOutput()
 	require.NoError(p.t, err, string(out))
 }
 
@@ -42,7 +42,7 @@ func ReportMemory(b *testing.B, processes ...*Process) {
 	b.Helper()
 	for _, p := range processes {
 		require.False(b, p.Exited(), "payonce %s has ended", p.args[0])
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.child.Pid()))
 		require.NoError(b, err)
 		kib, err := strconv.ParseFloat(string(peakResident.FindSubmatch(status)[1]), 64)
 		require.NoError(b, err)

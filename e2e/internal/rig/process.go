@@ -1,48 +1,41 @@
 package rig
 
 import (
-	"bytes"
+	"context"
 	"fmt"
 	"net/http"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"example.com/payonce/e2e/internal/child"
+	"example.com/payonce/internal/child"
 	"example.com/payonce/internal/testenv"
 )
 
 // Process is one run of the binary. It is killed when its test ends. The test fails if it
 // panicked or raced, and a test that fails shows the end of its output.
 type Process struct {
-	t      testing.TB
-	env    []string
-	args   []string
-	cmd    *exec.Cmd
-	output output
-	exited chan struct{}
+	t     testing.TB
+	env   []string
+	args  []string
+	child *child.Process
 }
 
 // Exec starts the binary with these PAYONCE_* variables and none of the developer's own.
 func Exec(t testing.TB, env []string, args ...string) *Process {
 	t.Helper()
-	p := &Process{t: t, env: env, args: args, cmd: exec.Command(Binary(t), args...), exited: make(chan struct{})}
-	p.cmd.Env = slices.Concat(child.EnvironWithout("PAYONCE_"), []string{"TMPDIR=" + t.TempDir(), "GORACE=atexit_sleep_ms=0"}, env)
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = &p.output, &p.output, child.Attributes()
-	require.NoError(t, p.cmd.Start())
-	go func() {
-		_ = p.cmd.Wait() // Wait reports the exit status
-		close(p.exited)
-	}()
+	started, err := child.Start(child.Command{
+		Program: Binary(t), Args: args,
+		Env: slices.Concat(child.EnvironWithout("PAYONCE_"), []string{"TMPDIR=" + t.TempDir(), "GORACE=atexit_sleep_ms=0"}, env),
+	})
+	require.NoError(t, err)
+	p := &Process{t: t, env: env, args: args, child: started}
 	t.Cleanup(func() {
 		p.Kill()
 		out := p.Output()
@@ -55,11 +48,7 @@ func Exec(t testing.TB, env []string, args ...string) *Process {
 	return p
 }
 
-var (
-	crash = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE)`)
-	// A service logs its address, and the demo prints it.
-	address = regexp.MustCompile(`(?:msg=listening address=|Orders +http://)\S*:(\d+)[\s/]`)
-)
+var crash = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE)`)
 
 // Again starts the same command as a new process, which may get another port.
 func (p *Process) Again() *Process {
@@ -68,17 +57,17 @@ func (p *Process) Again() *Process {
 }
 
 // Output is its standard output and standard error so far.
-func (p *Process) Output() string { return p.output.String() }
+func (p *Process) Output() string { return p.child.Output() }
 
 // URL waits until the process listens, and says where.
 func (p *Process) URL() string {
 	p.t.Helper()
-	var match []string
-	p.await("to listen", func() bool {
-		match = address.FindStringSubmatch(p.Output())
-		return match != nil
+	var url string
+	p.await("to listen", func(ctx context.Context) (err error) {
+		url, err = p.child.AwaitURL(ctx)
+		return err
 	})
-	return "http://127.0.0.1:" + match[1]
+	return url
 }
 
 // Ready reports whether /readyz answers 200.
@@ -91,20 +80,17 @@ func (p *Process) Ready() bool {
 // AwaitReady waits for Ready.
 func (p *Process) AwaitReady() *Process {
 	p.t.Helper()
-	p.await("to be ready", p.Ready)
+	p.await("to be ready", func(ctx context.Context) error { return p.child.AwaitOK(ctx, p.URL()+"/readyz") })
 	return p
 }
 
-func (p *Process) await(what string, condition func() bool) {
+// await fails the test if a wait fails, or takes longer than testenv.Patience.
+func (p *Process) await(what string, wait func(context.Context) error) {
 	p.t.Helper()
-	testenv.Eventually(p.t, "payonce "+p.args[0]+" "+what, func() bool {
-		ended := p.Exited()
-		if condition() {
-			return true
-		}
-		require.False(p.t, ended, "payonce %s ended:\n%s", p.args[0], p.Output())
-		return false
-	})
+	// Not the test's context, which has ended by the time that its clean-ups run.
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+	defer cancel()
+	require.NoError(p.t, wait(ctx), "waiting for payonce %s %s", p.args[0], what)
 }
 
 // Metric adds up the series of that name which have all the labels, each written as `key="value"`.
@@ -124,44 +110,35 @@ func (p *Process) Metric(name string, labels ...string) (sum float64) {
 // AwaitMetric waits until Metric has reached a value.
 func (p *Process) AwaitMetric(atLeast int, name string, labels ...string) {
 	p.t.Helper()
-	p.await(fmt.Sprint("to show ", name, labels, " of at least ", atLeast), func() bool {
+	reached := func() bool {
 		if p.Metric(name, labels...) >= float64(atLeast) {
 			return true
 		}
-		time.Sleep(100 * time.Millisecond) // a scrape is dear
+		time.Sleep(100 * time.Millisecond) // a scrape costs the process a lot of CPU
 		return false
-	})
+	}
+	p.await(fmt.Sprint("to show ", name, labels, " of at least ", atLeast), func(ctx context.Context) error { return p.child.Await(ctx, reached) })
 }
 
 // Exited reports whether the process has ended.
-func (p *Process) Exited() bool {
-	select {
-	case <-p.exited:
-		return true
-	default:
-		return false
-	}
-}
+func (p *Process) Exited() bool { return p.child.Exited() }
 
 // Wait returns the exit status.
 func (p *Process) Wait() int {
 	p.t.Helper()
 	select {
-	case <-p.exited:
+	case <-p.child.Done():
 	case <-time.After(testenv.Patience):
 		p.t.Fatalf("payonce %s did not end", p.args[0])
 	}
-	return p.cmd.ProcessState.ExitCode()
+	return p.child.Wait().ExitCode()
 }
 
 // Kill is kill -9.
-func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill() // it may have ended already
-	<-p.exited
-}
+func (p *Process) Kill() { p.child.Kill() }
 
 // Terminate sends SIGTERM and returns at once.
-func (p *Process) Terminate() { require.NoError(p.t, p.cmd.Process.Signal(syscall.SIGTERM)) }
+func (p *Process) Terminate() { require.NoError(p.t, p.child.Terminate()) }
 
 // Stop sends SIGTERM and demands a clean exit.
 func (p *Process) Stop() {
@@ -172,26 +149,9 @@ func (p *Process) Stop() {
 
 // Pause freezes the process, as a long garbage collection or a migrating machine would.
 func (p *Process) Pause() {
-	require.NoError(p.t, child.Freeze(p.cmd.Process))
-	require.NoError(p.t, child.AwaitFrozen(p.cmd.Process))
+	require.NoError(p.t, p.child.Freeze())
+	require.NoError(p.t, p.child.AwaitFrozen())
 }
 
 // Resume wakes a paused process.
-func (p *Process) Resume() { require.NoError(p.t, child.Thaw(p.cmd.Process)) }
-
-type output struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (o *output) Write(b []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.Write(b)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.String()
-}
+func (p *Process) Resume() { require.NoError(p.t, p.child.Thaw()) }
