@@ -117,9 +117,9 @@ func (b *bench) drainBacklog(ctx context.Context, name string, backlog int) {
 // lateness lets retries fall due at a steady rate, with a tenth of a million still waiting behind the last.
 func (b *bench) lateness(ctx context.Context) {
 	plan := standard
-	plan.Flags = []string{"--retry-delays", "24h,24h"} // a due time is believed only up to the topic's delay
+	plan.Flags = []string{"--retry-delays", "24h,24h"} // a due time later than the topic's delay is capped at that delay
 	b.trial(ctx, "lateness", plan, func(t *rig.Trial, m *report.Measurement) error {
-		waiting, falling := b.Million/10, int((b.WarmUp+b.measuring()).Seconds()*retriesPerSecond)
+		waiting, falling := b.Million/10, int((b.WarmUp+b.Window).Seconds()*retriesPerSecond)
 		m.Note, m.Reduced = fmt.Sprintf("%d waiting, %d due a second", waiting, retriesPerSecond), b.reduced()
 		retry, err := t.Service(ctx, "retry")
 		if err != nil {

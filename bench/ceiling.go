@@ -71,7 +71,7 @@ func chargeDirectly(ctx context.Context, client provider.Provider, number int) (
 	return err
 }
 
-// watch takes the windows of work that runs in this process.
+// watch measures a window of work that runs in this process.
 func (b *bench) watch(ctx context.Context, t *rig.Trial, done *atomic.Int64, m *report.Measurement) error {
 	if err := rig.Await(ctx, "the work to start", stallPatience, func() (bool, error) { return done.Load() > 0, nil }); err != nil {
 		return err
@@ -79,16 +79,13 @@ func (b *bench) watch(ctx context.Context, t *rig.Trial, done *atomic.Int64, m *
 	if err := rig.Sleep(ctx, b.WarmUp/2); err != nil {
 		return err
 	}
-	for range b.Runs {
-		start, end, err := window(ctx, t, b.Window, func(context.Context) (reading, error) {
-			return reading{at: time.Now(), done: int(done.Load())}, nil
-		})
-		if err != nil {
-			return err
-		}
+	start, end, err := window(ctx, t, b.Window, func(context.Context) (reading, error) {
+		return reading{at: time.Now(), done: int(done.Load())}, nil
+	})
+	if err == nil {
 		addWindow(m, start, end)
 	}
-	return nil
+	return err
 }
 
 // providerClient is the very client that the payment service makes for itself.

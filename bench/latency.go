@@ -43,12 +43,12 @@ func (b *bench) latency(ctx context.Context) {
 
 		// The second after each phase lets its last orders finish under the same load.
 		cleanFrom := time.Now().Add(b.WarmUp)
-		if err := rig.Sleep(ctx, time.Until(cleanFrom)+b.measuring()+time.Second); err != nil {
+		if err := rig.Sleep(ctx, time.Until(cleanFrom)+b.Window+time.Second); err != nil {
 			return err
 		}
 		load.Set(rig.Traffic{Rate: rate, Method: troubled})
 		troubledFrom := time.Now().Add(troubleLead)
-		if err := rig.Sleep(ctx, troubleLead+b.measuring()+time.Second); err != nil {
+		if err := rig.Sleep(ctx, troubleLead+b.Window+time.Second); err != nil {
 			return err
 		}
 		sent, paidAt, err := p.finish(ctx, load)
@@ -69,23 +69,21 @@ func (b *bench) latency(ctx context.Context) {
 // A wait runs from when something was due to when it happened.
 type wait struct{ due, happened time.Time }
 
-// addWaits records each window's percentiles. A wait belongs to the window in
-// which it was due, however late it ended.
+// addWaits records the percentiles of the window that begins at from. A wait counts if it was
+// due within the window, however late it ended.
 func (b *bench) addWaits(m *report.Measurement, prefix string, waits []wait, from time.Time) error {
-	windows := make([][]float64, b.Runs)
+	var millis []float64
 	for _, w := range waits {
-		if since := w.due.Sub(from); since >= 0 && since < b.measuring() {
-			windows[since/b.Window] = append(windows[since/b.Window], w.happened.Sub(w.due).Seconds()*1000)
+		if since := w.due.Sub(from); since >= 0 && since < b.Window {
+			millis = append(millis, w.happened.Sub(w.due).Seconds()*1000)
 		}
 	}
-	for _, millis := range windows {
-		if len(millis) == 0 {
-			return errors.New("nothing fell due in a whole window")
-		}
-		p50, p99 := report.Percentile(millis, 50), report.Percentile(millis, 99)
-		m.Add(prefix+"p50_ms", p50)
-		m.Add(prefix+"p99_ms", p99)
-		log.Printf("  %sp50 %.0f ms, p99 %.0f ms", prefix, p50, p99)
+	if len(millis) == 0 {
+		return errors.New("nothing fell due in a whole window")
 	}
+	p50, p99 := report.Percentile(millis, 50), report.Percentile(millis, 99)
+	m.Add(prefix+"p50_ms", p50)
+	m.Add(prefix+"p99_ms", p99)
+	log.Printf("  %sp50 %.0f ms, p99 %.0f ms", prefix, p50, p99)
 	return nil
 }

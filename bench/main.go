@@ -12,7 +12,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -30,9 +29,9 @@ type options struct {
 	Sweep      bool           `help:"Instead of measuring, find the contenders' best settings and record them in bench/best.json."`
 	Set        map[string]int `placeholder:"CONTENDER=N" help:"Use this setting instead of the recorded best."`
 
-	Runs       int           `default:"3" help:"Windows taken from each trial."`
-	Window     time.Duration `default:"7s" help:"Length of a window."`
-	WarmUp     time.Duration `default:"7s" help:"Time under load before the first window. A cold JVM gets several times this."`
+	Runs       int           `default:"3" help:"How often each trial is run. A figure is the median of its runs."`
+	Window     time.Duration `default:"7s" help:"How long a run measures, after its warm-up."`
+	WarmUp     time.Duration `default:"7s" help:"Time under load before the window. A cold JVM gets several times this."`
 	Million    int           `default:"1000000" help:"The large backlog and the stored orders. The small backlog and the waiting retries are a tenth of it."`
 	DrainLimit time.Duration `help:"Stop draining a backlog after this long. Default: drain it all."`
 
@@ -62,6 +61,7 @@ type bench struct {
 	rig     *rig.Rig
 	results report.Results
 	best    map[string]int // each tunable contender's setting
+	runs    map[string]int // how often each trial has run in this invocation
 	failed  []string
 }
 
@@ -72,7 +72,7 @@ func main() {
 	log.SetFlags(log.Ltime)
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := (&bench{options: o}).run(ctx)
+	err := (&bench{options: o, runs: map[string]int{}}).run(ctx)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -137,52 +137,28 @@ func (b *bench) measure(ctx context.Context) (err error) {
 		return b.sweep(ctx)
 	}
 
-	for _, m := range []struct {
-		name string
-		take func(context.Context)
-	}{
-		{"txkafka", b.subscribers}, {"throughput", b.throughput}, {"stored", b.stored}, {"latency", b.latency},
-		{"overload", b.overload}, {"scale", b.scale}, {"lateness", b.lateness}, {"memory", b.memory}, {"idle", b.idle},
-	} {
-		if slices.Contains(b.Measures, "all") || slices.Contains(b.Measures, m.name) {
-			m.take(ctx)
-		}
-	}
+	b.inRounds(ctx, b.selected([]measure{
+		{"txkafka", b.subscribers}, {"throughput", b.throughput}, {"stored", b.stored}, {"scale", b.scale},
+		{"lateness", b.lateness}, {"memory", b.memory}, {"idle", b.idle},
+	})...)
+	// The load of these follows from payonce's median throughput, so they wait for all of its runs.
+	b.inRounds(ctx, b.selected([]measure{{"latency", b.latency}, {"overload", b.overload}})...)
 	return ctx.Err()
 }
 
-// record takes one measurement and saves it. A failure replaces the earlier
-// figures too, and does not stop the other trials.
-func (b *bench) record(ctx context.Context, name string, take func(*report.Measurement) error) {
-	if ctx.Err() != nil {
-		return
-	}
-	log.Print(name)
-	m := report.Measurement{
-		At: time.Now().UTC(), Commit: b.commit, Window: b.Window.String(), Env: b.Rig.Env,
-		Machine: fmt.Sprintf("%d cores, %s/%s, %s", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version()),
-	}
-	switch err := take(&m); {
-	case ctx.Err() != nil:
-		return
-	case err != nil:
-		m.Failure, b.failed = err.Error(), append(b.failed, name)
-		log.Printf("  FAILED: %v", err)
-	default:
-		log.Printf("  passed in %s", time.Since(m.At).Round(time.Second))
-	}
-	b.results[name] = m
-	if err := b.save(); err != nil {
-		log.Printf("  not saved: %v", err)
-	}
+// A measure takes one run of each of its trials.
+type measure struct {
+	name string
+	take func(context.Context)
 }
 
-// trial is record for a measurement that needs a rig.Trial.
-func (b *bench) trial(ctx context.Context, name string, plan rig.Plan, take func(*rig.Trial, *report.Measurement) error) {
-	plan.Name = strings.ReplaceAll(name, "/", "-")
-	b.record(ctx, name, func(m *report.Measurement) error {
-		return b.rig.Try(ctx, plan, func(t *rig.Trial) error { return take(t, m) })
-	})
+func (b *bench) selected(measures []measure) (takes []func(context.Context)) {
+	for _, m := range measures {
+		if slices.Contains(b.Measures, "all") || slices.Contains(b.Measures, m.name) {
+			takes = append(takes, m.take)
+		}
+	}
+	return takes
 }
 
 func (b *bench) save() error {
@@ -194,6 +170,3 @@ func (b *bench) save() error {
 
 // reduced reports whether the large sizes are below those that the targets name.
 func (b *bench) reduced() bool { return b.Million < 1_000_000 }
-
-// measuring is how long a trial's windows take together.
-func (b *bench) measuring() time.Duration { return time.Duration(b.Runs) * b.Window }

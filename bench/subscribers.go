@@ -38,7 +38,7 @@ func (b *bench) subscriber(ctx context.Context, name string, run consume) {
 			return err
 		}
 		// This is more than either can handle in the time.
-		backlog := tuning.MaxInFlight * int((b.WarmUp+b.measuring())/handlerTime)
+		backlog := tuning.MaxInFlight * int((b.WarmUp+b.Window)/handlerTime)
 		topic := t.Kafka.Name("input")
 		if err := t.CreateTopics(ctx, stockPartitions, "input"); err != nil {
 			return err

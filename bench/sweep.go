@@ -23,8 +23,8 @@ func (b *bench) loadBest() error {
 	return nil
 }
 
-// sweep records each tunable contender's best setting. That trial also stands
-// as the contender's throughput, so that it need not be run again.
+// sweep records each tunable contender's best setting. The winner's figure does not stand as the
+// contender's throughput: as the best of several, it is likely to have been lucky.
 func (b *bench) sweep(ctx context.Context) error {
 	for _, name := range b.chosen() {
 		c := contenders[name]
@@ -33,7 +33,7 @@ func (b *bench) sweep(ctx context.Context) error {
 		}
 		trial := func(setting int) string { return fmt.Sprintf("sweep/%s/%d", name, setting) }
 		winner, found := climb(c.candidates, func(setting int) float64 {
-			c.measure(b, ctx, trial(setting), setting)
+			b.inRounds(ctx, func(ctx context.Context) { c.measure(b, ctx, trial(setting), setting) })
 			return b.results.Median(trial(setting), "rate")
 		})
 		if ctx.Err() != nil {
@@ -43,7 +43,7 @@ func (b *bench) sweep(ctx context.Context) error {
 			continue
 		}
 		log.Printf("%s is best at %d, with %.0f a second", name, winner, b.results.Median(trial(winner), "rate"))
-		b.best[name], b.results["throughput/"+name] = winner, b.results[trial(winner)]
+		b.best[name] = winner
 		data, err := json.MarshalIndent(b.best, "", "  ")
 		if err != nil {
 			return err

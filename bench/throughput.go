@@ -90,6 +90,7 @@ func addWindow(m *report.Measurement, start, end reading) {
 		total += used
 		m.Add(report.CPUFigure+component, float64(used.Microseconds())/float64(end.done-start.done))
 	}
+	m.Add(report.CPUFigure+"total", float64(total.Microseconds())/float64(end.done-start.done))
 	seconds := end.at.Sub(start.at).Seconds()
 	cores, idle := total.Seconds()/seconds, (end.idle-start.idle).Seconds()/seconds
 	// What is neither ours nor idle shows a run that something else disturbed.
@@ -112,7 +113,7 @@ func (b *bench) saturate(ctx context.Context, p pipeline, warmUp time.Duration, 
 		return err
 	}
 
-	for repeats := 0; len(m.Figures["rate"]) < b.Runs; {
+	for repeats := 0; ; {
 		offered := surplus * capacity
 		load.Set(rig.Traffic{Rate: offered})
 		start, end, err := window(ctx, p.Trial, b.Window, p.paid)
@@ -126,7 +127,7 @@ func (b *bench) saturate(ctx context.Context, p pipeline, warmUp time.Duration, 
 		if busy && capacity <= offered {
 			m.Add("offered", offered)
 			addWindow(m, start, end)
-			continue
+			break
 		}
 		if repeats++; repeats > maxRepeats {
 			return errors.New("the load never got ahead of the contender: raise --warm-up")
@@ -203,11 +204,11 @@ func drain(ctx context.Context, t *rig.Trial, total int, limit time.Duration, co
 	})
 }
 
-// topRate is payonce's last recorded throughput. It is measured if there is none.
+// topRate is payonce's median throughput, as last recorded. It is measured if there is none.
 func (b *bench) topRate(ctx context.Context) float64 {
 	const name = "throughput/payonce"
 	if math.IsNaN(b.results.Median(name, "rate")) {
-		b.payonce(ctx, name, stockPartitions)
+		b.inRounds(ctx, func(ctx context.Context) { b.payonce(ctx, name, stockPartitions) })
 	}
 	return b.results.Median(name, "rate")
 }

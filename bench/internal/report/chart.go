@@ -12,7 +12,7 @@ import (
 const (
 	chartWidth = 820
 	barsLeft   = 290
-	barsWidth  = 450
+	barsWidth  = 370
 	barsTop    = 72
 	rowHeight  = 36
 )
@@ -23,30 +23,40 @@ var chartLabels = map[string]string{
 	"dbos": "DBOS", "ceiling": "Provider calls alone",
 }
 
-// Chart draws the contenders' throughput as SVG, fastest first.
+// Chart draws the contenders' throughput as SVG, fastest first. A bar is the median of the
+// runs, and the line across its end is their range.
 func (r Results) Chart() string {
 	rate := func(contender string) float64 { return r.Median("throughput/"+contender, "rate") }
 	shown := slices.DeleteFunc(slices.Clone(Contenders), func(c string) bool { return math.IsNaN(rate(c)) })
 	slices.SortFunc(shown, func(a, b string) int { return cmp.Compare(rate(b), rate(a)) })
+	var longest float64
+	for _, contender := range shown {
+		_, highest := r.Range("throughput/"+contender, "rate")
+		longest = max(longest, highest)
+	}
+	length := func(rate float64) float64 { return max(1, barsWidth*rate/longest) }
 
 	var svg strings.Builder
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" role="img" font-family="system-ui, sans-serif" font-size="14" fill="#1f2328">
 <title>Paid orders a second</title>
 <rect width="100%%" height="100%%" rx="8" fill="#fff"/>
 <text x="20" y="32" font-size="18" font-weight="600">Paid orders a second</text>
-<text x="20" y="53" fill="#59636e">From HTTP to paid, with two provider calls of 50 ms. Medians; longer is better.</text>
+<text x="20" y="53" fill="#59636e">From HTTP to paid, with two provider calls of 50 ms. Medians of the runs, with their range; longer is better.</text>
 `, chartWidth, barsTop+rowHeight*len(shown)+12)
 	for i, contender := range shown {
-		y, length := barsTop+i*rowHeight, max(1, barsWidth*rate(contender)/rate(shown[0]))
+		name, y := "throughput/"+contender, barsTop+i*rowHeight
+		lowest, highest := r.Range(name, "rate")
 		paint := cmp.Or(map[string]string{
 			"payonce": `fill="#0969da"`,
 			"ceiling": `fill="none" stroke="#8c959f" stroke-dasharray="4 3"`,
 		}[contender], `fill="#8c959f"`)
-		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s <tspan fill="#59636e" font-size="12">%s</tspan></text>
-<rect x="%d" y="%d" width="%.1f" height="24" rx="2" %s/>
-<text x="%.1f" y="%d" font-weight="600">%s</text>
-`, barsLeft-10, y+17, cmp.Or(chartLabels[contender], contender), html.EscapeString(r["throughput/"+contender].Note),
-			barsLeft, y, length, paint, barsLeft+length+8, y+17, number(rate(contender)))
+		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s <tspan fill="#59636e" font-size="12">%s</tspan></text>`+"\n",
+			barsLeft-10, y+17, cmp.Or(chartLabels[contender], contender), html.EscapeString(r[name].Note))
+		fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%.1f" height="24" rx="2" %s/>`+"\n", barsLeft, y, length(rate(contender)), paint)
+		fmt.Fprintf(&svg, `<path d="M%.1f %dv10m0-5H%.1fm0-5v10" fill="none" stroke="#1f2328"/>`+"\n",
+			barsLeft+length(lowest), y+7, barsLeft+length(highest))
+		fmt.Fprintf(&svg, `<text x="%.1f" y="%d" font-weight="600">%s<tspan fill="#59636e" font-size="12" font-weight="400">%s</tspan></text>`+"\n",
+			barsLeft+length(highest)+8, y+17, number(rate(contender)), r.rangeOf(name, "rate", number))
 	}
 	return svg.String() + "</svg>\n"
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func figure(name string, runs ...float64) Measurement {
-	return Measurement{Figures: map[string][]float64{name: runs}}
+	return Measurement{Runs: leastRuns, Figures: map[string][]float64{name: runs}}
 }
 
 // onTarget has every figure just on the right side of its target.
@@ -23,7 +23,7 @@ func onTarget() Results {
 		"throughput/watermill-12": figure("rate", 100), "throughput/spring-12": figure("rate", 90),
 		"throughput/watermill-best": figure("rate", 700), "throughput/spring-best": figure("rate", 600),
 		"throughput/dbos": figure("rate", 750),
-		"latency":         {Figures: map[string][]float64{"p99_ms": {250}, "troubled_p99_ms": {300}}},
+		"latency":         {Runs: leastRuns, Figures: map[string][]float64{"p99_ms": {250}, "troubled_p99_ms": {300}}},
 		"lateness":        figure("p99_ms", 250),
 		"memory/small":    figure("peak_mb", 204), "memory/large": figure("peak_mb", 255),
 		"stored": figure("rate", 1200), "idle": figure("percent", 1.9),
@@ -58,11 +58,12 @@ func TestOneFigureChangesOnlyItsVerdict(t *testing.T) {
 		{"throughput/spring-best", figure("rate", 751), 2, missed},
 		{"throughput/dbos", Measurement{}, 2, notMeasured},
 		{"throughput/dbos", Measurement{Failure: "charged twice"}, 2, trialFailed},
+		{"throughput/dbos", Measurement{Runs: 2, Figures: map[string][]float64{"rate": {700, 700}}}, 2, tooFewRuns},
 		{"throughput/ceiling", figure("rate", 3001), 3, missed},
-		{"latency", Measurement{Figures: map[string][]float64{"p99_ms": {251}, "troubled_p99_ms": {251}}}, 4, missed},
-		{"latency", Measurement{Figures: map[string][]float64{"p99_ms": {200}, "troubled_p99_ms": {241}}}, 5, missed},
+		{"latency", Measurement{Runs: leastRuns, Figures: map[string][]float64{"p99_ms": {251}, "troubled_p99_ms": {251}}}, 4, missed},
+		{"latency", Measurement{Runs: leastRuns, Figures: map[string][]float64{"p99_ms": {200}, "troubled_p99_ms": {241}}}, 5, missed},
 		{"lateness", figure("p99_ms", 251), 6, missed},
-		{"lateness", Measurement{Figures: map[string][]float64{"p99_ms": {5}}, Reduced: true}, 6, reduced},
+		{"lateness", Measurement{Runs: leastRuns, Figures: map[string][]float64{"p99_ms": {5}}, Reduced: true}, 6, reduced},
 		{"memory/small", figure("peak_mb", 200), 7, missed},
 		{"memory/small", figure("peak_mb", 256), 7, missed},
 		{"stored", figure("rate", 1199), 8, missed},
@@ -86,10 +87,16 @@ func TestOverloadNeedsRefusalsAndNoOtherAnswer(t *testing.T) {
 	t.Parallel()
 	verdict := func(refused, wrong, peak float64) string {
 		figures := map[string][]float64{"refused": {refused}, "wrong": {wrong}, "peak_mb": {peak}}
-		return Results{"overload": {Figures: figures}}.overload().verdict
+		return Results{"overload": {Runs: leastRuns, Figures: figures}}.overload().verdict
 	}
 	assert.Equal(t, []string{met, missed, missed, missed},
 		[]string{verdict(1, 0, 255), verdict(0, 0, 255), verdict(1, 1, 255), verdict(1, 0, 256)})
+}
+
+func TestOneRunWithAWrongAnswerMissesTheOverloadTarget(t *testing.T) {
+	t.Parallel()
+	figures := map[string][]float64{"refused": {1, 1, 1}, "wrong": {0, 1, 0}, "peak_mb": {9, 9, 9}}
+	assert.Equal(t, missed, Results{"overload": {Runs: 3, Figures: figures}}.overload().verdict)
 }
 
 func TestTheNewerMeasurementSurvivesAMerge(t *testing.T) {
@@ -107,7 +114,7 @@ func TestTheNewerMeasurementSurvivesAMerge(t *testing.T) {
 func TestTableAndChartShowMediansAndRatios(t *testing.T) {
 	t.Parallel()
 	results := onTarget()
-	assert.Regexp(t, `1,500/s against 100/s +\| 15.00× +\| met`, results.Markdown())
+	assert.Regexp(t, `1,500/s \(10–9,000\) against 100/s +\| 15.00× +\| met`, results.Markdown())
 	assert.NotContains(t, Results{}.Markdown(), "NaN")
 
 	var svg struct {
@@ -115,4 +122,5 @@ func TestTableAndChartShowMediansAndRatios(t *testing.T) {
 	}
 	require.NoError(t, xml.Unmarshal([]byte(results.Chart()), &svg))
 	assert.Subset(t, svg.Text, []string{"1,500", "3,000", "750"})
+	assert.Contains(t, results.Chart(), "(10–9,000)")
 }

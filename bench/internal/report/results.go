@@ -3,6 +3,7 @@
 package report
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,10 +17,11 @@ import (
 // Results holds the latest measurement under each name, such as "throughput/payonce".
 type Results map[string]Measurement
 
-// Measurement is what one trial found.
+// Measurement is what the runs of one trial found.
 type Measurement struct {
 	// Figures holds a value for each run, by what was measured.
 	Figures map[string][]float64 `json:"figures,omitempty"`
+	Runs    int                  `json:"runs"`
 	Note    string               `json:"note,omitempty"`
 	// Reduced is set when the trial was smaller than its target asks.
 	Reduced bool   `json:"reduced,omitempty"`
@@ -38,6 +40,27 @@ func (m *Measurement) Add(figure string, value float64) {
 		m.Figures = map[string][]float64{}
 	}
 	m.Figures[figure] = append(m.Figures[figure], math.Round(value*1000)/1000)
+}
+
+// AddRun takes in the figures of a later run of the same trial. If any run fails, the measurement does.
+func (m *Measurement) AddRun(run Measurement) {
+	for figure, values := range run.Figures {
+		for _, value := range values {
+			m.Add(figure, value)
+		}
+	}
+	m.Runs += run.Runs
+	m.Reduced = m.Reduced || run.Reduced
+	m.Failure = cmp.Or(m.Failure, run.Failure)
+}
+
+// Range returns the lowest and the highest run's value of a figure, or NaN where Median does.
+func (r Results) Range(name, figure string) (lowest, highest float64) {
+	if math.IsNaN(r.Median(name, figure)) {
+		return math.NaN(), math.NaN()
+	}
+	values := r[name].Figures[figure]
+	return slices.Min(values), slices.Max(values)
 }
 
 // Median is NaN for a figure that was not measured, or whose trial failed.

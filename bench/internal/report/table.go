@@ -5,22 +5,24 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 )
 
-// CPUFigure begins the name of a figure that is a component's microseconds for a payment.
+// CPUFigure begins the name of a figure that is a component's microseconds for a payment,
+// or the "total" of them.
 const CPUFigure = "cpu_us/"
 
 // Contenders are those of the throughput measure, in the order of the table.
 var Contenders = slices.Concat([]string{"payonce"}, Peers, []string{"ceiling"})
 
-var components = []string{"kafka", "postgres", "order", "payment", "retry", "dbos", "provider", "load"}
+var components = []string{"kafka", "postgres", "order", "payment", "retry", "dbos", "provider", "load", "total"}
 
 // Markdown is every table, aligned so that it also reads in a terminal.
 func (r Results) Markdown() string {
 	var out strings.Builder
-	targets := [][]string{{"measure", "target", "medians", "result", "verdict"}}
+	targets := [][]string{{"measure", "target", "medians (range)", "result", "verdict"}}
 	for _, t := range append(r.targets(), r.overload()) {
 		targets = append(targets, []string{t.measure, t.target, t.figures, t.result, t.verdict})
 	}
@@ -40,53 +42,45 @@ func (r Results) Markdown() string {
 }
 
 func (r Results) rates() [][]string {
-	rows := [][]string{{"contender", "setting", "median", "runs", "payonce's ratio", "commit"}}
+	rows := [][]string{{"contender", "setting", "median (range)", "runs", "payonce's ratio", "commit"}}
 	for _, contender := range Contenders {
 		name := "throughput/" + contender
 		if rate := r.Median(name, "rate"); !math.IsNaN(rate) {
 			ratio := times(r.Median("throughput/payonce", "rate") / rate)
-			rows = append(rows, []string{contender, r[name].Note, number(rate), r.runs(name), ratio, r[name].Commit})
+			rows = append(rows, []string{contender, r[name].Note, r.withRange(name, "rate", ""), strconv.Itoa(r[name].Runs), ratio, r[name].Commit})
 		}
 	}
 	return rows
 }
 
 func (r Results) costs() [][]string {
-	rows := [][]string{slices.Concat([]string{"contender"}, components, []string{"total", "cores busy", "by others"})}
+	rows := [][]string{slices.Concat([]string{"contender"}, components, []string{"cores busy", "by others"})}
 	for _, contender := range Contenders {
-		name, cells, total := "throughput/"+contender, []string{contender}, 0.0
+		name, cells := "throughput/"+contender, []string{contender}
+		if math.IsNaN(r.Median(name, "cores")) {
+			continue
+		}
 		for _, component := range components {
-			cost := r.Median(name, CPUFigure+component)
-			cells = append(cells, number(cost))
-			if !math.IsNaN(cost) {
-				total += cost
-			}
+			cells = append(cells, r.withRange(name, CPUFigure+component, ""))
 		}
-		if total > 0 {
-			cores := func(figure string) string { return fmt.Sprintf("%.2f", r.Median(name, figure)) }
-			rows = append(rows, append(cells, number(total), cores("cores"), cores("other_cores")))
+		hundredths := func(value float64) string { return fmt.Sprintf("%.2f", value) }
+		for _, figure := range []string{"cores", "other_cores"} {
+			cells = append(cells, hundredths(r.Median(name, figure))+r.rangeOf(name, figure, hundredths))
 		}
+		rows = append(rows, cells)
 	}
 	return rows
 }
 
 func (r Results) scaling() [][]string {
-	rows := [][]string{{"processes", "setting", "paid a second", "runs", "against one"}}
+	rows := [][]string{{"processes", "setting", "paid a second (range)", "runs", "against one"}}
 	for _, processes := range []string{"1", "2", "4"} {
 		name := "scale/" + processes
 		if rate := r.Median(name, "rate"); !math.IsNaN(rate) {
-			rows = append(rows, []string{processes, r[name].Note, number(rate), r.runs(name), times(rate / r.Median("scale/1", "rate"))})
+			rows = append(rows, []string{processes, r[name].Note, r.withRange(name, "rate", ""), strconv.Itoa(r[name].Runs), times(rate / r.Median("scale/1", "rate"))})
 		}
 	}
 	return rows
-}
-
-func (r Results) runs(name string) string {
-	var runs []string
-	for _, rate := range r[name].Figures["rate"] {
-		runs = append(runs, number(rate))
-	}
-	return strings.Join(runs, " / ")
 }
 
 // writeTable leaves out a table that has only its heading.
