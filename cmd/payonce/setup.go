@@ -7,6 +7,7 @@ import (
 	"log/slog"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/preflight"
 	"example.com/payonce/schemas"
@@ -19,7 +20,7 @@ import (
 var migrations = []func(context.Context, *database.DB) error{
 	order.Migrate,
 	payment.Migrate,
-	retry.Migrate,
+	deadletter.Migrate,
 }
 
 type setupCommand struct {

@@ -1,7 +1,7 @@
 package deadletter
 
-// The causes for a record that is refused on sight. The id in it may belong to
-// other, healthy work, which its dead letter then leaves alone.
+// The causes for a record that is refused on sight, before any attempt. Such a record may
+// carry the id of a different, healthy order, so its dead letter leaves that order alone.
 const (
 	CauseUndecodable = "undecodable"
 	CauseWithheld    = "schema_withheld"
@@ -15,10 +15,11 @@ func RefusedOnSight(cause string) bool {
 	return Unread(cause) || cause == CauseInvalid || cause == CauseKeyMismatch || cause == CauseConflict
 }
 
-// Unread reports whether cause is that of a record which could not be decoded, and may be an order once it can.
+// Unread reports whether cause means that the record could not be decoded. It may turn out to be a good order later,
+// when the registry has its schema.
 func Unread(cause string) bool { return cause == CauseUndecodable || cause == CauseWithheld }
 
 // CauseDeferred sends a replayed record back to the dead letters untried, because too
-// many replays are waiting for their share of a rate limit. The dead-letter store sends
-// it again by itself, and meanwhile it takes no place from live records.
+// many replays are waiting for their share of a rate limit. The Service replays it
+// again by itself: see replay_deferred.go.
 const CauseDeferred = "replay_deferred"

@@ -1,9 +1,40 @@
 package deadletter
 
 import (
+	"context"
 	"errors"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"gorm.io/gorm"
 )
+
+// Work is what the records of a chain ask for: for the payment chain, charging an order. Every method must be safe to
+// repeat and to run concurrently.
+type Work interface {
+	// Describe says what a record is about. It fails only for a temporary fault, and is then called again.
+	Describe(ctx context.Context, record *kgo.Record) (Summary, error)
+
+	// Hold keeps the work with these ids from being done, whatever record asks for it, until Release.
+	// Both write within tx, so they commit together with the change to the letter.
+	Hold(tx *gorm.DB, ids []string) error
+	Release(tx *gorm.DB, ids []string) error
+
+	// Cancel ends the work for good. It reports Succeeded if the work had already been done, and Unrelated for a
+	// record that stands for no work. An error made by retrytopic.DeadLetter says that only an operator can end the work.
+	Cancel(ctx context.Context, record *kgo.Record) (Outcome, error)
+	// Resolve applies an operator's decision, and reports the true outcome. After the decision Unrelated, that is
+	// Unsettled. If the facts contradict the decision, it fails with ErrContradicted.
+	Resolve(ctx context.Context, record *kgo.Record, r Resolution) (Outcome, error)
+
+	// LookUp asks the provider whether the work has ended, and records it if so. It starts nothing, and fails as Cancel does.
+	LookUp(ctx context.Context, record *kgo.Record) (Outcome, error)
+	// Ended gives the outcomes of those of the ids whose work has ended. It reads only the database.
+	Ended(ctx context.Context, ids []string) (map[string]Outcome, error)
+}
+
+// HoldFunc is [Work.Hold].
+type HoldFunc func(tx *gorm.DB, ids []string) error
 
 // Outcome is what became of the work that a dead letter stands for.
 type Outcome string
@@ -28,15 +59,15 @@ type Summary struct {
 	InDoubt   bool // money may have moved
 }
 
-// Resolution is a person's word on work whose outcome we cannot learn ourselves.
+// Resolution is an operator's decision about work whose outcome we cannot learn ourselves.
 type Resolution struct {
 	// Outcome is Succeeded or Failed, which end the work, or Unrelated, which
-	// says that what stood in its way belongs to somebody else.
+	// says that the charge which blocked the work belongs to somebody else.
 	Outcome Outcome
-	// Ref is the provider's id of the charge that the person means.
+	// Ref is the provider's id of the charge that the operator means.
 	Ref string
-	// Shown is the letter's error as the person saw it. Their word covers only the
-	// charges that it or Ref names.
+	// Shown is the letter's error as the operator saw it. The decision covers only
+	// the charges that Shown or Ref names.
 	Shown string
 }
 

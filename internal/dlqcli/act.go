@@ -8,12 +8,12 @@ import (
 	"github.com/alecthomas/kong"
 )
 
-type signatureFlags struct {
+type actorFlags struct {
 	By     string `name:"by" json:"by" placeholder:"NAME" help:"Who is acting, for the record. Your user name by default."`
 	Reason string `name:"reason" env:"-" json:"reason" placeholder:"TEXT" help:"Why, for the record."`
 }
 
-func (s signatureFlags) signed() signatureFlags {
+func (s actorFlags) withDefaultName() actorFlags {
 	if me, err := user.Current(); s.By == "" && err == nil {
 		s.By = me.Username
 	}
@@ -33,7 +33,7 @@ type bulkFlags struct {
 type actFlags struct {
 	IDs []uint64 `arg:"" optional:"" name:"id" help:"Letters to act on. Without any, a job acts on those that match the filter."`
 	bulkFlags
-	signatureFlags
+	actorFlags
 }
 
 type replayCommand struct {
@@ -53,12 +53,12 @@ func (d *discardCommand) Run(ctx context.Context, c *Command, k *kong.Context) e
 
 type actRequest struct {
 	bulkFlags
-	signatureFlags
+	actorFlags
 	AllowOld bool `json:"allow_old,omitempty"`
 }
 
 func (a actFlags) act(ctx context.Context, c *Command, k *kong.Context, action string, allowOld bool) error {
-	request := actRequest{a.bulkFlags, a.signed(), allowOld}
+	request := actRequest{a.bulkFlags, a.withDefaultName(), allowOld}
 	switch {
 	case len(a.IDs) > 0 && a.bulkFlags != bulkFlags{}:
 		return failWith(exitUsage, "give ids or a filter, not both; --all, --limit, --rate, --dry-run and --detach go with a filter")

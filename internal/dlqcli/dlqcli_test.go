@@ -100,7 +100,7 @@ func serve(t *testing.T, keys ...string) terminal {
 	db, err := database.Open(t.Context(), database.Config{URL: testenv.DatabaseURL(t), Connections: 3})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })
-	require.NoError(t, retry.Migrate(t.Context(), db))
+	require.NoError(t, deadletter.Migrate(t.Context(), db))
 	cfg := testenv.Defaults[retry.Config](t)
 	cfg.Consumers = []string{"dlq"}
 	service, err := retry.New(t.Context(), cfg, retry.Deps{

@@ -179,12 +179,12 @@ func (w *watchCommand) Run(ctx context.Context, c *Command, k *kong.Context) err
 
 type cancelCommand struct {
 	Job uint64 `arg:"" help:"The job's id."`
-	signatureFlags
+	actorFlags
 }
 
 func (cc *cancelCommand) Run(ctx context.Context, c *Command, k *kong.Context) error {
 	var j job
-	answer, err := c.post(ctx, fmt.Sprintf("jobs/%d/cancel", cc.Job), cc.signed(), &j)
+	answer, err := c.post(ctx, fmt.Sprintf("jobs/%d/cancel", cc.Job), cc.withDefaultName(), &j)
 	if err != nil {
 		return err
 	}

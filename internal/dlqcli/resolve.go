@@ -10,13 +10,13 @@ import (
 // resolveCommand doubles as the request.
 type resolveCommand struct {
 	ID          uint64 `arg:"" json:"-" help:"The letter's id."`
-	Outcome     string `name:"outcome" env:"-" json:"outcome" required:"" placeholder:"WORD" help:"paid, failed, or unrelated when the charge that was found is somebody else's."`
+	Outcome     string `name:"outcome" env:"-" json:"outcome" required:"" placeholder:"OUTCOME" help:"paid, failed, or unrelated when the charge that was found is somebody else's."`
 	ProviderRef string `name:"provider-ref" env:"-" json:"provider_ref,omitempty" placeholder:"ID" help:"The provider's id of the charge. Needed for paid."`
-	signatureFlags
+	actorFlags
 }
 
 func (r *resolveCommand) Run(ctx context.Context, c *Command, k *kong.Context) error {
-	r.signatureFlags = r.signed()
+	r.actorFlags = r.withDefaultName()
 	var l letter
 	answer, err := c.post(ctx, fmt.Sprint(r.ID, "/resolve"), r, &l)
 	if err != nil {

@@ -1,0 +1,106 @@
+package deadletter
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/millis"
+	"example.com/payonce/internal/text"
+)
+
+const (
+	defaultPageSize = 50
+	maxPageSize     = 1000
+)
+
+// query is the query string of a request for a list or a summary.
+type query struct {
+	filter
+	state string
+	after int64
+	limit int
+}
+
+func parseQuery(r *http.Request) (query, error) {
+	q := query{state: stateOpen, limit: defaultPageSize}
+	p := httpserve.ParseQuery(r,
+		httpserve.Parameter{Name: "state", Set: q.setState},
+		httpserve.Parameter{Name: "cause", Set: q.setCause},
+		httpserve.Parameter{Name: "order_id", Set: q.setOrderID},
+		httpserve.Parameter{Name: "since", Set: q.setSince},
+		httpserve.Parameter{Name: "until", Set: q.setUntil},
+		httpserve.Parameter{Name: "in_doubt", Set: q.setInDoubt},
+		httpserve.Limit(&q.limit, maxPageSize),
+		httpserve.Parameter{Name: "after", Set: q.setAfter},
+	)
+	if p != nil {
+		return q, p
+	}
+	return q, nil
+}
+
+func (q *query) setState(value string) error {
+	states := []string{stateOpen, stateReplayed, stateDiscarded, stateSettled, stateAny}
+	if q.state = strings.ToLower(value); !slices.Contains(states, q.state) {
+		return errors.New("must be one of " + strings.Join(states, ", "))
+	}
+	return nil
+}
+
+func (q *query) setAfter(value string) (err error) {
+	if q.after, err = strconv.ParseInt(value, 10, 64); err != nil || q.after < 1 {
+		return errors.New(`must be the "next" of an earlier page`)
+	}
+	return nil
+}
+
+func (f *filter) setCause(value string) error {
+	f.Cause = strings.ToLower(value)
+	return text.Check(value, maxCauseBytes)
+}
+
+func (f *filter) setOrderID(value string) error {
+	f.OrderID = value
+	return text.Check(value, maxNameBytes)
+}
+
+func (f *filter) setSince(value string) (err error) {
+	f.Since, err = parseTime(value)
+	return err
+}
+
+func (f *filter) setUntil(value string) (err error) {
+	f.Until, err = parseTime(value)
+	return err
+}
+
+func (f *filter) setInDoubt(value string) error {
+	inDoubt, err := strconv.ParseBool(value)
+	if err != nil {
+		return errors.New("must be true or false")
+	}
+	f.InDoubt = &inDoubt
+	return nil
+}
+
+// parseTime takes a time, a date (in UTC), or how long ago.
+func parseTime(value string) (millis.Time, error) {
+	if days, err := strconv.ParseUint(strings.TrimSuffix(strings.ToLower(value), "d"), 10, 16); err == nil && strings.ContainsAny(value, "dD") {
+		return millis.Of(time.Now().AddDate(0, 0, -int(days))), nil
+	}
+	if ago, err := time.ParseDuration(strings.ToLower(value)); err == nil && ago >= 0 {
+		return millis.Of(time.Now().Add(-ago)), nil
+	}
+	if t, err := httpserve.ParseTime(value); err == nil {
+		return max(millis.Of(t), 1), nil // 0 would mean no filter
+	}
+	if t, err := time.Parse(time.DateOnly, value); err == nil {
+		return max(millis.Of(t), 1), nil
+	}
+	return 0, errors.New("must be a time (2026-01-31T12:00:00Z), a date (2026-01-31) or how long ago (90m, 7d)")
+}
