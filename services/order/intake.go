@@ -3,7 +3,6 @@ package order
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"gorm.io/gorm"
@@ -71,63 +70,6 @@ func (in *intake) write(tx *gorm.DB, submissions []submission) ([]receipt, error
 		}
 	}
 	return receipts, in.outbox.Add(tx, events...)
-}
-
-// insertOrFind returns, for each proposed order, the one that holds its key.
-// The unique index settles races; inserting by key keeps instances from deadlocking.
-func insertOrFind(tx *gorm.DB, proposed []order) ([]order, error) {
-	keys := database.Text("idempotency_key", func(o order) string { return o.key })
-	insert := tx.Exec(`
-		INSERT INTO orders (id, idempotency_key, customer_id, amount, currency, payment_method, created_at)
-		SELECT * FROM ? AS proposed WHERE true ORDER BY idempotency_key
-		ON CONFLICT (idempotency_key) DO NOTHING`,
-		database.Rows(proposed,
-			database.Text("id", func(o order) string { return o.ID }),
-			keys,
-			database.Text("customer_id", func(o order) string { return o.CustomerID }),
-			database.Int64("amount", func(o order) int64 { return o.Amount }),
-			database.Text("currency", func(o order) string { return o.Currency }),
-			database.Text("payment_method", func(o order) string { return o.PaymentMethod }),
-			database.Time("created_at", func(o order) time.Time { return time.Time(o.CreatedAt) }),
-		))
-	if insert.Error != nil {
-		return nil, fmt.Errorf("insert orders: %w", insert.Error)
-	}
-	if insert.RowsAffected == int64(len(proposed)) {
-		return proposed, nil
-	}
-
-	holders, err := selectOrders(tx, `WHERE idempotency_key IN (SELECT idempotency_key FROM ? AS proposed)`,
-		database.Rows(proposed, keys))
-	if err != nil {
-		return nil, err
-	}
-	if err := database.AwaitStandby(tx); err != nil {
-		return nil, err
-	}
-	byKey := make(map[string]order, len(holders))
-	for _, o := range holders {
-		byKey[o.key] = o
-	}
-	stored := make([]order, len(proposed))
-	for i, o := range proposed {
-		var found bool
-		if stored[i], found = byKey[o.key]; !found {
-			return nil, fmt.Errorf("order %s was deleted while its key was being reused", o.ID)
-		}
-	}
-	return stored, nil
-}
-
-func (o order) event() schemas.OrderCreated {
-	return schemas.OrderCreated{
-		OrderID:       o.ID,
-		CustomerID:    o.CustomerID,
-		Amount:        o.Amount,
-		Currency:      o.Currency,
-		PaymentMethod: o.PaymentMethod,
-		CreatedAt:     time.Time(o.CreatedAt),
-	}
 }
 
 func (in *intake) event(o order, traceParent string) (outbox.Event, error) {

@@ -13,7 +13,6 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/backoff"
-	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/schemas"
 )
@@ -33,12 +32,6 @@ const (
 	keptPageRest = 250 * time.Millisecond
 )
 
-// keptResult is a row of order_kept_results.
-type keptResult struct {
-	digest, orderID     string
-	value, schemaHeader database.Blob
-}
-
 // plainJunk reports whether a record will never be a result. Every release gives its results a key, so
 // one without a key is worth keeping only while the registry may yet explain it. No order's end removes it.
 func plainJunk(key string, decodeErr error) bool {
@@ -55,25 +48,6 @@ func (r *results) keep(ctx context.Context, key, value, schemaHeader []byte) err
 	return err
 }
 
-func insertKept(tx *gorm.DB, results []keptResult) ([]struct{}, error) {
-	err := tx.Exec(`
-		INSERT INTO order_kept_results (digest, order_id, value, schema_header)
-		SELECT * FROM ? AS new
-		WHERE (new.order_id = '' OR EXISTS (SELECT 1 FROM orders WHERE id = new.order_id AND status = 'pending'))
-			AND (SELECT count(*) FROM order_kept_results WHERE order_id = new.order_id) < ?
-		ON CONFLICT (digest) DO NOTHING`,
-		database.Rows(results,
-			database.Text("digest", func(k keptResult) string { return k.digest }),
-			database.Text("order_id", func(k keptResult) string { return k.orderID }),
-			database.Bytes("value", func(k keptResult) []byte { return k.value }),
-			database.Bytes("schema_header", func(k keptResult) []byte { return k.schemaHeader }),
-		), maxKeptPerOrder).Error
-	if err != nil {
-		return nil, fmt.Errorf("keep payment results: %w", err)
-	}
-	return make([]struct{}, len(results)), database.AwaitStandby(tx)
-}
-
 // retryKept goes through the kept results again and again, until ctx ends. Every instance does.
 func (r *results) retryKept(ctx context.Context) {
 	for backoff.Sleep(ctx, keptRoundRest) == nil {
@@ -82,17 +56,13 @@ func (r *results) retryKept(ctx context.Context) {
 }
 
 func (r *results) retryRound(ctx context.Context) error {
-	var kept int64
-	if err := r.db.WithContext(ctx).Table("order_kept_results").Count(&kept).Error; err != nil {
+	kept, err := countKept(r.db.WithContext(ctx))
+	if err != nil {
 		return err
 	}
 	r.metrics.keptResults.Set(float64(kept))
 	for after := ""; kept > 0; {
-		var page []keptResult
-		var k keptResult
-		query := r.db.WithContext(ctx).Raw(`SELECT digest, order_id, value, schema_header FROM order_kept_results
-			WHERE digest > ? ORDER BY digest LIMIT ?`, after, keptPage)
-		err := database.Each(query, func() { page = append(page, k) }, &k.digest, &k.orderID, &k.value, &k.schemaHeader)
+		page, err := selectKept(r.db.WithContext(ctx), after, keptPage)
 		if err != nil || len(page) == 0 {
 			return err
 		}
@@ -103,46 +73,45 @@ func (r *results) retryRound(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		after = k.digest
+		after = page[len(page)-1].digest
 	}
 	return nil
 }
 
 // applyKept applies and deletes the results that can be decoded now, and deletes junk and those whose order has ended.
 func (r *results) applyKept(ctx context.Context, page []keptResult) (int, error) {
-	byOrder := map[string]verdict{}
+	byOrder := map[string]outcome{}
 	var all, done []string
 	for _, k := range page {
 		all = append(all, k.digest)
 		if result, err := r.codec.Decode(ctx, k.value, k.schemaHeader); err == nil {
-			v := verdictOf(result)
+			v := outcomeOf(result)
 			byOrder[v.orderID], done = v, append(done, k.digest)
 		} else if plainJunk(k.orderID, err) {
 			done = append(done, k.digest)
 		}
 	}
 	// Sorted as a database.Batcher sorts them, so that all instances lock rows in the same order.
-	var verdicts []verdict
+	var outcomes []outcome
 	for _, id := range slices.Sorted(maps.Keys(byOrder)) {
-		verdicts = append(verdicts, byOrder[id])
+		outcomes = append(outcomes, byOrder[id])
 	}
 
 	var completions []completion
 	err := r.db.Write(ctx, func(tx *gorm.DB) (err error) {
-		if len(verdicts) > 0 {
-			if completions, err = complete(tx, verdicts); err != nil {
+		if len(outcomes) > 0 {
+			if completions, err = complete(tx, outcomes); err != nil {
 				return err
 			}
 		}
-		return tx.Exec(`DELETE FROM order_kept_results WHERE digest IN ? AND (digest IN ? OR order_id <> ''
-			AND NOT EXISTS (SELECT 1 FROM orders WHERE id = order_id AND status = 'pending'))`, all, done).Error
+		return deleteKept(tx, all, done)
 	})
 	if err != nil {
 		return 0, err
 	}
 	for i, c := range completions {
 		if c.applied {
-			r.metrics.completed(verdicts[i].status, c.took)
+			r.metrics.completed(outcomes[i].status, c.took)
 		}
 	}
 	return len(done), nil

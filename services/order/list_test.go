@@ -42,7 +42,7 @@ func TestListingFiltersAndPagesOldestFirst(t *testing.T) {
 	for i := range 12 {
 		placed := in.place(fmt.Sprint(i), with(`"c1"`, strconv.Quote(customers[i%2])))
 		if final := []status{pending, paid, failed}[i%3]; final != pending {
-			_, err := in.results.writes.Do(t.Context(), verdict{orderID: placed.ID, status: final})
+			_, err := in.results.writes.Do(t.Context(), outcome{orderID: placed.ID, status: final})
 			require.NoError(t, err)
 		}
 		orders = append(orders, in.order(placed.ID))

@@ -2,9 +2,25 @@ package order
 
 import (
 	"encoding/binary"
+	"fmt"
+	"net/http"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
+
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/money"
+	"example.com/payonce/internal/text"
+	"example.com/payonce/provider"
+	"example.com/payonce/schemas"
+)
+
+const (
+	maxTextBytes = 255
+
+	// maxAmount holds for any provider. It is far enough below the limits of SQL and JavaScript for amounts to be added up.
+	maxAmount int64 = 999_999_999_999
 )
 
 type status string
@@ -22,6 +38,58 @@ type content struct {
 	Amount        int64  `json:"amount"`
 	Currency      string `json:"currency"`
 	PaymentMethod string `json:"payment_method"`
+}
+
+// normalize returns the content in normal form. It refuses an amount that the provider
+// could not charge exactly, while the client can still fix it.
+func (c content) normalize(amounts provider.AmountChecker) (content, *httpserve.Problem) {
+	for _, field := range []struct {
+		name     string
+		value    *string
+		required bool
+	}{
+		{"customer_id", &c.CustomerID, true},
+		{"currency", &c.Currency, true},
+		{"payment_method", &c.PaymentMethod, true},
+	} {
+		*field.value = strings.TrimSpace(*field.value)
+		if field.required && *field.value == "" {
+			return c, unprocessable(field.name, field.name+" is required")
+		}
+		if err := text.Check(*field.value, maxTextBytes); err != nil {
+			return c, unprocessable(field.name, field.name+" "+err.Error())
+		}
+	}
+	var err error
+	if c.Currency, err = money.Currency(c.Currency); err != nil {
+		return c, unprocessable("currency", err.Error())
+	}
+	if c.Amount == 0 {
+		return c, unprocessable("amount", "amount is required: a positive number of minor units, such as 1999 for 19.99 USD")
+	}
+	if err := checkAmount(c, amounts); err != nil {
+		return c, unprocessable("amount", err.Error())
+	}
+	return c, nil
+}
+
+func checkAmount(c content, amounts provider.AmountChecker) error {
+	if c.Amount < 0 {
+		return fmt.Errorf("amount must be positive, not %d", c.Amount)
+	}
+	if amounts != nil {
+		if err := amounts.CheckAmount(c.Amount, c.Currency); err != nil {
+			return err
+		}
+	}
+	if c.Amount > maxAmount {
+		return fmt.Errorf("amount must be at most %d", maxAmount)
+	}
+	return nil
+}
+
+func unprocessable(field, detail string) *httpserve.Problem {
+	return &httpserve.Problem{Status: http.StatusUnprocessableEntity, Field: field, Detail: detail}
 }
 
 // firstDifference names a field in which c and other differ, or is "".
@@ -64,12 +132,42 @@ func newOrder(key string, c content) order {
 	}
 }
 
+func (o order) event() schemas.OrderCreated {
+	return schemas.OrderCreated{
+		OrderID:       o.ID,
+		CustomerID:    o.CustomerID,
+		Amount:        o.Amount,
+		Currency:      o.Currency,
+		PaymentMethod: o.PaymentMethod,
+		CreatedAt:     time.Time(o.CreatedAt),
+	}
+}
+
 // firstIDAt sorts after the ids of orders created before t, and before the rest.
 func firstIDAt(t time.Time) string {
 	millis := max(t.Add(time.Millisecond-time.Nanosecond).UnixMilli(), 0)
 	var id uuid.UUID
 	binary.BigEndian.PutUint64(id[:], uint64(millis)<<16)
 	return id.String()
+}
+
+// An outcome is how an order ends.
+type outcome struct {
+	orderID     string
+	status      status
+	failureCode string
+}
+
+// outcomeOf bounds the result's text, so that the database refuses no outcome.
+func outcomeOf(result schemas.PaymentCompleted) outcome {
+	id := result.OrderID
+	if len(id) > maxTextBytes {
+		id = "" // too long to be one of ours
+	}
+	if result.Status == schemas.StatusPaid {
+		return outcome{orderID: id, status: paid}
+	}
+	return outcome{orderID: id, status: failed, failureCode: text.Clean(result.FailureCode, maxTextBytes)}
 }
 
 // timestamp is written as RFC 3339 in UTC, always with three decimals.

@@ -160,7 +160,7 @@ func TestARepeatedWriteTrustsNothingThatTheStandbyLacks(t *testing.T) {
 
 	var completed completion
 	primary.RequireRepeatWaits(func() (err error) {
-		completed, err = in.results.writes.Do(t.Context(), verdict{orderID: accepted.order.ID, status: paid})
+		completed, err = in.results.writes.Do(t.Context(), outcome{orderID: accepted.order.ID, status: paid})
 		return err
 	})
 	assert.False(t, completed.applied, "the write that was cut off had done it")

@@ -1,16 +1,13 @@
 package order
 
 import (
-	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"golang.org/x/time/rate"
-	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
-	"example.com/payonce/internal/text"
 	"example.com/payonce/internal/tracing"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
@@ -23,29 +20,17 @@ type results struct {
 	codec   *schemas.Codec[schemas.PaymentCompleted]
 	log     *slog.Logger
 	metrics *metrics
-	writes  *database.Batcher[verdict, completion]
+	writes  *database.Batcher[outcome, completion]
 	keeps   *database.Batcher[keptResult, struct{}]
 
 	undecodedLog rate.Sometimes // a missing schema fails every result
 }
 
-type verdict struct {
-	orderID     string
-	status      status
-	failureCode string
-}
-
-// A completion is what recording a verdict did.
-type completion struct {
-	applied bool          // the order is ours, and was pending
-	took    time.Duration // since it was accepted
-}
-
 func newResults(db *database.DB, codec *schemas.Codec[schemas.PaymentCompleted], log *slog.Logger, m *metrics) *results {
 	return &results{
 		db: db, codec: codec, log: log, metrics: m, undecodedLog: rate.Sometimes{Interval: 10 * time.Second},
-		writes: database.NewBatcher(db, complete, database.BatcherOptions[verdict]{
-			Key: func(v verdict) string { return v.orderID },
+		writes: database.NewBatcher(db, complete, database.BatcherOptions[outcome]{
+			Key: func(o outcome) string { return o.orderID },
 		}),
 		keeps: database.NewBatcher(db, insertKept, database.BatcherOptions[keptResult]{
 			Key: func(k keptResult) string { return k.orderID },
@@ -79,7 +64,7 @@ func (r *results) handle(msg *message.Message) ([]*message.Message, error) {
 		return nil, nil
 	}
 
-	v := verdictOf(result)
+	v := outcomeOf(result)
 	done, err := r.writes.Do(ctx, v)
 	if err != nil {
 		return nil, err
@@ -91,57 +76,4 @@ func (r *results) handle(msg *message.Message) ([]*message.Message, error) {
 		r.metrics.ignoredResults.Inc()
 	}
 	return nil, nil
-}
-
-// verdictOf bounds the result's text, so that the database refuses no verdict.
-func verdictOf(result schemas.PaymentCompleted) verdict {
-	id := result.OrderID
-	if len(id) > maxTextBytes {
-		id = "" // too long to be one of ours
-	}
-	if result.Status == schemas.StatusPaid {
-		return verdict{orderID: id, status: paid}
-	}
-	return verdict{orderID: id, status: failed, failureCode: text.Clean(result.FailureCode, maxTextBytes)}
-}
-
-// complete applies verdicts to those of their orders that are still pending.
-func complete(tx *gorm.DB, verdicts []verdict) ([]completion, error) {
-	now := time.Now().UTC().Truncate(time.Millisecond)
-	// The guard is a column rather than the constant 'pending', for which
-	// a planner that last saw few pending orders would scan a whole sudden backlog.
-	query := tx.Raw(`
-		UPDATE orders SET status = verdict.status, failure_code = verdict.failure_code, completed_at = ?
-		FROM ? AS verdict
-		WHERE orders.id = verdict.id AND orders.status = verdict.previous
-		RETURNING orders.id, orders.created_at`,
-		now, database.Rows(verdicts,
-			database.Text("id", func(v verdict) string { return v.orderID }),
-			database.Text("previous", func(verdict) string { return string(pending) }),
-			database.Text("status", func(v verdict) string { return string(v.status) }),
-			database.Text("failure_code", func(v verdict) string { return v.failureCode }),
-		))
-	byID := make(map[string]completion, len(verdicts))
-	var id string
-	var created time.Time
-	err := database.Each(query, func() { byID[id] = completion{applied: true, took: max(now.Sub(created), 0)} }, &id, &created)
-	if err != nil {
-		return nil, fmt.Errorf("complete orders: %w", err)
-	}
-	if len(byID) == 0 {
-		return nil, database.AwaitStandby(tx)
-	}
-
-	completions := make([]completion, len(verdicts))
-	totals := map[status]int{}
-	for i, v := range verdicts {
-		if completions[i] = byID[v.orderID]; completions[i].applied {
-			totals[v.status]++
-		}
-	}
-	err = tx.Exec(`UPDATE order_totals SET paid = paid + ?, failed = failed + ?`, totals[paid], totals[failed]).Error
-	if err != nil {
-		return nil, fmt.Errorf("update the order totals: %w", err)
-	}
-	return completions, nil
 }

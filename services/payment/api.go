@@ -2,6 +2,7 @@ package payment
 
 import (
 	"cmp"
+	"errors"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -23,9 +24,9 @@ type api struct {
 }
 
 func (a api) mount(srv *httpserve.Server) {
-	srv.Handle(httpserve.Operator, "GET /v1/payments/{order_id}", http.HandlerFunc(a.getPayment))
-	srv.Handle(httpserve.Operator, "GET /v1/charging", http.HandlerFunc(a.getCharging))
-	srv.Handle(httpserve.Operator, "PUT /v1/charging", http.HandlerFunc(a.putCharging))
+	srv.Handle(httpserve.Operator, "GET /v1/payments/{order_id}", httpserve.JSON(a.getPayment, a.databaseAway))
+	srv.Handle(httpserve.Operator, "GET /v1/charging", httpserve.JSON(a.getCharging, a.databaseAway))
+	srv.Handle(httpserve.Operator, "PUT /v1/charging", httpserve.JSON(a.putCharging, a.databaseAway))
 }
 
 // paymentDetail is the answer to GET /v1/payments/{order_id}.
@@ -59,30 +60,13 @@ func (p payment) detail() paymentDetail {
 	return s
 }
 
-func (a api) getPayment(w http.ResponseWriter, r *http.Request) {
-	var p payment
-	var found bool
-	var err error
+func (a api) getPayment(_ http.ResponseWriter, r *http.Request) (any, error) {
 	if id := r.PathValue("order_id"); text.Check(id, maxFieldBytes) == nil {
-		p, found, err = a.ledger.find(r.Context(), id)
+		if p, found, err := a.ledger.find(r.Context(), id); err != nil || found {
+			return p.detail(), err
+		}
 	}
-	switch {
-	case err != nil:
-		a.databaseAway(w, r, err)
-	case !found:
-		httpserve.WriteProblem(w, httpserve.Problem{
-			Status: http.StatusNotFound, Field: "order_id", Detail: "no order with this id has reached the payment service",
-		})
-	default:
-		httpserve.WriteJSON(w, http.StatusOK, p.detail())
-	}
-}
-
-func (a api) databaseAway(w http.ResponseWriter, r *http.Request, err error) {
-	a.log.WarnContext(r.Context(), "cannot answer an operator", "error", err)
-	httpserve.WriteProblem(w, httpserve.Problem{
-		Status: http.StatusServiceUnavailable, Detail: "the payments database is not answering: try again shortly",
-	})
+	return nil, &httpserve.Problem{Status: http.StatusNotFound, Field: "order_id", Detail: "no order with this id has reached the payment service"}
 }
 
 // charging is the answer of /v1/charging. The breaker and the count of waiting
@@ -96,48 +80,41 @@ type charging struct {
 	Waiting int                     `json:"waiting"`
 }
 
-func (a api) getCharging(w http.ResponseWriter, r *http.Request) {
+func (a api) getCharging(_ http.ResponseWriter, r *http.Request) (any, error) {
 	pause, err := a.shared.Read(r.Context())
-	if err != nil {
-		a.databaseAway(w, r, err)
-		return
-	}
 	guard := a.shared.Guard.Status()
-	httpserve.WriteJSON(w, http.StatusOK, charging{
+	return charging{
 		Paused: pause.Paused, By: pause.ChangedBy, Reason: pause.Reason, Since: pause.ChangedAt, Breaker: guard.Breaker, Waiting: guard.Waiting,
-	})
+	}, err
 }
 
-func (a api) putCharging(w http.ResponseWriter, r *http.Request) {
+func (a api) putCharging(w http.ResponseWriter, r *http.Request) (any, error) {
 	var body struct {
 		Paused *bool  `json:"paused"`
 		By     string `json:"by"`
 		Reason string `json:"reason"`
 	}
 	if problem := httpserve.DecodeJSON(w, r, &body); problem != nil {
-		httpserve.WriteProblem(w, *problem)
-		return
-	}
-	refuse := func(field, detail string) {
-		httpserve.WriteProblem(w, httpserve.Problem{Status: http.StatusUnprocessableEntity, Field: field, Detail: field + " " + detail})
+		return nil, problem
 	}
 	if body.Paused == nil {
-		refuse("paused", "is required: true to pause charging, false to resume it")
-		return
+		return nil, httpserve.FieldProblem(http.StatusUnprocessableEntity, "paused", errors.New("is required: true to pause charging, false to resume it"))
 	}
 	if err := text.Check(body.By, maxFieldBytes); err != nil {
-		refuse("by", err.Error())
-		return
+		return nil, httpserve.FieldProblem(http.StatusUnprocessableEntity, "by", err)
 	}
 	if err := text.Check(body.Reason, maxReasonBytes); err != nil {
-		refuse("reason", err.Error())
-		return
+		return nil, httpserve.FieldProblem(http.StatusUnprocessableEntity, "reason", err)
 	}
 
 	by := cmp.Or(strings.TrimSpace(body.By), "operator")
 	if err := a.shared.SetPause(r.Context(), *body.Paused, by, strings.TrimSpace(body.Reason)); err != nil {
-		a.databaseAway(w, r, err)
-		return
+		return nil, err
 	}
-	a.getCharging(w, r)
+	return a.getCharging(w, r)
+}
+
+func (a api) databaseAway(r *http.Request, err error) *httpserve.Problem {
+	a.log.WarnContext(r.Context(), "cannot answer an operator", "error", err)
+	return &httpserve.Problem{Status: http.StatusServiceUnavailable, Detail: "the payments database is not answering: try again shortly"}
 }

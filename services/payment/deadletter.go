@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -113,8 +114,10 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (deadletter.
 	order, err := checkOrder(event, record.Key)
 	if err != nil {
 		// Its fields may be of any length.
-		for _, field := range []*string{&event.OrderID, &event.CustomerID, &event.Currency, &event.PaymentMethod} {
-			*field = text.Clean(*field, maxFieldBytes)
+		for _, field := range reflect.ValueOf(&event).Elem().Fields() {
+			if field.Kind() == reflect.String {
+				field.SetString(text.Clean(field.String(), maxFieldBytes))
+			}
 		}
 		summary := deadletter.Summary{ID: event.OrderID, CreatedAt: event.CreatedAt, Content: event}
 		// Totals per currency count only what could be charged.

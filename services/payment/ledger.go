@@ -22,10 +22,7 @@ import (
 // Every statement carries its own guard, because the payment that a caller holds
 // may be days out of date.
 const (
-	openSQL = `
-		INSERT INTO payments (order_id, customer_id, amount, currency, payment_method, received_at)
-		SELECT order_id, customer_id, amount, currency, payment_method, received_at FROM ? AS new WHERE true
-		ON CONFLICT DO NOTHING`
+	openSQL = `INSERT INTO payments (%s) SELECT * FROM ? AS new WHERE true ON CONFLICT DO NOTHING`
 
 	// A payment gets an intent only from a caller that knows what it has now, and
 	// none once it is settled.
@@ -95,7 +92,7 @@ func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted]
 			return apply(tx, statement, wanted, columns...)
 		}, database.BatcherOptions[payment]{Key: key, OneStatement: true})
 	}
-	l.opens = batcher(openSQL, orderIDColumn, customerColumn, amountColumn, currencyColumn, methodColumn, receivedColumn)
+	l.opens = batcher(fmt.Sprintf(openSQL, database.Names(orderColumns...)), orderColumns...)
 	l.intents = batcher(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
 	l.failures = batcher(noteFailureSQL, orderIDColumn, failureColumn)
 	l.attempts = batcher(noteFailedAttemptsSQL, orderIDColumn, attemptsColumn, replacesColumn, holdColumn)

@@ -22,10 +22,15 @@ var (
 
 // checkOrder refuses an event that cannot be charged. Any producer may have written it.
 func checkOrder(event schemas.OrderCreated, key []byte) (provider.Order, error) {
-	for _, field := range [...]struct{ name, value string }{
-		{"order_id", event.OrderID}, {"customer_id", event.CustomerID}, {"payment_method", event.PaymentMethod},
+	for _, field := range [...]struct {
+		name, value string
+		required    bool
+	}{
+		{"order_id", event.OrderID, true},
+		{"customer_id", event.CustomerID, true},
+		{"payment_method", event.PaymentMethod, true},
 	} {
-		if strings.TrimSpace(field.value) == "" {
+		if field.required && strings.TrimSpace(field.value) == "" {
 			return provider.Order{}, fmt.Errorf("%w: %s is empty", errInvalidOrder, field.name)
 		}
 		if err := text.Check(field.value, maxFieldBytes); err != nil {

@@ -63,11 +63,6 @@ type payment struct {
 
 var (
 	orderIDColumn      = database.Text("order_id", func(p payment) string { return p.OrderID })
-	customerColumn     = database.Text("customer_id", func(p payment) string { return p.CustomerID })
-	amountColumn       = database.Int64("amount", func(p payment) int64 { return p.Amount })
-	currencyColumn     = database.Text("currency", func(p payment) string { return p.Currency })
-	methodColumn       = database.Text("payment_method", func(p payment) string { return p.PaymentMethod })
-	receivedColumn     = database.Time("received_at", func(p payment) time.Time { return p.ReceivedAt })
 	statusColumn       = database.Text("status", func(p payment) string { return string(p.Status) })
 	intentColumn       = database.Text("intent_id", func(p payment) string { return p.IntentID })
 	failureColumn      = database.Text("failure_code", func(p payment) string { return p.FailureCode })
@@ -78,6 +73,16 @@ var (
 	holdColumn         = database.Text("hold", func(p payment) string { return p.Hold })
 	unrelatedColumn    = database.Text("unrelated", func(p payment) string { return p.Unrelated })
 )
+
+// orderColumns are written once, when the payment is opened.
+var orderColumns = []database.Column[payment]{
+	orderIDColumn,
+	database.Text("customer_id", func(p payment) string { return p.CustomerID }),
+	database.Int64("amount", func(p payment) int64 { return p.Amount }),
+	database.Text("currency", func(p payment) string { return p.Currency }),
+	database.Text("payment_method", func(p payment) string { return p.PaymentMethod }),
+	database.Time("received_at", func(p payment) time.Time { return p.ReceivedAt }),
+}
 
 func newPayment(order provider.Order) payment {
 	return payment{
