@@ -1,13 +1,9 @@
 package e2e
 
 import (
-	"bufio"
-	"encoding/json"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -17,7 +13,6 @@ import (
 
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/internal/rig"
-	"example.com/payonce/internal/child"
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/testenv"
 )
@@ -145,7 +140,7 @@ func TestADemoWithATemporaryLedgerHasANameForAsLongAsItsTopics(t *testing.T) {
 
 func TestADemoWithAProviderOfOnesOwnSendsItNoOrdersUnasked(t *testing.T) {
 	t.Parallel()
-	binary := buildOwnProviderGuide(t)
+	binary := ownProviderBinary(t)
 	unasked := startDemoOf(t, binary)
 	asked := startDemoOf(t, binary, "--rate=5")
 	// By now the first demo, which is the older, would have sent as many.
@@ -157,51 +152,4 @@ func TestADemoWithAProviderOfOnesOwnSendsItNoOrdersUnasked(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, http.StatusMethodNotAllowed, button.Status, "the console has no playground")
 	assert.Empty(t, rig.List[check.Order](t, unasked+"/v1/orders?limit=100"))
-}
-
-// startDemoOf runs the demo of another binary than the suite's, and returns its address.
-func startDemoOf(t *testing.T, binary string, flags ...string) string {
-	demo := exec.CommandContext(t.Context(), binary, append([]string{"demo"}, flags...)...)
-	demo.Env = slices.Concat(child.EnvironWithout("PAYONCE_"), quickDemo(), []string{"TMPDIR=" + t.TempDir()})
-	demo.Stderr, demo.SysProcAttr = t.Output(), child.Attributes()
-	screen, err := demo.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, demo.Start())
-	t.Cleanup(func() { _ = demo.Wait() })
-	for lines := bufio.NewScanner(screen); lines.Scan(); {
-		if address, found := strings.CutSuffix(lines.Text(), "/v1/orders"); found {
-			return strings.Fields(address)[1]
-		}
-	}
-	require.FailNow(t, "the demo ended before it gave its address")
-	return ""
-}
-
-// buildOwnProviderGuide builds the binary that the guide's first two steps give.
-func buildOwnProviderGuide(t *testing.T) string {
-	guide, err := os.ReadFile("../docs/guides/own-provider.md")
-	require.NoError(t, err)
-	adapter := regexp.MustCompile("(?s)```go\n(package main\n.*?)```").FindSubmatch(guide)
-	diff := regexp.MustCompile("```diff\n-(.*)\n\\+(.*)\n```").FindStringSubmatch(string(guide))
-	require.True(t, adapter != nil && diff != nil, "the guide has a file and a change of one line")
-	command, err := filepath.Abs("../cmd/payonce")
-	require.NoError(t, err)
-	wiring, err := os.ReadFile(filepath.Join(command, "pipeline.go"))
-	require.NoError(t, err)
-	require.Contains(t, string(wiring), diff[1])
-
-	dir, replaced := t.TempDir(), map[string]string{}
-	write := func(name string, content []byte) string {
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
-		return filepath.Join(dir, name)
-	}
-	replaced[filepath.Join(command, "bank.go")] = write("bank.go", adapter[1])
-	replaced[filepath.Join(command, "pipeline.go")] = write("pipeline.go", []byte(strings.Replace(string(wiring), diff[1], diff[2], 1)))
-	overlay, err := json.Marshal(map[string]any{"Replace": replaced})
-	require.NoError(t, err)
-	binary := filepath.Join(dir, "payonce")
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s -w",
-		"-overlay", write("overlay.json", overlay), "-o", binary, command).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	return binary
 }

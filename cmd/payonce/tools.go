@@ -3,14 +3,14 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"os"
 	"strings"
 	"time"
 
+	"example.com/payonce/internal/apiclient"
 	"example.com/payonce/internal/load"
 	"example.com/payonce/provider/stripe"
 )
@@ -33,22 +33,21 @@ type healthCommand struct {
 }
 
 func (c *healthCommand) Run(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
-	defer cancel()
-
 	base := strings.TrimRight(cmp.Or(strings.TrimSpace(c.URL), localURL(c.Listen)), "/")
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(base, "/readyz")+"/readyz", nil)
+	service, err := apiclient.New(apiclient.Config{
+		URL: strings.TrimSuffix(base, "/readyz"), Flag: "--url", Timeout: c.Timeout, AllowPassword: true,
+	})
 	if err != nil {
-		return fmt.Errorf("--url must look like http://127.0.0.1:8080: %w", err)
+		return err
 	}
-	resp, err := http.DefaultClient.Do(req)
+	defer service.Close()
+	err = service.Get(ctx, "/readyz", nil, nil)
+	if refusal, ok := errors.AsType[*apiclient.StatusError](err); ok {
+		// Our own services answer "not ready: " and the checks that fail.
+		return errors.New(cmp.Or(refusal.Detail, "not ready: "+refusal.Error()))
+	}
 	if err != nil {
 		return fmt.Errorf("no answer: %w", err)
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		body, _ := io.ReadAll(io.LimitReader(resp.Body, 1024))
-		return fmt.Errorf("not ready: %s %s", resp.Status, strings.TrimSpace(string(body)))
 	}
 	fmt.Println("ready")
 	return nil

@@ -22,7 +22,7 @@ const (
 )
 
 // maxAmount is the most that this bank moves at once, in minor units.
-const maxAmount = 1_000_000
+const maxAmount = 10_000_000
 
 // Adapter is a provider.Provider, Lister and AmountChecker.
 type Adapter struct {
