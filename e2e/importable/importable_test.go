@@ -16,6 +16,7 @@ import (
 	"golang.org/x/mod/module"
 	"golang.org/x/mod/zip"
 
+	"example.com/payonce/internal/child"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/txkafka"
@@ -33,10 +34,12 @@ func TestAnotherModulePutsItsHandlerBehindRetryTopics(t *testing.T) {
 	testenv.Topics(t, cluster, 1, "events", "events-retry", "events-dlq")
 	events, folder := cluster.Name("events"), filepath.Join(t.TempDir(), "archive")
 
-	archiver := exec.CommandContext(t.Context(), binary, "-broker", cluster.Brokers[0], "-topic", events, "-folder", folder)
-	archiver.Stderr = t.Output()
-	require.NoError(t, archiver.Start())
-	t.Cleanup(func() { _ = archiver.Wait() })
+	archiver, err := child.Start(child.Command{Program: binary, Args: []string{"-broker", cluster.Brokers[0], "-topic", events, "-folder", folder}})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		archiver.Kill()
+		t.Log(archiver.Output())
+	})
 
 	// The folder is missing, so good messages fail too.
 	testenv.Produce(t, cluster,

@@ -1,0 +1,80 @@
+package guides
+
+import (
+	"context"
+	"flag"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/e2e/internal/rig"
+	"example.com/payonce/internal/child"
+	"example.com/payonce/internal/testenv"
+)
+
+var strict = flag.Bool("strict", false, "fail if a guide does not fit the code, and run every test on the code with the new field")
+
+func TestTheGuidesAddAFieldAndAConsumer(t *testing.T) {
+	dir := copyCheckout(t)
+	written := followOrSkip(t, dir, "add-a-field.md")
+	goFiles := slices.DeleteFunc(written, func(name string) bool { return filepath.Ext(name) != ".go" })
+	require.Len(t, goFiles, 7, "the guide says how many")
+	require.NotRegexp(t, `_test\.go|e2e/`, strings.Join(goFiles, " "))
+	if *strict {
+		tests := exec.CommandContext(t.Context(), "go", "test", "./...")
+		tests.Dir, tests.Stdout, tests.Stderr = dir, t.Output(), t.Output()
+		require.NoError(t, tests.Run(), "the new field breaks a test")
+	}
+
+	followOrSkip(t, dir, "add-a-consumer.md")
+	binary := filepath.Join(t.TempDir(), "payonce")
+	require.NoError(t, child.Build{Dir: dir, Package: child.Payonce, Output: binary}.Run(t.Context()))
+	ctx, cancel := context.WithTimeout(t.Context(), 2*testenv.Patience)
+	defer cancel()
+	demo := start(t, binary, "demo", "--rate=0", "--listen=127.0.0.1:0", "--partitions=1")
+	url, err := demo.AwaitURL(ctx)
+	require.NoError(t, err)
+	require.NoError(t, demo.AwaitOK(ctx, url+"/readyz"))
+
+	post := func(description string) rig.Answer {
+		return rig.Call(t, http.MethodPost, url+"/v1/orders",
+			`{"customer_id":"c1","amount":1999,"currency":"USD","payment_method":"pm_card_visa","description":"`+description+`"}`, "Idempotency-Key: tea")
+	}
+	type described struct{ ID, Status, Description string }
+	id := rig.Decode[described](t, post(" Tea & scones ")).ID
+	testenv.Eventually(t, "the order to be paid", func() bool {
+		return rig.Get[described](t, url+"/v1/orders/"+id) == described{id, "paid", "Tea & scones"}
+	})
+	require.Contains(t, post("Coffee").Body, "an order with another description")
+	answer := rig.Call(t, http.MethodGet, url+"/provider/v1/payment_intents", "", "Authorization: Bearer sk_test_demo")
+	intents := rig.Decode[struct{ Data []described }](t, answer).Data
+	require.Len(t, intents, 1)
+	require.Equal(t, described{intents[0].ID, "succeeded", "Tea & scones"}, intents[0])
+
+	broker := regexp.MustCompile(`Kafka +(\S+)`).FindStringSubmatch(demo.Output())[1]
+	receipts := start(t, binary, "receipts", "--brokers", broker, "--registry", url+"/registry")
+	require.NoError(t, receipts.Await(ctx, func() bool { return strings.Contains(receipts.Output(), `order "`+id+`": 1999 "USD"`) }))
+}
+
+// followOrSkip allows for a clone that has changed the lines which a guide shows, or has followed that guide.
+func followOrSkip(t *testing.T, dir, guide string) (written []string) {
+	written, err := follow(dir, guide)
+	if err != nil && !*strict {
+		t.Skipf("%s does not fit this checkout: %v", guide, err)
+	}
+	require.NoError(t, err)
+	return written
+}
+
+func start(t *testing.T, binary string, args ...string) *child.Process {
+	process, err := child.Start(child.Command{Program: binary, Args: args, Env: child.EnvironWithout("PAYONCE_")})
+	require.NoError(t, err)
+	t.Cleanup(func() { process.Stop(testenv.Patience) })
+	return process
+}
