@@ -73,7 +73,8 @@ func (p *pipeline) startAudit(ctx context.Context, binary string) {
 func (p *pipeline) awaitAudit(ctx context.Context, orders int) (last auditReport) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	// At the default grace there is no need to wait: drain has already outwaited it for anything that is stuck.
+	// With the audit's default grace period there is no need to wait: if anything is stuck, drain has
+	// already waited longer than that.
 	through := time.Now()
 	if p.timing.shortened {
 		through = through.Add(shortAuditGrace)

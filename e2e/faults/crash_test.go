@@ -159,6 +159,6 @@ func (p *pipeline) judge(ctx context.Context) check.Verdict {
 	defer cancel()
 	p.awaitIdle(idle)
 	p.drain(ctx)
-	_, verdict := p.conclude(ctx, nil)
+	_, verdict := p.stopAndJudge(ctx, nil)
 	return verdict
 }

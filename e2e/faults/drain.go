@@ -55,9 +55,9 @@ func (p *pipeline) unfinished(ctx context.Context) (int, error) {
 	return len(left), errors.Join(ordersErr, lettersErr)
 }
 
-// conclude shuts a drained pipeline down and judges it. The provider and the topics are read last,
+// stopAndJudge shuts a drained pipeline down and judges it. The provider and the topics are read last,
 // so that whatever a service does on its way out is seen.
-func (p *pipeline) conclude(ctx context.Context, calm []check.Span) (check.Evidence, check.Verdict) {
+func (p *pipeline) stopAndJudge(ctx context.Context, calm []check.Span) (check.Evidence, check.Verdict) {
 	ctx, cancel := context.WithTimeout(ctx, 2*patience+shutdownLimit)
 	defer cancel()
 	evidence := check.Evidence{Accepted: p.book.lines(), Calm: calm, Patience: heldUpAfter}

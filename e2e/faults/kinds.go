@@ -31,7 +31,7 @@ const (
 	lateCommit = "commit arrives late"
 )
 
-// kindsOfFault returns the deck. What is in it twice comes twice as often.
+// kindsOfFault lists what a plan draws from. A kind that is listed twice comes twice as often.
 func kindsOfFault(instances int, realParts bool) []*kind {
 	var kinds []*kind
 	add := func(name string, least, most int, inject func(context.Context, *pipeline, fault) (string, error), targets ...string) {
@@ -50,7 +50,7 @@ func kindsOfFault(instances int, realParts bool) []*kind {
 	add("SIGSTOP", 10, 16, pause, all...)
 	add("SIGSTOP", 10, 16, pause, all[instances:2*instances]...)
 	add("SIGTERM", 1, 8, terminate, all...)
-	add("joins and leaves", 4, 14, visit, extras...)
+	add("joins and leaves", 4, 14, addInstance, extras...)
 	add(killed, 0, 8, kill, "audit")
 	add("away", 5, 15, kill, "registry")
 
@@ -70,14 +70,14 @@ func kindsOfFault(instances int, realParts bool) []*kind {
 	add(lostCommit, 0, 10, loseCommits, "commit answers")
 	add(lateCommit, 1, 14, delayCommit, "commit requests")
 
-	add("errors", 4, 12, flip("error_rate", 0.3), "provider error_rate")
-	add("lost replies", 4, 12, flip("lost_reply_rate", 0.2), "provider lost_reply_rate")
-	add("slow charges", 4, 12, flip("latency_ms", 800), "provider latency_ms")
-	add("outage", 3, 12, flip("outage", true), "provider outage")
-	add("outage of confirms", 3, 10, flip("confirm_outage", true), "provider confirm_outage")
-	add("rate limit", 4, 10, flip("rate_limit", 50), "provider rate_limit")
-	add("expired keys", 6, 16, flip("key_ttl_s", 0.05), "provider key_ttl_s")
-	add("broken cards work", 4, 10, flip("healed", true), "provider healed")
+	add("errors", 4, 12, providerFault("error_rate", 0.3), "provider error_rate")
+	add("lost replies", 4, 12, providerFault("lost_reply_rate", 0.2), "provider lost_reply_rate")
+	add("slow charges", 4, 12, providerFault("latency_ms", 800), "provider latency_ms")
+	add("outage", 3, 12, providerFault("outage", true), "provider outage")
+	add("outage of confirms", 3, 10, providerFault("confirm_outage", true), "provider confirm_outage")
+	add("rate limit", 4, 10, providerFault("rate_limit", 50), "provider rate_limit")
+	add("expired keys", 6, 16, providerFault("key_ttl_s", 0.05), "provider key_ttl_s")
+	add("broken cards work", 4, 10, providerFault("healed", true), "provider healed")
 	return kinds
 }
 
@@ -105,7 +105,7 @@ func pause(ctx context.Context, p *pipeline, f fault) (string, error) {
 	return "", p.processes[f.target].pause(ctx, f.length)
 }
 
-func visit(ctx context.Context, p *pipeline, f fault) (string, error) {
+func addInstance(ctx context.Context, p *pipeline, f fault) (string, error) {
 	p.processes[f.target].start()
 	sleep(ctx, f.length)
 	p.processes[f.target].stop()
@@ -130,7 +130,7 @@ func killBroker(keys ...kmsg.Key) func(context.Context, *pipeline, fault) (strin
 
 // killCluster kills every broker just as one of them answers a request. After an EndTxn the
 // transaction is then decided and its markers are not written yet. Every other time the answer
-// still reaches the client, which so has no reason to doubt it. The bystanders die too.
+// still reaches the client, which then has no reason to doubt it. The bystanders die too.
 func killCluster(match func(proxy.Request) bool, bystanders ...*process) func(context.Context, *pipeline, fault) (string, error) {
 	return func(ctx context.Context, p *pipeline, f fault) (string, error) {
 		caught, err := p.catch(ctx, proxy.Answered, match)
@@ -225,7 +225,7 @@ func delayCommit(ctx context.Context, p *pipeline, f fault) (string, error) {
 	}
 }
 
-func flip(name string, value any) func(context.Context, *pipeline, fault) (string, error) {
+func providerFault(name string, value any) func(context.Context, *pipeline, fault) (string, error) {
 	return func(ctx context.Context, p *pipeline, f fault) (string, error) {
 		err := p.setSwitch(ctx, name, value)
 		sleep(ctx, f.length)

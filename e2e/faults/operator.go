@@ -35,7 +35,8 @@ func (p *pipeline) operate(ctx context.Context, seed uint64) {
 }
 
 // leftOpen picks the letters that nobody touches, so that a run also ends with orders waiting in the queue.
-// None is in doubt: the reconciler could settle such a one while the evidence is being gathered.
+// It picks none that is in doubt, because the reconciler could settle its payment while the evidence
+// is being gathered.
 func (p *pipeline) leftOpen(letter check.Letter) bool {
 	p.book.mu.Lock()
 	defer p.book.mu.Unlock()

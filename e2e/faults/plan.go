@@ -59,16 +59,16 @@ func plan(seed uint64, kinds []*kind, duration time.Duration, p pace) []fault {
 	return faults
 }
 
-// calmSpans returns the parts of a run that have no fault, and none in the settle time before.
-func calmSpans(run check.Span, incidents []incident, settle time.Duration) []check.Span {
+// calmSpans returns the parts of a run that have no fault, and had none in the catchUp time before them.
+func calmSpans(run check.Span, incidents []incident, catchUp time.Duration) []check.Span {
 	var calm []check.Span
 	from := run.From
 	for _, i := range slices.SortedFunc(slices.Values(incidents), func(a, b incident) int { return a.From.Compare(b.From) }) {
 		if i.From.After(from) {
 			calm = append(calm, check.Span{From: from, To: i.From})
 		}
-		if settled := i.To.Add(settle); settled.After(from) {
-			from = settled
+		if caughtUp := i.To.Add(catchUp); caughtUp.After(from) {
+			from = caughtUp
 		}
 	}
 	if run.To.After(from) {

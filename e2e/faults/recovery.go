@@ -22,7 +22,8 @@ type recovery struct {
 }
 
 // timeRecovery kills the instance that holds a service's relay, with orders flowing. The clock stops
-// when the order API shows a batch of orders as ended that need the service just after the kill.
+// when the order API shows the probes as ended. Those are orders that need the killed service just
+// after the kill.
 func (p *pipeline) timeRecovery(ctx context.Context, service string) (recovery, incident) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

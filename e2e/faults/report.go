@@ -112,7 +112,7 @@ func (r *report) markdown() string {
 			md.line("| %d | %s | %d |", i+1, kind, len(r.Of(kind)))
 		}
 	}
-	md.line("\nPromise 5 rests on the %d healthy orders that were accepted at least %s after any fault. Each had %s.\n", r.Timed, settleTime, heldUpAfter)
+	md.line("\nPromise 5 rests on the %d healthy orders that were accepted at least %s after any fault. Each had %s.\n", r.Timed, catchUpTime, heldUpAfter)
 	if r.AuditAgrees {
 		md.line("The audit ran through the same faults, and agrees with the checker on every stage's count and on every finding.\n")
 	}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// settleTime is what the pipeline gets after a fault to regroup and work off its backlog.
-	settleTime = 30 * time.Second
+	// catchUpTime is what the pipeline gets after a fault to regroup and work off its backlog.
+	catchUpTime = 30 * time.Second
 	// heldUpAfter is under the provider's timeout, so waiting behind one hung call is noticed.
 	heldUpAfter = 4 * time.Second
 )
@@ -86,9 +86,9 @@ func (p *pipeline) run(ctx context.Context, tr trial) report {
 	}
 
 	if tr.calm > 0 {
-		r.Calm = calmSpans(check.Span{From: r.Began.Add(tr.warmUp), To: healed}, r.Incidents, settleTime)
+		r.Calm = calmSpans(check.Span{From: r.Began.Add(tr.warmUp), To: healed}, r.Incidents, catchUpTime)
 	}
-	evidence, verdict := p.conclude(ctx, r.Calm)
+	evidence, verdict := p.stopAndJudge(ctx, r.Calm)
 	r.fill(p, evidence, verdict)
 	return r
 }

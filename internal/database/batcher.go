@@ -15,14 +15,14 @@ import (
 )
 
 const (
-	defaultGroupSize = 1024
+	defaultBatchSize = 1024
 
-	// These space groups while calls overlap. Waiting makes groups large, and rows
+	// These set the pause between batches while calls overlap. Waiting makes batches large, and rows
 	// are cheap next to statements and commits.
 	minPace = 10 * time.Millisecond
 	maxPace = 25 * time.Millisecond
 
-	// A group whose calls overlapped within busyFor expects them in bursts. It
+	// A Batcher whose calls overlapped within busyFor expects them in bursts. It
 	// writes once none has come for gatherGap, or after gatherLimit.
 	busyFor     = time.Second
 	gatherGap   = time.Millisecond
@@ -32,7 +32,7 @@ const (
 // BatcherOptions tune a [Batcher]. The zero value is valid.
 type BatcherOptions[In any] struct {
 	// Key names the row that an input writes. Inputs with one key go into
-	// separate groups, in order of arrival. A group is sorted by key, so that
+	// separate batches, in order of arrival. A batch is sorted by key, so that
 	// all processes lock rows in the same order.
 	Key func(In) string
 
@@ -45,12 +45,12 @@ type BatcherOptions[In any] struct {
 	// function may be run again after that statement.
 	OneStatement bool
 
-	// MaxSize bounds the inputs in a group; 1,024 by default.
+	// MaxSize bounds the inputs in a batch; 1,024 by default.
 	MaxSize int
 }
 
-// A Batcher lets concurrent calls share a transaction. A call to an idle group is
-// written at once; those that arrive meanwhile form the next group.
+// A Batcher lets concurrent calls share a transaction (group commit). A call to an idle Batcher is
+// written at once; those that arrive meanwhile form the next batch.
 type Batcher[In, Out any] struct {
 	db    *DB
 	write func(tx *gorm.DB, in []In) ([]Out, error)
@@ -75,19 +75,19 @@ type call[In, Out any] struct {
 	done chan struct{}
 }
 
-// NewBatcher returns a group that stores its inputs with write. That returns an
+// NewBatcher returns a Batcher that stores its inputs with write. That returns an
 // output per input, in the same order, or nil if it has none to give. It can run
 // more than once for an input, so it has no effect outside tx.
 func NewBatcher[In, Out any](db *DB, write func(tx *gorm.DB, in []In) ([]Out, error), opts BatcherOptions[In]) *Batcher[In, Out] {
 	if opts.MaxSize <= 0 {
-		opts.MaxSize = defaultGroupSize
+		opts.MaxSize = defaultBatchSize
 	}
 	return &Batcher[In, Out]{db: db, write: write, opts: opts, pacer: backoff.Pacer{Least: minPace, Most: maxPace}}
 }
 
 // Do writes in, and returns once that is committed. An input that the database
-// refuses fails alone. After an error that is [Unavailable], which the end of
-// ctx is too, the input may or may not be written.
+// refuses fails alone. After an [Unavailable] error, which includes the end of ctx, the input may or
+// may not be written.
 func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 	c := &call[In, Out]{in: in, cancelled: ctx.Done(), done: make(chan struct{})}
 	if b.opts.Key != nil {
@@ -111,7 +111,7 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 	}
 }
 
-// run writes group after group, and ends when nobody is waiting.
+// run writes batch after batch, and ends when nobody is waiting.
 func (b *Batcher[In, Out]) run() {
 	for {
 		if time.Since(b.overlapped) < busyFor {
@@ -123,7 +123,8 @@ func (b *Batcher[In, Out]) run() {
 		}
 		started := time.Now()
 		if err := b.commitOrSplit(calls); err != nil && time.Since(started) > callTimeout/2 {
-			// The queue has already sat through this timeout. Spare it a second one.
+			// The queued calls have already waited through this timeout. Fail them now, so that they do not wait
+			// through another.
 			b.mu.Lock()
 			fail(b.waiting, err)
 			b.waiting = nil
@@ -137,7 +138,7 @@ func (b *Batcher[In, Out]) run() {
 }
 
 // gather waits for the rest of a burst, such as the records of one fetch. Its
-// first call would otherwise be written alone, and the others a pace later.
+// first call would otherwise be written alone, and the others only after the pause between batches.
 func (b *Batcher[In, Out]) gather() {
 	for began, before := time.Now(), 0; time.Since(began) < gatherLimit; time.Sleep(gatherGap) {
 		b.mu.Lock()
@@ -150,7 +151,7 @@ func (b *Batcher[In, Out]) gather() {
 	}
 }
 
-// take removes the next group from the queue. If there is none, run must end.
+// take removes the next batch from the queue. If there is none, run must end.
 func (b *Batcher[In, Out]) take() []*call[In, Out] {
 	b.mu.Lock()
 	size := min(len(b.waiting), b.opts.MaxSize)
@@ -180,14 +181,14 @@ func (b *Batcher[In, Out]) take() []*call[In, Out] {
 	return calls
 }
 
-// worthWaiting reports whether calls overlap, and the next group has room.
+// worthWaiting reports whether calls overlap, and the next batch has room.
 func (b *Batcher[In, Out]) worthWaiting(last []*call[In, Out]) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return len(b.waiting) < b.opts.MaxSize && (len(last) > 1 || len(b.waiting) > 1)
 }
 
-// commitOrSplit answers every call. It halves a refused group until the bad input is
+// commitOrSplit answers every call. It halves a refused batch until the bad input is
 // alone, and returns an error only when the database is unavailable.
 func (b *Batcher[In, Out]) commitOrSplit(calls []*call[In, Out]) error {
 	out, err := b.commit(calls)
@@ -239,11 +240,11 @@ func (b *Batcher[In, Out]) commit(calls []*call[In, Out]) (out []Out, err error)
 		write = inTransaction(write)
 	}
 	// The write belongs to no single caller, so no caller's context ends it.
-	err = b.db.write(context.Background(), b.db.grouped, write)
+	err = b.db.write(context.Background(), b.db.batchDB, write)
 	return out, err
 }
 
-var errOutputCount = errors.New("a group's write function must return one output per input, or nil")
+var errOutputCount = errors.New("a batch's write function must return one output per input, or nil")
 
 func fail[In, Out any](calls []*call[In, Out], err error) {
 	for _, c := range calls {

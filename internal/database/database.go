@@ -43,9 +43,9 @@ type DB struct {
 	*gorm.DB
 	pool *sql.DB
 
-	// On SQLite, groups write through the pool above.
-	grouped   *gorm.DB
-	groupPool *sql.DB
+	// On SQLite, batches write through the pool above.
+	batchDB   *gorm.DB
+	batchPool *sql.DB
 
 	// where names the database in errors, without its password.
 	where string
@@ -96,8 +96,8 @@ func Open(ctx context.Context, cfg Config) (*DB, error) {
 	db.pool.SetMaxOpenConns(size)
 	db.pool.SetMaxIdleConns(size)
 	db.DB, err = db.gormOn(db.pool)
-	if db.grouped = db.DB; err == nil && db.Postgres() {
-		db.grouped, err = db.gormOn(db.groupPool)
+	if db.batchDB = db.DB; err == nil && db.Postgres() {
+		db.batchDB, err = db.gormOn(db.batchPool)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", db.where, err), db.Close())
@@ -152,7 +152,7 @@ func (db *DB) Ping(ctx context.Context) error {
 // Close closes the connections.
 func (db *DB) Close() error {
 	if db.Postgres() {
-		return errors.Join(db.pool.Close(), db.groupPool.Close())
+		return errors.Join(db.pool.Close(), db.batchPool.Close())
 	}
 	return db.pool.Close()
 }

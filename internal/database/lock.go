@@ -28,7 +28,7 @@ const (
 // after three missed heartbeats.
 var dedicatedSettings = map[string]string{"idle_session_timeout": "6s"}
 
-// A Session is the holding of a lock. On PostgreSQL its statements run on the
+// A Session runs statements for the holder of a lock. On PostgreSQL its statements run on the
 // connection that holds the lock, so none can succeed once the lock has passed
 // on, however long this process was paused.
 type Session struct {
@@ -163,7 +163,7 @@ func (s *Session) tryLock(ctx context.Context, conn *sql.Conn, name string) (loc
 	return err == nil, err
 }
 
-// key numbers a lock or a signal. Those are shared by a whole PostgreSQL
+// key turns the name of a lock or a Notifier into a number. Those are shared by a whole PostgreSQL
 // database, so the schema is part of it.
 func (db *DB) key(name string) int64 {
 	hash := fnv.New64a()

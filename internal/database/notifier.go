@@ -30,7 +30,7 @@ type Notifier struct {
 	sending   bool // forward is running
 }
 
-// NewNotifier returns the signal called name.
+// NewNotifier returns the Notifier called name.
 func (db *DB) NewNotifier(name string) *Notifier {
 	return &Notifier{db: db, name: name, received: make(chan struct{}, 1)}
 }

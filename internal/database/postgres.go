@@ -47,7 +47,7 @@ func openPostgres(ctx context.Context, url string) (*DB, error) {
 	if err := db.readServer(ctx); err != nil {
 		return nil, err
 	}
-	db.pool, db.groupPool = db.postgresPool(nil), db.postgresGroupPool()
+	db.pool, db.batchPool = db.postgresPool(nil), db.postgresBatchPool()
 	return db, nil
 }
 
@@ -102,9 +102,9 @@ func (db *DB) postgresPool(settings map[string]string, opts ...stdlib.OptionOpen
 		append(opts, stdlib.OptionAfterConnect(scanTimesAsUTC), stdlib.OptionShouldPing(foundDead))...)
 }
 
-// postgresGroupPool is for groups, each of which uses one connection at a time.
+// postgresBatchPool is for batches, each of which uses one connection at a time.
 // Planning their statements anew would take longer than running them.
-func (db *DB) postgresGroupPool() *sql.DB {
+func (db *DB) postgresBatchPool() *sql.DB {
 	pool := db.postgresPool(map[string]string{"plan_cache_mode": "force_generic_plan"}, stdlib.OptionResetSession(discardOldPlans))
 	pool.SetMaxIdleConns(math.MaxInt)
 	return pool

@@ -16,7 +16,8 @@ func AwaitStandby(tx *gorm.DB) error {
 	if tx.Name() != "postgres" {
 		return nil
 	}
-	// Only a commit that adds to the log waits, and then for all that is before it.
+	// PostgreSQL waits for the standby only on a commit that wrote to the WAL. That wait covers every
+	// earlier commit too.
 	err := tx.Exec(`SELECT pg_logical_emit_message(true, 'payonce', '') WHERE current_setting('synchronous_standby_names') <> ''`).Error
 	if err != nil {
 		return fmt.Errorf("wait for the standby: %w", err)

@@ -17,8 +17,8 @@ import (
 	"example.com/payonce/internal/avrocodec"
 )
 
-// catalog is all that a registry knows. One that readers can see is never
-// changed: a change is made to a clone, saved, and only then published.
+// catalog is all that a registry knows. It is copy-on-write: a change is made to a clone, saved, and
+// only then published.
 type catalog struct {
 	Schemas  []storedSchema    `json:"schemas"`  // a schema's id is its index plus one
 	Subjects map[string][]int  `json:"subjects"` // schema ids, by version

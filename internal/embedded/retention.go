@@ -114,7 +114,8 @@ func (t *trimmer) readUpTo(ctx context.Context, topic string, partition int32) (
 	return read, nil
 }
 
-// refuse replaces the refusals, leaving no moment without one.
+// refuse changes which partitions refuse writes. It installs the new rule before it removes the old
+// one, so that no write slips through in between.
 func (t *trimmer) refuse(writes []kfake.Fault) {
 	earlier := t.refusals
 	if t.refusals = nil; len(writes) > 0 {

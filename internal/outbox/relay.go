@@ -128,8 +128,8 @@ func (r *relay) run(ctx context.Context) {
 	}
 }
 
-// lead is one term as the active relay. held ends when the lock is lost or
-// stopping closes; only the latter is granted a grace period.
+// lead is one term as the active relay. It stops at once if the lock is lost. When stopping closes, it
+// first gets a grace period to send what is left.
 func (r *relay) lead(held context.Context, session *database.Session, stopping <-chan struct{}) error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()

@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	// These space batches that are not full. A transaction costs the broker
+	// These set the pause between batches that are not full. A transaction costs the broker
 	// milliseconds of CPU, whatever its size.
 	minPace = 24 * time.Millisecond
 	maxPace = 500 * time.Millisecond
-	// nextCommitWait is how long a rested relay waits for one more SQL commit.
-	// The events of a commit that it just missed would wait a whole pace.
+	// nextCommitWait is how long a relay waits after its pause for one more SQL commit.
+	// Otherwise the events of a commit that it just missed would wait through the whole next pause.
 	nextCommitWait = 10 * time.Millisecond
 	// kafkaTimeout is how long a relay that cannot reach Kafka keeps the lock.
 	kafkaTimeout = 15 * time.Second

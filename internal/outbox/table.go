@@ -39,7 +39,7 @@ const (
 
 	// The table's statistics are always wrong, as it swings between empty and
 	// full. A plain index scan is right at any size, and alone marks dead index
-	// entries for the next scan to skip. With that settled, plans can be cached.
+	// entries for the next scan to skip. With the plan fixed like this, it can be cached.
 	plannerSQL = `SET enable_seqscan = off; SET enable_bitmapscan = off; SET plan_cache_mode = force_generic_plan`
 )
 

@@ -10,7 +10,7 @@ import (
 	"example.com/payonce/internal/database"
 )
 
-// takeOver settles what the last relay left undone, and returns a sender.
+// takeOver finishes what the last relay left undone, and returns a sender.
 //
 // The order is lock, fence, stamp. A stamp succeeds only under the lock, so a
 // relay that has a batch fenced before its successor did: its commit either
@@ -68,7 +68,8 @@ func (s *sender) deleteWhatArrived(ctx context.Context) error {
 		}
 		switch arrived, err := b.arrived(ctx, s.cluster); {
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
-			// Waiting for that right would hold up every event, and a repeat is better than a loss.
+			// We may not read the topic. Waiting for that permission would hold up every event, so the batch is
+			// sent again: a repeat is better than a loss.
 			s.log.Warn("Kafka has no token for the last batch and does not let us read its topic, so its events may appear twice", "error", err)
 		case err != nil:
 			return err

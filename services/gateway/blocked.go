@@ -8,7 +8,8 @@ import (
 // blockedRetry is how often a record that could not be converted is tried, and reported, again.
 const blockedRetry = 5 * time.Second
 
-// blocked is a partition's stop at a record that cannot be sent. The cursor stays before the record
+// blocked marks a partition that has stopped at a record which cannot be sent. The cursor stays before
+// the record
 // until it can be converted or the caller seeks, so no commit passes it.
 type blocked struct {
 	why      *refusal
@@ -17,7 +18,7 @@ type blocked struct {
 }
 
 // block stops reading one partition. All of its records before this one must have been sent.
-func (c *consumer) block(record held, why error) {
+func (c *consumer) block(record bufferedRecord, why error) {
 	const pass = `POST {"offsets":[{"topic":%q,"partition":%d,"offset":%d}]} to /positions to pass it`
 	failure := refuse(codeConversion, "offset %d in %s cannot be sent as %s (%.500v): that partition waits, and the others go on; "+pass,
 		record.Offset, record.partition, c.format, why, record.topic.name, record.number, record.Offset+1)
@@ -26,11 +27,12 @@ func (c *consumer) block(record held, why error) {
 	cur := c.cursors[record.partition]
 	cur.blocked, cur.read = &blocked{why: failure, since: time.Now()}, cur.next
 	c.othersServed = false
-	c.ahead = slices.DeleteFunc(c.ahead, func(h held) bool { return h.partition == record.partition })
+	c.ahead = slices.DeleteFunc(c.ahead, func(h bufferedRecord) bool { return h.partition == record.partition })
 	c.closeReader() // the next one leaves this partition out
 }
 
-// retryBlocked reads blocked partitions again after a while, since a registry may have relented.
+// retryBlocked reads blocked partitions again after a while, since the registry may give us the schema
+// by then.
 // The other partitions go first, or a caller who fetches seldom would get nothing but the error.
 func (c *consumer) retryBlocked() {
 	for _, cur := range c.cursors {
@@ -41,9 +43,9 @@ func (c *consumer) retryBlocked() {
 	}
 }
 
-// blockage returns the error of a blocked partition, each in turn, or nil. Those that are news come
-// before other partitions' records, or a busy topic would hide them.
-func (c *consumer) blockage(onlyNews bool) error {
+// blockedError returns the error of a blocked partition, each in turn, or nil. An error that the
+// caller has not seen yet goes before other partitions' records, or a busy topic would hide it.
+func (c *consumer) blockedError(onlyNews bool) error {
 	var all []*blocked
 	for _, cur := range c.cursors {
 		if cur.blocked != nil && (!onlyNews || cur.blocked.reported.IsZero()) {

@@ -17,7 +17,7 @@ func (p partition) String() string { return fmt.Sprintf("partition %d of %s", p.
 
 // cursor is a consumer's place in one partition.
 type cursor struct {
-	tenure    tenure
+	grant     grant
 	next      int64 // the first offset that the caller has not been sent
 	committed int64 // what next was when it was last committed
 
@@ -26,8 +26,8 @@ type cursor struct {
 	blocked *blocked  // nil while the partition flows
 }
 
-// held is a record that was read from Kafka and not yet sent.
-type held struct {
+// bufferedRecord is a record that was read from Kafka and not yet sent.
+type bufferedRecord struct {
 	partition
 	*kgo.Record
 }
@@ -40,12 +40,12 @@ type consumer struct {
 	fromStart  bool // where a partition without a committed offset begins
 	autoCommit bool
 
-	member   *membership          // after a subscription
-	assigned map[partition]tenure // after an assignment
+	member   *membership         // after a subscription
+	assigned map[partition]grant // after an assignment
 	cursors  map[partition]*cursor
 
 	reader    *kgo.Client // nil when it must start again from the cursors
-	ahead     []held
+	ahead     []bufferedRecord
 	keepsMuch chan struct{} // Service.readingAhead, while the consumer has a token in it
 
 	othersServed bool // the partitions that flow have had a fetch since one was last blocked
@@ -58,17 +58,17 @@ func (c *consumer) rewind() {
 	for _, cur := range c.cursors {
 		cur.read = cur.next
 	}
-	c.stopKeeping()
+	c.releaseReadAheadSlot()
 }
 
 // caughtUp notes that there is nothing to read.
 func (c *consumer) caughtUp() {
 	c.othersServed = true
-	c.stopKeeping()
+	c.releaseReadAheadSlot()
 }
 
-// stopKeeping lets another instance keep a large read. c.ahead must be empty.
-func (c *consumer) stopKeeping() {
+// releaseReadAheadSlot lets another instance keep a large read. c.ahead must be empty.
+func (c *consumer) releaseReadAheadSlot() {
 	if c.keepsMuch != nil {
 		c.closeReader()
 		c.ahead = nil
@@ -105,13 +105,13 @@ func (c *consumer) leave() {
 
 // release drops the cursors of partitions that have gone to other members. It
 // returns those owned now.
-func (c *consumer) release() map[partition]tenure {
+func (c *consumer) release() map[partition]grant {
 	owned := c.assigned
 	if c.member != nil {
 		owned = c.member.current()
 	}
 	for p, cur := range c.cursors {
-		if tenure, ok := owned[p]; !ok || tenure != cur.tenure {
+		if grant, ok := owned[p]; !ok || grant != cur.grant {
 			delete(c.cursors, p)
 			c.rewind()
 		}
@@ -134,36 +134,36 @@ func (s *Service) follow(ctx context.Context, c *consumer) error {
 		c.cursors = map[partition]*cursor{}
 	}
 	limits := s.bounds(ctx)
-	for p, tenure := range owned {
+	for p, grant := range owned {
 		if c.cursors[p] != nil {
 			continue
 		}
 		// An instance that asks for the earliest records is not held to where another one started.
 		if at, ok := committed.Lookup(p.topic.fullName, p.number); ok && at.At >= 0 && (!c.fromStart || at.Metadata != startMetadata) {
-			c.cursors[p] = &cursor{tenure: tenure, next: at.At, read: at.At, movedAt: time.Now(), committed: at.At}
+			c.cursors[p] = &cursor{grant: grant, next: at.At, read: at.At, movedAt: time.Now(), committed: at.At}
 			continue
 		}
-		held, err := limits(p)
+		stored, err := limits(p)
 		if err != nil {
 			return err
 		}
-		start := held.stable
+		start := stored.stable
 		// A subscription stored an offset for every partition, so this one was added since.
 		if c.fromStart || c.member != nil {
-			start = held.start
+			start = stored.start
 		}
-		c.cursors[p] = &cursor{tenure: tenure, next: start, read: start, movedAt: time.Now(), committed: -1}
+		c.cursors[p] = &cursor{grant: grant, next: start, read: start, movedAt: time.Now(), committed: -1}
 	}
 	return nil
 }
 
-// groupTrouble returns why the consumer cannot join its group, if it cannot.
-func (c *consumer) groupTrouble() error {
+// groupError returns why the consumer cannot join its group, if it cannot.
+func (c *consumer) groupError() error {
 	if c.member == nil {
 		return nil
 	}
 	// A lost session is followed by a new one, so it matters only until then.
-	if err := c.member.trouble(); err != nil && len(c.cursors) == 0 {
+	if err := c.member.clientError(); err != nil && len(c.cursors) == 0 {
 		return fmt.Errorf("join the group: %w", err)
 	}
 	return nil

@@ -66,8 +66,8 @@ func (r *refusal) status() int {
 	return r.Code
 }
 
-// classify returns a refusal that the caller may change. An error that is none
-// comes from Kafka or the registry, and passes unless Kafka says otherwise.
+// classify returns a refusal that the caller may change. Any other error comes from Kafka or the
+// registry, and counts as temporary unless Kafka says that it is not.
 func classify(err error) *refusal {
 	if known, ok := errors.AsType[*refusal](err); ok {
 		return new(*known)

@@ -22,16 +22,16 @@ type membership struct {
 	topics map[string]*topic // by full name
 
 	mu     sync.Mutex
-	owned  map[partition]tenure
-	grants tenure
+	owned  map[partition]grant
+	grants grant
 }
 
-// tenure tells one spell of owning a partition from the next. In between,
-// another member may have read on.
-type tenure int
+// A grant numbers each time that the group gives us a partition. If we lose one and get it back, the
+// new number shows that our cursor is stale: another member may have read on meanwhile.
+type grant int
 
 func join(cfg kafka.Config, group string, topics []*topic) (m *membership, err error) {
-	m = &membership{topics: map[string]*topic{}, owned: map[partition]tenure{}}
+	m = &membership{topics: map[string]*topic{}, owned: map[partition]grant{}}
 	for _, t := range topics {
 		m.topics[t.fullName] = t
 	}
@@ -63,15 +63,15 @@ func (m *membership) update(change func(partition)) func(context.Context, *kgo.C
 }
 
 // current returns the partitions owned now.
-func (m *membership) current() map[partition]tenure {
+func (m *membership) current() map[partition]grant {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return maps.Clone(m.owned)
 }
 
-// trouble returns what the client has to say about the group, such as a refusal
+// clientError returns what the client has to say about the group, such as a refusal
 // to let it join. Unread, such errors would pile up.
-func (m *membership) trouble() error {
+func (m *membership) clientError() error {
 	return m.client.PollFetches(nil).Err() //nolint:staticcheck // nil asks the client not to wait
 }
 

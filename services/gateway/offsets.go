@@ -98,12 +98,12 @@ func (s *Service) commitOffsets(w http.ResponseWriter, r *http.Request, c *consu
 func (s *Service) checkReachable(ctx context.Context, next map[partition]position) error {
 	limits := s.bounds(ctx)
 	for p, at := range next {
-		held, err := limits(p)
+		stored, err := limits(p)
 		if err != nil {
 			return err
 		}
-		if *at.Offset < 0 || *at.Offset > held.end {
-			return pastTheEnd(p, held.end)
+		if *at.Offset < 0 || *at.Offset > stored.end {
+			return pastTheEnd(p, stored.end)
 		}
 	}
 	return nil

@@ -84,7 +84,8 @@ type produceAnswer struct {
 	ValueSchemaID *int      `json:"value_schema_id"`
 }
 
-// written never holds an error: records fail only together.
+// written is one record's entry in the answer. Its error is always null, because the records of a
+// request fail together.
 type written struct {
 	Partition int32   `json:"partition"`
 	Offset    int64   `json:"offset"`

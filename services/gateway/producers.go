@@ -107,7 +107,7 @@ func (p *producer) commit(ctx context.Context, records []*kgo.Record) error {
 	if reused && isStale(err) {
 		err = p.try(ctx, records)
 	}
-	return blame(err)
+	return explainProduceError(err)
 }
 
 func (p *producer) try(ctx context.Context, records []*kgo.Record) (err error) {
@@ -137,8 +137,8 @@ func isStale(err error) bool {
 	return !errors.Is(err, kafkaclient.ErrInDoubt) && slices.ContainsFunc(stale, func(cause error) bool { return errors.Is(err, cause) })
 }
 
-// blame names a record only if sending it again cannot help.
-func blame(err error) error {
+// explainProduceError names a record only if sending it again cannot help.
+func explainProduceError(err error) error {
 	failed, ok := errors.AsType[*kafkaclient.RecordError](err)
 	switch {
 	case !ok:

@@ -41,11 +41,11 @@ func (s *Service) awaitRecords(ctx, wait context.Context, c *consumer, limit int
 		if err := s.follow(ctx, c); err != nil {
 			return batch{}, err
 		}
-		if err := c.groupTrouble(); err != nil {
+		if err := c.groupError(); err != nil {
 			return batch{}, err
 		}
 		c.retryBlocked()
-		if err := c.blockage(true); err != nil {
+		if err := c.blockedError(true); err != nil {
 			return batch{}, err
 		}
 		due, err := len(c.ahead) > 0, error(nil)
@@ -65,7 +65,7 @@ func (s *Service) awaitRecords(ctx, wait context.Context, c *consumer, limit int
 		} else {
 			c.caughtUp()
 		}
-		if err := c.blockage(false); err != nil {
+		if err := c.blockedError(false); err != nil {
 			return batch{}, err
 		}
 		if asOf = time.Now(); backoff.Sleep(wait, watchInterval) != nil {
@@ -125,7 +125,7 @@ func (s *Service) poll(ctx context.Context, c *consumer) (size int, err error) {
 		p := partition{s.topics[r.Topic[len(s.kafka.Prefix):]], r.Partition}
 		c.cursors[p].read, c.cursors[p].movedAt = r.Offset+1, now
 		if size += recordCost + kafkaclient.RecordSize(r); !r.Attrs.IsControl() {
-			c.ahead = append(c.ahead, held{p, r})
+			c.ahead = append(c.ahead, bufferedRecord{p, r})
 		}
 	})
 	return size, nil

@@ -58,12 +58,13 @@ func (c *consumer) render(ctx context.Context, limit int) (batch, error) {
 	return b, nil
 }
 
-// blamesRecord is false for an outage, which meets every partition alike.
+// blamesRecord reports whether an error is about one record, and so blocks only its partition. An
+// outage is not.
 func blamesRecord(err error) bool {
 	return errors.Is(err, schemas.ErrUndecodable) || errors.Is(err, schemas.ErrWithheld) || errors.Is(err, errNotText)
 }
 
-func renderOne(ctx context.Context, f format, record held) ([]byte, error) {
+func renderOne(ctx context.Context, f format, record bufferedRecord) ([]byte, error) {
 	if err := kafkaclient.Unread(record.Record); err != nil {
 		return nil, fmt.Errorf("%w: %w", schemas.ErrUndecodable, err) // its value is not the record's, so not even as binary
 	}
@@ -88,7 +89,7 @@ var errNotText = errors.New("its key is not UTF-8, or its value is not JSON")
 
 // convert returns a key and a value for the JSON encoder, which writes bytes in
 // base64 and refuses broken text.
-func convert(ctx context.Context, f format, record held) (key, value any, err error) {
+func convert(ctx context.Context, f format, record bufferedRecord) (key, value any, err error) {
 	if f == formatBinary {
 		if record.Key != nil {
 			key = record.Key
@@ -100,7 +101,7 @@ func convert(ctx context.Context, f format, record held) (key, value any, err er
 	}
 
 	schemaID := retrytopic.Header(record.Headers, schemas.SchemaIDHeader)
-	isAvro := f == formatAvro || schemaID != nil || len(record.Value) > 0 && record.Value[0] == 0 // as no JSON starts
+	isAvro := f == formatAvro || schemaID != nil || len(record.Value) > 0 && record.Value[0] == 0 // Avro's magic byte; no JSON starts with it
 	switch {
 	case record.Key == nil:
 	case !isAvro && jsontext.Value(record.Key).IsValid():

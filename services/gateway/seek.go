@@ -8,13 +8,13 @@ import (
 // destination is where a seek goes.
 type destination struct {
 	field  string // of the request's body
-	offset func(given position, held extent) int64
+	offset func(given position, stored offsetRange) int64
 }
 
 var (
-	toOffset    = destination{"offsets", func(given position, _ extent) int64 { return *given.Offset }}
-	toBeginning = destination{"partitions", func(_ position, held extent) int64 { return held.start }}
-	toEnd       = destination{"partitions", func(_ position, held extent) int64 { return held.stable }}
+	toOffset    = destination{"offsets", func(given position, _ offsetRange) int64 { return *given.Offset }}
+	toBeginning = destination{"partitions", func(_ position, stored offsetRange) int64 { return stored.start }}
+	toEnd       = destination{"partitions", func(_ position, stored offsetRange) int64 { return stored.stable }}
 )
 
 // seek moves all of the given cursors or none.
@@ -37,12 +37,12 @@ func (s *Service) seek(to destination) instanceHandler {
 			if cur == nil {
 				return refuse(codeIllegalState, "%s is not assigned to this instance: see its /assignments", p)
 			}
-			held, err := limits(p)
+			stored, err := limits(p)
 			if err != nil {
 				return err
 			}
-			if next[cur] = to.offset(at, held); next[cur] > held.end {
-				return pastTheEnd(p, held.end)
+			if next[cur] = to.offset(at, stored); next[cur] > stored.end {
+				return pastTheEnd(p, stored.end)
 			}
 		}
 		for cur, offset := range next {

@@ -50,11 +50,12 @@ func (s *Service) joinGroup(ctx context.Context, c *consumer, topics []*topic) e
 
 // takePartitions assigns partitions, and fixes where each of them starts.
 func (s *Service) takePartitions(ctx context.Context, c *consumer, partitions []partition) error {
-	c.assigned = map[partition]tenure{}
+	c.assigned = map[partition]grant{}
 	for _, p := range partitions {
 		c.assigned[p] = 0
 	}
-	// A group with members takes no offsets from this instance, whose cursors must then do.
+	// Kafka refuses offsets from outside a group that has members. The starts are then kept only in the
+	// cursors of this instance.
 	if err := s.storeStarts(ctx, c, partitions); err != nil && !needsMembership(err) {
 		return err
 	}
@@ -65,10 +66,10 @@ func (s *Service) takePartitions(ctx context.Context, c *consumer, partitions []
 func (s *Service) storeStarts(ctx context.Context, c *consumer, partitions []partition) error {
 	// The ends are read before the offsets. If another instance stores its starts
 	// in between and ours replace them, ours are not past anything it was promised.
-	limits, extents := s.bounds(ctx), map[partition]extent{}
+	limits, ranges := s.bounds(ctx), map[partition]offsetRange{}
 	for _, p := range partitions {
 		var err error
-		if extents[p], err = limits(p); err != nil {
+		if ranges[p], err = limits(p); err != nil {
 			return err
 		}
 	}
@@ -77,18 +78,18 @@ func (s *Service) storeStarts(ctx context.Context, c *consumer, partitions []par
 		return err
 	}
 	known := map[*topic]bool{}
-	for p := range extents {
+	for p := range ranges {
 		if at, ok := committed.Lookup(p.topic.fullName, p.number); ok && at.At >= 0 {
 			known[p.topic] = true
-			delete(extents, p)
+			delete(ranges, p)
 		}
 	}
 	starts := map[partition]position{}
-	for p, held := range extents {
-		at := p.at(held.stable)
+	for p, stored := range ranges {
+		at := p.at(stored.stable)
 		// A partition that is new to a subscribed topic was added after the group began.
 		if c.fromStart || known[p.topic] && c.assigned == nil {
-			at = p.at(held.start)
+			at = p.at(stored.start)
 		}
 		at.Metadata = new(startMetadata)
 		starts[p] = *at

@@ -35,7 +35,7 @@ func allowedTopics(cfg Config, deps Deps) map[string]*topic {
 	return topics
 }
 
-// topic does not tell a topic that is not served from one that does not exist.
+// topic gives the same error for a topic that is not served as for one that does not exist.
 func (s *Service) topic(name string) (*topic, error) {
 	if t := s.topics[name]; t != nil {
 		return t, nil
@@ -107,17 +107,17 @@ func (s *Service) partitionInPath(r *http.Request) (*topic, partitionInfo, error
 	return t, info, err
 }
 
-// extent is the offsets that a partition holds.
-type extent struct {
+// offsetRange is the offsets that a partition holds.
+type offsetRange struct {
 	start  int64
 	stable int64 // where its first open transaction begins, or else its end
 	end    int64
 }
 
-// bounds returns a function that tells a partition's extent. It asks Kafka once for each topic.
-func (s *Service) bounds(ctx context.Context) func(partition) (extent, error) {
+// bounds returns a function that tells a partition's offsetRange. It asks Kafka once for each topic.
+func (s *Service) bounds(ctx context.Context) func(partition) (offsetRange, error) {
 	starts, stables, ends := map[*topic]kadm.ListedOffsets{}, map[*topic]kadm.ListedOffsets{}, map[*topic]kadm.ListedOffsets{}
-	return func(p partition) (_ extent, err error) {
+	return func(p partition) (_ offsetRange, err error) {
 		t := p.topic
 		if ends[t] == nil {
 			starts[t], err = s.admin.ListStartOffsets(ctx, t.fullName)
@@ -128,16 +128,16 @@ func (s *Service) bounds(ctx context.Context) func(partition) (extent, error) {
 				ends[t], err = s.admin.ListEndOffsets(ctx, t.fullName)
 			}
 			if err != nil {
-				return extent{}, fmt.Errorf("list the offsets of topic %s: %w", t.name, err)
+				return offsetRange{}, fmt.Errorf("list the offsets of topic %s: %w", t.name, err)
 			}
 		}
 		start, hasStart := starts[t].Lookup(t.fullName, p.number)
 		stable, hasStable := stables[t].Lookup(t.fullName, p.number)
 		end, hasEnd := ends[t].Lookup(t.fullName, p.number)
 		if !hasStart || !hasStable || !hasEnd || cmp.Or(start.Err, stable.Err, end.Err) != nil {
-			return extent{}, refuse(codeRetriable, "%s has no leader at the moment: try again", p)
+			return offsetRange{}, refuse(codeRetriable, "%s has no leader at the moment: try again", p)
 		}
-		return extent{start.Offset, stable.Offset, end.Offset}, nil
+		return offsetRange{start.Offset, stable.Offset, end.Offset}, nil
 	}
 }
 
@@ -195,9 +195,9 @@ func (s *Service) partitionOffsets(w http.ResponseWriter, r *http.Request) error
 	if err != nil {
 		return err
 	}
-	held, err := s.bounds(r.Context())(partition{t, info.Partition})
+	stored, err := s.bounds(r.Context())(partition{t, info.Partition})
 	if err != nil {
 		return err
 	}
-	return reply(w, map[string]int64{"beginning_offset": held.start, "end_offset": held.end})
+	return reply(w, map[string]int64{"beginning_offset": stored.start, "end_offset": stored.end})
 }

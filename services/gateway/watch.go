@@ -14,7 +14,7 @@ import (
 // watchInterval is how often Kafka is asked where a topic ends, while instances wait for it.
 const watchInterval = 25 * time.Millisecond
 
-// topicWatch lets all instances share the question of where a topic's partitions end.
+// topicWatch asks Kafka where a topic's partitions end, and shares the answer among all instances.
 type topicWatch struct {
 	asking sync.Mutex
 	latest atomic.Pointer[snapshot]
@@ -22,7 +22,7 @@ type topicWatch struct {
 
 type snapshot struct {
 	asked, answered time.Time
-	extents         map[int32]extent // without the partitions that have no leader
+	ranges          map[int32]offsetRange // without the partitions that have no leader
 	err             error
 }
 
@@ -37,14 +37,15 @@ func (s *Service) snapshot(t *topic, after time.Time) *snapshot {
 		return latest
 	}
 	fresh := &snapshot{asked: time.Now()}
-	fresh.extents, fresh.err = s.listExtents(t)
+	fresh.ranges, fresh.err = s.listRanges(t)
 	fresh.answered = time.Now()
 	t.watch.latest.Store(fresh)
 	return fresh
 }
 
-// listExtents fails only if it learns of no partition, so that one broker that is away stops no other's.
-func (s *Service) listExtents(t *topic) (map[int32]extent, error) {
+// listRanges fails only if it learns of no partition, so that one broker's outage does not stop the
+// partitions of the others.
+func (s *Service) listRanges(t *topic) (map[int32]offsetRange, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), readPatience)
 	defer cancel()
 	var starts, stables, ends kadm.ListedOffsets
@@ -55,22 +56,22 @@ func (s *Service) listExtents(t *topic) (map[int32]extent, error) {
 	ends, errs[2] = s.admin.ListEndOffsets(ctx, t.fullName)
 	asking.Wait()
 
-	extents := map[int32]extent{}
+	ranges := map[int32]offsetRange{}
 	for number, end := range ends[t.fullName] {
 		start, hasStart := starts.Lookup(t.fullName, number)
 		stable, hasStable := stables.Lookup(t.fullName, number)
 		if hasStart && hasStable && cmp.Or(start.Err, stable.Err, end.Err) == nil {
-			extents[number] = extent{start.Offset, stable.Offset, end.Offset}
+			ranges[number] = offsetRange{start.Offset, stable.Offset, end.Offset}
 		}
 	}
-	if err := cmp.Or(cmp.Or(errs[:]...), starts.Error(), stables.Error(), ends.Error()); err != nil && len(extents) == 0 {
+	if err := cmp.Or(cmp.Or(errs[:]...), starts.Error(), stables.Error(), ends.Error()); err != nil && len(ranges) == 0 {
 		return nil, fmt.Errorf("list the offsets of topic %s: %w", t.name, err)
 	}
-	return extents, nil
+	return ranges, nil
 }
 
-// behind reports whether Kafka has something for the consumer to read. It says no only
-// on the word of snapshots from after the given time.
+// behind reports whether Kafka has something for the consumer to read. It says no only if snapshots
+// taken after the given time show nothing new.
 func (s *Service) behind(c *consumer, after time.Time) (bool, error) {
 	if behind, _ := s.behindAsOf(c, time.Now().Add(-readPatience)); behind {
 		return true, nil
@@ -86,16 +87,16 @@ func (s *Service) behindAsOf(c *consumer, after time.Time) (bool, error) {
 		}
 		seen := s.snapshot(p.topic, after)
 		failure = cmp.Or(failure, seen.err)
-		held, known := seen.extents[p.number]
+		stored, known := seen.ranges[p.number]
 		if !known {
 			continue
 		}
 		// A cursor is past the end once its topic was cut short or made again. We repeat rather than skip.
-		if cur.read > held.end && cur.movedAt.Before(seen.asked) {
-			cur.next = min(cur.next, held.start)
+		if cur.read > stored.end && cur.movedAt.Before(seen.asked) {
+			cur.next = min(cur.next, stored.start)
 			c.rewind()
 		}
-		if max(cur.read, held.start) < held.stable {
+		if max(cur.read, stored.start) < stored.stable {
 			return true, nil
 		}
 	}
