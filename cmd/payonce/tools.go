@@ -43,8 +43,8 @@ func (c *healthCommand) Run(ctx context.Context) error {
 	defer service.Close()
 	err = service.Get(ctx, "/readyz", nil, nil)
 	if refusal, ok := errors.AsType[*apiclient.StatusError](err); ok {
-		// Our own services answer "not ready: " and the checks that fail.
-		return errors.New(cmp.Or(refusal.Detail, "not ready: "+refusal.Error()))
+		refusal.Detail = strings.TrimPrefix(refusal.Detail, "not ready: ") // which leaves the checks that fail
+		return fmt.Errorf("not ready: %w", refusal)
 	}
 	if err != nil {
 		return fmt.Errorf("no answer: %w", err)
