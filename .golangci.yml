@@ -58,7 +58,7 @@ linters:
           deny: *services
         foundations:
           list-mode: lax
-          files: ["**/provider/**", "**/schemas/**", "**/txkafka/**", "**/retrytopic/**", "**/internal/**", "!**/services/**", "!$test"]
+          files: ["${base-path}/{provider,schemas,txkafka,retrytopic,internal}/**", "!$test"]
           deny:
             - pkg: example.com/payonce/services
               desc: shared packages know no service

@@ -13,7 +13,6 @@ import (
 	"example.com/payonce/schemas"
 	"example.com/payonce/services/order"
 	"example.com/payonce/services/payment"
-	"example.com/payonce/services/retry"
 )
 
 // migrations create and upgrade each service's own tables.
@@ -65,5 +64,5 @@ func setUp(ctx context.Context, p parts, layout kafka.Layout) error {
 			return err
 		}
 	}
-	return retry.AdoptLetters(ctx, p.db, payment.Hold)
+	return deadletter.Adopt(ctx, p.db, payment.Hold)
 }

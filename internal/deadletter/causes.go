@@ -19,6 +19,17 @@ func RefusedOnSight(cause string) bool {
 // when the registry has its schema.
 func Unread(cause string) bool { return cause == CauseUndecodable || cause == CauseWithheld }
 
+// The causes for an order whose outcome we cannot learn ourselves. Its letter is always in doubt.
+const (
+	CauseChargedElsewhere = "charged_elsewhere"
+	CauseUnknownIntent    = "unknown_intent"
+)
+
+// NeedsOperator reports whether cause is one of those two, which only an operator's resolution can end.
+func NeedsOperator(cause string) bool {
+	return cause == CauseChargedElsewhere || cause == CauseUnknownIntent
+}
+
 // CauseDeferred sends a replayed record back to the dead letters untried, because too
 // many replays are waiting for their share of a rate limit. The Service replays it
 // again by itself: see replay_deferred.go.

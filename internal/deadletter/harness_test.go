@@ -118,7 +118,6 @@ func (w *testWork) Describe(_ context.Context, record *kgo.Record) (Summary, err
 
 var (
 	errUnavailable = errors.New("away")
-	operatorCauses = []string{"charged_elsewhere", "unknown_intent"}
 	testChain      = kafka.PaymentChain([]time.Duration{10 * time.Millisecond, 20 * time.Millisecond})
 )
 
@@ -181,7 +180,7 @@ func (r *rig) instance() *instance {
 	in := &instance{t: r.t, metrics: prometheus.NewRegistry()}
 	var err error
 	in.Service, err = New(r.t.Context(), r.cfg, Deps{
-		DB: r.db, Kafka: r.kafka, Chain: testChain, OperatorCauses: operatorCauses, OnGap: r.kafka.ReportGap,
+		DB: r.db, Kafka: r.kafka, Chain: testChain, OnGap: r.kafka.ReportGap,
 		Work: r.work, Logger: slog.New(slog.NewTextHandler(io.MultiWriter(&in.log, r.t.Output()), nil)), Metrics: in.metrics,
 	})
 	require.NoError(r.t, err)
@@ -316,7 +315,7 @@ func (in *instance) incoming(records []*kgo.Record) []incoming {
 		require.NoError(in.t, err)
 		about, err := in.describe(in.t.Context(), record)
 		require.NoError(in.t, err)
-		batch[i] = newIncoming(record, encoded, about, operatorCauses)
+		batch[i] = newIncoming(record, encoded, about)
 	}
 	return batch
 }

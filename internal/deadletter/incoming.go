@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -34,7 +33,7 @@ type incoming struct {
 }
 
 // newIncoming makes an open letter from a record, its bytes as JSON, and what Work says about it.
-func newIncoming(record *kgo.Record, encoded []byte, about Summary, operatorCauses []string) incoming {
+func newIncoming(record *kgo.Record, encoded []byte, about Summary) incoming {
 	headers := retrytopic.ParseHeaders(record.Headers)
 	if err := kafkaclient.Unread(record); err != nil && headers.Cause == "" { // the record on the dead-letter topic is itself too large
 		headers.Cause, headers.Error = retrytopic.CauseTooLarge, err.Error()
@@ -53,7 +52,7 @@ func newIncoming(record *kgo.Record, encoded []byte, about Summary, operatorCaus
 		DeadAt:      deadAt(record, headers),
 	}
 	l.Cause, l.Error = causeOf(headers)
-	l.InDoubt = (about.InDoubt || slices.Contains(operatorCauses, l.Cause)) && !l.Unrelated
+	l.InDoubt = (about.InDoubt || NeedsOperator(l.Cause)) && !l.Unrelated
 	l.FromJob, l.FromTurn = turnOf(record.Headers)
 	if currency, err := money.Currency(about.Currency); err == nil && about.Amount > 0 && about.Amount <= maxAmount {
 		l.Amount, l.Currency = about.Amount, currency

@@ -47,7 +47,7 @@ func (s *Service) readMessage(ctx context.Context, msg *message.Message) (incomi
 		about, err = s.describe(ctx, record)
 		return err
 	})
-	in := newIncoming(record, msg.Payload, about, s.operatorCauses)
+	in := newIncoming(record, msg.Payload, about)
 	in.DeadAt = min(in.DeadAt, s.now())
 	return in, err
 }
@@ -93,7 +93,7 @@ func (s *Service) insert(ctx context.Context, batch []incoming, hold HoldFunc) e
 			if err != nil {
 				return err
 			}
-			count, err := joinAndHold(tx, added, hold, s.operatorCauses)
+			count, err := joinAndHold(tx, added, hold)
 			if err != nil {
 				return err
 			}

@@ -10,11 +10,11 @@ import (
 )
 
 // Adopt upgrades the letters that the first release stored, which have no join key and hold no order. Afterwards each
-// order has one open letter, and is held. hold is [Work.Hold], and operatorCauses is as in [Deps].
+// order has one open letter, and is held. hold is [Work.Hold].
 //
 // Call it after [Migrate], before any consumer can charge such an order. A Service calls it again as it works,
 // because a process of the first release may still be storing letters during a rolling upgrade.
-func Adopt(ctx context.Context, db *database.DB, hold HoldFunc, operatorCauses []string) error {
+func Adopt(ctx context.Context, db *database.DB, hold HoldFunc) error {
 	for {
 		batch, err := findUnadopted(db.WithContext(ctx))
 		if err != nil || len(batch) == 0 {
@@ -33,7 +33,7 @@ func Adopt(ctx context.Context, db *database.DB, hold HoldFunc, operatorCauses [
 			if err != nil {
 				return err
 			}
-			_, err = joinAndHold(tx, keyed, hold, operatorCauses)
+			_, err = joinAndHold(tx, keyed, hold)
 			return err
 		})
 		if err != nil {
@@ -43,7 +43,7 @@ func Adopt(ctx context.Context, db *database.DB, hold HoldFunc, operatorCauses [
 }
 
 func (s *Service) adopt(ctx context.Context) error {
-	return Adopt(ctx, s.db, s.work.Hold, s.operatorCauses)
+	return Adopt(ctx, s.db, s.work.Hold)
 }
 
 func joinKeyOfStored(db *gorm.DB, l letter) (string, error) {

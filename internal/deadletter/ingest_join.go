@@ -15,7 +15,7 @@ import (
 // joinAndHold takes rows that have just been given a join key. It joins each to the oldest letter with that key, if
 // there is one, and holds the orders of the open rows. It returns how many rows were not joined.
 // The caller must have called lockLetters.
-func joinAndHold(tx *gorm.DB, rows []letter, hold HoldFunc, operatorCauses []string) (int, error) {
+func joinAndHold(tx *gorm.DB, rows []letter, hold HoldFunc) (int, error) {
 	if len(rows) == 0 {
 		return 0, nil
 	}
@@ -23,7 +23,7 @@ func joinAndHold(tx *gorm.DB, rows []letter, hold HoldFunc, operatorCauses []str
 	if err != nil {
 		return 0, err
 	}
-	if err := passOnDoubt(tx, joined, operatorCauses); err != nil {
+	if err := passOnDoubt(tx, joined); err != nil {
 		return 0, err
 	}
 	needsNoHold := func(l letter) bool { return l.State != stateOpen || l.Cause == CauseDeferred }
@@ -36,10 +36,10 @@ func joinAndHold(tx *gorm.DB, rows []letter, hold HoldFunc, operatorCauses []str
 }
 
 // passOnDoubt copies the warnings of joined rows to the letters that they joined, which are all that an operator sees.
-func passOnDoubt(tx *gorm.DB, joined []letter, operatorCauses []string) error {
+func passOnDoubt(tx *gorm.DB, joined []letter) error {
 	var doubted []int64
 	for _, l := range joined {
-		if slices.Contains(operatorCauses, l.Cause) {
+		if NeedsOperator(l.Cause) {
 			if err := setCause(tx, l.JoinedTo, l.Cause, l.Error, true); err != nil {
 				return err
 			}

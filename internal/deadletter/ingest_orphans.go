@@ -28,7 +28,7 @@ func (s *Service) restoreOrphans(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			batch[i] = newIncoming(record, []byte(orphan.Encoded), about, s.operatorCauses)
+			batch[i] = newIncoming(record, []byte(orphan.Encoded), about)
 			batch[i].Fingerprint, after = orphan.Fingerprint, orphan.Fingerprint
 		}
 		if err := s.save(ctx, batch); err != nil {

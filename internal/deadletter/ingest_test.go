@@ -236,7 +236,7 @@ func TestARedeliveryTrustsNoLetterThatTheStandbyLacks(t *testing.T) {
 	primary := testenv.StartPrimary(t)
 	r := newStoreRig(t)
 	in := r.instance()
-	batch := []incoming{newIncoming(r.orders(1)[0], []byte("{}"), order("o1"), nil)}
+	batch := []incoming{newIncoming(r.orders(1)[0], []byte("{}"), order("o1"))}
 	primary.RequireRepeatWaits(func() error { return in.save(t.Context(), batch) })
 	assert.Contains(t, in.scrape(), "payonce_dead_letters_stored_total 0", "the write that was cut off had stored it")
 }

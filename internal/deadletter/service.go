@@ -30,8 +30,6 @@ type Deps struct {
 	// its first retry topic.
 	Chain retrytopic.Chain
 	Work  Work
-	// OperatorCauses are the causes of letters that only an operator's resolution can end. Such a letter is always in doubt.
-	OperatorCauses []string
 	// OnGap, if set, is called when Kafka has deleted records before they were stored. The consumer moves past the
 	// gap only after OnGap has returned nil.
 	OnGap   func(context.Context, txkafka.Gap) error
@@ -41,13 +39,12 @@ type Deps struct {
 
 // Service keeps the dead letters of one chain. Any number of instances can share a database, if they serve the same chain.
 type Service struct {
-	cfg            Config
-	db             *database.DB
-	clock          database.Clock
-	work           Work
-	operatorCauses []string
-	log            *slog.Logger
-	metrics        metrics
+	cfg     Config
+	db      *database.DB
+	clock   database.Clock
+	work    Work
+	log     *slog.Logger
+	metrics metrics
 
 	consumer   *consumer
 	outbox     *outbox.Outbox
@@ -74,7 +71,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, fmt.Errorf("register the dead-letter metrics: %w", err)
 	}
 	s := &Service{
-		cfg: cfg, db: deps.DB, work: deps.Work, operatorCauses: deps.OperatorCauses, log: deps.Logger, metrics: metrics,
+		cfg: cfg, db: deps.DB, work: deps.Work, log: deps.Logger, metrics: metrics,
 		outbox: outbox.New(deps.DB, "replay_outbox"),
 		relay: outbox.RelayConfig{
 			Kafka: deps.Kafka, Topic: deps.Kafka.Name(deps.Chain.Retries[0].Topic), Logger: deps.Logger, Metrics: deps.Metrics,

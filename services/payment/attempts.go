@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"example.com/payonce/internal/deadletter"
 )
 
 const (
@@ -54,7 +56,7 @@ func (p payment) failedAttempts() (f failedAttempts) {
 // inDoubt reports whether money may have moved that the ledger does not show.
 func (p payment) inDoubt() bool {
 	f := p.failedAttempts()
-	elsewhere := p.Hold == causeChargedElsewhere && p.Unrelated == ""
+	elsewhere := p.Hold == deadletter.CauseChargedElsewhere && p.Unrelated == ""
 	return !p.settled() && (elsewhere || p.IntentID != "" && (f.Doubt || len(f.Entries) == 0))
 }
 

@@ -10,10 +10,8 @@ const (
 	causeProviderError = "provider_error"
 	causeTimeout       = "provider_timeout"
 
-	causeChargedElsewhere = "charged_elsewhere"
-	causeUnknownIntent    = "unknown_intent"
-	causeTooOld           = "too_old"
-	causeHeld             = "held" // for a reason that only its first dead letter shows
+	causeTooOld = "too_old"
+	causeHeld   = "held" // for a reason that only its first dead letter shows
 
 	causeRowRefused = "row_refused"
 

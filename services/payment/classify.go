@@ -36,7 +36,7 @@ func classify(err error) (retrytopic.Route, string) {
 	case isHeld:
 		return retrytopic.RouteDeadLetter, held.cause
 	case elsewhere:
-		return retrytopic.RouteDeadLetter, causeChargedElsewhere
+		return retrytopic.RouteDeadLetter, deadletter.CauseChargedElsewhere
 	case errors.Is(err, resilience.ErrReplaysFull):
 		return retrytopic.RouteDeadLetter, deadletter.CauseDeferred
 
@@ -51,7 +51,7 @@ func classify(err error) (retrytopic.Route, string) {
 	case errors.Is(err, provider.ErrBusy):
 		return retrytopic.RouteRetry, causeBusy
 	case errors.Is(err, provider.ErrNotFound):
-		return retrytopic.RouteRetry, causeUnknownIntent
+		return retrytopic.RouteRetry, deadletter.CauseUnknownIntent
 
 	case errors.Is(err, errCreateRunning):
 		return retrytopic.RouteWait, causeBusy

@@ -69,7 +69,7 @@ func (s *Service) operate(
 	switch _, cause := classify(err); {
 	case deadletter.RefusedOnSight(cause):
 		return deadletter.Unrelated, nil
-	case cause == causeChargedElsewhere, cause == causeUnknownIntent:
+	case deadletter.NeedsOperator(cause):
 		return deadletter.Unsettled, retrytopic.DeadLetter(cause, err)
 	case cause == causeRowRefused && !byOperator:
 		// The reconciler would take an error for an outage, and stop short of the other letters.

@@ -84,8 +84,8 @@ func (r *failureRecorder) record(ctx context.Context, a attempt, p payment, f re
 			return waitForDatabase(err)
 		}
 		r.outageLog.Do(func() { r.log.WarnContext(ctx, "a failed attempt could not be added to its payment", "error", err) })
-	case doubt && f.Cause != causeRowRefused && f.Cause != causeChargedElsewhere && f.Cause != causeUnknownIntent:
-		// The record's headers carry the doubt instead: see Describe. The other two causes always mean doubt.
+	case doubt && f.Cause != causeRowRefused && !deadletter.NeedsOperator(f.Cause):
+		// The record's headers carry the doubt instead: see Describe. A cause that needs an operator means doubt already.
 		f.Cause, f.Err = causeRowRefused, fmt.Errorf("%w; the attempt had ended with: %w", err, f.Err)
 	}
 

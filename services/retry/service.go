@@ -21,9 +21,6 @@ import (
 	"example.com/payonce/txkafka"
 )
 
-// operatorCauses are the causes with which the payment service says that it cannot know an order's outcome.
-var operatorCauses = []string{"charged_elsewhere", "unknown_intent"}
-
 // Work is what the records on the retry topics ask for. Every method must be safe to repeat and to run concurrently.
 type Work interface {
 	// Handle makes one attempt. Its error says where the record goes next: see package retrytopic.
@@ -51,11 +48,6 @@ type Service struct {
 	deadLetters *deadletter.Service             // nil without the dlq consumer
 }
 
-// AdoptLetters upgrades the payment chain's dead letters from the first release: see [deadletter.Adopt].
-func AdoptLetters(ctx context.Context, db *database.DB, hold deadletter.HoldFunc) error {
-	return deadletter.Adopt(ctx, db, hold, operatorCauses)
-}
-
 // New checks the settings and the tables. Nothing is consumed until Run.
 func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err := cfg.Validate(); err != nil {
@@ -73,7 +65,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if chosen.deadLetters {
 		s.deadLetters, err = deadletter.New(ctx, cfg.Config, deadletter.Deps{
 			DB: deps.DB, Kafka: deps.Kafka, Chain: deps.Chain, Work: deps.Work,
-			OperatorCauses: operatorCauses, OnGap: deps.Kafka.ReportGap, Logger: deps.Logger, Metrics: deps.Metrics,
+			OnGap: deps.Kafka.ReportGap, Logger: deps.Logger, Metrics: deps.Metrics,
 		})
 		if err != nil {
 			return nil, err
