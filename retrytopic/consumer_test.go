@@ -134,6 +134,7 @@ func TestARouterOfOnesOwnRetriesKeepsTheUUIDAndCommitsOutputs(t *testing.T) {
 		router.AddHandler(topic, topic, pubSub, cfg.Name("out"), pubSub, func(msg *message.Message) ([]*message.Message, error) {
 			outputs := []*message.Message{message.NewMessage(watermill.NewUUID(), []byte(msg.UUID))}
 			if topic == chain.Source {
+				assert.NoError(t, pubSub.Publish(cfg.Name("out"), message.NewMessageWithContext(msg.Context(), "", []byte("of a failed attempt"))))
 				return outputs, errors.New("not yet")
 			}
 			return outputs, nil

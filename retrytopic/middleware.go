@@ -80,6 +80,8 @@ func (f forwarder) middleware(next message.HandlerFunc) message.HandlerFunc {
 		if route == RouteWait || ctx.Err() != nil {
 			return nil, err
 		}
+		msg.SetContext(ctx)         // the handler may have replaced it
+		txkafka.DiscardOutputs(msg) // the retry will publish them again
 		return f.forward(ctx, record, cause, err)
 	}
 }

@@ -12,9 +12,9 @@ import (
 
 // Config sets up a PubSub.
 type Config struct {
-	// Client says how to reach the cluster: kgo.SeedBrokers, and TLS or SASL if need be. It must name no
-	// group, topic or transactional id. The options that the guarantees rest on, such as read_committed
-	// and acks from all replicas, are added after these and so cannot be turned off.
+	// Client says how to reach the cluster: kgo.SeedBrokers, and TLS or SASL if need be. New refuses the options
+	// that would break the guarantees, such as a group, a topic or a transactional id. Those that the guarantees
+	// rest on, such as read_committed, are added after these and so cannot be turned off.
 	//
 	// kgo.SessionTimeout is 6s by default, and kgo.TransactionTimeout 8s. After a crash, the member's
 	// partitions and its open transaction hold others up for that long.

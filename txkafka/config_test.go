@@ -1,8 +1,11 @@
 package txkafka_test
 
 import (
+	"context"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -14,11 +17,42 @@ import (
 	"example.com/payonce/txkafka"
 )
 
-func TestOptionsThatWouldMakeEveryClientAConsumerOrAProducerAreRefused(t *testing.T) {
-	for _, option := range []kgo.Opt{kgo.ConsumerGroup("g"), kgo.ConsumeTopics("in"), kgo.TransactionalID("id")} {
-		_, err := txkafka.New(txkafka.Config{Client: []kgo.Opt{kgo.SeedBrokers("127.0.0.1:1"), option}, Group: "g"})
-		require.ErrorContains(t, err, "must name no consumer group")
+func TestOptionsThatWouldBreakTheGuaranteesAreRefused(t *testing.T) {
+	skipAhead := func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+		return nil, nil
 	}
+	for name, option := range map[string]kgo.Opt{
+		"ConsumerGroup":             kgo.ConsumerGroup("g"),
+		"ConsumeTopics":             kgo.ConsumeTopics("in"),
+		"ConsumePartitions":         kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"in": {0: kgo.NewOffset()}}),
+		"ConsumeRegex":              kgo.ConsumeRegex(),
+		"AdjustFetchOffsetsFn":      kgo.AdjustFetchOffsetsFn(skipAhead),
+		"TransactionalID":           kgo.TransactionalID("id"),
+		"DefaultProduceTopicAlways": kgo.DefaultProduceTopicAlways(),
+		"DisableIdempotentWrite":    kgo.DisableIdempotentWrite(),
+	} {
+		client := []kgo.Opt{kgo.SeedBrokers("127.0.0.1:1"), kgo.DefaultProduceTopic("other"), option}
+		_, err := txkafka.New(txkafka.Config{Client: client, Group: "g"})
+		require.ErrorContains(t, err, "kgo."+name+" would break")
+	}
+}
+
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	select {
+	case l <- string(line):
+	default:
+	}
+	return len(line), nil
+}
+
+func TestAMissingTopicIsLogged(t *testing.T) {
+	r := newRig(t, 1)
+	r.in = r.kafka.Name("misspelt")
+	lines := make(logLines, 100)
+	r.join(hang, func(cfg *txkafka.Config) { cfg.Logger = slog.New(slog.NewTextHandler(lines, nil)) })
+	testenv.Eventually(t, "a warning", func() bool { return len(lines) > 0 && strings.Contains(<-lines, "the topic does not exist") })
 }
 
 func TestACallersOptionsCannotShowAbortedRecords(t *testing.T) {

@@ -53,6 +53,16 @@ func Stopping(ctx context.Context) <-chan struct{} {
 	return nil
 }
 
+// DiscardOutputs drops what has been published so far for a delivered message. It is for
+// middleware that acks a message although its handler has failed.
+func DiscardOutputs(msg *message.Message) {
+	if a := attemptOf(msg.Context()); a != nil {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.outputs = nil
+	}
+}
+
 // Transactional is the middleware that ties a handler's outputs to its input.
 // Watermill does not tell Publish which message the outputs came from.
 func Transactional(next message.HandlerFunc) message.HandlerFunc {

@@ -3,11 +3,13 @@ package txkafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/backoff"
@@ -60,6 +62,9 @@ func (s *session) watchLoop() {
 	for backoff.Sleep(s.ctx, watchInterval) == nil {
 		lag, err := s.measureLag()
 		s.health.set(&s.health.brokers, err)
+		if errors.Is(err, kerr.UnknownTopicOrPartition) {
+			s.logFetchError.Do(func() { s.log.Warn("the topic does not exist; waiting for it to be created") })
+		}
 		if err == nil {
 			s.cfg.Observer.Lag(float64(lag - reported))
 			reported = lag

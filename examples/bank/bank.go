@@ -30,7 +30,7 @@ type Adapter struct {
 	intents []*provider.Intent // oldest first
 	byID    map[string]*provider.Intent
 	byKey   map[string]*provider.Intent
-	debits  map[string]int // by order id: the bank's own record of the money that it took
+	debits  map[string][]int64 // by order id: the bank's own record of the money that it took
 }
 
 // The services ask for the optional interfaces at run time, where a misspelt method would go unnoticed.
@@ -42,7 +42,7 @@ var _ interface {
 
 // New makes an adapter. The order service makes one too, for CheckAmount alone, so New should make no call.
 func New() *Adapter {
-	return &Adapter{byID: map[string]*provider.Intent{}, byKey: map[string]*provider.Intent{}, debits: map[string]int{}}
+	return &Adapter{byID: map[string]*provider.Intent{}, byKey: map[string]*provider.Intent{}, debits: map[string][]int64{}}
 }
 
 // Create makes an intent and moves no money. A key that comes again gets the same intent.
@@ -101,7 +101,7 @@ func (a *Adapter) finish(intentID string, state provider.IntentState) (provider.
 	if intent.State == provider.IntentOpen {
 		intent.State = state
 		if state == provider.IntentSucceeded {
-			a.debits[intent.OrderID]++
+			a.debits[intent.OrderID] = append(a.debits[intent.OrderID], intent.Amount)
 		}
 	}
 	return *intent, nil

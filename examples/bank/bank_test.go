@@ -15,7 +15,7 @@ func TestConformance(t *testing.T) {
 		DeclinedMethod:   emptyAccount,
 		UnansweredMethod: silentAccount,
 		// With a real provider, ask its sandbox here, by some other way than the adapter.
-		Charges: func(_ testing.TB, orderID string) int {
+		Charges: func(_ testing.TB, orderID string) []int64 {
 			adapter.mu.Lock()
 			defer adapter.mu.Unlock()
 			return adapter.debits[orderID]

@@ -5,9 +5,9 @@ package kafkaclient
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
+	"reflect"
 	"slices"
 	"time"
 
@@ -61,9 +61,15 @@ func FromOptions(opts []kgo.Opt) (Cluster, error) {
 	}
 	defer client.Close()
 
-	// Every client is made from these options, so they would make each one a consumer or a rival producer.
-	if client.OptValue(kgo.ConsumerGroup) != "" || len(client.GetConsumeTopics()) > 0 || client.OptValues(kgo.TransactionalID)[1] == true {
-		return Cluster{}, errors.New("the client options must name no consumer group, topic to consume or transactional id")
+	// Every client is made from these options, so these would change what each one reads or where it writes.
+	for name, option := range map[string]any{
+		"ConsumerGroup": kgo.ConsumerGroup, "ConsumeTopics": kgo.ConsumeTopics, "ConsumePartitions": kgo.ConsumePartitions,
+		"ConsumeRegex": kgo.ConsumeRegex, "AdjustFetchOffsetsFn": kgo.AdjustFetchOffsetsFn, "TransactionalID": kgo.TransactionalID,
+		"DefaultProduceTopicAlways": kgo.DefaultProduceTopicAlways, "DisableIdempotentWrite": kgo.DisableIdempotentWrite,
+	} {
+		if !reflect.ValueOf(client.OptValue(option)).IsZero() {
+			return Cluster{}, fmt.Errorf("kgo.%s would break the guarantees: leave it out", name)
+		}
 	}
 	return Cluster{
 		Options: opts, Dial: client.OptValue(kgo.Dialer).(DialFunc),

@@ -86,6 +86,9 @@ func (c *checker) requireState(after string, intent provider.Intent, want provid
 
 func (c *checker) requireCharges(after string, order provider.Order, want int) {
 	c.t.Helper()
-	got := c.Charges(c.t, order.ID)
-	c.require(got == want, "after %s the provider's charges for the order number %d, and should number %d", after, got, want)
+	amounts := c.Charges(c.t, order.ID)
+	c.require(len(amounts) == want, "after %s the order's count of charges is %d, not %d", after, len(amounts), want)
+	for _, amount := range amounts {
+		c.require(amount == order.Amount, "the provider charged %d for an order of %d", amount, order.Amount)
+	}
 }

@@ -11,7 +11,7 @@
 //			GoodMethod:       "card_ok",
 //			DeclinedMethod:   "card_declined",
 //			UnansweredMethod: "card_timeout",
-//			Charges:          sandbox.CountCharges,
+//			Charges:          sandbox.Charges,
 //		})
 //	}
 //
@@ -26,6 +26,7 @@ import (
 	"cmp"
 	"slices"
 	"testing"
+	"time"
 
 	"example.com/payonce/provider"
 )
@@ -42,12 +43,14 @@ type Fixture struct {
 	// If your provider has none, put a proxy before it that holds such requests.
 	UnansweredMethod string
 
-	// Charges says how often the provider has taken money for an order. It must not ask
-	// Adapter: an adapter that is wrong about its charges would confirm its own mistake.
-	Charges func(t testing.TB, orderID string) int
+	// Charges lists the amounts that the provider has taken for an order, in ISO 4217 minor units. It
+	// must not ask Adapter: an adapter that is wrong about its charges would confirm its own mistake.
+	Charges func(t testing.TB, orderID string) []int64
 
 	// Currency is that of the suite's orders, which are for 2000 minor units. Default: USD.
 	Currency string
+	// SearchLag is how long the suite waits for a Finder's Search to show a new intent. Default: not at all.
+	SearchLag time.Duration
 	// NoIdempotencyKeys says that the provider takes none, and skips the rule about Order.Key.
 	NoIdempotencyKeys bool
 }

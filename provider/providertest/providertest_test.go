@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -109,17 +108,53 @@ type passesAnyAmount struct{ *bank.Adapter }
 
 func (passesAnyAmount) CheckAmount(int64, string) error { return nil }
 
+type sendsWrongUnits struct{ *bank.Adapter }
+
+func (a sendsWrongUnits) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
+	order.Amount *= 100
+	return a.Adapter.Create(ctx, order)
+}
+
+// assumesCancelWorks does not read the provider's answer for an intent whose Confirm timed out.
+type assumesCancelWorks struct{ *bank.Adapter }
+
+func (a assumesCancelWorks) Cancel(ctx context.Context, id string) (provider.Intent, error) {
+	intent, err := a.Adapter.Cancel(ctx, id)
+	if intent.PaymentMethod == "silent_account" {
+		intent.State = provider.IntentCanceled
+	}
+	return intent, err
+}
+
+// carelessFinder has a mistake in each of its three methods.
+type carelessFinder struct{ *bank.Adapter }
+
+func (carelessFinder) Search(context.Context, string, string) (provider.Page, error) {
+	return provider.Page{}, nil
+}
+
+func (a carelessFinder) List(ctx context.Context, since time.Time, cursor string) (provider.Page, error) {
+	return a.ListBetween(ctx, since.Add(time.Second), time.Now().Add(time.Minute), cursor)
+}
+
+func (carelessFinder) CancelDuplicate(_ context.Context, id string) (provider.Intent, error) {
+	return provider.Intent{ID: id, State: provider.IntentCanceled, Duplicate: true}, nil
+}
+
 // fixtureOf counts the charges at the bank itself, behind the adapter's back.
 func fixtureOf(wrap func(*bank.Adapter) provider.Provider) Fixture {
 	b := bank.New()
 	return Fixture{
 		Adapter: wrap(b), GoodMethod: "full_account", DeclinedMethod: "empty_account", UnansweredMethod: "silent_account",
-		Charges: func(t testing.TB, orderID string) int {
+		Charges: func(t testing.TB, orderID string) (amounts []int64) {
 			page, err := b.ListBetween(t.Context(), time.Time{}, time.Now().Add(time.Hour), "")
 			require.NoError(t, err)
-			return len(slices.DeleteFunc(page.Intents, func(intent provider.Intent) bool {
-				return intent.OrderID != orderID || intent.State != provider.IntentSucceeded
-			}))
+			for _, intent := range page.Intents {
+				if intent.OrderID == orderID && intent.State == provider.IntentSucceeded {
+					amounts = append(amounts, intent.Amount)
+				}
+			}
+			return amounts
 		},
 	}
 }
@@ -159,11 +194,11 @@ func TestABrokenAdapterFailsAndIsToldWhichRuleItBreaks(t *testing.T) {
 	}{
 		"charges in Create": {
 			func(b *bank.Adapter) provider.Provider { return chargesInCreate{b} },
-			"Create moves no money", "after Create the provider's charges for the order number 1, and should number 0",
+			"Create moves no money", "after Create the order's count of charges is 1, not 0",
 		},
 		"charges in Create and calls the intent open": {
 			func(b *bank.Adapter) provider.Provider { return hidesItsCharge{chargesInCreate{b}, &sync.Map{}} },
-			"Create moves no money", "after Create the provider's charges for the order number 1, and should number 0",
+			"Create moves no money", "after Create the order's count of charges is 1, not 0",
 		},
 		"reports a timeout as a decline": {
 			func(b *bank.Adapter) provider.Provider {
@@ -179,11 +214,31 @@ func TestABrokenAdapterFailsAndIsToldWhichRuleItBreaks(t *testing.T) {
 		},
 		"confirms a cancelled intent": {
 			func(b *bank.Adapter) provider.Provider { return chargesAgain{b, provider.IntentCanceled} },
-			"a cancelled intent is never charged", "after Cancel and Confirm the provider's charges for the order number 1, and should number 0",
+			"a cancelled intent is never charged", "after Cancel and Confirm the order's count of charges is 1, not 0",
 		},
 		"confirms a charged intent": {
 			func(b *bank.Adapter) provider.Provider { return chargesAgain{b, provider.IntentSucceeded} },
 			"an intent is charged at most once", "after five Confirms",
+		},
+		"charges a hundred times the amount": {
+			func(b *bank.Adapter) provider.Provider { return sendsWrongUnits{b} },
+			"an intent is charged at most once", "the provider charged 200000 for an order of 2000",
+		},
+		"calls an intent cancelled after a timeout that charged": {
+			func(b *bank.Adapter) provider.Provider { return assumesCancelWorks{b} },
+			"a timeout is an unknown outcome, never a decline", "after a timeout and an answer that the intent is cancelled",
+		},
+		"searches in vain": {
+			func(b *bank.Adapter) provider.Provider { return carelessFinder{b} },
+			"Finder: Search finds the order's intents, and no others", "the search found nothing",
+		},
+		"lists from a second too late": {
+			func(b *bank.Adapter) provider.Provider { return carelessFinder{b} },
+			"Finder: List misses no intent, and describes each", "List since the second of an intent's CreatedAt leaves it out",
+		},
+		"calls a charged duplicate cancelled": {
+			func(b *bank.Adapter) provider.Provider { return carelessFinder{b} },
+			"Finder: a late CancelDuplicate returns the charged intent", "after Confirm and CancelDuplicate",
 		},
 		"ignores the key": {
 			func(b *bank.Adapter) provider.Provider { return ignoresKeys{b} },

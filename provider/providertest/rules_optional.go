@@ -11,9 +11,10 @@ import (
 
 var (
 	finderRules = []rule{
-		{"Finder: Search returns only the order's intents", searchReturnsTheOrders},
+		{"Finder: Search finds the order's intents, and no others", searchReturnsTheOrders},
 		{"Finder: List misses no intent, and describes each", listMissesNone},
 		{"Finder: a duplicate stays marked, and is never charged", duplicateStaysMarked},
+		{"Finder: a late CancelDuplicate returns the charged intent", lateCancelDuplicate},
 	}
 	listerRules = []rule{
 		{"Lister: ListBetween misses no intent, and describes each", listBetweenMissesNone},
@@ -23,7 +24,7 @@ var (
 	amountCheckerRules = []rule{{"AmountChecker: an amount that passes can be sent exactly", passedAmountsAreSent}}
 )
 
-// A search may lag by an hour, so the suite cannot require that it finds a new intent.
+// An order that the ledger has lost is charged again if the search misses its intent.
 func searchReturnsTheOrders(c *checker) {
 	finder := optional[provider.Finder](c)
 	order := c.newOrder(c.GoodMethod)
@@ -32,7 +33,13 @@ func searchReturnsTheOrders(c *checker) {
 	if _, err := finder.Search(c.ctx, order.ID, ""); errors.Is(err, provider.ErrRejected) {
 		c.t.Skip("the provider has no search")
 	}
-	for _, found := range c.readPages(func(cursor string) (provider.Page, error) { return finder.Search(c.ctx, order.ID, cursor) }) {
+	search := func(cursor string) (provider.Page, error) { return finder.Search(c.ctx, order.ID, cursor) }
+	intents := c.readPages(search)
+	for deadline := time.Now().Add(c.SearchLag); len(intents) == 0 && time.Now().Before(deadline); intents = c.readPages(search) {
+		time.Sleep(time.Second)
+	}
+	c.require(len(intents) > 0, "the search found nothing within the fixture's SearchLag")
+	for _, found := range intents {
 		c.require(found.ID == ours.ID, "the search for order %q returned intent %q of order %q", order.ID, found.ID, found.OrderID)
 		c.requireDescribes(found, order)
 	}
@@ -42,6 +49,13 @@ func listMissesNone(c *checker) {
 	finder := optional[provider.Finder](c)
 	s := c.createSample()
 	c.requireAllListed(s, c.readPages(func(cursor string) (provider.Page, error) { return finder.List(c.ctx, s.from, cursor) }))
+
+	// The pipeline lists again from a second in which it has seen intents, and forgets those that it had.
+	newest := c.retrieve(s.intents[len(s.intents)-1].id)
+	since := c.readPages(func(cursor string) (provider.Page, error) {
+		return finder.List(c.ctx, newest.CreatedAt.Truncate(time.Second), cursor)
+	})
+	c.require(slices.ContainsFunc(since, func(i provider.Intent) bool { return i.ID == newest.ID }), "List since the second of an intent's CreatedAt leaves it out")
 
 	later := c.readPages(func(cursor string) (provider.Page, error) { return finder.List(c.ctx, s.to.Add(time.Hour), cursor) })
 	c.require(len(later) == 0, "List since an hour from now returned %d intents", len(later))
@@ -67,6 +81,17 @@ func duplicateStaysMarked(c *checker) {
 
 	failed := c.cancel(c.create(c.newOrder(c.GoodMethod)).ID)
 	c.require(!failed.Duplicate, "a plain Cancel set Duplicate")
+}
+
+// If a spare intent turns out to be charged, the pipeline must adopt it and confirm no other.
+func lateCancelDuplicate(c *checker) {
+	finder := optional[provider.Finder](c)
+	order := c.newOrder(c.GoodMethod)
+	id := c.create(order).ID
+	c.confirm(id, order)
+	intent, err := finder.CancelDuplicate(c.ctx, id)
+	c.requireState("Confirm and CancelDuplicate", c.answer("CancelDuplicate", id, intent, err), provider.IntentSucceeded)
+	c.require(!intent.Duplicate && !c.retrieve(id).Duplicate, "a charged intent has Duplicate set")
 }
 
 func listBetweenMissesNone(c *checker) {

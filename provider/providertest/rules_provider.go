@@ -145,6 +145,13 @@ func timeoutIsUnknown(c *checker) {
 	} {
 		c.require(!errors.Is(err, known), "a Confirm that timed out was reported as %q, although the provider gave no answer", known)
 	}
+
+	// The pipeline fails the order if Cancel now says that the intent is cancelled. An error promises nothing.
+	ctx, cancel = context.WithTimeout(c.ctx, time.Second)
+	defer cancel()
+	if intent, err := c.Adapter.Cancel(ctx, id); err == nil && intent.State == provider.IntentCanceled {
+		c.requireCharges("a timeout and an answer that the intent is cancelled", order, 0)
+	}
 }
 
 // By this error a ledger notices that it has been pointed at another account.

@@ -50,17 +50,18 @@ func (m mock) setFaults(t testing.TB, switches string) {
 	m.call(t, http.MethodPut, "/mock/faults", switches)
 }
 
-func (m mock) charges(t testing.TB, orderID string) (n int) {
+func (m mock) charges(t testing.TB, orderID string) (amounts []int64) {
 	var charges []struct {
 		OrderID string `json:"order_id"`
+		Amount  int64  `json:"amount"` // for USD, Stripe's unit is ISO 4217's
 	}
 	require.NoError(t, json.Unmarshal(m.call(t, http.MethodGet, "/mock/charges", ""), &charges))
 	for _, charge := range charges {
 		if charge.OrderID == orderID {
-			n++
+			amounts = append(amounts, charge.Amount)
 		}
 	}
-	return n
+	return amounts
 }
 
 func TestConformance(t *testing.T) {

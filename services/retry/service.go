@@ -6,6 +6,7 @@ package retry
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -55,6 +56,9 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	}
 	if err := deps.Chain.Validate(); err != nil {
 		return nil, err
+	}
+	if len(deps.Chain.Listed().Retries) == 0 {
+		return nil, errors.New("the retry service needs at least one retry topic")
 	}
 	chosen, err := selectConsumers(cfg.Consumers, deps.Chain)
 	if err != nil {
