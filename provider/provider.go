@@ -121,8 +121,8 @@ type Intent struct {
 	LastError string
 	// Duplicate says that the intent was cancelled because another took its place.
 	Duplicate bool
-	// Bare says that the intent has the order's id and no other setting, as this
-	// pipeline's intents had before they bore a deployment's name.
+	// Bare says that the intent has the order's id and no other setting. That marks our own
+	// intents from before the upgrade that added Deployment. A new adapter leaves it false.
 	Bare bool
 	// Received is set on a succeeded intent that charged something other than
 	// Amount, as after a partial capture by hand. Otherwise it is nil.

@@ -112,7 +112,7 @@ func TestARecordWithNoRoomForOurHeadersBecomesALetterThatCanBeRead(t *testing.T)
 		moved = append(testenv.ReadAll(t, cfg, cfg.Name(chain.Retries[0].Topic)), testenv.ReadAll(t, cfg, cfg.Name(chain.DeadLetters))...)
 		return len(moved) > 0
 	})
-	require.NoError(t, kafkaclient.Unread(moved[0]))
+	require.NoError(t, kafkaclient.CheckReadable(moved[0]))
 	require.Equal(t, []string{cfg.Name(chain.DeadLetters), "v", retrytopic.CauseTooLarge},
 		[]string{moved[0].Topic, string(moved[0].Value), retrytopic.ParseHeaders(moved[0].Headers).Cause})
 }

@@ -26,7 +26,7 @@
 // # Limits
 //
 // The topics must exist, and nothing here reads the dead letters: see [ReplayHeaders]. A retried
-// record can be overtaken by later ones with the same key. Those of package txkafka apply too.
+// record can be overtaken by later ones with the same key. The limits of package txkafka apply too.
 //
 // Each attempt is an OpenTelemetry span, which continues the record's traceparent header.
 package retrytopic

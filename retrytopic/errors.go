@@ -42,7 +42,8 @@ func (e *Error) Error() string {
 func (e *Error) Unwrap() error { return e.Err }
 
 // Retry sends the record to the next retry topic, or after the last one to the
-// dead letters. The cause is one of a few fixed words: it labels metrics.
+// dead letters. The cause should be one of a few fixed words, since it labels metrics. The
+// header keeps up to 64 of its letters, digits, dots and dashes, and has _ for any other character.
 func Retry(cause string, err error) error { return &Error{RouteRetry, cause, err} }
 
 // DeadLetter sends the record straight to the dead letters. It is for one that

@@ -70,7 +70,7 @@ func (f forwarder) middleware(next message.HandlerFunc) message.HandlerFunc {
 		defer span.End()
 		msg.SetContext(ctx)
 
-		if err = kafkaclient.Unread(record); err != nil {
+		if err = kafkaclient.CheckReadable(record); err != nil {
 			err = DeadLetter(CauseTooLarge, fmt.Errorf("%s: %w", record.Topic, err))
 		} else if outputs, err = recovering(msg); err == nil {
 			return outputs, nil

@@ -25,9 +25,11 @@ var ErrUndecodable = avrocodec.ErrUndecodable
 // [ErrUndecodable]: a follower says so too, until it has caught up with its leader.
 var ErrWithheld = avrocodec.ErrWithheld
 
-// OneRecord reports whether an error from Decode concerns that record alone, and
+// IsRecordFault reports whether an error from Decode concerns that record alone, and
 // so must not hold up the others. Any other error is an outage of the registry.
-func OneRecord(err error) bool { return errors.Is(err, ErrUndecodable) || errors.Is(err, ErrWithheld) }
+func IsRecordFault(err error) bool {
+	return errors.Is(err, ErrUndecodable) || errors.Is(err, ErrWithheld)
+}
 
 // Codec writes E with our schema, and reads it from any compatible one. It is
 // safe for concurrent use.

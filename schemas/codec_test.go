@@ -183,7 +183,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value, header []byte) {
 		event, err := w.orders.Decode(t.Context(), value, header)
 		if err != nil {
-			require.True(t, schemas.OneRecord(err), "the registry is up, so nothing else may wait: %v", err)
+			require.True(t, schemas.IsRecordFault(err), "the registry is up, so nothing else may wait: %v", err)
 			return
 		}
 		_, err = w.orders.Decode(t.Context(), value[:len(value)-1], header)

@@ -65,7 +65,7 @@ func TestRegistryFaultsPass(t *testing.T) {
 
 			_, err := w.orders.Decode(t.Context(), value, nil)
 			require.ErrorContains(t, err, c.advice)
-			assert.False(t, schemas.OneRecord(err))
+			assert.False(t, schemas.IsRecordFault(err))
 			assert.NotContains(t, err.Error(), "\n")
 			assert.Error(t, w.registry.Ping(t.Context()))
 

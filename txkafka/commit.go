@@ -77,7 +77,7 @@ func (s *session) commit() error {
 		return nil
 	}
 
-	// Kafka checks the member and its generation, but not whose the partitions are.
+	// Kafka checks the member and its generation, but not that it still owns these partitions.
 	member, generation := s.consumer.GroupMetadata()
 	for _, part := range b.parts {
 		if part.partition.member != member || member == "" {
@@ -140,7 +140,7 @@ func (sc *scheduler) committed(b batch) {
 			continue
 		}
 		for _, output := range p.outputs[:part.outputs] {
-			sc.hold(p, -heldSize(output))
+			sc.addHeldBytes(p, -heldSize(output))
 		}
 		p.outputs = slices.Delete(p.outputs, 0, part.outputs)
 		p.committedVersion, p.committedOffset = part.version, b.positions[i].Offset

@@ -23,8 +23,8 @@ type delivery struct {
 	sharedBytes int
 }
 
-// attempt is one handing of a record to Watermill, with the outputs staged for it.
-type attempt struct {
+// handoff is one handing of a record to Watermill, with the outputs staged for it.
+type handoff struct {
 	record   *kgo.Record
 	stopping <-chan struct{}
 
@@ -40,7 +40,7 @@ func (sc *scheduler) deliver(d *delivery) {
 	defer sc.cfg.Observer.InFlight(-1)
 
 	for failures := 1; ; failures++ {
-		outputs, acked := sc.attempt(d)
+		outputs, acked := sc.handOff(d)
 		if acked || !sc.pause(d, backoff.Delay(failures)) {
 			sc.finish(d, acked, outputs)
 			return
@@ -48,14 +48,14 @@ func (sc *scheduler) deliver(d *delivery) {
 	}
 }
 
-func (sc *scheduler) attempt(d *delivery) (outputs []*kgo.Record, acked bool) {
-	a := &attempt{record: d.record, stopping: sc.stopping}
-	ctx, cancel := context.WithCancel(context.WithValue(d.partition.ctx, attemptKey{}, a))
+func (sc *scheduler) handOff(d *delivery) (outputs []*kgo.Record, acked bool) {
+	h := &handoff{record: d.record, stopping: sc.stopping}
+	ctx, cancel := context.WithCancel(context.WithValue(d.partition.ctx, handoffKey{}, h))
 	defer cancel()
 	msg := toMessage(ctx, d.record)
 
 	select {
-	case sc.out <- msg:
+	case sc.out <- msg: // to whoever called Subscribe, such as the router in PubSub.Run
 	case <-sc.stopping:
 		return nil, false
 	case <-ctx.Done():
@@ -66,12 +66,12 @@ func (sc *scheduler) attempt(d *delivery) (outputs []*kgo.Record, acked bool) {
 	case <-msg.Acked():
 		sc.cfg.Observer.Acked()
 		// A handler that saw its context end may have acked only to get out.
-		return a.end(), ctx.Err() == nil
+		return h.end(), ctx.Err() == nil
 	case <-msg.Nacked():
 		sc.cfg.Observer.Nacked()
 	case <-ctx.Done():
 	}
-	a.end()
+	h.end()
 	return nil, false
 }
 
@@ -86,19 +86,19 @@ func (sc *scheduler) pause(d *delivery, delay time.Duration) bool {
 	return false
 }
 
-func (a *attempt) stage(output *kgo.Record) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.over {
+func (h *handoff) stage(output *kgo.Record) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.over {
 		return errTooLate
 	}
-	a.outputs = append(a.outputs, output)
+	h.outputs = append(h.outputs, output)
 	return nil
 }
 
-func (a *attempt) end() []*kgo.Record {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.over = true
-	return a.outputs
+func (h *handoff) end() []*kgo.Record {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.over = true
+	return h.outputs
 }

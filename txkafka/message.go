@@ -21,7 +21,7 @@ const UUIDHeader = "_watermill_message_uuid"
 const KeyMetadata = "_kafka_key"
 
 type (
-	attemptKey  struct{}
+	handoffKey  struct{}
 	outgoingKey struct{}
 )
 
@@ -29,8 +29,8 @@ type (
 // message. It has what Watermill's metadata cannot hold: the key, and the
 // headers in order. It must not be changed.
 func RecordOf(msg *message.Message) *kgo.Record {
-	if a := attemptOf(msg.Context()); a != nil {
-		return a.record
+	if h := handoffOf(msg.Context()); h != nil {
+		return h.record
 	}
 	return nil
 }
@@ -47,8 +47,8 @@ func NewMessage(record *kgo.Record) *message.Message {
 // begins to shut down. A handler that is only waiting should give up then; one
 // that is working has until its context ends.
 func Stopping(ctx context.Context) <-chan struct{} {
-	if a := attemptOf(ctx); a != nil {
-		return a.stopping
+	if h := handoffOf(ctx); h != nil {
+		return h.stopping
 	}
 	return nil
 }
@@ -56,10 +56,10 @@ func Stopping(ctx context.Context) <-chan struct{} {
 // DiscardOutputs drops what has been published so far for a delivered message. It is for
 // middleware that acks a message although its handler has failed.
 func DiscardOutputs(msg *message.Message) {
-	if a := attemptOf(msg.Context()); a != nil {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.outputs = nil
+	if h := handoffOf(msg.Context()); h != nil {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.outputs = nil
 	}
 }
 
@@ -67,18 +67,18 @@ func DiscardOutputs(msg *message.Message) {
 // Watermill does not tell Publish which message the outputs came from.
 func Transactional(next message.HandlerFunc) message.HandlerFunc {
 	return func(in *message.Message) ([]*message.Message, error) {
-		a := attemptOf(in.Context())
+		h := handoffOf(in.Context())
 		outputs, err := next(in)
 		for _, out := range outputs {
-			out.SetContext(context.WithValue(out.Context(), attemptKey{}, a))
+			out.SetContext(context.WithValue(out.Context(), handoffKey{}, h))
 		}
 		return outputs, err
 	}
 }
 
-func attemptOf(ctx context.Context) *attempt {
-	a, _ := ctx.Value(attemptKey{}).(*attempt)
-	return a
+func handoffOf(ctx context.Context) *handoff {
+	h, _ := ctx.Value(handoffKey{}).(*handoff)
+	return h
 }
 
 func toMessage(ctx context.Context, record *kgo.Record) *message.Message {

@@ -81,7 +81,7 @@ func (sc *scheduler) remove(id int32) {
 	}
 	sc.backlogged = slices.DeleteFunc(sc.backlogged, func(other *partition) bool { return other == p })
 	sc.runnable = slices.DeleteFunc(sc.runnable, func(d *delivery) bool { return d.partition == p })
-	sc.hold(p, -p.heldBytes)
+	sc.addHeldBytes(p, -p.heldBytes)
 	sc.setPaused(p, false) // a pause would outlast the revocation
 }
 

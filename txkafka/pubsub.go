@@ -132,11 +132,11 @@ func (p *PubSub) Publish(topic string, messages ...*message.Message) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(messages, func(msg *message.Message) bool { return attemptOf(msg.Context()) == nil }) {
+	if slices.ContainsFunc(messages, func(msg *message.Message) bool { return handoffOf(msg.Context()) == nil }) {
 		return ErrNoDelivery
 	}
 	for i, msg := range messages {
-		if err := attemptOf(msg.Context()).stage(records[i]); err != nil {
+		if err := handoffOf(msg.Context()).stage(records[i]); err != nil {
 			return err
 		}
 	}

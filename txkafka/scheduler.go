@@ -65,8 +65,8 @@ func newScheduler(ctx context.Context, sub *subscription, fetcher *kgo.Client, s
 	}
 }
 
-// advance moves every record as far as the bounds allow. Like all that follow
-// in this file without a lock of their own, it is called with mu held.
+// advance moves every record as far as the bounds allow. The caller holds mu, as for
+// every method below that does not take it itself.
 func (sc *scheduler) advance() {
 	if sc.stopped() {
 		return
@@ -86,7 +86,8 @@ func (sc *scheduler) advance() {
 func (sc *scheduler) admit() {
 	for blocked := 0; blocked < len(sc.backlogged); {
 		p := shift(&sc.backlogged)
-		// A partition that is restoring frees nothing until it has all that its last owner held.
+		// After a takeover, a partition is restoring: none of its records runs until it has read again all
+		// that its last owner left unfinished. So it may go past the byte limit, or it would never get there.
 		if p.progress.restoring || sc.heldBytes < sc.cfg.MaxHeldBytes && p.progress.hasRoom(p.fetched[0].Offset) {
 			sc.admitRecord(p, shift(&p.fetched))
 			sc.releaseRestored(p)
@@ -132,7 +133,7 @@ func (sc *scheduler) admitRecord(p *partition, record *kgo.Record) {
 			sc.runWhenDue(d)
 		}
 	}
-	sc.hold(p, heldSize(record)-d.sharedBytes)
+	sc.addHeldBytes(p, heldSize(record)-d.sharedBytes)
 }
 
 func (sc *scheduler) releaseRestored(p *partition) {
@@ -171,9 +172,9 @@ func (sc *scheduler) finish(d *delivery, acked bool, outputs []*kgo.Record) {
 
 	if p := d.partition; acked && !p.dropped {
 		p.progress.finish(d.record.Offset)
-		sc.hold(p, -heldSize(d.record))
+		sc.addHeldBytes(p, -heldSize(d.record))
 		for _, output := range outputs {
-			sc.hold(p, heldSize(output))
+			sc.addHeldBytes(p, heldSize(output))
 			p.outputs = append(p.outputs, output)
 			signal(sc.staged)
 		}
@@ -181,7 +182,7 @@ func (sc *scheduler) finish(d *delivery, acked bool, outputs []*kgo.Record) {
 
 		if next := d.nextOfKey; next != nil {
 			p.progress.promote(next.record.Offset)
-			sc.hold(p, next.sharedBytes)
+			sc.addHeldBytes(p, next.sharedBytes)
 			sc.runWhenDue(next)
 		} else if d.record.Key != nil {
 			delete(p.lastOfKey, string(d.record.Key))
@@ -228,7 +229,7 @@ func (sc *scheduler) touch(p *partition) {
 	signal(sc.changed)
 }
 
-func (sc *scheduler) hold(p *partition, size int) {
+func (sc *scheduler) addHeldBytes(p *partition, size int) {
 	p.heldBytes += size
 	sc.heldBytes += size
 }
@@ -237,7 +238,7 @@ func heldSize(record *kgo.Record) int {
 	return recordOverhead + kafkaclient.RecordSize(record) + max(len(record.Headers)-usualHeaders, 0)*kafkaclient.HeaderWeight
 }
 
-// detached copies a record out of its fetch, all of which one that waits would keep in memory.
+// detached copies a record out of its fetch, so that a waiting record does not keep the whole fetch in memory.
 // What is the same as in the previous record of its key is shared instead, so copies of a record cost little.
 func detached(fetched, previous *kgo.Record) (_ *kgo.Record, sharedBytes int) {
 	keep := func(field, before []byte) []byte {

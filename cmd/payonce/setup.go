@@ -64,5 +64,5 @@ func setUp(ctx context.Context, p parts, layout kafka.Layout) error {
 			return err
 		}
 	}
-	return deadletter.Adopt(ctx, p.db, payment.Hold)
+	return deadletter.UpgradeOldLetters(ctx, p.db, payment.Hold)
 }

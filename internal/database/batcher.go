@@ -77,7 +77,7 @@ type call[In, Out any] struct {
 
 // NewBatcher returns a Batcher that stores its inputs with write. That returns an
 // output per input, in the same order, or nil if it has none to give. It can run
-// more than once for an input, so it has no effect outside tx.
+// more than once for an input, so it must have no effect outside tx.
 func NewBatcher[In, Out any](db *DB, write func(tx *gorm.DB, in []In) ([]Out, error), opts BatcherOptions[In]) *Batcher[In, Out] {
 	if opts.MaxSize <= 0 {
 		opts.MaxSize = defaultBatchSize

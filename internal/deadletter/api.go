@@ -78,7 +78,7 @@ func (s *Service) serveAction(
 
 // followJoins finds the letter that an action on id is meant for: that letter itself, or the one that it has joined.
 func (s *Service) followJoins(ctx context.Context, id int64) (letter, error) {
-	if err := s.adopt(ctx); err != nil {
+	if err := s.upgradeOldLetters(ctx); err != nil {
 		return letter{}, err
 	}
 	for {
@@ -101,7 +101,7 @@ func (s *Service) serveBulk(actionName string) httpserve.Route {
 		if err != nil {
 			return nil, err
 		}
-		if err := s.adopt(r.Context()); err != nil {
+		if err := s.upgradeOldLetters(r.Context()); err != nil {
 			return nil, err
 		}
 		if body.DryRun {

@@ -18,7 +18,7 @@ const workTimeout = 20 * time.Second
 func (s *Service) callWork(ctx context.Context, l letter, call func(context.Context, *kgo.Record) (Outcome, error)) (Outcome, error) {
 	// A record that was refused on sight may carry the id of somebody's real payment, so Work must not act on it.
 	// The exception is a record that could not be decoded: it may be a good order once the registry has its schema again.
-	if l.Unrelated && !Unread(l.Cause) {
+	if l.Unrelated && !Undecoded(l.Cause) {
 		return Unrelated, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, workTimeout)

@@ -12,12 +12,12 @@ const (
 
 // RefusedOnSight reports whether cause is one of those above.
 func RefusedOnSight(cause string) bool {
-	return Unread(cause) || cause == CauseInvalid || cause == CauseKeyMismatch || cause == CauseConflict
+	return Undecoded(cause) || cause == CauseInvalid || cause == CauseKeyMismatch || cause == CauseConflict
 }
 
-// Unread reports whether cause means that the record could not be decoded. It may turn out to be a good order later,
+// Undecoded reports whether cause means that the record could not be decoded. It may turn out to be a good order later,
 // when the registry has its schema.
-func Unread(cause string) bool { return cause == CauseUndecodable || cause == CauseWithheld }
+func Undecoded(cause string) bool { return cause == CauseUndecodable || cause == CauseWithheld }
 
 // The causes for an order whose outcome we cannot learn ourselves. Its letter is always in doubt.
 const (

@@ -101,7 +101,7 @@ func (c *consumer) consume(ctx context.Context, config sarama.Config, admin *kad
 		ConsumerGroup:         c.topic,
 		OverwriteSaramaConfig: &config,
 		Unmarshaler:           records,
-		Tracer:                guard,
+		Tracer:                guard, // watermill-kafka has no other hook around sarama's handler
 	}, stopOnError{log: c.log, stop: stop, warnings: &rate.Sometimes{Interval: 10 * time.Second}})
 	if err != nil {
 		return fmt.Errorf("configure the subscriber: %w", err)

@@ -10,7 +10,7 @@
 // letter from the topic to its replay:
 //
 //  1. consumer.go reads the record from the topic with watermill-kafka.
-//  2. ingest.go stores it as an open letter and holds its order, in one SQL transaction.
+//  2. ingest.go stores it as an open letter. It holds the order too, if the last attempt has not.
 //  3. api.go receives the operator's POST /v1/dead-letters/{id}/replay.
 //  4. replay.go closes the letter, releases the order and adds the record to the outbox, in one SQL transaction.
 //  5. The outbox's relay, which service.go starts, publishes the record to the first retry topic.

@@ -35,7 +35,7 @@ type incoming struct {
 // newIncoming makes an open letter from a record, its bytes as JSON, and what Work says about it.
 func newIncoming(record *kgo.Record, encoded []byte, about Summary) incoming {
 	headers := retrytopic.ParseHeaders(record.Headers)
-	if err := kafkaclient.Unread(record); err != nil && headers.Cause == "" { // the record on the dead-letter topic is itself too large
+	if err := kafkaclient.CheckReadable(record); err != nil && headers.Cause == "" { // the record on the dead-letter topic is itself too large
 		headers.Cause, headers.Error = retrytopic.CauseTooLarge, err.Error()
 	}
 	l := letter{

@@ -33,7 +33,7 @@ func (s *Service) ingest(ctx context.Context, messages []*message.Message) error
 
 // readMessage asks Work what a message's record is about, and makes a letter of it.
 func (s *Service) readMessage(ctx context.Context, msg *message.Message) (incoming, error) {
-	raw, err := parseRecord(msg.Payload)
+	raw, err := parseRecord(msg.Payload) // the whole record, as consumer_unmarshal.go has encoded it
 	if err != nil {
 		return incoming{}, err
 	}
@@ -54,7 +54,7 @@ func (s *Service) readMessage(ctx context.Context, msg *message.Message) (incomi
 
 // save stores the letters that are not stored yet, and holds their orders. It is safe to repeat.
 func (s *Service) save(ctx context.Context, batch []incoming) error {
-	if err := s.adopt(ctx); err != nil {
+	if err := s.upgradeOldLetters(ctx); err != nil {
 		return err
 	}
 	if err := s.insertOrSplit(ctx, batch); err != nil {

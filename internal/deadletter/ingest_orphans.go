@@ -8,7 +8,7 @@ import (
 const orphansPerStep = 32
 
 // restoreOrphans makes a letter for each stored record that has none. There are two ways to get such a record: the
-// database refused the letter's row (see keepRefused), or the first release dropped a letter whose id was already in
+// database refused the letter's row (see keepRefused), or an older release dropped a letter whose id was already in
 // use, as happens after a database is moved without its sequences.
 func (s *Service) restoreOrphans(ctx context.Context) error {
 	for after := ""; ; {

@@ -9,14 +9,14 @@ import (
 	"example.com/payonce/internal/database"
 )
 
-// Adopt upgrades the letters that the first release stored, which have no join key and hold no order. Afterwards each
+// UpgradeOldLetters upgrades the letters that were stored before migration 00002, which have no join key and hold no order. Afterwards each
 // order has one open letter, and is held. hold is [Work.Hold].
 //
 // Call it after [Migrate], before any consumer can charge such an order. A Service calls it again as it works,
-// because a process of the first release may still be storing letters during a rolling upgrade.
-func Adopt(ctx context.Context, db *database.DB, hold HoldFunc) error {
+// because an older process may still be storing letters during a rolling upgrade.
+func UpgradeOldLetters(ctx context.Context, db *database.DB, hold HoldFunc) error {
 	for {
-		batch, err := findUnadopted(db.WithContext(ctx))
+		batch, err := findOldLetters(db.WithContext(ctx))
 		if err != nil || len(batch) == 0 {
 			return err
 		}
@@ -37,13 +37,13 @@ func Adopt(ctx context.Context, db *database.DB, hold HoldFunc) error {
 			return err
 		})
 		if err != nil {
-			return fmt.Errorf("adopt the dead letters of an earlier release: %w", err)
+			return fmt.Errorf("upgrade the dead letters of an earlier release: %w", err)
 		}
 	}
 }
 
-func (s *Service) adopt(ctx context.Context) error {
-	return Adopt(ctx, s.db, s.work.Hold)
+func (s *Service) upgradeOldLetters(ctx context.Context) error {
+	return UpgradeOldLetters(ctx, s.db, s.work.Hold)
 }
 
 func joinKeyOfStored(db *gorm.DB, l letter) (string, error) {

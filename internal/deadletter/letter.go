@@ -49,7 +49,7 @@ type letter struct {
 	Size        int    `json:"-"` // of the stored bytes
 	Unrelated   bool   `json:"-"` // it came with a cause for which RefusedOnSight is true
 
-	JoinKey string `json:"-"` // empty in a row of the first release, until it is adopted
+	JoinKey string `json:"-"` // empty in a row from before migration 00002, until UpgradeOldLetters has run
 	ExactID string `json:"-"` // the order's id, if OrderID had to be escaped for display
 
 	// The lease that a discard or a resolution holds while it calls Work: see claim.go.

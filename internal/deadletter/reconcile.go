@@ -37,7 +37,7 @@ func (s *Service) reconcile(ctx context.Context) {
 // reconcileRound asks the ledger about every open letter, and then the provider about those that are due. It takes
 // and returns the cursor of lookUpUncertain.
 func (s *Service) reconcileRound(ctx context.Context, after int64) (int64, error) {
-	if err := errors.Join(s.adopt(ctx), s.closeAllEnded(ctx)); err != nil {
+	if err := errors.Join(s.upgradeOldLetters(ctx), s.closeAllEnded(ctx)); err != nil {
 		return after, err
 	}
 	limiter := rate.NewLimiter(rate.Limit(s.cfg.ReconcileRate), 1)

@@ -22,7 +22,8 @@ func (s *Service) replay(ctx context.Context, id int64, act action) (letter, err
 			id, errTooOld, s.cfg.MaxReplayAge)
 	}
 	err = s.db.Write(ctx, func(tx *gorm.DB) error {
-		sent, err := s.queueReplays(tx, []int64{id}, act, 0)
+		const noTurn = 0 // only a job numbers its replays
+		sent, err := s.queueReplays(tx, []int64{id}, act, noTurn)
 		if err != nil {
 			return err
 		}
@@ -61,6 +62,7 @@ func (s *Service) queueReplays(tx *gorm.DB, ids []int64, act action, firstTurn i
 		return nil, err
 	}
 
+	firstRetryTopic := s.relay.Topic
 	events := make([]outbox.Event, len(sent))
 	actions := make([]action, len(sent))
 	for i, l := range sent {
@@ -69,7 +71,7 @@ func (s *Service) queueReplays(tx *gorm.DB, ids []int64, act action, firstTurn i
 		if !act.deferred {
 			headers = withTurn(headers, act.JobID, firstTurn+int64(i))
 		}
-		events[i] = outbox.Event{Topic: s.relay.Topic, Key: record.Key, Value: record.Value, Headers: headers}
+		events[i] = outbox.Event{Topic: firstRetryTopic, Key: record.Key, Value: record.Value, Headers: headers}
 		actions[i] = act
 		actions[i].LetterID = l.ID
 	}

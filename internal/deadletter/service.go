@@ -131,7 +131,7 @@ func (s *Service) runAsLeader(ctx context.Context) {
 			tasks.Go(func() { s.reconcile(ctx) })
 			tasks.Go(func() {
 				_ = backoff.Retry(ctx, s.log, "take over stored dead letters", func() error { // fails only when ctx has ended
-					return errors.Join(s.adopt(ctx), s.restoreOrphans(ctx))
+					return errors.Join(s.upgradeOldLetters(ctx), s.restoreOrphans(ctx))
 				})
 			})
 			tasks.Wait()

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// unadoptedSQL must stay the same as the condition of the partial index dead_letters_to_adopt.
-	unadoptedSQL = "join_key = '' AND (state = 'open' OR NOT " + isOrderSQL + ")"
+	// oldLettersSQL must stay the same as the condition of the partial index dead_letters_to_adopt.
+	oldLettersSQL = "join_key = '' AND (state = 'open' OR NOT " + isOrderSQL + ")"
 	// joinColumns are the columns that joinAndHold reads.
 	joinColumns = "join_key, state, cause, order_id, exact_id, unrelated, amount, ordered_at"
 )
@@ -98,9 +98,9 @@ func findUnclaimedByJoinKey(db *gorm.DB, now millis.Time, keys []string) (open [
 	return open, err
 }
 
-// findUnadopted gives the oldest letters of the first release that still need a join key.
-func findUnadopted(db *gorm.DB) (batch []letter, err error) {
-	if err := db.Where(unadoptedSQL).Order("id").Limit(rowsPerStatement).Find(&batch).Error; err != nil {
+// findOldLetters gives the oldest letters that still need a join key.
+func findOldLetters(db *gorm.DB) (batch []letter, err error) {
+	if err := db.Where(oldLettersSQL).Order("id").Limit(rowsPerStatement).Find(&batch).Error; err != nil {
 		return nil, fmt.Errorf("list the dead letters of an earlier release: %w", err)
 	}
 	return batch, nil

@@ -9,13 +9,14 @@ import (
 	"gorm.io/gorm"
 )
 
-// Work is what the records of a chain ask for: for the payment chain, charging an order. Every method must be safe to
+// Work is the payment service as this package sees it. A record's work is charging its order. Every method must be safe to
 // repeat and to run concurrently.
 type Work interface {
 	// Describe says what a record is about. It fails only for a temporary fault, and is then called again.
 	Describe(ctx context.Context, record *kgo.Record) (Summary, error)
 
-	// Hold keeps the work with these ids from being done, whatever record asks for it, until Release.
+	// Hold keeps the work with these ids from being done, whatever record asks for it, until Release. It is a
+	// fallback, since the last attempt has usually done that, and it leaves out work that has been replayed.
 	// Both write within tx, so they commit together with the change to the letter.
 	Hold(tx *gorm.DB, ids []string) error
 	Release(tx *gorm.DB, ids []string) error

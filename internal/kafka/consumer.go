@@ -36,7 +36,7 @@ func (t Tuning) Validate() error {
 // ConsumerConfig sets up one of the pipeline's consumers. Each has metrics, and reports its gaps to RecoveryTopic.
 type ConsumerConfig struct {
 	Kafka   Config
-	Group   string // before Config.Name
+	Group   string // without the topic prefix
 	Tuning  txkafka.Tuning
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer // optional
@@ -66,7 +66,7 @@ type ChainConsumer struct {
 	deleted  atomic.Bool
 }
 
-// NewChainConsumer takes the chain and the topic as they are before Config.Name.
+// NewChainConsumer takes the chain and the topic without the topic prefix.
 func NewChainConsumer(c ConsumerConfig, chain retrytopic.Chain, topic string, handler message.NoPublishHandlerFunc) (*ChainConsumer, error) {
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	group, fullName := c.Kafka.Name(c.Group), c.Kafka.Name(topic)

@@ -26,7 +26,7 @@ type TopicState struct {
 	Settings map[string]string // empty if the cluster does not show them to us
 }
 
-// DescribeTopics takes and returns names as they are before Config.Name.
+// DescribeTopics takes and returns names without the topic prefix.
 func DescribeTopics(ctx context.Context, c Config, names ...string) (map[string]TopicState, error) {
 	client, err := c.NewClient()
 	if err != nil {
@@ -57,7 +57,7 @@ func DescribeTopics(ctx context.Context, c Config, names ...string) (map[string]
 	return states, nil
 }
 
-// CheckTopics fails when one of the topics, named as before Config.Name, is missing.
+// CheckTopics fails when one of the topics, named without the topic prefix, is missing.
 func CheckTopics(ctx context.Context, c Config, names ...string) error {
 	states, err := DescribeTopics(ctx, c, names...)
 	for _, name := range names {
@@ -68,7 +68,7 @@ func CheckTopics(ctx context.Context, c Config, names ...string) error {
 	return err
 }
 
-// RetryTopicsFrom lists the retry topics from the nth up to the last that exists, named as before Config.Name.
+// RetryTopicsFrom lists the retry topics from the nth up to the last that exists, named without the topic prefix.
 func RetryTopicsFrom(ctx context.Context, c Config, n int) (existing []string, err error) {
 	var names []string
 	for ; n < MaxRetryTopics; n++ {

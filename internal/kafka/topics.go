@@ -16,7 +16,7 @@ import (
 	"example.com/payonce/retrytopic"
 )
 
-// The pipeline's topics, before Config.Name.
+// The pipeline's topics, without the topic prefix.
 const (
 	OrdersTopic     = "orders"
 	PaymentsTopic   = "payments"
@@ -25,7 +25,7 @@ const (
 	RecoveryTopic = "payment-recovery"
 )
 
-// PaymentGroup is the consumer group that reads OrdersTopic, before Config.Name.
+// PaymentGroup is the consumer group that reads OrdersTopic, without the topic prefix.
 const PaymentGroup = "payment"
 
 // MaxRetryTopics is the most that a pipeline can have.
@@ -37,7 +37,7 @@ func RetryTopic(n int) string { return "payment-retry-" + strconv.Itoa(n) }
 // maxRetryDelay is well within the retry topics' retention.
 const maxRetryDelay = 7 * 24 * time.Hour
 
-// PaymentChain is the pipeline's chain, with one retry topic for each delay. Its names are those before Config.Name.
+// PaymentChain is the pipeline's chain, with one retry topic for each delay. Its names are without the topic prefix.
 func PaymentChain(delays []time.Duration) retrytopic.Chain {
 	chain := retrytopic.Chain{Source: OrdersTopic, DeadLetters: DeadLetterTopic}
 	for n, delay := range delays {
@@ -64,7 +64,7 @@ const MinBatchBytes = 4 << 10
 
 // Topic is a topic to create.
 type Topic struct {
-	Name      string // before Config.Name
+	Name      string // without the topic prefix
 	Retention time.Duration
 	// TakesCopies marks a topic that receives other topics' records with
 	// headers added, and so should allow MaxRecordBytes.

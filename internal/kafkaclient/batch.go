@@ -35,10 +35,10 @@ const (
 
 var errMalformedRecord = errors.New("a record is malformed")
 
-// Unread returns an error if the record is a placeholder for one that is too large to read, or for the
+// CheckReadable returns an error if the record is a placeholder for one that is too large to read, or for the
 // part of a batch that cannot be unpacked. A placeholder has the offset, the timestamp and the key of
-// its record. Its value is a sentence, so a consumer that does not call Unread finds it undecodable.
-func Unread(record *kgo.Record) error {
+// its record. Its value is a sentence, so a consumer that does not call CheckReadable finds it undecodable.
+func CheckReadable(record *kgo.Record) error {
 	for _, header := range record.Headers {
 		if header.Key == placeholderHeader && bytes.Equal(header.Value, record.Value) {
 			return errors.New(string(header.Value))

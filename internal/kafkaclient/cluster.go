@@ -79,7 +79,7 @@ func FromOptions(opts []kgo.Opt) (Cluster, error) {
 }
 
 // NewClient makes a client that reads committed records only and writes to all in-sync replicas.
-// What it fetches is bounded however well it is compressed: see fetchConn and Unread.
+// What it fetches is bounded however well it is compressed: see fetchConn and CheckReadable.
 func (c Cluster) NewClient(opts ...kgo.Opt) (*kgo.Client, error) {
 	defaults := []kgo.Opt{
 		kgo.ClientID(ClientID),

@@ -72,7 +72,7 @@ func readTrimmed(t testing.TB, budget int, logs ...[]byte) (records [][]*kgo.Rec
 			}
 			records[i], offsets[i] = append(records[i], fetched.Records...), next
 			for _, r := range fetched.Records {
-				if Unread(r) == nil {
+				if CheckReadable(r) == nil {
 					w := len(r.Key) + len(r.Value) + recordWeight + len(r.Headers)*HeaderWeight
 					weight, heaviest = weight+w, max(heaviest, w)
 				}
@@ -154,7 +154,7 @@ func TestWhatCannotBeHeldBecomesAPlaceholderInItsPlace(t *testing.T) {
 	records, _ := readTrimmed(t, 1<<20, log)
 	var got []string
 	for _, r := range records[0] {
-		got = append(got, fmt.Sprintf("%d %s %v", r.Offset, r.Key, Unread(r)))
+		got = append(got, fmt.Sprintf("%d %s %v", r.Offset, r.Key, CheckReadable(r)))
 	}
 	require.Equal(t, []string{
 		"0 0 not read: the record at offset 0 of partition 0 has 4259850 bytes, and the limit is 4259840",
@@ -193,7 +193,7 @@ func FuzzBatch(f *testing.F) {
 		require.EqualValues(t, n-1, records[len(records)-2].Offset)
 		require.EqualValues(t, n, records[len(records)-1].Offset)
 
-		if slices.ContainsFunc(records, func(r *kgo.Record) bool { return Unread(r) != nil }) {
+		if slices.ContainsFunc(records, func(r *kgo.Record) bool { return CheckReadable(r) != nil }) {
 			return
 		}
 		direct, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &kmsg.FetchResponseTopicPartition{RecordBatches: log}, smallOnly{}, nil)

@@ -30,7 +30,7 @@ func (w *world) asRelay(steps func(s *sender)) {
 
 func (w *world) stamp(s *sender) batch {
 	w.t.Helper()
-	b, err := s.table.advance(w.t.Context(), s.sent, s.limit)
+	b, err := s.table.nextBatch(w.t.Context(), s.sent, s.limit)
 	require.NoError(w.t, err)
 	return b
 }
@@ -143,7 +143,7 @@ func TestARelayThatWakesAfterLosingTheLockDoesNoHarm(t *testing.T) {
 		require.NoError(t, err)
 		defer late.Close()
 		w.add(w.next(10)...)
-		_, err = zombie.table.advance(ctx, stale.token, maxBatchRows)
+		_, err = zombie.table.nextBatch(ctx, stale.token, maxBatchRows)
 		require.Error(t, err)
 		return nil
 	})

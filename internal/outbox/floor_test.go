@@ -37,7 +37,7 @@ func withDrain(t *testing.T, address string, test func(d *drain)) {
 }
 
 func (d *drain) step() {
-	b, err := d.table.advance(d.t.Context(), d.sent, maxBatchRows)
+	b, err := d.table.nextBatch(d.t.Context(), d.sent, maxBatchRows)
 	require.NoError(d.t, err)
 	d.sent = b.token
 	for _, r := range b.rows {

@@ -155,7 +155,7 @@ func TestABatchEndsWithTheRowThatReachesItsSize(t *testing.T) {
 	w.add(events...)
 	require.NoError(t, w.db.WithLock(t.Context(), tableName, func(ctx context.Context, session *database.Session) error {
 		table := lockedTable{session: session, name: tableName, postgres: w.db.Postgres()}
-		b, err := table.advance(ctx, token{}, maxBatchRows)
+		b, err := table.nextBatch(ctx, token{}, maxBatchRows)
 		assert.Len(t, b.rows, 4)
 		assert.True(t, b.full)
 		return err
@@ -179,7 +179,7 @@ func TestAStoppingRelaySendsWhatIsThere(t *testing.T) {
 	close(stopping)
 	w.asRelay(func(s *sender) {
 		s.limit = 1
-		require.NoError(t, s.sendUntil(t.Context(), stopping))
+		require.NoError(t, s.sendBatches(t.Context(), stopping))
 	})
 	require.Zero(t, w.rows())
 	w.requireEachOnceInOrder()
@@ -231,7 +231,7 @@ func BenchmarkDrain(b *testing.B) {
 	w.asRelay(func(s *sender) {
 		b.ReportAllocs()
 		b.ResetTimer()
-		require.NoError(b, s.sendUntil(b.Context(), stopping))
+		require.NoError(b, s.sendBatches(b.Context(), stopping))
 		b.StopTimer()
 	})
 }

@@ -156,7 +156,7 @@ func (r *relay) lead(held context.Context, session *database.Session, stopping <
 	}
 	defer s.kafka.Close()
 	r.log.Debug("the outbox relay is active")
-	return s.sendUntil(ctx, stopping)
+	return s.sendBatches(ctx, stopping)
 }
 
 func closed(ch <-chan struct{}) bool {

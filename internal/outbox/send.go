@@ -38,17 +38,17 @@ type sender struct {
 	limit int   // the most rows in a batch
 }
 
-// sendUntil sends batch after batch, until one fails, or stopping has closed
+// sendBatches sends batch after batch, until one fails, or stopping has closed
 // and the outbox is empty.
-func (s *sender) sendUntil(ctx context.Context, stopping <-chan struct{}) error {
+func (s *sender) sendBatches(ctx context.Context, stopping <-chan struct{}) error {
 	pacer := backoff.Pacer{Least: minPace, Most: maxPace}
 	var active time.Time // when rows were last found or announced
 	for {
 		s.stepBegan = time.Now()
-		last := closed(stopping)
-		s.forgetWake() // this batch covers it
+		stopRequested := closed(stopping)
+		s.forgetWake() // the read below sees the rows that a pending wake-up announces
 
-		next, err := s.table.advance(ctx, s.sent, s.limit)
+		next, err := s.table.nextBatch(ctx, s.sent, s.limit)
 		if err != nil {
 			return err
 		}
@@ -65,12 +65,12 @@ func (s *sender) sendUntil(ctx context.Context, stopping <-chan struct{}) error 
 				s.forgetWake()
 				s.awaitWake(ctx, stopping, nextCommitWait)
 			}
-		case last:
+		case stopRequested:
 			return nil
 		default:
 			poll := pollEvery
 			if time.Since(active) < database.SignalEvery {
-				poll = minPace // other processes are holding their next signal back
+				poll = minPace // writers in other processes space their wake-ups out, so poll meanwhile
 			}
 			if s.awaitWake(ctx, stopping, poll) {
 				active = time.Now()
@@ -99,7 +99,7 @@ func (s *sender) awaitWake(ctx context.Context, stopping <-chan struct{}, limit 
 }
 
 // send publishes a batch, or sets aside the rows that keep it from being
-// published. After an error, nobody knows whether it was.
+// published. After an error, the batch may or may not be in Kafka.
 func (s *sender) send(ctx context.Context, b batch) error {
 	err := s.commit(ctx, b)
 	if err == nil {

@@ -121,10 +121,10 @@ func (t *lockedTable) leftover(ctx context.Context, stamped token) (leftover, er
 	return b, nil
 }
 
-// advance deletes the batch that was sent and stamps the next one, of at most
+// nextBatch deletes the batch that was sent and stamps the next one, of at most
 // limit rows. Both happen in one commit: Kafka keeps only the latest token, so
 // the rows of the one before must be gone for good by then.
-func (t *lockedTable) advance(ctx context.Context, sent token, limit int) (batch, error) {
+func (t *lockedTable) nextBatch(ctx context.Context, sent token, limit int) (batch, error) {
 	if t.postgres && t.floor.due(sent.last) {
 		// A floor that stays low only costs time, and a lost connection fails the next statement too.
 		_ = t.session.Do(ctx, func(conn *gorm.DB) error { return t.floor.raise(conn, t.name, sent.last) })

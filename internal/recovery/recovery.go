@@ -61,7 +61,7 @@ type Config struct {
 	Codec   *schemas.Codec[schemas.OrderCreated]
 
 	// These two are set by a service that learns from the payments topic how its orders ended.
-	ResultsGroup string              // reads that topic; before Kafka.Name
+	ResultsGroup string              // reads that topic; without the topic prefix
 	OnResult     message.HandlerFunc // gets the results that the ledger sends again on the recovery topic
 
 	Tuning  txkafka.Tuning

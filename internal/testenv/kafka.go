@@ -59,7 +59,7 @@ func Client(t testing.TB, cfg kafka.Config, opts ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-// Topics creates topics, named as before Config.Name. The pipeline's own get
+// Topics creates topics, named without the topic prefix. The pipeline's own get
 // the settings that `payonce setup` gives them.
 func Topics(t testing.TB, cfg kafka.Config, partitions int, names ...string) {
 	t.Helper()
@@ -74,7 +74,7 @@ func Topics(t testing.TB, cfg kafka.Config, partitions int, names ...string) {
 	require.NoError(t, kafka.EnsureTopics(t.Context(), cfg, kafka.Layout{Partitions: partitions}, topics...))
 }
 
-// Recreate deletes a topic, named as before Config.Name, and makes it again.
+// Recreate deletes a topic, named without the topic prefix, and makes it again.
 func Recreate(t testing.TB, cfg kafka.Config, partitions int, name string) {
 	t.Helper()
 	_, err := kadm.NewClient(Client(t, cfg)).DeleteTopic(t.Context(), cfg.Name(name))

@@ -138,7 +138,7 @@ func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, abse
 	}
 
 	switch {
-	case err != nil && !schemas.OneRecord(err):
+	case err != nil && !schemas.IsRecordFault(err):
 		return err
 	case errors.Is(err, schemas.ErrWithheld) && usableID(string(r.Key)):
 		b.observations = append(b.observations, unreadObservation(string(r.Key), err))

@@ -65,7 +65,7 @@ func blamesRecord(err error) bool {
 }
 
 func renderOne(ctx context.Context, f format, record bufferedRecord) ([]byte, error) {
-	if err := kafkaclient.Unread(record.Record); err != nil {
+	if err := kafkaclient.CheckReadable(record.Record); err != nil {
 		return nil, fmt.Errorf("%w: %w", schemas.ErrUndecodable, err) // its value is not the record's, so not even as binary
 	}
 	key, value, err := convert(ctx, f, record)

@@ -27,8 +27,8 @@ type submission struct {
 	traceParent string
 }
 
-// A receipt holds the order that has a submission's key. That is an earlier
-// one, perhaps with other content, unless created is set.
+// A receipt has the order that is stored under a submission's Idempotency-Key. It is new if
+// created is set, and otherwise an earlier one, perhaps with other content.
 type receipt struct {
 	order   order
 	created bool
@@ -40,7 +40,7 @@ func newIntake(db *database.DB, events *outbox.Outbox, codec *schemas.Codec[sche
 	return in
 }
 
-// submit returns once write has stored the order, among others, and that has committed.
+// submit returns once the batch that holds this order has committed. The batcher stores it with write.
 func (in *intake) submit(ctx context.Context, key string, c content) (receipt, error) {
 	return in.writes.Do(ctx, submission{key: key, content: c, traceParent: tracing.TraceParent(ctx)})
 }

@@ -33,7 +33,8 @@ const (
 )
 
 // plainJunk reports whether a record will never be a result. Every release gives its results a key, so
-// one without a key is worth keeping only while the registry may yet explain it. No order's end removes it.
+// one without a key is worth keeping only while the registry may yet explain it. It matches no order,
+// so unlike the others it is not deleted when an order ends.
 func plainJunk(key string, decodeErr error) bool {
 	return key == "" && errors.Is(decodeErr, schemas.ErrUndecodable) && !errors.Is(decodeErr, schemas.ErrWithheld)
 }

@@ -54,7 +54,7 @@ func (r *results) handle(msg *message.Message) ([]*message.Message, error) {
 				return nil, err
 			}
 		}
-		if schemas.OneRecord(decodeErr) {
+		if schemas.IsRecordFault(decodeErr) {
 			r.metrics.undecodableResults.Inc()
 		}
 		r.undecodedLog.Do(func() {

@@ -64,7 +64,7 @@ func selectOrders(db *gorm.DB, where string, args ...any) ([]order, error) {
 }
 
 // insertOrFind returns, for each proposed order, the one that holds its key.
-// The unique index settles races; inserting by key keeps instances from deadlocking.
+// The unique index decides races; inserting by key keeps instances from deadlocking.
 func insertOrFind(tx *gorm.DB, proposed []order) ([]order, error) {
 	insert := tx.Exec(`
 		INSERT INTO orders (`+database.Names(newOrderColumns...)+`)
@@ -83,6 +83,7 @@ func insertOrFind(tx *gorm.DB, proposed []order) ([]order, error) {
 	if err != nil {
 		return nil, err
 	}
+	// These orders were found and not written, so the commit alone would not wait for a standby.
 	if err := database.AwaitStandby(tx); err != nil {
 		return nil, err
 	}
@@ -109,8 +110,8 @@ type completion struct {
 // complete applies outcomes to those of their orders that are still pending.
 func complete(tx *gorm.DB, outcomes []outcome) ([]completion, error) {
 	now := time.Now().UTC().Truncate(time.Millisecond)
-	// The guard is a column rather than the constant 'pending', for which
-	// a planner that last saw few pending orders would scan a whole sudden backlog.
+	// The old status comes from a column. With the literal 'pending', PostgreSQL would trust
+	// stale statistics that few orders are pending, and scan the whole of a sudden backlog.
 	query := tx.Raw(`
 		UPDATE orders SET status = outcome.status, failure_code = outcome.failure_code, completed_at = ?
 		FROM ? AS outcome
@@ -129,7 +130,7 @@ func complete(tx *gorm.DB, outcomes []outcome) ([]completion, error) {
 	if err != nil {
 		return nil, fmt.Errorf("complete orders: %w", err)
 	}
-	if len(byID) == 0 {
+	if len(byID) == 0 { // nothing was written, so the commit alone would not wait for a standby
 		return nil, database.AwaitStandby(tx)
 	}
 

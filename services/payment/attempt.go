@@ -33,7 +33,7 @@ type attempt struct {
 	orderedAt time.Time     // the oldest time that the order's record shows
 	topic     string        // where the order was read
 	replay    bool          // the record is a dead letter that was sent again
-	spends    spentAttempts // what the order has used up if this attempt fails
+	position  chainPosition // of its topic; zero if the attempt is made even when a duplicate has made it
 
 	// decision is set when an operator ends the payment. It answers what we cannot
 	// learn ourselves: whose a strange charge is, and what became of a lost intent.

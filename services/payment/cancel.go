@@ -38,7 +38,7 @@ func (a attempt) fail(ctx context.Context, p payment, code string) (payment, err
 
 // discard fails a payment at an operator's request, unless it turns out to be charged.
 func (a attempt) discard(ctx context.Context, p payment) (payment, error) {
-	p, intent, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
+	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: true, create: true})
 	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
 	}

@@ -11,7 +11,7 @@ const (
 	causeTimeout       = "provider_timeout"
 
 	causeTooOld = "too_old"
-	causeHeld   = "held" // for a reason that only its first dead letter shows
+	causeHeld   = "held" // held, but the ledger has no cause: see the order's first letter
 
 	causeRowRefused = "row_refused"
 

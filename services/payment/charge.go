@@ -20,16 +20,20 @@ func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) 
 	if p.Hold != "" {
 		return p, p.heldError()
 	}
-	if err := p.checkSpent(a.spends); err != nil {
+	if err := p.checkSpent(a.position); err != nil {
 		return p, err
 	}
 
 	// A replayed order looks at the provider first: while it was a dead letter, somebody may have charged it by hand.
-	p, intent, err := a.resolveIntent(ctx, p, resolveOptions{look: p.Replayed || a.replay, create: true})
-	if err != nil || p.settled() {
+	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: p.Replayed || a.replay, create: true})
+	if err != nil {
 		return a.failIfFinal(ctx, p, err)
 	}
+	if p.settled() { // by another attempt, meanwhile
+		return p, nil
+	}
 
+	// An open intent with a DeclineCode was declined for good, now or earlier. It is cancelled, and never confirmed again.
 	if intent.State == provider.IntentOpen && intent.DeclineCode == "" {
 		if intent, err = a.provider.Confirm(ctx, p.IntentID, a.order); err != nil {
 			return a.failIfFinal(ctx, p, err)

@@ -15,7 +15,7 @@ import (
 // classify says where each failure sends its record, and why.
 func classify(err error) (retrytopic.Route, string) {
 	_, declined := errors.AsType[*provider.Decline](err)
-	_, unanswered := errors.AsType[*resilience.UnansweredError](err)
+	_, inconclusive := errors.AsType[*resilience.InconclusiveError](err)
 	_, elsewhere := errors.AsType[*elsewhereError](err)
 	held, isHeld := errors.AsType[*heldError](err)
 	spent, isSpent := errors.AsType[*spentError](err)
@@ -67,9 +67,9 @@ func classify(err error) (retrytopic.Route, string) {
 	// routeFailure makes a retry of these three when the fault looks like the payment's own.
 	case errors.Is(err, provider.ErrRejected), errors.Is(err, provider.ErrKeyReused):
 		return retrytopic.RouteWait, causeRejected
-	case unanswered && errors.Is(err, context.DeadlineExceeded):
+	case inconclusive && errors.Is(err, context.DeadlineExceeded):
 		return retrytopic.RouteWait, causeTimeout
-	case unanswered:
+	case inconclusive:
 		return retrytopic.RouteWait, causeProviderError
 
 	case errors.Is(err, resilience.ErrPaused), errors.Is(err, resilience.ErrStopping), errors.Is(err, errSuperseded), errors.Is(err, errWrongLedger):

@@ -43,7 +43,7 @@ func (s *Service) handle(ctx context.Context, record *kgo.Record) error {
 
 	p, err := s.run(ctx, a, record)
 	if err != nil {
-		return s.counted(s.failures.record(ctx, a, p, a.routeFailure(ctx, err)))
+		return s.counted(s.failures.note(ctx, a, p, a.routeFailure(ctx, err)))
 	}
 	a.provider.caller.Done()
 	s.failures.settled(p.OrderID)
@@ -67,7 +67,7 @@ func (s *Service) run(ctx context.Context, a attempt, record *kgo.Record) (p pay
 	case a.replay: // a cached answer could miss that the replay has lifted the hold
 		return a.charge(ctx)
 	default:
-		return s.copies.charge(ctx, a)
+		return s.duplicates.charge(ctx, a)
 	}
 }
 

@@ -85,7 +85,7 @@ func (s *Service) operate(
 // guess, and only a person's action opens a payment for one.
 func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byOperator bool) (schemas.OrderCreated, error) {
 	event, err := s.decode(ctx, record)
-	if !schemas.OneRecord(err) {
+	if !schemas.IsRecordFault(err) {
 		return event, err
 	}
 	guess, ok := s.orders.DecodeAsOurs(record.Value, retrytopic.Header(record.Headers, schemas.SchemaIDHeader))
@@ -104,7 +104,7 @@ func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byOperat
 // while the registry or the database is away.
 func (s *Service) Describe(ctx context.Context, record *kgo.Record) (deadletter.Summary, error) {
 	event, err := s.decode(ctx, record)
-	if schemas.OneRecord(err) {
+	if schemas.IsRecordFault(err) {
 		return deadletter.Summary{}, nil
 	}
 	if err != nil {
@@ -133,17 +133,17 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (deadletter.
 	}
 	return deadletter.Summary{
 		ID: order.ID, Amount: order.Amount, Currency: order.Currency, CreatedAt: event.CreatedAt, Content: event,
-		InDoubt: p.isFor(order) && (p.inDoubt() || p.IntentID != "" && !p.settled() && wasRefused(record)),
+		InDoubt: p.isFor(order) && (p.inDoubt() || p.IntentID != "" && !p.settled() && hadRowRefused(record)),
 	}, nil
 }
 
-// wasRefused reports whether the ledger has refused a write for this record. That write may
+// hadRowRefused reports whether the ledger has refused a write for this record. That write may
 // have been the result of a charge, or the mark of doubt itself.
-func wasRefused(record *kgo.Record) bool {
+func hadRowRefused(record *kgo.Record) bool {
 	return slices.ContainsFunc(retrytopic.ParseHeaders(record.Headers).History, func(f retrytopic.Failure) bool { return f.Cause == causeRowRefused })
 }
 
-// Hold is the package's Hold.
+// Hold is the function Hold, for deadletter.Work. That one is exported for setup, which has no Service.
 func (s *Service) Hold(tx *gorm.DB, orderIDs []string) error { return Hold(tx, orderIDs) }
 
 // Release lifts the hold on orders, as part of the transaction that replays them.

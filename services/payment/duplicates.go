@@ -13,7 +13,7 @@ import (
 	"example.com/payonce/services/payment/internal/resilience"
 )
 
-// orderLocks makes copies that have no key take turns. The consumer does that for those with a key.
+// orderLocks makes duplicates that have no key take turns. The consumer does that for those with a key.
 type orderLocks struct{ running sync.Map }
 
 func (l *orderLocks) lock(ctx context.Context, stopping <-chan struct{}, name string) (unlock func(), err error) {
@@ -33,25 +33,25 @@ func (l *orderLocks) lock(ctx context.Context, stopping <-chan struct{}, name st
 	}
 }
 
-// Copies of an order are handled one after the other. If each of thousands asked the ledger, they
-// would hold their partition up for minutes. So once cacheAfter copies in a row have needed no call
+// Duplicates of an order are handled one after the other. If each of thousands asked the ledger, they
+// would hold their partition up for minutes. So once cacheAfter duplicates in a row have needed no call
 // to the provider, the next ones get the same answer for cacheFor. A stale answer is harmless: it
-// starts no charge, and it acks a copy only if the order is settled.
+// starts no charge, and it acks a duplicate only if the order is settled.
 const (
 	cacheAfter = 8
 	cacheFor   = 100 * time.Millisecond
 )
 
-// copyCache holds those answers. Orders share the slots, and a miss costs only time.
-type copyCache struct {
+// duplicateCache holds those answers. Orders share the slots, and a miss costs only time.
+type duplicateCache struct {
 	slots [64]atomic.Pointer[cachedAnswer]
 }
 
 type cachedAnswer struct {
-	topic  string
-	order  provider.Order
-	copies int // in a row
-	at     time.Time
+	topic      string
+	order      provider.Order
+	duplicates int // in a row
+	at         time.Time
 
 	payment payment
 	err     error
@@ -60,17 +60,18 @@ type cachedAnswer struct {
 var cacheSeed = maphash.MakeSeed()
 
 // charge is a.charge, unless the answer is cached.
-func (c *copyCache) charge(ctx context.Context, a attempt) (payment, error) {
+func (c *duplicateCache) charge(ctx context.Context, a attempt) (payment, error) {
 	slot := &c.slots[maphash.Comparable(cacheSeed, [2]string{a.topic, a.order.ID})%uint64(len(c.slots))]
-	copies := 0
+	duplicates := 0
 	if last := slot.Load(); last != nil && last.topic == a.topic && reflect.DeepEqual(last.order, a.order) {
-		if copies = last.copies; copies >= cacheAfter && time.Since(last.at) < cacheFor {
+		if duplicates = last.duplicates; duplicates >= cacheAfter && time.Since(last.at) < cacheFor {
 			return last.payment, last.err
 		}
 	}
 	p, err := a.charge(ctx)
-	if err == nil && !p.written || turnedAway(err) || errors.Is(err, errConflict) {
-		slot.Store(&cachedAnswer{a.topic, a.order, copies + 1, time.Now(), p, err})
+	settledBefore := err == nil && !p.written
+	if settledBefore || turnedAway(err) || errors.Is(err, errConflict) { // none of these needed a call
+		slot.Store(&cachedAnswer{a.topic, a.order, duplicates + 1, time.Now(), p, err})
 	}
 	return p, err
 }

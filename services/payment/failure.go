@@ -22,7 +22,7 @@ import (
 func (a attempt) routeFailure(ctx context.Context, err error) retrytopic.Error {
 	route, cause := classifyUnlessEnded(ctx, err)
 	caller := a.provider.caller
-	if call, ok := errors.AsType[*resilience.UnansweredError](err); ok && caller.OwnFault(ctx, call, a.provider.adapter.Probe) {
+	if call, ok := errors.AsType[*resilience.InconclusiveError](err); ok && caller.RecordFailure(ctx, call, a.provider.adapter.Probe) {
 		route = retrytopic.RouteRetry
 	}
 	if route != retrytopic.RouteWait {
@@ -42,9 +42,9 @@ func (a attempt) leavesDoubt(before payment, f retrytopic.Error) bool {
 	if f.Cause == causeRowRefused || f.Cause == retrytopic.CausePanic || f.Cause == retrytopic.CauseError {
 		return before.IntentID != ""
 	}
-	unanswered, _ := errors.AsType[*resilience.UnansweredError](f.Err)
+	inconclusive, _ := errors.AsType[*resilience.InconclusiveError](f.Err)
 	return f.Cause == causeProcessing || f.Cause == causeBusy && f.Route != retrytopic.RouteWait ||
-		unanswered != nil && unanswered.Op == resilience.Confirm && f.Cause != causeRejected
+		inconclusive != nil && inconclusive.Op == resilience.Confirm && f.Cause != causeRejected
 }
 
 // failureRecorder writes failed attempts to the ledger.
@@ -57,11 +57,9 @@ type failureRecorder struct {
 	outageLog      rate.Sometimes // an outage of the database fails every payment in flight
 }
 
-// record writes down what a failed attempt has learned, and returns where the record
-// goes after that. The mark of doubt and the hold are stored before the hop, so that no dead
-// letter is without them. If the database is away, the record waits. If it refuses the row,
-// waiting would never end, so the record moves on.
-func (r *failureRecorder) record(ctx context.Context, a attempt, p payment, f retrytopic.Error) retrytopic.Error {
+// note writes down what a failed attempt has learned, and returns where the record goes after
+// that. The mark of doubt and the hold are stored before the hop, so that no dead letter is without them.
+func (r *failureRecorder) note(ctx context.Context, a attempt, p payment, f retrytopic.Error) retrytopic.Error {
 	if p.OrderID == "" {
 		return f
 	}
@@ -73,34 +71,41 @@ func (r *failureRecorder) record(ctx context.Context, a attempt, p payment, f re
 	}
 
 	holds := tried && r.becomesLetter(a.topic, f)
-	switch err := a.noteFailedAttempt(ctx, p, f, doubt, holds); {
-	case err == nil:
+	err := a.noteFailedAttempt(ctx, p, f, doubt, holds)
+	if rowRefused(err) && f.Route != retrytopic.RouteWait {
+		// Waiting would never end, so the record moves on, and its headers carry the doubt: see
+		// hadRowRefused. A cause that needs an operator means doubt already.
+		if doubt && f.Cause != causeRowRefused && !deadletter.NeedsOperator(f.Cause) {
+			f.Cause, f.Err = causeRowRefused, fmt.Errorf("%w; the attempt had ended with: %w", err, f.Err)
+		}
+		err = nil
+		if holds && p.Hold == "" {
+			err = r.holdAlone(ctx, a, p, f.Cause)
+		}
+	}
+	if err == nil {
 		return f
-	case f.Route == retrytopic.RouteWait || !rowRefused(err):
-		if doubt {
-			r.unstoredDoubts.Store(p.OrderID, true)
-		}
-		if f.Route != retrytopic.RouteWait {
-			return waitForDatabase(err)
-		}
-		r.outageLog.Do(func() { r.log.WarnContext(ctx, "a failed attempt could not be added to its payment", "error", err) })
-	case doubt && f.Cause != causeRowRefused && !deadletter.NeedsOperator(f.Cause):
-		// The record's headers carry the doubt instead: see Describe. A cause that needs an operator means doubt already.
-		f.Cause, f.Err = causeRowRefused, fmt.Errorf("%w; the attempt had ended with: %w", err, f.Err)
 	}
 
-	// The ledger refused the whole write, but may still take the hold alone.
-	if holds && p.Hold == "" {
-		if _, err := a.ledger.hold(ctx, p, f.Cause); rowRefused(err) {
-			r.log.WarnContext(ctx, "an order goes to the dead letters without its hold", "error", err)
-		} else if err != nil {
-			if doubt { // no header carries it while the record waits
-				r.unstoredDoubts.Store(p.OrderID, true)
-			}
-			return waitForDatabase(err)
-		}
+	// The record stays where it is, and its next try writes what this one could not.
+	if doubt {
+		r.unstoredDoubts.Store(p.OrderID, true)
 	}
+	if f.Route != retrytopic.RouteWait {
+		return retrytopic.Error{Route: retrytopic.RouteWait, Cause: causeDatabase, Err: err}
+	}
+	r.outageLog.Do(func() { r.log.WarnContext(ctx, "a failed attempt could not be added to its payment", "error", err) })
 	return f
+}
+
+// holdAlone is for a ledger that has refused the whole write, and may still take the hold. It fails only in an outage.
+func (r *failureRecorder) holdAlone(ctx context.Context, a attempt, p payment, cause string) error {
+	_, err := a.ledger.hold(ctx, p, cause)
+	if rowRefused(err) {
+		r.log.WarnContext(ctx, "an order goes to the dead letters without its hold", "error", err)
+		return nil
+	}
+	return err
 }
 
 // settled forgets a payment's unstored doubt, which no longer matters.
@@ -109,10 +114,6 @@ func (r *failureRecorder) settled(orderID string) { r.unstoredDoubts.Delete(orde
 // becomesLetter reports whether a failure sends a good order from a topic to the dead letters.
 func (r *failureRecorder) becomesLetter(topic string, f retrytopic.Error) bool {
 	return f.Route == retrytopic.RouteRetry && r.chain.LastTry(topic) || f.Route == retrytopic.RouteDeadLetter && !deadletter.RefusedOnSight(f.Cause)
-}
-
-func waitForDatabase(err error) retrytopic.Error {
-	return retrytopic.Error{Route: retrytopic.RouteWait, Cause: causeDatabase, Err: err}
 }
 
 // triedToCharge is false for an attempt that was cut short or turned away. Those are not listed among a payment's attempts.
@@ -128,13 +129,14 @@ func (a attempt) noteFailedAttempt(ctx context.Context, p payment, f retrytopic.
 		failed := p.failedAttempts()
 		before, hold := failed.Spent, ""
 		if holds {
-			failed.Spent, hold = spentAttempts{}, f.Cause // a replay starts afresh
+			failed.Spent, hold = chainPosition{}, f.Cause // a replay starts afresh
 		} else if f.Route == retrytopic.RouteRetry {
-			failed.Spent = failed.Spent.and(a.spends)
+			failed.Spent = failed.Spent.furthest(a.position)
 		}
 		// A long outage is one entry and one write, however often the payment is tried.
-		firstRoute, _ := classify(f.Err)
-		if !failed.add(entry, doubt, firstRoute != retrytopic.RouteWait) && failedKeys <= failed.FailedKeys && failed.Spent == before && !holds {
+		classified, _ := classify(f.Err) // the route before routeFailure could change it
+		added := failed.add(entry, doubt, classified != retrytopic.RouteWait)
+		if !added && failedKeys <= failed.FailedKeys && failed.Spent == before && !holds {
 			return nil
 		}
 		failed.FailedKeys = max(failed.FailedKeys, failedKeys)
@@ -143,7 +145,7 @@ func (a attempt) noteFailedAttempt(ctx context.Context, p payment, f retrytopic.
 		if err != nil {
 			return fmt.Errorf("%w: %w: %w", errLedger, database.ErrBadRow, err)
 		}
-		// If another attempt wrote first, the write is refused, and the loop adds to that attempt's list.
+		// If another attempt wrote first, this write changes nothing, and the loop adds to that attempt's list.
 		if p, err = a.ledger.replaceFailedAttempts(ctx, p, string(encoded), hold); err != nil || p.written {
 			return err
 		}

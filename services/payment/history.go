@@ -33,10 +33,10 @@ type failedAttempts struct {
 	// FailedKeys counts the order's first idempotency keys, under which the provider has
 	// stored a failure. Without it, each try in a long outage would go through them all.
 	FailedKeys int `json:"failed_keys,omitempty"`
-	// OrderedAt keeps the order's age for a copy that is made from the ledger: see resend.go.
+	// OrderedAt keeps the order's age for when it is sent again from the ledger: see resend.go.
 	OrderedAt time.Time `json:"ordered_at,omitzero"`
-	// Spent lets copies of the order share its attempts.
-	Spent spentAttempts `json:"spent,omitzero"`
+	// Spent is how far the order has failed since it was last held. It lets duplicate records share its attempts.
+	Spent chainPosition `json:"spent,omitzero"`
 }
 
 func (f failedAttempts) last() attemptEntry {
@@ -56,6 +56,7 @@ func (p payment) failedAttempts() (f failedAttempts) {
 // inDoubt reports whether money may have moved that the ledger does not show.
 func (p payment) inDoubt() bool {
 	f := p.failedAttempts()
+	// An intent with no failed attempt on record is in doubt too: an attempt may have died after its confirm.
 	elsewhere := p.Hold == deadletter.CauseChargedElsewhere && p.Unrelated == ""
 	return !p.settled() && (elsewhere || p.IntentID != "" && (f.Doubt || len(f.Entries) == 0))
 }
@@ -74,37 +75,37 @@ func (f *failedAttempts) add(entry attemptEntry, doubt, repeatable bool) bool {
 	return true
 }
 
-// A producer can send one order thousands of times. Its copies share the order's attempts:
-// the ledger notes which topics have had theirs, and a copy on such a topic moves on without
-// a call to the provider. No copy is dropped, because a crash or an aborted transaction may
+// A producer can send one order thousands of times. Its duplicates share the order's attempts:
+// the ledger notes which topics have had theirs, and a duplicate on such a topic moves on without
+// a call to the provider. No duplicate is dropped, because a crash or an aborted transaction may
 // have undone the first one's hop. They all end in the order's one dead letter.
 
-// spentError sends a copy to the next topic.
+// spentError sends a duplicate to the next topic.
 type spentError struct{ last attemptEntry }
 
 func (e *spentError) Error() string {
 	return "another record of this order has had this attempt, which ended with: " + e.last.Answer
 }
 
-// spentAttempts is how far along the chain of topics an order has failed since it was last held.
-type spentAttempts struct {
+// chainPosition is a place in the chain of topics. The zero value is none.
+type chainPosition struct {
 	Replays int `json:"replays,omitempty"` // of the record that made the attempts
-	Topics  int `json:"topics,omitempty"`
+	Topics  int `json:"topics,omitempty"`  // how many, counted from the source
 }
 
-func (s spentAttempts) covers(other spentAttempts) bool {
+func (s chainPosition) covers(other chainPosition) bool {
 	return other.Topics > 0 && other.Topics <= s.Topics && other.Replays <= s.Replays
 }
 
-func (s spentAttempts) and(other spentAttempts) spentAttempts {
+func (s chainPosition) furthest(other chainPosition) chainPosition {
 	if other.Replays > s.Replays {
 		return other
 	}
-	return spentAttempts{Replays: s.Replays, Topics: max(s.Topics, other.Topics)}
+	return chainPosition{Replays: s.Replays, Topics: max(s.Topics, other.Topics)}
 }
 
-// checkSpent returns a *spentError if another copy of the order has made this attempt already.
-func (p payment) checkSpent(attempt spentAttempts) error {
+// checkSpent returns a *spentError if another duplicate of the order has made this attempt already.
+func (p payment) checkSpent(attempt chainPosition) error {
 	if failed := p.failedAttempts(); failed.Spent.covers(attempt) && len(failed.Entries) > 0 {
 		return &spentError{failed.last()}
 	}

@@ -14,8 +14,8 @@ import (
 // idsPerStatement keeps a statement within SQLite's limit on values.
 const idsPerStatement = 500
 
-// Hold marks the orders of dead letters that reached the store unmarked, as after a
-// panic or from an older release. It leaves out an order that has been replayed: the
+// Hold is the fallback for a dead letter whose order is not held yet. As a rule the last attempt has
+// held it, in failure.go. It leaves out an order that has been replayed: the
 // letter may be a late copy, and the replay must still go through.
 func Hold(tx *gorm.DB, orderIDs []string) error {
 	return updateAll(tx, `UPDATE payments SET hold = '`+causeHeld+`' WHERE hold = '' AND NOT replayed`, orderIDs)

@@ -23,14 +23,14 @@ import (
 // errCreateRunning means that another attempt's Create holds the order's key.
 var errCreateRunning = errors.New("create: another call is making the order's intent")
 
-type resolveOptions struct {
+type intentOptions struct {
 	look   bool // ask the provider for the order's intents, even if the ledger or the key names one
 	create bool // make an intent if the order has none
 }
 
-// resolveIntent returns the payment with its one intent stored, and that intent in
+// ensureIntent returns the payment with its one intent stored, and that intent in
 // its present state. Without options.create there may be none.
-func (a attempt) resolveIntent(ctx context.Context, p payment, options resolveOptions) (payment, provider.Intent, error) {
+func (a attempt) ensureIntent(ctx context.Context, p payment, options intentOptions) (payment, provider.Intent, error) {
 	err := a.binding.verify(ctx, a.provider)
 	if err != nil {
 		return p, provider.Intent{}, err
@@ -41,20 +41,23 @@ func (a attempt) resolveIntent(ctx context.Context, p payment, options resolveOp
 
 	var intent provider.Intent
 	if p.IntentID == "" {
-		if !a.keyIsAlive(p) {
+		if !a.createKeyIsValid(p) {
 			return a.lookForIntent(ctx, p, options)
 		}
-		p, intent, err = a.create(ctx, p, false)
+		p, intent, err = a.create(ctx, p, beforeLooking)
 		// The call may have waited through a long pause, so the age is checked again.
-		if errors.Is(err, provider.ErrKeyReused) || intent.State == provider.IntentCanceled || !a.keyIsAlive(p) {
+		if errors.Is(err, provider.ErrKeyReused) || intent.State == provider.IntentCanceled || !a.createKeyIsValid(p) {
 			return a.lookForIntent(ctx, p, options)
 		}
 		if err != nil {
 			return p, intent, err
 		}
-		// The first intent stored wins. From here on p.IntentID is that one, ours or not.
-		if p, err = a.store(ctx, p, intent.ID); err != nil || p.settled() || p.IntentID == intent.ID {
+		// The first intent stored wins, whether this attempt or another made it.
+		if p, err = a.store(ctx, p, intent.ID); err != nil || p.settled() {
 			return p, intent, err
+		}
+		if p.IntentID == intent.ID { // the usual case
+			return p, intent, nil
 		}
 	}
 
@@ -67,18 +70,18 @@ func (a attempt) resolveIntent(ctx context.Context, p payment, options resolveOp
 }
 
 // lookForIntent asks the provider for all of the order's intents, and leaves one in force.
-func (a attempt) lookForIntent(ctx context.Context, p payment, options resolveOptions) (_ payment, intent provider.Intent, err error) {
+func (a attempt) lookForIntent(ctx context.Context, p payment, options intentOptions) (_ payment, intent provider.Intent, err error) {
 	ours, err := a.find(ctx, p)
-	// A Create that answered 500 may have made an intent that only a search finds. If we
-	// charged that one, a later attempt that goes by the key would make and charge another.
-	// So a young order gets its key's intent now too. If that one loses, it is cancelled,
-	// and an attempt that reaches a cancelled intent by the key searches.
-	onlySpares := p.IntentID == "" && !slices.ContainsFunc(ours, func(i provider.Intent) bool { return i.State != provider.IntentOpen })
-	if err == nil && (len(ours) == 0 || onlySpares && a.keyIsAlive(p)) {
+	// Even if the search found an open intent, an order whose key is still valid gets that key's intent too.
+	// The found one may come from a Create that answered 500, so that no key leads to it. If we charged
+	// it, a later attempt that does not search would create another under the key, and charge again.
+	// This way, that attempt reaches the winner, or else a cancelled intent, which makes it search.
+	onlyOpen := p.IntentID == "" && !slices.ContainsFunc(ours, func(i provider.Intent) bool { return i.State != provider.IntentOpen })
+	if err == nil && (len(ours) == 0 || onlyOpen && a.createKeyIsValid(p)) {
 		if !options.create {
 			return p, intent, nil
 		}
-		if p, intent, err = a.create(ctx, p, true); err != nil {
+		if p, intent, err = a.create(ctx, p, afterLooking); err != nil {
 			return a.clearIfRefused(ctx, p, err)
 		}
 		// Another attempt may have found nothing too, and made a second intent because the provider
@@ -89,23 +92,9 @@ func (a attempt) lookForIntent(ctx context.Context, p payment, options resolveOp
 		return p, intent, err
 	}
 
-	// The spares are cancelled before the winner is stored, since the next attempt
+	// The others are cancelled before the winner is stored, since the next attempt
 	// confirms a stored intent without looking.
-	for {
-		slices.SortFunc(ours, byPrecedence)
-		spare := 1 + slices.IndexFunc(ours[1:], func(i provider.Intent) bool { return i.State == provider.IntentOpen })
-		if spare == 0 {
-			break
-		}
-		if intent, err = a.provider.CancelDuplicate(ctx, ours[spare].ID); err != nil {
-			return p, intent, err
-		}
-		if intent.State == provider.IntentOpen {
-			return p, intent, fmt.Errorf("%w: it left the spare intent %s open", provider.ErrBusy, intent.ID)
-		}
-		ours[spare] = intent // if it was charged meanwhile, it now wins
-	}
-	if intent = ours[0]; intent.ID != p.IntentID {
+	if intent, err = a.keepOne(ctx, ours); err == nil && intent.ID != p.IntentID {
 		if p, err = a.store(ctx, p, intent.ID); err == nil && !p.settled() && p.IntentID != intent.ID {
 			err = errSuperseded
 		}
@@ -113,10 +102,29 @@ func (a attempt) lookForIntent(ctx context.Context, p payment, options resolveOp
 	return p, intent, err
 }
 
+// keepOne picks the intent that decides the order's fate, and cancels every other open one as a duplicate.
+func (a attempt) keepOne(ctx context.Context, intents []provider.Intent) (winner provider.Intent, err error) {
+	for {
+		slices.SortFunc(intents, byPrecedence)
+		spares := intents[1:]
+		i := slices.IndexFunc(spares, func(i provider.Intent) bool { return i.State == provider.IntentOpen })
+		if i < 0 {
+			return intents[0], nil
+		}
+		// If this spare was charged meanwhile, it wins the next round.
+		if spares[i], err = a.provider.CancelDuplicate(ctx, spares[i].ID); err != nil {
+			return provider.Intent{}, err
+		}
+		if spares[i].State == provider.IntentOpen {
+			return provider.Intent{}, fmt.Errorf("%w: it left the spare intent %s open", provider.ErrBusy, spares[i].ID)
+		}
+	}
+}
+
 // createRefused reports whether the provider has answered that it will not make the
 // order an intent. Such an order can fail without one.
 func createRefused(err error) bool {
-	call, ok := errors.AsType[*resilience.UnansweredError](err)
+	call, ok := errors.AsType[*resilience.InconclusiveError](err)
 	return finalCode(err) != "" || ok && call.Op == resilience.Create && errors.Is(err, provider.ErrRejected)
 }
 
@@ -142,6 +150,9 @@ func byPrecedence(a, b provider.Intent) int {
 	return cmp.Or(rank(a)-rank(b), a.CreatedAt.Compare(b.CreatedAt), strings.Compare(a.ID, b.ID))
 }
 
+// These say whether create's caller has looked for the order's intents.
+const beforeLooking, afterLooking = false, true
+
 // create makes the order's intent, or reaches the one that its keys made before.
 // Whoever asks tries the same keys in the same order, and so ends at the same intent.
 // A key whose intent is of no use is skipped only if the caller has looked for the order's intents.
@@ -160,6 +171,7 @@ func (a attempt) create(ctx context.Context, p payment, looked bool) (payment, p
 		case looked && errors.Is(err, provider.ErrKeyReused) && !a.provider.canFind() && !a.cleared(p, order.Key):
 			return p, intent, &elsewhereError{[]string{order.Key}} // the key made an intent, and we cannot look for it
 		case looked && (errors.Is(err, provider.ErrKeyReused) || intent.Duplicate):
+			// Try the next key.
 		case errors.Is(err, provider.ErrBusy):
 			return p, intent, errCreateRunning
 		default:
@@ -174,8 +186,8 @@ func createKey(order provider.Order, n int) string {
 	return fmt.Sprintf("create-%x-%d", sha256.Sum256([]byte(order.Deployment+"\x00"+order.ID)), n)
 }
 
-// keyIsAlive reports whether Create is sure to reach any intent that the order has.
-func (a attempt) keyIsAlive(p payment) bool {
+// createKeyIsValid reports whether Create is sure to reach any intent that the order has.
+func (a attempt) createKeyIsValid(p payment) bool {
 	oldest := a.orderTime(p)
 	return time.Since(oldest) < keyLifetime && !oldest.Before(a.binding.keyedSince)
 }

@@ -98,8 +98,8 @@ func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted]
 	l.attempts = batcher(noteFailedAttemptsSQL, orderIDColumn, attemptsColumn, replacesColumn, holdColumn)
 	l.holds = batcher(holdSQL, orderIDColumn, holdColumn)
 	l.unrelated = batcher(noteUnrelatedSQL, orderIDColumn, unrelatedColumn)
-	l.settles = database.NewBatcher(db, l.settleAndPublish, database.BatcherOptions[payment]{Key: key, AfterCommit: l.outbox.Wake})
-	l.resends = database.NewBatcher(db, l.publishAgain, database.BatcherOptions[payment]{AfterCommit: l.outbox.Wake})
+	l.settles = database.NewBatcher(db, l.settleAndEnqueue, database.BatcherOptions[payment]{Key: key, AfterCommit: l.outbox.Wake})
+	l.resends = database.NewBatcher(db, l.enqueueAgain, database.BatcherOptions[payment]{AfterCommit: l.outbox.Wake})
 	return l
 }
 
@@ -109,7 +109,7 @@ func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error
 	wanted.ReceivedAt = l.clock.Now() // a recovery pass on another instance compares it
 	p, err := write(ctx, l.opens, payment{}, wanted)
 	switch {
-	case errors.Is(err, errVanished):
+	case errors.Is(err, errVanished): // no row right after an insert: a trigger has dropped it
 		return payment{}, errSkipped
 	case err == nil && !p.isFor(order):
 		return payment{}, errConflict
@@ -118,7 +118,7 @@ func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error
 }
 
 // storeIntent makes intentID the payment's intent, unless it is settled or has one that
-// p does not know of. The caller sees to it that p's own can never be charged.
+// p does not know of. If p has an intent already, the caller must make sure that it is never charged.
 func (l *ledger) storeIntent(ctx context.Context, p payment, intentID string) (payment, error) {
 	wanted := p
 	wanted.replaces, wanted.IntentID = p.IntentID, intentID
@@ -181,15 +181,15 @@ func (l *ledger) settle(ctx context.Context, p payment, status status, topic str
 	return p, err
 }
 
-// settleAndPublish adds a result for exactly the rows that the guard let through,
+// settleAndEnqueue adds a result for exactly the rows that the guard let through,
 // in the same transaction.
-func (l *ledger) settleAndPublish(tx *gorm.DB, wanted []payment) ([]payment, error) {
+func (l *ledger) settleAndEnqueue(tx *gorm.DB, wanted []payment) ([]payment, error) {
 	payments, err := apply(tx, settleSQL, wanted, orderIDColumn, intentColumn, statusColumn, settledAtColumn, settledTopicColumn)
 	if err != nil {
 		return nil, err
 	}
 	written := slices.DeleteFunc(slices.Clone(payments), func(p payment) bool { return !p.written })
-	return payments, l.publish(tx, kafka.PaymentsTopic, written)
+	return payments, l.enqueueResults(tx, kafka.PaymentsTopic, written)
 }
 
 // resendResult publishes a settled payment's result once more, on the recovery topic.
@@ -200,12 +200,12 @@ func (l *ledger) resendResult(ctx context.Context, p payment) error {
 	return nil
 }
 
-func (l *ledger) publishAgain(tx *gorm.DB, payments []payment) ([]struct{}, error) {
-	return make([]struct{}, len(payments)), l.publish(tx, kafka.RecoveryTopic, payments)
+func (l *ledger) enqueueAgain(tx *gorm.DB, payments []payment) ([]struct{}, error) {
+	return make([]struct{}, len(payments)), l.enqueueResults(tx, kafka.RecoveryTopic, payments)
 }
 
-// publish adds the payments' results to the outbox, from which the relay sends them to the topic.
-func (l *ledger) publish(tx *gorm.DB, topic string, payments []payment) error {
+// enqueueResults adds the payments' results to the outbox, from which the relay sends them to the topic.
+func (l *ledger) enqueueResults(tx *gorm.DB, topic string, payments []payment) error {
 	topic = l.cluster.Name(topic)
 	events := make([]outbox.Event, len(payments))
 	for i, p := range payments {
@@ -249,8 +249,8 @@ func write(ctx context.Context, batcher *database.Batcher[payment, payment], bef
 	return after, nil
 }
 
-// apply runs a guarded statement for many payments. Those that it wrote come back
-// as wanted; only the others are read, which a clean payment never needs.
+// apply runs a guarded statement for many payments. Those that it wrote are returned as
+// they were passed in. Only the others are read back, which a clean payment never needs.
 func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.Column[payment]) ([]payment, error) {
 	codes := make(map[string]string, len(wanted)) // of the payments written
 	var id, code string
@@ -260,22 +260,22 @@ func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.
 	}
 
 	payments := slices.Clone(wanted)
-	var refused []string
+	var unchanged []string
 	for i := range payments {
 		p := &payments[i]
 		if p.FailureCode, p.written = codes[p.OrderID]; !p.written {
-			refused = append(refused, p.OrderID)
+			unchanged = append(unchanged, p.OrderID)
 		}
 	}
-	if len(refused) == 0 {
+	if len(unchanged) == 0 {
 		return payments, nil
 	}
 
-	current, err := read(tx, refused)
+	current, err := read(tx, unchanged)
 	if err != nil {
 		return nil, err
 	}
-	if len(current) != len(refused) {
+	if len(current) != len(unchanged) {
 		return nil, errVanished
 	}
 	for i, p := range payments {

@@ -44,11 +44,12 @@ type payment struct {
 	PaymentMethod string
 	ReceivedAt    time.Time
 
-	Status         status
-	IntentID       string
-	FailureCode    string
-	SettledAt      *time.Time
-	SettledTopic   string
+	Status       status
+	IntentID     string
+	FailureCode  string
+	SettledAt    *time.Time
+	SettledTopic string
+	// The column, like the metric payonce_payment_setbacks_total, calls a failed attempt a setback.
 	FailedAttempts string `gorm:"column:setbacks"` // as JSON, or "" for a payment that has had none
 
 	Hold      string // the cause for which it waits as a dead letter, if it does

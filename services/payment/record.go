@@ -19,7 +19,7 @@ import (
 
 func (s *Service) decode(ctx context.Context, record *kgo.Record) (schemas.OrderCreated, error) {
 	event, err := s.orders.Decode(ctx, record.Value, retrytopic.Header(record.Headers, schemas.SchemaIDHeader))
-	if err != nil && !schemas.OneRecord(err) {
+	if err != nil && !schemas.IsRecordFault(err) {
 		return event, fmt.Errorf("%w: %w", errRegistry, err)
 	}
 	return event, err
@@ -40,10 +40,11 @@ func (s *Service) newAttempt(event schemas.OrderCreated, record *kgo.Record, req
 		a.orderedAt = earliest(a.orderedAt, retry.History[0].At)
 	}
 	stage := slices.Index(s.deps.Chain.Topics(), a.topic)
-	// A copy skips an attempt that another copy has made, except on the last topic. If the ledger's
+	// A duplicate skips an attempt that another duplicate has made, except on the last topic. If the ledger's
 	// note were stale, skipping there would make a dead letter of an order that was never tried.
+	// An order that is sent again after a gap never skips either.
 	if !s.deps.Chain.LastTry(a.topic) && !recovery.Resent(record.Headers) {
-		a.spends = spentAttempts{Replays: retry.Replays, Topics: stage + 1}
+		a.position = chainPosition{Replays: retry.Replays, Topics: stage + 1}
 	}
 
 	request.OrderID, request.Replay = order.ID, a.replay
@@ -58,16 +59,16 @@ func (s *Service) guardedProvider(request resilience.Request) *guardedProvider {
 	return &guardedProvider{adapter: s.adapter, caller: s.guard.NewCaller(request), accountProven: s.binding.verified.Load}
 }
 
-// replayLoad is a record's part of the room that waiting replays may take in its topic's consumer.
-// On the first retry topic, that room is an eighth of the places in flight and of the held bytes.
+// replayLoad is the fraction that a record uses of the quota for waiting replays in its topic's consumer.
+// On the first retry topic, the quota is an eighth of the places in flight and of the held bytes.
 // It is half on the later topics, where a replay that is turned away would start its attempts again.
 func replayLoad(tuning txkafka.Tuning, record *kgo.Record, stage int) float64 {
 	// More than the default in flight could fill the window of a partition's unfinished offsets.
 	const mostPlaces, defaultBytes = 1024, 16 << 20
 	places, bytes := min(cmp.Or(tuning.MaxInFlight, mostPlaces), mostPlaces), cmp.Or(tuning.MaxHeldBytes, defaultBytes)
-	room := 1.0 / 8
+	quota := 1.0 / 8
 	if stage > 1 {
-		room = 1.0 / 2
+		quota = 1.0 / 2
 	}
-	return max(1/float64(places), float64(kafkaclient.RecordSize(record))/float64(bytes)) / room
+	return max(1/float64(places), float64(kafkaclient.RecordSize(record))/float64(bytes)) / quota
 }

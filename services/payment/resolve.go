@@ -41,7 +41,7 @@ func (a attempt) resolveAsPaid(ctx context.Context, p payment, ref string) (paym
 	if err := a.checkCharge(ctx, p, ref); err != nil {
 		return p, err
 	}
-	p, own, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
+	p, own, err := a.ensureIntent(ctx, p, intentOptions{look: true, create: true})
 	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
 	}
@@ -108,7 +108,7 @@ func (a attempt) checkCharge(ctx context.Context, p payment, ref string) error {
 
 // resolveAsUnrelated lets a replay ignore the intent that the operator names, or else all that they were shown.
 func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, decision deadletter.Resolution) (payment, error) {
-	p, _, err := a.resolveIntent(ctx, p, resolveOptions{look: true, create: true})
+	p, _, err := a.ensureIntent(ctx, p, intentOptions{look: true, create: true})
 	if createRefused(err) {
 		return p, nil // nothing holds it, and a replay will show why it cannot be charged
 	}

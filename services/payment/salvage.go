@@ -17,7 +17,7 @@ func (s *Service) Salvage(ctx context.Context, record *kgo.Record, cause string)
 		return nil, nil, nil
 	}
 	event, err := s.decode(ctx, record)
-	if schemas.OneRecord(err) {
+	if schemas.IsRecordFault(err) {
 		return nil, nil, nil
 	} else if err != nil {
 		return nil, nil, err

@@ -73,11 +73,11 @@ type Service struct {
 	clock   database.Clock
 	orders  *schemas.Codec[schemas.OrderCreated]
 
-	ledger   *ledger
-	binding  *binding
-	failures *failureRecorder
-	copies   copyCache
-	keyless  orderLocks
+	ledger     *ledger
+	binding    *binding
+	failures   *failureRecorder
+	duplicates duplicateCache
+	keyless    orderLocks
 
 	adapter provider.Provider
 	recent  *recentIntents

@@ -13,15 +13,15 @@ import (
 	"example.com/payonce/provider"
 )
 
-// UnansweredError is a call that told us nothing about the payment. Unless it was
+// InconclusiveError is a call that told us nothing about the payment. Unless it was
 // rejected, it may have taken effect.
-type UnansweredError struct {
+type InconclusiveError struct {
 	Op  Operation
 	Err error
 }
 
-func (e *UnansweredError) Error() string { return e.Err.Error() }
-func (e *UnansweredError) Unwrap() error { return e.Err }
+func (e *InconclusiveError) Error() string { return e.Err.Error() }
+func (e *InconclusiveError) Unwrap() error { return e.Err }
 
 // Caller makes the calls of one attempt at a payment. One goroutine uses it.
 type Caller struct {
@@ -36,7 +36,7 @@ type Caller struct {
 func (g *Guard) NewCaller(request Request) *Caller { return &Caller{guard: g, request: request} }
 
 // Call waits for the caller's turn, runs fn with a timeout and a span, and tells the breaker and the
-// rate limiter how it went. An error that says nothing about the payment comes back as an *UnansweredError.
+// rate limiter how it went. An error that says nothing about the payment comes back as an *InconclusiveError.
 func Call[T any](ctx context.Context, c *Caller, op Operation, fn func(context.Context) (T, error)) (none T, err error) {
 	if err := c.waitForTurn(ctx, op); err != nil {
 		return none, err
@@ -75,7 +75,7 @@ func (c *Caller) record(op Operation, began time.Time, err error) error {
 		case errors.Is(err, provider.ErrBusy), errors.Is(err, provider.ErrNotFound), errors.Is(err, provider.ErrReplayedFailure):
 			// Each is about this payment alone, and says nothing of an outage.
 		default:
-			err = &UnansweredError{Op: op, Err: err}
+			err = &InconclusiveError{Op: op, Err: err}
 		}
 	})
 	return err
@@ -120,10 +120,10 @@ func (c *Caller) waitForTurn(ctx context.Context, op Operation) (err error) {
 	return err
 }
 
-// OwnFault counts an unanswered call against the provider, and reports whether it is rather this payment's
+// RecordFailure counts an inconclusive call against the provider, and reports whether it is rather this payment's
 // own trouble. Only then should it cost the payment an attempt. probe makes any read-only call: if
 // that fails too, the provider is wholly down, so payments wait and none becomes a dead letter.
-func (c *Caller) OwnFault(ctx context.Context, failure *UnansweredError, probe func(context.Context) error) bool {
+func (c *Caller) RecordFailure(ctx context.Context, failure *InconclusiveError, probe func(context.Context) error) (ownFault bool) {
 	var own, overdue bool
 	c.guard.update(func(now time.Time) {
 		own = c.guard.breaker.failed(now, c.request.OrderID, failure.Op, c.lastResponse)

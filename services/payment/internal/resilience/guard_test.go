@@ -116,8 +116,8 @@ func (w *world) pay(order provider.Order) {
 			return
 		}
 		_, declined := errors.AsType[*provider.Decline](err)
-		unanswered, ok := errors.AsType[*UnansweredError](err)
-		if declined || ok && caller.OwnFault(w.ctx, unanswered, func(ctx context.Context) error { return w.answer(ctx, Probe, "") }) {
+		inconclusive, ok := errors.AsType[*InconclusiveError](err)
+		if declined || ok && caller.RecordFailure(w.ctx, inconclusive, func(ctx context.Context) error { return w.answer(ctx, Probe, "") }) {
 			caller.Done()
 			spent++
 			w.mu.Lock()
