@@ -36,6 +36,10 @@ func (b *bench) stored(ctx context.Context) {
 				return fmt.Errorf("prefill the database: %w", err)
 			}
 		}
+		// The mock knows none of those intents, so the services would take the ledger for another account's.
+		if err := t.Command(ctx, "bind", "--provider-url", t.Provider.URL()); err != nil {
+			return err
+		}
 		p, err := startPayonce(ctx, t, 1)
 		if err != nil {
 			return err

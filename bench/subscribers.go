@@ -17,6 +17,7 @@ import (
 
 	"example.com/payonce/bench/internal/report"
 	"example.com/payonce/bench/internal/rig"
+	"example.com/payonce/internal/kafka"
 	"example.com/payonce/txkafka"
 )
 
@@ -33,7 +34,7 @@ func (b *bench) subscribers(ctx context.Context) {
 
 func (b *bench) subscriber(ctx context.Context, name string, run consume) {
 	b.trial(ctx, name, rig.Plan{}, func(t *rig.Trial, m *report.Measurement) error {
-		tuning, err := defaults[txkafka.Tuning]()
+		tuning, err := defaults[kafka.Tuning]()
 		if err != nil {
 			return err
 		}

@@ -14,7 +14,6 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/testenv"
-	"example.com/payonce/txkafka"
 )
 
 func TestAJobTakesTheOldestThatMatchAndNoneThatCameLater(t *testing.T) {
@@ -115,7 +114,7 @@ func TestAReplayJobStopsWhenItsLettersKeepComingBack(t *testing.T) {
 	in := r.instance()
 	for _, step := range testChain.Retries {
 		failing, err := kafka.NewChainConsumer(kafka.ConsumerConfig{
-			Kafka: r.kafka, Group: step.Topic, Tuning: testenv.Defaults[txkafka.Tuning](t), Logger: testenv.Logger(t),
+			Kafka: r.kafka, Group: step.Topic, Logger: testenv.Logger(t),
 		}, testChain, step.Topic, func(*message.Message) error { return errUnavailable })
 		require.NoError(t, err)
 		in.server.AddReadyCheck(step.Topic, failing.Ready)

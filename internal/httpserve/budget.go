@@ -22,7 +22,9 @@ import (
 )
 
 const (
-	defaultMemoryMiB = 64
+	// This has room for 4,096 connections that each carry an order. That is twice the order API's own
+	// bound, so an overloaded client gets its 503 well before any connection is dropped.
+	defaultMemoryMiB = 80
 
 	// Estimates of what is allocated.
 	connCost       = 16 << 10 // buffers and a goroutine

@@ -13,7 +13,7 @@ type Config struct {
 	APIKey       string   `name:"api-key" placeholder:"KEY" help:"Bearer key for the order routes. Required to serve them beyond loopback."`
 	AdminKey     string   `name:"admin-key" placeholder:"KEY" help:"Bearer key for the operator routes, which also opens the order routes. Required to serve operator routes beyond loopback."`
 	AllowedHosts []string `name:"allowed-hosts" placeholder:"NAME" help:"Host names, besides localhost and IP addresses, that may reach routes without a key."`
-	MemoryMiB    int      `name:"http-memory" default:"64" placeholder:"MIB" help:"Memory for connections and the requests and answers on them, in MiB. Past it, those that have waited longest for their clients are dropped. Default: 64."`
+	MemoryMiB    int      `name:"http-memory" default:"80" placeholder:"MIB" help:"Memory for connections and the requests and answers on them, in MiB. Past it, those that have waited longest for their clients are dropped. Default: 80."`
 }
 
 // Validate reports the first setting that cannot work. It never repeats a key.

@@ -22,7 +22,6 @@ import (
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 	"example.com/payonce/services/payment/internal/resilience"
-	"example.com/payonce/txkafka"
 )
 
 func TestMain(m *testing.M) {
@@ -48,7 +47,7 @@ func newRig(t *testing.T, adjust ...func(*Deps)) *rig {
 
 	deps := Deps{
 		DB: db, Registry: registry, Logger: testenv.Logger(t), Provider: &fakeProvider{},
-		Chain: kafka.PaymentChain([]time.Duration{time.Second, time.Second}), Tuning: testenv.Defaults[txkafka.Tuning](t),
+		Chain: kafka.PaymentChain([]time.Duration{time.Second, time.Second}),
 	}
 	for _, f := range adjust {
 		f(&deps)

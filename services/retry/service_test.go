@@ -23,7 +23,6 @@ import (
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/retrytopic"
-	"example.com/payonce/txkafka"
 )
 
 var testChain = kafka.PaymentChain([]time.Duration{10 * time.Millisecond, 20 * time.Millisecond})
@@ -67,7 +66,7 @@ func newDeps(t *testing.T, work Work) Deps {
 	require.NoError(t, deadletter.Migrate(t.Context(), db))
 	cluster := testenv.Kafka(t)
 	testenv.Topics(t, cluster, 1, kafka.RetryTopic(0), kafka.RetryTopic(1), kafka.DeadLetterTopic, kafka.RecoveryTopic)
-	return Deps{DB: db, Kafka: cluster, Chain: testChain, Tuning: testenv.Defaults[txkafka.Tuning](t), Work: work, Logger: testenv.Logger(t)}
+	return Deps{DB: db, Kafka: cluster, Chain: testChain, Work: work, Logger: testenv.Logger(t)}
 }
 
 // start runs one consumer until the test ends, and returns its routes.

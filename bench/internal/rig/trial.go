@@ -76,12 +76,18 @@ func (t *Trial) setUp(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	setup := exec.CommandContext(ctx, t.rig.Payonce(), append([]string{"setup"}, t.partsFlags()...)...)
-	setup.Env = cleanEnv()
-	if _, err := output(setup); err != nil {
+	if err := t.Command(ctx, "setup"); err != nil {
 		return err
 	}
 	t.Provider, err = t.Serve(ctx, "provider", nil, t.rig.Payonce(), "provider", "--provider-latency", t.plan.ProviderLatency.String())
+	return err
+}
+
+// Command runs a payonce command, such as setup, on the trial's parts.
+func (t *Trial) Command(ctx context.Context, args ...string) error {
+	cmd := exec.CommandContext(ctx, t.rig.Payonce(), append(args, t.partsFlags()...)...)
+	cmd.Env = cleanEnv()
+	_, err := output(cmd)
 	return err
 }
 
