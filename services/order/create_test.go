@@ -31,7 +31,7 @@ func TestAnAcceptedOrderIsPublishedWithItsTrace(t *testing.T) {
 	r.Header.Set(tracing.Header, traceParent)
 	w := in.do(r)
 	placed := decode[answer](t, w, http.StatusAccepted)
-	assert.Equal(t, answer{content: content{"c1", 1999, "USD", "pm_card_visa"}, ID: placed.ID, Status: pending, CreatedAt: placed.CreatedAt}, placed)
+	assert.Equal(t, answer{content: content{CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm_card_visa"}, ID: placed.ID, Status: pending, CreatedAt: placed.CreatedAt}, placed)
 	assert.Regexp(t, `"created_at":"[\d-]+T[\d:]+\.\d{3}Z"`, w.Body.String())
 	assert.Equal(t, w.Body.String(), in.fetch(w.Header().Get("Location")).Body.String())
 

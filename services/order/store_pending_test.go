@@ -27,7 +27,7 @@ func TestReportsOfAGapSendEachPendingOrderAgainOnce(t *testing.T) {
 	in := p.instance()
 	submissions := make([]submission, recovery.PageSize+3)
 	for i := range submissions {
-		submissions[i] = submission{key: fmt.Sprint(i), content: content{"c1", 1999, "USD", "pm_card_visa"}}
+		submissions[i] = submission{key: fmt.Sprint(i), content: content{CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm_card_visa"}}
 	}
 	var receipts []receipt
 	require.NoError(t, p.deps.DB.Write(t.Context(), func(tx *gorm.DB) (err error) {
