@@ -101,25 +101,6 @@ func onBrokers(t *testing.T) []string {
 	return append(quickDemo(), "PAYONCE_BROKERS="+strings.Join(kafka.Brokers, ","), "PAYONCE_TOPIC_PREFIX="+kafka.Prefix)
 }
 
-func TestEachKindOfDemoRunsTwiceInARow(t *testing.T) {
-	t.Parallel()
-	ledger := func(t *testing.T) string { return "PAYONCE_DATABASE=" + testenv.DatabaseURL(t) }
-	for name, settings := range map[string]func(t *testing.T) []string{
-		"folder":               func(t *testing.T) []string { return append(quickDemo(), "PAYONCE_DATA="+t.TempDir()) },
-		"database":             func(t *testing.T) []string { return append(quickDemo(), ledger(t)) },
-		"brokers":              onBrokers,
-		"brokers and database": func(t *testing.T) []string { return append(onBrokers(t), ledger(t)) },
-		"every part":           func(t *testing.T) []string { return rig.Parts(t).Env },
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			demo := rig.Exec(t, settings(t), "demo", "--orders=5")
-			require.Zero(t, demo.Wait())
-			require.Zero(t, demo.Again().Wait())
-		})
-	}
-}
-
 func TestADemoWithATemporaryLedgerHasANameForAsLongAsItsTopics(t *testing.T) {
 	t.Parallel()
 	type intents struct {

@@ -48,43 +48,6 @@ func writeAged(p *rig.Pipeline, o *rig.Order, age time.Duration) {
 	p.Produce(record)
 }
 
-func TestADumpTakenUnderLoadAndRestoredChargesNothingTwice(t *testing.T) {
-	t.Parallel()
-	p := rig.Start(t)
-	orders := p.PlaceMany(10, check.Healthy, check.FlakyOnce)
-	// The dump catches these ten with a row in the ledger, and no intent yet.
-	var creates []*rig.Trap
-	for range 10 {
-		o := rig.NewOrder(check.Healthy)
-		creates = append(creates, p.Trap(rig.Create, o))
-		orders = append(orders, p.Submit(o))
-	}
-	var held []*rig.Request
-	for _, create := range creates {
-		held = append(held, create.Wait())
-	}
-	// And these ten still in the outbox, from where the restore sends them again.
-	p.Order.Stop()
-	kafka := p.KafkaLink()
-	p.Order = p.Exec("order", kafka.Flag).AwaitReady()
-	up := kafka.Down()
-	orders = append(orders, p.PlaceMany(10, check.Healthy)...)
-	restore := p.Dump()
-	up()
-	for _, create := range held {
-		create.Pass()
-	}
-	orders = append(orders, p.PlaceMany(10, check.Healthy)...)
-	p.RequirePaidOnce(orders...)
-	p.AwaitConsumed(rig.Orders, rig.Retry0)
-
-	p.Restart(restore)
-	requireEndedAs(t, p, "paid", orders[20:30]...)
-
-	p.Restart(func() { p.Rewind(rig.Orders) })
-	requireEndedAs(t, p, "paid", orders...)
-}
-
 func TestARestoreWhileSlowChargesWaitInARetryTopicChargesNoneTwice(t *testing.T) {
 	t.Parallel()
 	p := rig.Prepare(t)
@@ -110,7 +73,9 @@ func TestARestoreWhileSlowChargesWaitInARetryTopicChargesNoneTwice(t *testing.T)
 
 	restore()
 	p.Payment, p.Retry = p.Payment.Again(), p.Exec("retry")
-	requireEndedAs(t, p, "paid", orders...)
+	p.Retry.AwaitAlarm("database_restored")
+	p.Recover()
+	p.RequirePaidOnce(orders...)
 }
 
 func TestTheLedgerIsEmptiedAtEachStepOfACharge(t *testing.T) {
@@ -188,11 +153,20 @@ func TestADeadLetterThatARestoreBringsBackKeepsItsOutcome(t *testing.T) {
 			p.RequireFailedUncharged(discarded)
 			p.AwaitConsumed(rig.Retry0)
 
-			p.Restart(restore)
-			p.Discard(chargedLetter)
-			p.Replay(discardedLetter)
-			requireEndedAs(t, p, "paid", charged)
-			requireEndedAs(t, p, "failed", discarded)
+			p.RestartUnready(restore)
+			p.Retry.AwaitAlarm("database_restored")
+			requireRefused := func(status int) {
+				for _, action := range []string{chargedLetter.ID + "/discard", discardedLetter.ID + "/replay"} {
+					answer := rig.Call(t, http.MethodPost, p.Retry.URL()+"/v1/dead-letters/"+action, "")
+					require.Equal(t, status, answer.Status, answer.Body)
+				}
+			}
+			requireRefused(http.StatusServiceUnavailable)
+			p.Recover()
+			requireRefused(http.StatusConflict)
+			p.FlushResults()
+			p.RequirePaidOnce(charged)
+			p.RequireFailedUncharged(discarded)
 		})
 	}
 }

@@ -51,9 +51,9 @@ type Finder interface {
 	CancelDuplicate(ctx context.Context, intentID string) (Intent, error)
 }
 
-// Lister is a Provider that can list the intents of a period. With it, the audit compares
-// the orders with the provider's charges. The audit can use a Finder instead, but
-// then reads only one page at a time. A Lister fills in every field of the intents
+// Lister is a Provider that can list the intents of a period. With it, the audit and
+// `payonce recover` compare the orders with the provider's charges. They can use a Finder instead,
+// but the audit then reads only one page at a time. A Lister fills in every field of the intents
 // that it returns, in Retrieve too.
 type Lister interface {
 	// ListBetween returns the intents made at or after from and before to, newest
@@ -96,6 +96,11 @@ type Order struct {
 	Currency      string // in upper case
 	PaymentMethod string
 
+	// KeyHash stands for the Idempotency-Key under which the order API took the order. It is "" for
+	// another producer's order. If it is set, store it on the intent, with CustomerID and PaymentMethod:
+	// `payonce recover` then rebuilds the order from its intent, should every other record of it be lost.
+	KeyHash string
+
 	// These two are set for Create only. Store Deployment on the intent, beside
 	// the order's id, and send Key as the idempotency key.
 	Deployment string
@@ -115,8 +120,10 @@ type Intent struct {
 	Deployment    string // "" on an intent that bears no deployment's name
 	Amount        int64  // in ISO 4217 minor units
 	Currency      string // in upper case
-	PaymentMethod string // "" once a decline has detached it
+	PaymentMethod string // may be "" once a decline has detached it
 	CreatedAt     time.Time
+	// KeyHash and CustomerID are the order's, if Create has stored them: see Order.KeyHash.
+	KeyHash, CustomerID string
 	// LastError is the code of the last failed try, whether or not another may pass.
 	LastError string
 	// Duplicate says that the intent was cancelled because another took its place.

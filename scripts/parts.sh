@@ -10,6 +10,8 @@ Usage: scripts/parts.sh COMMAND [PART]
   start [PART]   start what is not running, and wait until it is ready
   stop [PART]    shut down cleanly; the data stays
   kill [PART]    crash: SIGKILL for a broker, an immediate stop for PostgreSQL
+  standby        start a PostgreSQL standby that streams from the server, on the next port
+  failover       crash PostgreSQL, and promote the standby in its place
   status         say what is running; fails unless everything is
   env            print the addresses, for: eval "$(scripts/parts.sh env)"
   clean          end everything and delete the data
@@ -287,6 +289,33 @@ EOF
     fail_with_log postgres "did not start"
 }
 
+standby_ctl() { as_postgres "$postgres_bin/pg_ctl" -D "$dir/postgres/standby" -s -w -t "$ready_timeout" "$@" </dev/null; }
+
+start_standby() {
+  find_postgres
+  require_free_port $((PARTS_POSTGRES_PORT + 1)) PARTS_POSTGRES_PORT
+  as_postgres "$postgres_bin/pg_basebackup" -D "$dir/postgres/standby" -h 127.0.0.1 -p "$PARTS_POSTGRES_PORT" -U payonce \
+    --write-recovery-conf --checkpoint=fast --no-sync
+  standby_ctl start -l "$dir/postgres/log" -o "-p $((PARTS_POSTGRES_PORT + 1))" || fail_with_log postgres "did not start a standby"
+}
+
+# The promoted standby is started again as the server, so that the address stays.
+fail_over() {
+  find_postgres
+  [[ -f $dir/postgres/standby/postmaster.pid ]] || die "there is no standby: run 'scripts/parts.sh standby'"
+  parts=postgres
+  end_parts KILL QUIT
+  standby_ctl promote
+  standby_ctl stop -m fast
+  rm -rf "$dir/postgres/data"
+  mv "$dir/postgres/standby" "$dir/postgres/data"
+  start_postgres
+}
+
+stop_standby() {
+  [[ $parts != *postgres || ! -f $dir/postgres/standby/postmaster.pid ]] || { find_postgres && standby_ctl stop -m immediate; } || true
+}
+
 # --- Commands
 
 start() {
@@ -338,7 +367,7 @@ case $command in
   classpath) fetch_jars && echo "$jars/*" && exit ;;
   start) [[ -f $dir/parts.settings ]] || create_settings ;;
   stop | clean) [[ -f $dir/parts.settings ]] || { echo "There are no parts in $dir" && exit; } ;;
-  kill | status | env) ;;
+  kill | standby | failover | status | env) ;;
   *) die "there is no command '$command': see 'scripts/parts.sh help'" ;;
 esac
 [[ $command != clean || $# == 1 ]] || die "clean takes no PART: it deletes the whole set"
@@ -346,9 +375,11 @@ load_settings
 select_parts "${2:-all}"
 case $command in
   start) start ;;
-  stop) end_parts TERM INT ;;
+  stop) stop_standby && end_parts TERM INT ;;
   kill) end_parts KILL QUIT ;;
+  standby) start_standby ;;
+  failover) fail_over ;;
   status) status ;;
   env) print_env ;;
-  clean) end_parts KILL QUIT && rm -rf "$dir" ;;
+  clean) stop_standby && end_parts KILL QUIT && rm -rf "$dir" ;;
 esac

@@ -63,6 +63,18 @@ func resume(offset int64, metadata string) *progress {
 	return p
 }
 
+// Finished tells, from a group's commit for one partition, which of its records the group will not be given again.
+// It is for tools that look at a group from outside, since the committed offset alone is only the lowest unfinished one.
+//
+// While thousands of records wait behind one key, it reports all but the first of them as finished.
+func Finished(offset int64, metadata string) func(recordOffset int64) bool {
+	p := resume(offset, metadata)
+	return func(recordOffset int64) bool {
+		_, unfinished := slices.BinarySearch(p.unfinished, recordOffset)
+		return recordOffset < p.frontier && !unfinished
+	}
+}
+
 // hasRoom reports whether the offset can be offered without any later commit's
 // metadata outgrowing the broker's limit. Finishing raises neither of the two sizes.
 func (p *progress) hasRoom(offset int64) bool {

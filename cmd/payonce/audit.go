@@ -57,6 +57,7 @@ type auditCommand struct {
 	Serve bool   `help:"Keep auditing, and serve GET /v1/audit. Without it, check once: exit with 0 when clean, 1 with findings or orders that it cannot judge, 2 when a source cannot be read."`
 	URL   string `name:"url" default:"http://127.0.0.1:8080" help:"A running audit or demo to ask for its report. Used when it is on the command line, or there is no --brokers."`
 	JSON  bool   `name:"json" help:"Print the report as JSON."`
+	All   bool   `help:"Instead of the report, print every finding and unjudged order as a line of JSON."`
 
 	OrdersURL   string `name:"orders-url" default:"http://127.0.0.1:8080" group:"Audit" help:"Base URL of the order API, which is sent --api-key."`
 	ProviderURL string `name:"provider-url" default:"http://127.0.0.1:8090" group:"Audit" help:"Base URL of the payment provider."`
@@ -89,9 +90,11 @@ func (c *auditCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return unreadError{err}
 	}
-	if c.JSON {
-		err = json.NewEncoder(text.SafeJSONWriter(os.Stdout)).Encode(report)
-	} else {
+	switch {
+	case c.All: // report has printed them, while it had the database open
+	case c.JSON:
+		err = printJSONLine(report)
+	default:
 		err = report.WriteTable(os.Stdout)
 	}
 	switch unread := report.Unread(); {
@@ -105,6 +108,10 @@ func (c *auditCommand) Run(ctx context.Context) error {
 		return errors.New("the audit could not judge every order")
 	}
 	return nil
+}
+
+func printJSONLine[T any](value T) error {
+	return json.NewEncoder(text.SafeJSONWriter(os.Stdout)).Encode(value)
 }
 
 func (c *auditCommand) serve(ctx context.Context) error {
@@ -140,7 +147,10 @@ func (c *auditCommand) report(ctx context.Context) (*audit.Report, error) {
 		if err != nil {
 			return nil, fmt.Errorf("ask a running audit, or give --brokers to read the pipeline itself: %w", err)
 		}
-		return report, nil
+		if c.All {
+			err = audit.FetchFindings(ctx, c.URL, c.Process.HTTP.AdminKey, printJSONLine)
+		}
+		return report, err
 	}
 
 	if c.Parts.Database.URL == "" {
@@ -163,7 +173,11 @@ func (c *auditCommand) report(ctx context.Context) (*audit.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	return audit.Check(ctx, c.Audit, deps)
+	report, err := audit.Check(ctx, c.Audit, deps)
+	if err == nil && c.All {
+		err = audit.EachFinding(ctx, parts.db, printJSONLine)
+	}
+	return report, err
 }
 
 func (c *auditCommand) deps(p pipeline) (audit.Deps, error) {

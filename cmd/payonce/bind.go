@@ -19,7 +19,7 @@ func (c *bindCommand) Run(ctx context.Context) error {
 		return err
 	}
 	defer db.Close()
-	deployment, account, err := payment.Bind(ctx, c.Payment, pipeline{process: &process{}, parts: parts{db: db, kafka: c.Parts.Kafka}}.paymentDeps(false))
+	deployment, account, err := payment.Bind(ctx, c.Payment, quietPipeline(parts{db: db, kafka: c.Parts.Kafka}).paymentDeps(false))
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ type demoCommand struct {
 	Pipeline pipelineFlags       `embed:"" set:"retry_delays=2s,6s"`
 	Layout   kafka.Layout        `embed:"" group:"Kafka"`
 	Order    order.Config        `embed:"" group:"Orders"`
-	Payment  payment.Config      `embed:"" group:"Provider"`
+	Payment  chargingFlags       `embed:"" group:"Provider"`
 	Mock     mockprovider.Config `embed:"" group:"Provider"`
 	Retry    retry.Config        `embed:"" group:"Retries"`
 	Optional kong.Plugins        `embed:""` // each is an optionalPart
@@ -102,7 +102,7 @@ func (c *demoCommand) Run(ctx context.Context) error {
 		return err
 	}
 
-	adapter := deps.Adapter(c.Payment)
+	adapter := deps.Adapter(c.Payment.Config)
 	orders, err := services.addOrder(ctx, c.Order, adapter)
 	if err != nil {
 		return err
@@ -154,7 +154,7 @@ func (c *demoCommand) prepare(ctx context.Context, p pipeline, deps payment.Deps
 		c.Payment.ProviderKey = "sk_test_demo" // the shell may hold a live key, which the mock would refuse
 	}
 
-	if err := payment.CheckLedger(ctx, c.Payment, deps); err != nil {
+	if err := payment.CheckLedger(ctx, c.Payment.Config, deps); err != nil {
 		return fmt.Errorf("the demo needs a database of its own: %w", err)
 	}
 	if c.ownDatabase {
@@ -176,7 +176,10 @@ func (c *demoCommand) prepare(ctx context.Context, p pipeline, deps payment.Deps
 	if err := setUp(ctx, p.parts, c.Layout); err != nil {
 		return err
 	}
-	return topics.mark(ctx, c.Payment.Deployment)
+	if err := topics.mark(ctx, c.Payment.Deployment); err != nil {
+		return err
+	}
+	return c.matchStores(ctx, p, deps, topics.demos)
 }
 
 // startStandIns starts each part that the user did not name, and names it.

@@ -59,15 +59,23 @@ func (p pipeline) addOrder(ctx context.Context, cfg order.Config, adapter provid
 		DB: p.db, Kafka: p.kafka, Registry: p.registry, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
 		Chain: p.chain, Amounts: amounts,
 	})
-	if err == nil {
-		p.add(s)
+	if err != nil {
+		return nil, err
 	}
-	return s, err
+	p.add(s)
+	return s, s.Start(ctx)
+}
+
+// chargingFlags are those of the commands that charge orders.
+type chargingFlags struct {
+	payment.Config `embed:""`
+
+	StartPaused bool `name:"start-paused" help:"Pause charging, in every process, before this one takes an order. PUT /v1/charging resumes it."`
 }
 
 type paymentCommand struct {
-	Payment  payment.Config `embed:"" group:"Provider"`
-	Pipeline pipelineFlags  `embed:""`
+	Payment  chargingFlags `embed:"" group:"Provider"`
+	Pipeline pipelineFlags `embed:""`
 }
 
 func (c *paymentCommand) Run(ctx context.Context) error {
@@ -77,12 +85,14 @@ func (c *paymentCommand) Run(ctx context.Context) error {
 	})
 }
 
-func (p pipeline) addPayment(ctx context.Context, cfg payment.Config, deps payment.Deps) (*payment.Service, error) {
-	s, err := payment.New(ctx, cfg, deps)
-	if err == nil {
-		p.add(s)
+func (p pipeline) addPayment(ctx context.Context, flags chargingFlags, deps payment.Deps) (*payment.Service, error) {
+	deps.StartPaused = flags.StartPaused
+	s, err := payment.New(ctx, flags.Config, deps)
+	if err != nil {
+		return nil, err
 	}
-	return s, err
+	p.add(s)
+	return s, s.Start(ctx)
 }
 
 // paymentDeps is the one place that can name a provider other than Stripe. Every command gets its adapter from here.
@@ -99,9 +109,9 @@ func (p pipeline) newAdapter(cfg payment.Config) provider.Provider {
 }
 
 type retryCommand struct {
-	Retry    retry.Config   `embed:"" group:"Retries"`
-	Payment  payment.Config `embed:"" group:"Provider"`
-	Pipeline pipelineFlags  `embed:""`
+	Retry    retry.Config  `embed:"" group:"Retries"`
+	Payment  chargingFlags `embed:"" group:"Provider"`
+	Pipeline pipelineFlags `embed:""`
 }
 
 func (c *retryCommand) Run(ctx context.Context) error {
@@ -116,10 +126,10 @@ func (c *retryCommand) Run(ctx context.Context) error {
 	})
 }
 
-func (p pipeline) addRetry(ctx context.Context, cfg retry.Config, work retry.Work) error {
+func (p pipeline) addRetry(ctx context.Context, cfg retry.Config, payments *payment.Service) error {
 	s, err := retry.New(ctx, cfg, retry.Deps{
 		DB: p.db, Kafka: p.kafka, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
-		Chain: p.chain, Work: work,
+		Chain: p.chain, Work: payments, Monitor: payments.Monitor(),
 	})
 	if err == nil {
 		p.add(s)

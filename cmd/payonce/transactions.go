@@ -14,7 +14,7 @@ func (p *process) watchTransactions(cluster kafka.Config, groups ...string) {
 
 // topics are the full names of the pipeline's topics.
 func (p parts) topics() (names []string) {
-	for _, topic := range append(p.chain.Topics(), kafka.PaymentsTopic, kafka.RecoveryTopic) {
+	for _, topic := range append(p.chain.Topics(), kafka.PaymentsTopic, kafka.RecoveryTopic, kafka.OwnersTopic) {
 		names = append(names, p.kafka.Name(topic))
 	}
 	return names

@@ -2,6 +2,13 @@
 groups:
   - name: payonce
     rules:
+      - alert: StateLost
+        expr: max by (cause) (payonce_state_lost) > 0
+        labels: {severity: page}
+        annotations:
+          summary: 'The pipeline stands still ({{ $labels.cause }}). Run `payonce recover`.'
+          runbook: docs/operations.md#statelost
+
       - alert: AuditHasFindings
         expr: max by (kind) (payonce_audit_findings) > 0
         for: 2m

@@ -6,6 +6,20 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
+      - {series: 'payonce_state_lost{source="order",cause="database_restored"}', values: 0x10 1x60}
+      - {series: 'payonce_state_lost{source="order",cause="kafka_lost"}', values: 0x70}
+    alert_rule_test:
+      - {alertname: StateLost, eval_time: 9m, exp_alerts: []}
+      - alertname: StateLost
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: page, cause: database_restored}
+            exp_annotations:
+              summary: The pipeline stands still (database_restored). Run `payonce recover`.
+              runbook: docs/operations.md#statelost
+
+  - interval: 1m
+    input_series:
       - {series: 'payonce_audit_findings{kind="lost"}', values: 0x10 1x60}
     alert_rule_test:
       - {alertname: AuditHasFindings, eval_time: 9m, exp_alerts: []}

@@ -70,7 +70,7 @@ func (p *pipeline) startAudit(ctx context.Context, binary string) {
 }
 
 // awaitAudit returns the audit's report once it has caught up with a pipeline at rest, or its last one if it never does.
-func (p *pipeline) awaitAudit(ctx context.Context, orders int) (last auditReport) {
+func (p *pipeline) awaitAudit(ctx context.Context, orders []check.Order) (last auditReport) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	// With the audit's default grace period there is no need to wait: if anything is stuck, drain has
@@ -87,12 +87,21 @@ func (p *pipeline) awaitAudit(ctx context.Context, orders int) (last auditReport
 			continue
 		}
 		last = report
-		caughtUp := last.JudgedThrough.After(through) && last.count("accepted") >= orders && last.count("charged") >= len(charges)
-		if caughtUp && last.Suspected == 0 && !last.mayYetClear() {
+		caughtUp := last.JudgedThrough.After(through) && last.count("charged") >= len(charges) && (p.stateLost || last.count("accepted") >= len(orders))
+		if caughtUp && last.Suspected == 0 && !last.about(orders, p.stateLost).mayYetClear() {
 			break
 		}
 	}
 	return last
+}
+
+// about leaves out, after a loss, the orders that the order API has forgotten. The audit rightly names those that it had seen.
+func (a auditReport) about(orders []check.Order, stateLost bool) auditReport {
+	forgotten := func(f finding) bool {
+		return stateLost && !slices.ContainsFunc(orders, func(o check.Order) bool { return o.ID == f.OrderID })
+	}
+	a.Lost, a.Unjudged = slices.DeleteFunc(slices.Clone(a.Lost), forgotten), slices.DeleteFunc(slices.Clone(a.Unjudged), forgotten)
+	return a
 }
 
 // mayYetClear reports whether there is a finding of something missing, which the audit withdraws when that turns up.
@@ -119,7 +128,7 @@ func disagreements(a auditReport, e check.Evidence, verdict check.Verdict) (foun
 		wrong[id] = "copied by the test"
 	}
 	for _, stage := range slices.Sorted(maps.Keys(counts)) {
-		if a.count(stage) != counts[stage] {
+		if a.count(stage) != counts[stage] && !e.StateLost { // it has counted what was lost, too
 			found = append(found, fmt.Sprintf("at %s the audit counts %d, and the checker %d", stage, a.count(stage), counts[stage]))
 		}
 	}
@@ -131,13 +140,13 @@ func disagreements(a auditReport, e check.Evidence, verdict check.Verdict) (foun
 		}
 	}
 	named := map[string]bool{}
-	for _, f := range a.findings() {
+	for _, f := range a.about(e.Orders, e.StateLost).findings() {
 		if named[f.OrderID] = true; wrong[f.OrderID] == "" {
 			found = append(found, fmt.Sprintf("only the audit names order %s (%s): %s", f.OrderID, f.Kind, f.Detail))
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(wrong)) {
-		if !named[id] && len(wrong) <= auditListLimit {
+		if !named[id] && len(wrong) <= auditListLimit && !e.StateLost { // it does not read a finished order again
 			found = append(found, fmt.Sprintf("only the checker names order %s (%s)", id, wrong[id]))
 		}
 	}

@@ -142,7 +142,7 @@ func (p *pipeline) crashIdleAt(ctx context.Context, s step, stage proxy.Stage) (
 func (p *pipeline) awaitIdle(ctx context.Context) {
 	require.NoError(p.t, p.awaitEnd(ctx, p.place(ctx, check.FlakyTwice)))
 	for {
-		silence, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+		silence, cancel := context.WithTimeout(ctx, 900*time.Millisecond) // a heartbeat can follow the last write by 600 ms
 		caught, err := p.catch(silence, proxy.Sent, func(r proxy.Request) bool {
 			return r.Contains(p.prefix) && (request(kmsg.OffsetCommit)(r) || request(kmsg.EndTxn)(r) || request(kmsg.Produce)(r))
 		})

@@ -4,6 +4,7 @@
 //
 //	go test ./e2e/faults -timeout 0 -v -run TestFaults -args -seed 1 -duration 20m -report /tmp/faults
 //	go test ./e2e/faults -timeout 0 -v -run TestLoneBroker -args -kills 20
+//	go test ./e2e/faults -timeout 0 -v -run TestLosses -args -seed 1 -losses 10
 //	go test ./e2e/faults -v -args -parts real
 //
 // The tests:
@@ -13,6 +14,7 @@
 //     timeouts. It writes report.md, report.json and timeline.svg.
 //   - TestLoneBrokerIsKilled: restarts a pipeline's only broker under load, -kills times, and requires
 //     that the broker skipped transaction markers and that no promise broke.
+//   - TestLosses: restores the databases, fails over to a lagging standby and wipes Kafka, with `payonce recover` after each.
 //   - TestTransactions: topics made beforehand, late requests at transaction.version 0, and lost markers with and without the rights to repair them.
 //   - TestCrashAtEachStep: SIGKILL before and after each network call of the relays and the charge handler.
 //   - TestBrokenSafeguardsAreCaught: removes one safeguard at a time, and expects the checker and the audit to notice.

@@ -60,7 +60,7 @@ func (p *pipeline) unfinished(ctx context.Context) (int, error) {
 func (p *pipeline) stopAndJudge(ctx context.Context, calm []check.Span) (check.Evidence, check.Verdict) {
 	ctx, cancel := context.WithTimeout(ctx, 2*patience+shutdownLimit)
 	defer cancel()
-	evidence := check.Evidence{Accepted: p.book.lines(), Calm: calm, Patience: heldUpAfter}
+	evidence := check.Evidence{Accepted: p.book.lines(), Calm: calm, Patience: heldUpAfter, StateLost: p.stateLost, Wiped: p.wiped}
 	var err error
 	evidence.Orders, err = p.orders(ctx, "")
 	require.NoError(p.t, err)
@@ -68,7 +68,7 @@ func (p *pipeline) stopAndJudge(ctx context.Context, calm []check.Span) (check.E
 	require.NoError(p.t, err)
 	var audited auditReport
 	if p.audit != nil {
-		audited = p.awaitAudit(ctx, len(evidence.Orders))
+		audited = p.awaitAudit(ctx, evidence.Orders)
 	}
 
 	var stopping sync.WaitGroup

@@ -30,6 +30,7 @@ var (
 	recoveryFlag   = flag.Bool("recovery", true, "first time the recovery from one kill of each service, which takes most of a minute")
 	delaysFlag     = flag.String("retry-delays", "10s,1m", "the services' --retry-delays; shorter ones shorten the drain")
 	killsFlag      = flag.Int("kills", 3, "how often TestLoneBrokerIsKilled kills it; it goes on until a marker has been skipped")
+	lossesFlag     = flag.Int("losses", 5, "how often TestLosses takes a store back in time; five are one of each kind")
 	levelFlag      = flag.Int("transaction-version", 2, "the real brokers' transaction.version; 0 behaves like Kafka 3")
 	reportFlag     = flag.String("report", "", "folder for the report and the logs, from the repository's root (default: a temporary one, kept on failure)")
 )

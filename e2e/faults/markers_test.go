@@ -61,9 +61,9 @@ func lostMarkers(level int16) map[string]func(*stage) {
 				s.hang(committed, false)
 				require.NoError(s, s.takeOver())
 				want := strings.Join(kept, "")
-				metadata, err := s.transactor.Committed(s.ctx, s.id, s.topic, 0)
+				position, err := s.transactor.Committed(s.ctx, s.id, s.topic, 0)
 				require.NoError(s, err)
-				require.Equal(s, want, metadata)
+				require.Equal(s, want, position.Metadata)
 			})
 			add("with its producer gone, the watchdog repairs a lost", user, func(s *stage) {
 				s.hang(committed, true)

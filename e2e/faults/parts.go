@@ -36,6 +36,7 @@ type parts struct {
 	dir                   string
 	sql                   *proxy.Proxy
 	postgres, postgresVia string
+	standby               string // where `parts.sh standby` would listen
 }
 
 func (p *parts) real() bool { return p.dir != "" }
@@ -72,8 +73,8 @@ func startRealParts(t *testing.T, part string, brokers int, logs string, setting
 	// Not t.TempDir: under root, PostgreSQL runs as another user, who must be able to get in.
 	dir, err := os.MkdirTemp("", "payonce-parts-")
 	require.NoError(t, err)
-	kafkaPort, proxyPort, postgresPort := freePorts(t, 9), freePorts(t, 3), freePorts(t, 1)
-	p := &parts{dir: dir, kafka: proxy.New(proxy.Kafka), sql: proxy.New(proxy.Stream), postgres: loopback(postgresPort)}
+	kafkaPort, proxyPort, postgresPort := freePorts(t, 9), freePorts(t, 3), freePorts(t, 2)
+	p := &parts{dir: dir, kafka: proxy.New(proxy.Kafka), sql: proxy.New(proxy.Stream), postgres: loopback(postgresPort), standby: loopback(postgresPort + 1)}
 	t.Cleanup(func() {
 		p.kafka.Close()
 		p.sql.Close()

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -72,6 +73,10 @@ type pipeline struct {
 	prefix string
 	env    []string
 
+	databases map[string]string // by service: order and payment
+	stateLost bool
+	wiped     []check.Records // what the topics held before each wipe
+
 	processes          map[string]*process // order-1, order-2, order-extra, ..., registry, provider
 	registry, provider *process
 	audit              *process // nil unless startAudit was called
@@ -90,8 +95,13 @@ type pipeline struct {
 
 var pipelines atomic.Int64
 
+// ownOrderDatabase is an option of startPipeline.
+func ownOrderDatabase(p *pipeline) {
+	p.databases["order"] = p.parts.newDatabase(p.t, p.prefix+"orders")
+}
+
 // startPipeline returns once an order has gone all the way through.
-func startPipeline(ctx context.Context, t *testing.T, parts *parts, l layout) *pipeline {
+func startPipeline(ctx context.Context, t *testing.T, parts *parts, l layout, options ...func(*pipeline)) *pipeline {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	name := fmt.Sprint("run", pipelines.Add(1))
@@ -102,6 +112,12 @@ func startPipeline(ctx context.Context, t *testing.T, parts *parts, l layout) *p
 	t.Cleanup(p.providerProxy.Close)
 	require.NoError(t, os.MkdirAll(l.logs, 0o755))
 
+	shared := parts.newDatabase(t, name)
+	p.databases = map[string]string{"order": shared, "payment": shared}
+	for _, option := range options {
+		option(p)
+	}
+
 	p.env = child.EnvironWithout("PAYONCE_")
 	p.registry = p.add("registry", "registry", "--data", t.TempDir())
 	p.provider = p.add("provider", "provider")
@@ -110,28 +126,20 @@ func startPipeline(ctx context.Context, t *testing.T, parts *parts, l layout) *p
 	p.env = slices.Concat(p.env, l.timing.settings(), []string{
 		"PAYONCE_BROKERS=" + strings.Join(parts.brokers, ","),
 		"PAYONCE_TOPIC_PREFIX=" + p.prefix,
-		"PAYONCE_DATABASE=" + parts.newDatabase(t, name),
+		"PAYONCE_DATABASE=" + shared,
 		"PAYONCE_REGISTRY=" + p.registry.url(),
 		"PAYONCE_PROVIDER_URL=http://" + providerVia,
 	})
 	require.NoError(t, startAll(ctx, p.registry, p.provider))
 	require.NoError(t, p.setSwitch(ctx, "slow_ms", (l.timing.provider*6/5).Milliseconds()))
-	out, err := p.command(ctx, "setup", fmt.Sprint("--partitions=", l.partitions)).CombinedOutput()
-	require.NoError(t, err, "payonce setup: %s", out)
-
-	topics := check.Topics{Orders: p.prefix + "orders", Payments: p.prefix + "payments"}
-	for i := range l.timing.retryDelays {
-		topics.Hops = append(topics.Hops, fmt.Sprint(p.prefix, "payment-retry-", i))
-	}
-	topics.Hops = append(topics.Hops, p.prefix+"payment-dlq")
-	p.witness, err = check.Watch(parts.brokers, proxy.Witness, topics)
-	require.NoError(t, err)
-	t.Cleanup(p.witness.Close)
+	p.setUp(ctx)
+	p.watch()
 
 	for _, service := range services {
-		p.add(service+"-extra", service)
+		args := []string{service, "--database", cmp.Or(p.databases[service], shared)}
+		p.add(service+"-extra", args...)
 		for i := 1; i <= l.instances; i++ {
-			p.add(instanceName(service, i), service)
+			p.add(instanceName(service, i), args...)
 		}
 	}
 	// In this order order-1 and payment-1 hold the relays' locks.
@@ -141,6 +149,26 @@ func startPipeline(ctx context.Context, t *testing.T, parts *parts, l layout) *p
 	}
 	require.NoError(t, p.awaitEnd(ctx, p.place(ctx, check.FlakyOnce)))
 	return p
+}
+
+func (p *pipeline) setUp(ctx context.Context) {
+	for _, database := range slices.Compact([]string{p.databases["payment"], p.databases["order"]}) {
+		out, err := p.command(ctx, "setup", "--database", database, fmt.Sprint("--partitions=", p.partitions)).CombinedOutput()
+		require.NoError(p.t, err, "payonce setup: %s", out)
+	}
+}
+
+// watch starts the witness, at the beginning of every topic.
+func (p *pipeline) watch() {
+	topics := check.Topics{Orders: p.prefix + "orders", Payments: p.prefix + "payments"}
+	for i := range p.timing.retryDelays {
+		topics.Hops = append(topics.Hops, fmt.Sprint(p.prefix, "payment-retry-", i))
+	}
+	topics.Hops = append(topics.Hops, p.prefix+"payment-dlq")
+	var err error
+	p.witness, err = check.Watch(p.parts.brokers, proxy.Witness, topics)
+	require.NoError(p.t, err)
+	p.t.Cleanup(p.witness.Close)
 }
 
 func (p *pipeline) add(name string, args ...string) *process {

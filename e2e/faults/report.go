@@ -68,8 +68,12 @@ func (r *report) happened(kind string) (n int) {
 }
 
 func (r *report) summary() string {
-	return fmt.Sprintf("%d orders and %d faults in %s: %d paid, %d failed, %d waiting as dead letters; %d violations.",
+	summary := fmt.Sprintf("%d orders and %d faults in %s: %d paid, %d failed, %d waiting as dead letters; %d violations.",
 		r.Accepted, r.happened(""), r.Ended.Sub(r.Began).Round(time.Second), r.Paid, r.Failed, r.Waiting, len(r.Violations))
+	if r.Forgotten+r.SecondOrders > 0 {
+		summary += fmt.Sprintf(" Clients sent %d again that only lost commits held, and %d second orders for a key failed.", r.Forgotten, r.SecondOrders)
+	}
+	return summary
 }
 
 func (r *report) write(dir string) error {
@@ -114,7 +118,7 @@ func (r *report) markdown() string {
 	}
 	md.line("\nPromise 5 rests on the %d healthy orders that were accepted at least %s after any fault. Each had %s.\n", r.Timed, catchUpTime, heldUpAfter)
 	if r.AuditAgrees {
-		md.line("The audit ran through the same faults, and agrees with the checker on every stage's count and on every finding.\n")
+		md.line("The audit ran through the same faults, and agrees with the checker.\n")
 	}
 	for _, violation := range r.Violations[:min(len(r.Violations), violationsShown)] {
 		md.line("- %s", violation)

@@ -74,10 +74,8 @@ func (p *pipeline) run(ctx context.Context, tr trial) report {
 	stopSending()
 	defer time.AfterFunc(patience, giveUp).Stop()
 	traffic.Wait()
-	for _, service := range services {
-		for i := 1; i <= p.instances; i++ {
-			require.NoError(p.t, p.instance(service, i).awaitReady(answering))
-		}
+	for _, service := range p.allInstances() {
+		require.NoError(p.t, service.awaitReady(answering))
 	}
 	p.drain(ctx)
 	r.Ended = time.Now()

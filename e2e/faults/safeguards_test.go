@@ -80,6 +80,14 @@ var safeguards = []safeguard{
 		provoke:     abortAnOrder,
 		want:        check.StrayCharge,
 	},
+	{
+		name:        "alarm",
+		file:        "internal/recovery/monitor.go",
+		snippet:     "on state, alarm *Alarm) error {",
+		replacement: "on state, alarm *Alarm) error { if alarm != nil { return nil }",
+		provoke:     restoreAfterAnOrder,
+		want:        check.Lost,
+	},
 }
 
 func TestBrokenSafeguardsAreCaught(t *testing.T) {

@@ -56,10 +56,12 @@ func (a *Adapter) Create(_ context.Context, order provider.Order) (provider.Inte
 	if known, ok := a.byKey[order.Key]; ok {
 		return *known, nil
 	}
-	// Have your provider store the order's id and the deployment: the audit goes by them.
+	// Have your provider store the order's id and the deployment: the audit goes by them. With
+	// the key's hash and the customer too, `payonce recover` can rebuild an order from its intent.
 	intent := &provider.Intent{
 		ID: "bank_" + rand.Text(), State: provider.IntentOpen, OrderID: order.ID, Deployment: order.Deployment,
 		Amount: order.Amount, Currency: order.Currency, PaymentMethod: order.PaymentMethod, CreatedAt: time.Now(),
+		KeyHash: order.KeyHash, CustomerID: order.CustomerID,
 	}
 	a.intents = append(a.intents, intent)
 	a.byID[intent.ID], a.byKey[order.Key] = intent, intent

@@ -31,6 +31,19 @@ func (s *Service) routes() map[string]httpserve.Route {
 	}
 }
 
+// monitored refuses changes during an alarm, when a letter that looks open may have been replayed or discarded.
+func (s *Service) monitored(route httpserve.Route) httpserve.Route {
+	return func(w http.ResponseWriter, r *http.Request) (any, error) {
+		if r.Method == http.MethodPost {
+			if err := s.monitor.Err(); err != nil {
+				return nil, err
+			}
+			defer s.monitor.Wrote()
+		}
+		return route(w, r)
+	}
+}
+
 func (s *Service) serveList(_ http.ResponseWriter, r *http.Request) (any, error) {
 	q, err := parseQuery(r)
 	if err != nil {

@@ -22,8 +22,8 @@
 //   - service.go starts everything.
 //   - api*.go serve the routes, and consumer*.go read the topic.
 //   - job_*.go start and run bulk replays and discards.
-//   - ingest*.go, replay*.go, discard.go, resolve.go, reconcile.go, show.go and summary.go each do one thing with
-//     letters. They decide what goes into a transaction.
+//   - ingest*.go, replay*.go, discard.go, resolve.go, reconcile.go, show.go, summary.go and recover.go each do one thing
+//     with letters. They decide what goes into a transaction.
 //   - claim.go, doubt.go, call.go and clock.go hold the steps that those share.
 //   - store*.go hold all the SQL, as functions that take a database or a transaction.
 //

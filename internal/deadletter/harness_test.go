@@ -24,6 +24,7 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/testenv"
 )
 
@@ -180,7 +181,7 @@ func (r *rig) instance() *instance {
 	in := &instance{t: r.t, metrics: prometheus.NewRegistry()}
 	var err error
 	in.Service, err = New(r.t.Context(), r.cfg, Deps{
-		DB: r.db, Kafka: r.kafka, Chain: testChain, OnGap: r.kafka.ReportGap,
+		DB: r.db, Kafka: r.kafka, Chain: testChain, OnGap: r.kafka.ReportGap, Monitor: recovery.NewMonitor(recovery.Store{}),
 		Work: r.work, Logger: slog.New(slog.NewTextHandler(io.MultiWriter(&in.log, r.t.Output()), nil)), Metrics: in.metrics,
 	})
 	require.NoError(r.t, err)

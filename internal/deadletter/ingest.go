@@ -17,6 +17,10 @@ import (
 
 // ingest stores a batch of messages from the dead-letter topic. It waits out any outage.
 func (s *Service) ingest(ctx context.Context, messages []*message.Message) error {
+	if err := s.monitor.Wait(ctx); err != nil { // the payments that these letters hold may be missing
+		return err
+	}
+	defer s.monitor.Wrote()
 	batch := make([]incoming, len(messages))
 	var reading errgroup.Group
 	for i, msg := range messages {

@@ -1,7 +1,6 @@
 package deadletter
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +17,7 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/txkafka"
 )
@@ -30,6 +30,8 @@ type Deps struct {
 	// its first retry topic.
 	Chain retrytopic.Chain
 	Work  Work
+	// Monitor is that of the service which shares the database. During its alarm, letters can only be read.
+	Monitor *recovery.Monitor
 	// OnGap, if set, is called when Kafka has deleted records before they were stored. The consumer moves past the
 	// gap only after OnGap has returned nil.
 	OnGap   func(context.Context, txkafka.Gap) error
@@ -43,6 +45,7 @@ type Service struct {
 	db      *database.DB
 	clock   database.Clock
 	work    Work
+	monitor *recovery.Monitor
 	log     *slog.Logger
 	metrics metrics
 
@@ -57,7 +60,14 @@ type Service struct {
 
 // New checks the settings and the tables. Nothing is consumed until Run.
 func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
-	if err := cmp.Or(cfg.Validate(), deps.Chain.Validate()); err != nil {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	return newService(ctx, cfg, deps)
+}
+
+func newService(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
+	if err := deps.Chain.Validate(); err != nil {
 		return nil, err
 	}
 	if len(deps.Chain.Retries) == 0 {
@@ -71,7 +81,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, fmt.Errorf("register the dead-letter metrics: %w", err)
 	}
 	s := &Service{
-		cfg: cfg, db: deps.DB, work: deps.Work, log: deps.Logger, metrics: metrics,
+		cfg: cfg, db: deps.DB, work: deps.Work, monitor: deps.Monitor, log: deps.Logger, metrics: metrics,
 		outbox: outbox.New(deps.DB, "replay_outbox"),
 		relay: outbox.RelayConfig{
 			Kafka: deps.Kafka, Topic: deps.Kafka.Name(deps.Chain.Retries[0].Topic), Logger: deps.Logger, Metrics: deps.Metrics,
@@ -93,7 +103,7 @@ func (s *Service) Mount(srv *httpserve.Server) {
 	srv.AddReadyCheck("dead letters", s.ready)
 	srv.AddReadyCheck("replays", s.outbox.Ready)
 	for pattern, route := range s.routes() {
-		srv.Handle(httpserve.Operator, pattern, httpserve.JSON(route, s.problemFor))
+		srv.Handle(httpserve.Operator, pattern, httpserve.JSON(s.monitored(route), s.problemFor))
 	}
 }
 
@@ -108,10 +118,14 @@ func (s *Service) ready(ctx context.Context) error {
 func (s *Service) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.consumer.run(ctx) })
-	group.Go(func() error { return s.outbox.Relay(ctx, s.relay) })
 	group.Go(func() error {
-		s.runAsLeader(ctx)
-		return nil
+		return s.monitor.While(ctx, func(ctx context.Context) error { return s.outbox.Relay(ctx, s.relay) })
+	})
+	group.Go(func() error {
+		return s.monitor.While(ctx, func(ctx context.Context) error {
+			s.runAsLeader(ctx)
+			return nil
+		})
 	})
 	group.Go(func() error {
 		s.syncClock(ctx)

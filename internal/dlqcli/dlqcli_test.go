@@ -26,6 +26,7 @@ import (
 	"example.com/payonce/internal/dlqcli"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/services/retry"
@@ -105,6 +106,7 @@ func serve(t *testing.T, keys ...string) terminal {
 	cfg.Consumers = []string{"dlq"}
 	service, err := retry.New(t.Context(), cfg, retry.Deps{
 		DB: db, Kafka: cluster, Chain: kafka.PaymentChain([]time.Duration{0}), Work: work{}, Logger: testenv.Logger(t),
+		Monitor: recovery.NewMonitor(recovery.Store{}),
 	})
 	require.NoError(t, err)
 	routes := httpserve.New(httpserve.Config{AdminKey: "key"}, testenv.Logger(t), nil)

@@ -1,9 +1,11 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -87,6 +89,9 @@ func (t *trimmer) trim(ctx context.Context) error {
 // readUpTo returns the offset that every group which reads a partition has
 // passed. It is 0 when no group reads it.
 func (t *trimmer) readUpTo(ctx context.Context, topic string, partition int32) (int64, error) {
+	if info := t.cluster.TopicInfo(topic); info != nil && *cmp.Or(info.Configs["cleanup.policy"], new("")) == "compact" {
+		return math.MaxInt64, nil // only its newest records matter, and kfake would keep their markers for ever
+	}
 	groups, err := t.admin.ListGroups(ctx)
 	if err != nil {
 		return 0, err
@@ -98,8 +103,8 @@ func (t *trimmer) readUpTo(ctx context.Context, topic string, partition int32) (
 			continue
 		}
 		commit, reads := group.Commits[topic][partition]
-		if commit.Offset <= 0 && listed.ProtocolType == "" {
-			continue // it has never had a member: an outbox relay keeps its token in such a commit
+		if listed.ProtocolType == "" && (commit.Offset <= 0 || strings.HasSuffix(name, "_outbox-relay")) {
+			continue // it has never had a member: an outbox relay keeps its token and its count in such a commit
 		}
 		for _, member := range group.Members {
 			reads = reads || len(member.Assignment[topic]) > 0

@@ -2,6 +2,7 @@ package httpserve
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -54,7 +55,8 @@ func (rd *readiness) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	WriteJSON(w, http.StatusOK, probeAnswer{Status: "ready"})
 }
 
-// failing runs all checks at once and names those that failed or ran out of time.
+// failing runs all checks at once and names those that failed or ran out of time. The probe needs no key, so
+// their errors go only to the log, unless one is a *Problem: its detail is meant for anyone.
 func (rd *readiness) failing() []string {
 	rd.mu.Lock()
 	checks := slices.Clone(rd.checks)
@@ -73,7 +75,11 @@ func (rd *readiness) failing() []string {
 		if errs[i] == nil {
 			continue
 		}
-		names = append(names, c.name)
+		name := c.name
+		if p, ok := errors.AsType[*Problem](errs[i]); ok {
+			name = p.Detail
+		}
+		names = append(names, name)
 		if !wasFailing {
 			rd.log.Warn("not ready", "check", c.name, "error", errs[i])
 		}

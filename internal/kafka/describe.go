@@ -22,6 +22,7 @@ type TopicState struct {
 	// Err is kerr.UnknownTopicOrPartition for a missing topic, and kerr.TopicAuthorizationFailed
 	// if we may not know whether it exists.
 	Err      error
+	ID       [16]byte // differs once the topic has been deleted and made again
 	Replicas int
 	Settings map[string]string // empty if the cluster does not show them to us
 }
@@ -38,7 +39,7 @@ func DescribeTopics(ctx context.Context, c Config, names ...string) (map[string]
 	for i, name := range names {
 		full[i] = c.Name(name)
 	}
-	found, err := lookUp(ctx, client, full...)
+	found, err := LookUpTopics(ctx, client, full...)
 	if err != nil {
 		return nil, err
 	}
@@ -102,16 +103,16 @@ func (c Config) awaitDeletion(ctx context.Context, topic string) error {
 			return err
 		}
 		missed++
-		if found, err := lookUp(ctx, client, topic); err != nil || !errors.Is(found[topic].Err, kerr.UnknownTopicOrPartition) {
+		if found, err := LookUpTopics(ctx, client, topic); err != nil || !errors.Is(found[topic].Err, kerr.UnknownTopicOrPartition) {
 			missed = 0
 		}
 	}
 	return nil
 }
 
-// lookUp takes full names, and leaves Settings out. Unlike kadm, it answers for the other topics
+// LookUpTopics takes full names, and leaves Settings out. Unlike kadm, it answers for the other topics
 // when one is hidden from us.
-func lookUp(ctx context.Context, client *kgo.Client, names ...string) (map[string]TopicState, error) {
+func LookUpTopics(ctx context.Context, client *kgo.Client, names ...string) (map[string]TopicState, error) {
 	req := kmsg.NewPtrMetadataRequest()
 	found := map[string]TopicState{}
 	for _, name := range names {
@@ -123,7 +124,7 @@ func lookUp(ctx context.Context, client *kgo.Client, names ...string) (map[strin
 		return nil, fmt.Errorf("list the Kafka topics: %w", err)
 	}
 	for _, topic := range resp.Topics {
-		var state TopicState
+		state := TopicState{ID: topic.TopicID}
 		if topic.ErrorCode != kerr.LeaderNotAvailable.Code {
 			state.Err = kerr.ErrorForCode(topic.ErrorCode)
 		}

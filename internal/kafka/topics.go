@@ -23,10 +23,15 @@ const (
 	DeadLetterTopic = "payment-dlq"
 	// RecoveryTopic carries reports of gaps in the other topics, and results that are sent again after one.
 	RecoveryTopic = "payment-recovery"
+	// OwnersTopic says which database each service uses with these topics. It is compacted.
+	OwnersTopic = "payment-owners"
 )
 
-// PaymentGroup is the consumer group that reads OrdersTopic, without the topic prefix.
-const PaymentGroup = "payment"
+// The consumer groups that are not named after their topic, without the topic prefix.
+const (
+	PaymentGroup = "payment"      // reads OrdersTopic
+	StatusGroup  = "order-status" // reads PaymentsTopic
+)
 
 // MaxRetryTopics is the most that a pipeline can have.
 const MaxRetryTopics = 10
@@ -69,17 +74,24 @@ type Topic struct {
 	// TakesCopies marks a topic that receives other topics' records with
 	// headers added, and so should allow MaxRecordBytes.
 	TakesCopies bool
+	// Compacted marks a small topic that keeps each key's last record for good. It gets one partition.
+	Compacted bool
 }
+
+// EventRetention is how long setup has Kafka keep orders, retries and results.
+const EventRetention = 14 * 24 * time.Hour
 
 // PipelineTopics lists every topic of a pipeline with that many retry topics.
 func PipelineTopics(retryTopics int) []Topic {
-	const day = 24 * time.Hour
-	topics := []Topic{{Name: OrdersTopic, Retention: 14 * day}, {Name: PaymentsTopic, Retention: 14 * day}}
+	const year = 365 * 24 * time.Hour
+	topics := []Topic{{Name: OrdersTopic, Retention: EventRetention}, {Name: PaymentsTopic, Retention: EventRetention}}
 	for n := range retryTopics {
-		topics = append(topics, Topic{Name: RetryTopic(n), Retention: 14 * day, TakesCopies: true})
+		topics = append(topics, Topic{Name: RetryTopic(n), Retention: EventRetention, TakesCopies: true})
 	}
 	return append(topics,
-		Topic{Name: DeadLetterTopic, Retention: 365 * day, TakesCopies: true}, Topic{Name: RecoveryTopic, Retention: 365 * day})
+		Topic{Name: DeadLetterTopic, Retention: year, TakesCopies: true},
+		Topic{Name: RecoveryTopic, Retention: year},
+		Topic{Name: OwnersTopic, Compacted: true})
 }
 
 // Layout is how new topics are spread over the cluster.
@@ -136,7 +148,7 @@ func EnsureTopics(ctx context.Context, c Config, layout Layout, topics ...Topic)
 		names = append(names, c.Name(topic.Name))
 	}
 	// Kafka checks the right to create a topic before it looks whether the topic is there.
-	found, err := lookUp(ctx, client, names...)
+	found, err := LookUpTopics(ctx, client, names...)
 	if err != nil {
 		return err
 	}
@@ -144,7 +156,11 @@ func EnsureTopics(ctx context.Context, c Config, layout Layout, topics ...Topic)
 		if found[name].Err == nil {
 			continue
 		}
-		created, err := admin.CreateTopic(ctx, int32(layout.Partitions), int16(replicas), topics[i].settings(inSync), name)
+		partitions := int32(layout.Partitions)
+		if topics[i].Compacted {
+			partitions = 1
+		}
+		created, err := admin.CreateTopic(ctx, partitions, int16(replicas), topics[i].settings(inSync), name)
 		switch {
 		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
 		case kafkaclient.Denied(err):
@@ -171,6 +187,9 @@ func (t Topic) settings(inSync int) map[string]*string {
 	settings := map[string]*string{
 		"min.insync.replicas": new(strconv.Itoa(inSync)),
 		"cleanup.policy":      new("delete"),
+	}
+	if t.Compacted {
+		settings["cleanup.policy"] = new("compact")
 	}
 	if t.Retention != 0 {
 		settings["retention.ms"] = new(strconv.FormatInt(t.Retention.Milliseconds(), 10))

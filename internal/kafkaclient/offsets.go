@@ -159,13 +159,13 @@ func (t *Transactor) findCoordinator(ctx context.Context, group string) error {
 	})
 }
 
-// Committed returns the metadata of a group's position, or "" if it has none.
+// Committed returns a group's position, whose metadata is "" if it has none.
 // It waits for any transaction that holds that position to end.
-func (t *Transactor) Committed(ctx context.Context, group, topic string, partition int32) (string, error) {
+func (t *Transactor) Committed(ctx context.Context, group, topic string, partition int32) (Position, error) {
 	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
 
-	var metadata string
+	position := Position{Topic: topic, Partition: partition}
 	err := retryWhileBusy(ctx, func() error {
 		req := kmsg.NewPtrOffsetFetchRequest()
 		req.Group, req.RequireStable = group, true
@@ -185,14 +185,14 @@ func (t *Transactor) Committed(ctx context.Context, group, topic string, partiti
 		}
 		p := resp.Topics[0].Partitions[0]
 		if p.Metadata != nil {
-			metadata = *p.Metadata
+			position.Offset, position.Metadata = p.Offset, *p.Metadata
 		}
 		return kerr.ErrorForCode(p.ErrorCode)
 	})
 	if err != nil {
-		return "", fmt.Errorf("read the position of group %s: %w", group, err)
+		return Position{}, fmt.Errorf("read the position of group %s: %w", group, err)
 	}
-	return metadata, nil
+	return position, nil
 }
 
 // retryWhileBusy repeats a request while the broker answers "not yet".

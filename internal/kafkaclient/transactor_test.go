@@ -32,7 +32,7 @@ func requireState(t *testing.T, cfg kafka.Config, transactor *kafkaclient.Transa
 	t.Helper()
 	committed, err := transactor.Committed(t.Context(), topic+"-group", topic, 0)
 	require.NoError(t, err)
-	require.Equal(t, metadata, committed)
+	require.Equal(t, metadata, committed.Metadata)
 	require.Len(t, testenv.ReadAll(t, cfg, topic), records)
 }
 

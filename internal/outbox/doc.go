@@ -18,6 +18,9 @@
 // offsets.retention.minutes without a batch. The relay then looks for the
 // stamped rows on their topic, and deletes them if they are there.
 //
+// With [RelayConfig.Verify], the relay also counts its batches in both stores,
+// which shows when one of them has gone back in time: see count.go.
+//
 // # Limits
 //
 // Events of transactions that overlap have no order. An event that its topic
@@ -64,4 +67,13 @@
 //	    refusal    TEXT
 //	);
 //	CREATE INDEX order_outbox_refused ON order_outbox (id) WHERE refusal IS NOT NULL;
+//
+// A relay that counts needs one more, on either:
+//
+//	CREATE TABLE order_outbox_count (
+//	    stamped    bigint PRIMARY KEY,
+//	    confirmed  bigint NOT NULL,
+//	    stamped_ms bigint NOT NULL
+//	);
+//	INSERT INTO order_outbox_count VALUES (0, 0, 0);
 package outbox

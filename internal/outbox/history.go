@@ -6,14 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/kafka"
 )
-
-// historyFetchBytes bounds what is read from one broker at a time.
-const historyFetchBytes = 1 << 20
 
 // A leftover is a batch that an earlier relay stamped and did not delete.
 type leftover struct {
@@ -74,69 +70,15 @@ func digest(topic string, key, value, headers []byte) [sha256.Size]byte {
 	return sha256.Sum256(append(encodeHeaders([]kgo.RecordHeader{{Key: topic, Value: key}, {Value: value}}), headers...))
 }
 
-// readSince hands a topic's committed records to visit, from a time up to the
-// topic's present end, until visit is done. It may take any time while records
-// keep coming.
 func readSince(ctx context.Context, cluster kafka.Config, topic string, since time.Time, visit func(*kgo.Record) (done bool)) error {
-	client, err := cluster.NewClient(
-		kgo.KeepControlRecords(), // without them, the end of a partition is never reached
-		kgo.FetchMaxBytes(historyFetchBytes),
-	)
+	reader, err := cluster.NewReader(topic)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
-	ends, err := consumeSince(ctx, client, topic, since)
+	defer reader.Close()
+	from, err := reader.At(ctx, since)
 	if err != nil {
 		return err
 	}
-	for len(ends) > 0 {
-		patience, cancel := context.WithTimeout(ctx, kafkaTimeout)
-		fetches := client.PollFetches(patience)
-		cancel()
-		if err := fetches.Err(); err != nil {
-			return err
-		}
-		for r := range fetches.RecordsAll() {
-			if !r.Attrs.IsControl() && visit(r) {
-				return nil
-			}
-			if r.Offset+1 >= ends[r.Partition] {
-				delete(ends, r.Partition)
-			}
-		}
-	}
-	return nil
-}
-
-// consumeSince points the client at the partitions that have records from that
-// time on, and returns their ends. An end includes open transactions, so the
-// reader waits for the marker of a commit that is still on its way.
-func consumeSince(ctx context.Context, client *kgo.Client, topic string, since time.Time) (map[int32]int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
-	defer cancel()
-	admin := kadm.NewClient(client)
-	starts, err := checked(admin.ListOffsetsAfterMilli(ctx, since.UnixMilli(), topic))
-	if err != nil {
-		return nil, err
-	}
-	listed, err := checked(admin.ListEndOffsets(ctx, topic))
-	if err != nil {
-		return nil, err
-	}
-	from, ends := map[int32]kgo.Offset{}, map[int32]int64{}
-	for partition, end := range listed[topic] {
-		if start := starts[topic][partition].Offset; start < end.Offset {
-			from[partition], ends[partition] = kgo.NewOffset().At(start), end.Offset
-		}
-	}
-	client.AddConsumePartitions(map[string]map[int32]kgo.Offset{topic: from})
-	return ends, nil
-}
-
-func checked(listed kadm.ListedOffsets, err error) (kadm.ListedOffsets, error) {
-	if err == nil {
-		err = listed.Error()
-	}
-	return listed, err
+	return reader.Read(ctx, from, visit)
 }

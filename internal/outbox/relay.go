@@ -36,12 +36,16 @@ type RelayConfig struct {
 	Topic   string
 	Logger  *slog.Logger          // optional
 	Metrics prometheus.Registerer // optional
+
+	// Verify, if set, makes the relay count its batches: see count.go. It is called whenever a relay
+	// takes over, once the last one has been fenced. While it fails, nothing is sent.
+	Verify func(context.Context) error
 }
 
 // transactor is the relay's side of [kafkaclient.Transactor].
 type transactor interface {
 	Commit(ctx context.Context, records []*kgo.Record, offsets kafkaclient.Offsets) error
-	Committed(ctx context.Context, group, topic string, partition int32) (string, error)
+	Committed(ctx context.Context, group, topic string, partition int32) (kafkaclient.Position, error)
 	Close()
 }
 
@@ -52,6 +56,7 @@ type relay struct {
 	topic   string
 	log     *slog.Logger
 	metrics *metrics
+	verify  func(context.Context) error // nil if batches are not counted
 	// fence ends the transaction of any earlier relay and shuts it out.
 	fence func(ctx context.Context) (transactor, error)
 
@@ -82,7 +87,7 @@ func (o *Outbox) newRelay(cfg RelayConfig) *relay {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	id := o.table + "-relay"
+	id := o.relayID()
 	cluster := cfg.Kafka.Cluster().Committing(cfg.Kafka.Name(id), cfg.Topic)
 	return &relay{
 		outbox:  o,
@@ -91,9 +96,13 @@ func (o *Outbox) newRelay(cfg RelayConfig) *relay {
 		topic:   cfg.Topic,
 		log:     log.With("outbox", o.table),
 		metrics: newMetrics(o),
+		verify:  cfg.Verify,
 		fence:   func(ctx context.Context) (transactor, error) { return kafkaclient.NewTransactor(ctx, cluster, id) },
 	}
 }
+
+// relayID names the relays' group and their transactional id, without the topic prefix.
+func (o *Outbox) relayID() string { return o.table + "-relay" }
 
 // run answers every failure alike: give up the lock and start over. That clears
 // any doubt about a commit, and lets a relay with a better connection take over.

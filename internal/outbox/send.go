@@ -103,7 +103,7 @@ func (s *sender) awaitWake(ctx context.Context, stopping <-chan struct{}, limit 
 func (s *sender) send(ctx context.Context, b batch) error {
 	err := s.commit(ctx, b)
 	if err == nil {
-		s.sent = b.token
+		s.sent, s.table.confirmed = b.token, s.table.stamped
 		s.metrics.sent.Add(float64(len(b.rows)))
 		return nil
 	}
@@ -169,6 +169,6 @@ func (s *sender) commit(ctx context.Context, b batch) error {
 	defer cancel()
 	return s.kafka.Commit(ctx, records, kafkaclient.Offsets{
 		Group:     s.group,
-		Positions: []kafkaclient.Position{{Topic: s.topic, Metadata: b.token.metadata()}},
+		Positions: []kafkaclient.Position{{Topic: s.topic, Offset: s.table.stamped, Metadata: b.token.metadata()}},
 	})
 }

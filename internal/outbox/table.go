@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"gorm.io/gorm"
 
@@ -34,8 +35,8 @@ const (
 
 	returningSQL     = ` RETURNING id, topic, key, value, headers`
 	sqliteStampSQL   = `UPDATE %[1]s SET token = ? WHERE ? AND id IN (` + oldestSQL + `)` + returningSQL
-	postgresStampSQL = `WITH sent AS (` + deleteSQL + `)
-		UPDATE %[1]s SET token = ? WHERE ? AND id = ANY (ARRAY(` + oldestSQL + `))` + returningSQL
+	postgresStampSQL = `WITH sent AS (` + deleteSQL + `),
+		batch AS (UPDATE %[1]s SET token = ? WHERE ? AND id = ANY (ARRAY(` + oldestSQL + `))` + returningSQL + `)`
 
 	// The table's statistics are always wrong, as it swings between empty and
 	// full. A plain index scan is right at any size, and alone marks dead index
@@ -62,6 +63,10 @@ type lockedTable struct {
 	name     string
 	postgres bool
 	floor    floor // starts afresh with each term, since the server may be another one by then
+
+	// These are the relay's own copy of the Count. They stay zero unless it is counting.
+	counting           bool
+	stamped, confirmed int64
 }
 
 func (t *lockedTable) sql(format string) string { return fmt.Sprintf(format, t.name) }
@@ -82,6 +87,14 @@ func (t *lockedTable) prepare(ctx context.Context) error {
 		}
 	}
 	return t.exec(ctx, "take back refused rows", t.sql(`UPDATE %s SET refusal = NULL WHERE refusal IS NOT NULL`))
+}
+
+func (t *lockedTable) startCounting(ctx context.Context) error {
+	return t.session.Do(ctx, func(conn *gorm.DB) error {
+		count, err := readCount(conn, t.name)
+		t.counting, t.stamped = true, count.Stamped
+		return err
+	})
 }
 
 func (t *lockedTable) delete(ctx context.Context, sent token) error {
@@ -133,24 +146,26 @@ func (t *lockedTable) nextBatch(ctx context.Context, sent token, limit int) (bat
 	deleteArgs := []any{sent.first, sent.last, sent.stamp}
 	stampArgs := []any{next.token.stamp, t.session.Held(), t.floor.lowest(), sent.stamp, limit, maxBatchBytes}
 
+	stamp := t.stampOnSQLite
+	if t.postgres {
+		stamp = t.stampOnPostgres
+	}
+	var counted bool
 	err := t.session.Do(ctx, func(conn *gorm.DB) (err error) {
-		if t.postgres {
-			next.rows, err = readRows(conn.Raw(t.sql(postgresStampSQL), slices.Concat(deleteArgs, stampArgs)...))
-			return err
-		}
-		return conn.Transaction(func(tx *gorm.DB) error {
-			if err := tx.Exec(t.sql(deleteSQL), deleteArgs...).Error; err != nil {
-				return err
-			}
-			next.rows, err = readRows(tx.Raw(t.sql(sqliteStampSQL), stampArgs...))
-			return err
-		})
+		next.rows, counted, err = stamp(conn, deleteArgs, stampArgs)
+		return err
 	})
 	if err != nil {
 		return batch{}, fmt.Errorf("stamp rows: %w", err)
 	}
 	if len(next.rows) == 0 {
 		return batch{}, nil
+	}
+	if t.counting {
+		if !counted { // the database was restored under this relay
+			return batch{}, errCountChanged
+		}
+		t.stamped++
 	}
 
 	slices.SortFunc(next.rows, func(a, b row) int { return cmp.Compare(a.id, b.id) })
@@ -163,8 +178,41 @@ func (t *lockedTable) nextBatch(ctx context.Context, sent token, limit int) (bat
 	return next, nil
 }
 
-func readRows(query *gorm.DB) (rows []row, err error) {
+func (t *lockedTable) countArgs(conn *gorm.DB) []any {
+	return []any{t.confirmed, database.NowMillis(conn), t.stamped, t.confirmed}
+}
+
+// stampOnPostgres does it all in one statement, and so in one round trip.
+func (t *lockedTable) stampOnPostgres(conn *gorm.DB, deleteArgs, stampArgs []any) (rows []row, counted bool, err error) {
+	statement, args := t.sql(postgresStampSQL), slices.Concat(deleteArgs, stampArgs)
+	if t.counting {
+		statement += `, counted AS (` + fmt.Sprintf(countSQL, t.name, `(SELECT least(count(*), 1) FROM batch)`) + `)
+			SELECT *, EXISTS (SELECT FROM counted) FROM batch`
+		args = append(args, t.countArgs(conn)...)
+	} else {
+		statement += ` SELECT *, false FROM batch`
+	}
+	rows, err = readRows(conn.Raw(statement, args...), &counted)
+	return rows, counted, err
+}
+
+func (t *lockedTable) stampOnSQLite(conn *gorm.DB, deleteArgs, stampArgs []any) (rows []row, counted bool, err error) {
+	err = conn.Transaction(func(tx *gorm.DB) error {
+		if err := tx.Exec(t.sql(deleteSQL), deleteArgs...).Error; err != nil {
+			return err
+		}
+		if rows, err = readRows(tx.Raw(t.sql(sqliteStampSQL), stampArgs...)); err != nil || !t.counting {
+			return err
+		}
+		count := tx.Raw(fmt.Sprintf(countSQL, t.name, strconv.Itoa(min(len(rows), 1))), t.countArgs(tx)...)
+		return database.Each(count, func() { counted = true }, new(int64))
+	})
+	return rows, counted, err
+}
+
+// readRows scans any columns after the row's own into more.
+func readRows(query *gorm.DB, more ...any) (rows []row, err error) {
 	var r row
-	err = database.Each(query, func() { rows = append(rows, r) }, &r.id, &r.topic, &r.key, &r.value, &r.headers)
+	err = database.Each(query, func() { rows = append(rows, r) }, append([]any{&r.id, &r.topic, &r.key, &r.value, &r.headers}, more...)...)
 	return rows, err
 }

@@ -30,24 +30,34 @@ func (r *relay) takeOver(ctx context.Context, session *database.Session) (*sende
 		return nil, r.outbox.noteOutage(fmt.Errorf("fence the last relay: %w", err))
 	}
 	s := &sender{relay: r, table: table, kafka: fenced, limit: maxBatchRows}
-	if err := s.deleteAlreadySent(ctx); err != nil {
+	if err := s.catchUp(ctx); err != nil {
 		fenced.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-// deleteAlreadySent reads the last token from Kafka and deletes its rows. This
-// is what keeps an event from going out twice when a relay dies after Kafka's
-// commit, or never hears how the commit went.
-func (s *sender) deleteAlreadySent(ctx context.Context) error {
+// catchUp reads the last token from Kafka and deletes its rows. This is what keeps an event
+// from going out twice when a relay dies after Kafka's commit, or never hears how the commit went.
+func (s *sender) catchUp(ctx context.Context) error {
 	brief, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
-	metadata, err := s.kafka.Committed(brief, s.group, s.topic, 0)
+	position, err := s.kafka.Committed(brief, s.group, s.topic, 0)
 	if err != nil {
 		return fmt.Errorf("read the last token: %w", err)
 	}
+	if s.verify != nil {
+		// The count is read first. A restore before this line is then seen by verify, and a later one by the next stamp.
+		if err := s.table.startCounting(brief); err != nil {
+			return err
+		}
+		if err := s.verify(brief); err != nil {
+			return err
+		}
+	}
+	metadata := position.Metadata
 	if sent, ok := parseToken(metadata); ok {
+		s.table.confirmed = position.Offset
 		return s.table.delete(ctx, sent)
 	}
 	return s.deleteWhatArrived(ctx)

@@ -88,7 +88,7 @@ type topic struct {
 func (t topic) refusal() string {
 	// A later result or report of a gap says all that an earlier one with its key did. On the other
 	// topics it may be junk or a conflicting order, and would replace the real one.
-	keysRepeat := t.Name != kafka.PaymentsTopic && t.Name != kafka.RecoveryTopic
+	keysRepeat := t.Name != kafka.PaymentsTopic && t.Name != kafka.RecoveryTopic && !t.Compacted
 	lag, _ := strconv.ParseInt(t.Settings["min.compaction.lag.ms"], 10, 64)
 	switch {
 	case errors.Is(t.Err, kerr.UnknownTopicOrPartition):
@@ -117,7 +117,9 @@ func (t topic) warnings() (warnings []string) {
 	}
 	inSync, _ := strconv.Atoi(t.Settings["min.insync.replicas"])
 	warn(len(t.Settings) == 0, "the settings cannot be read, so nothing was checked; grant DescribeConfigs")
-	warn(t.compacted(), "compaction removes records that the audit reads; set cleanup.policy to delete")
+	warn(t.compacted() && !t.Compacted, "compaction removes records that the audit reads; set cleanup.policy to delete")
+	warn(t.Compacted && t.retentionMillis() < math.MaxInt64,
+		"once its records expire, a second deployment is no longer refused; set cleanup.policy to compact")
 	warn(t.retentionMillis() < t.Retention.Milliseconds(),
 		"a consumer that stays away loses records early; raise retention.ms to %d", t.Retention.Milliseconds())
 	warn(t.limit("retention.bytes") < math.MaxInt64, "a backlog can push unread records out; set retention.bytes to -1")

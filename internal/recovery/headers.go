@@ -1,6 +1,9 @@
 package recovery
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -8,15 +11,51 @@ import (
 	"example.com/payonce/retrytopic"
 )
 
-// resentHeader marks a copy that was made from SQL after a gap in a topic. A hop keeps it.
+// resentHeader marks a copy of an order or a result that was sent because Kafka had lost the first. A hop keeps it.
 const resentHeader = "payonce-resent"
 
 // ResendHeaders are the headers with which a lost order goes to the first retry topic, due at once.
-func ResendHeaders() []kgo.RecordHeader {
-	return append(retrytopic.RetryHeaders{DueAt: time.Unix(0, 0)}.Apply(nil), kgo.RecordHeader{Key: resentHeader, Value: []byte("true")})
+func ResendHeaders(keyHash string) []kgo.RecordHeader {
+	return WithKeyHash(MarkResent(retrytopic.RetryHeaders{DueAt: time.Unix(0, 0)}.Apply(nil)), keyHash)
 }
 
-// Resent reports whether a record was sent with ResendHeaders, and no person has replayed it since.
+// MarkResent tells a record's readers that they may have seen it before.
+func MarkResent(headers []kgo.RecordHeader) []kgo.RecordHeader {
+	return append(headers, kgo.RecordHeader{Key: resentHeader, Value: []byte("true")})
+}
+
+// Resent reports whether a record was marked as resent, and no person has replayed it since.
 func Resent(headers []kgo.RecordHeader) bool {
 	return retrytopic.Header(headers, resentHeader) != nil && retrytopic.ParseHeaders(headers).Replays == 0
+}
+
+// keyHashHeader is on the events of our own order API. With it, an order that is put back gets its Idempotency-Key again.
+const keyHashHeader = "payonce-key-hash"
+
+const keyHashBytes = 16
+
+// HashKey stands for an Idempotency-Key outside the order database. Hashes are stored, so it must never change.
+func HashKey(key string) string {
+	sum := sha256.Sum256([]byte(key))
+	return hex.EncodeToString(sum[:keyHashBytes])
+}
+
+func validKeyHash(hash string) bool {
+	return len(hash) == 2*keyHashBytes && strings.Trim(hash, "0123456789abcdef") == ""
+}
+
+// WithKeyHash adds a key's hash to a record's headers, unless it is "".
+func WithKeyHash(headers []kgo.RecordHeader, hash string) []kgo.RecordHeader {
+	if hash == "" {
+		return headers
+	}
+	return append(headers, kgo.RecordHeader{Key: keyHashHeader, Value: []byte(hash)})
+}
+
+// KeyHashOf returns the hash that a record bears, or "".
+func KeyHashOf(headers []kgo.RecordHeader) string {
+	if hash := string(retrytopic.Header(headers, keyHashHeader)); validKeyHash(hash) {
+		return hash
+	}
+	return ""
 }

@@ -61,7 +61,8 @@ func (pi paymentIntent) valid() bool { return validID(pi.ID) && pi.Status != "" 
 func (pi paymentIntent) intent() provider.Intent {
 	intent := provider.Intent{
 		ID: pi.ID, State: intentState(pi.Status), OrderID: pi.Metadata["order_id"], Deployment: pi.Metadata["deployment"],
-		Currency: strings.ToUpper(pi.Currency), PaymentMethod: pi.PaymentMethod, CreatedAt: time.Unix(pi.Created, 0),
+		Currency: strings.ToUpper(pi.Currency), PaymentMethod: cmp.Or(pi.Metadata["payment_method"], pi.PaymentMethod),
+		KeyHash: pi.Metadata["key_hash"], CustomerID: pi.Metadata["customer_id"], CreatedAt: time.Unix(pi.Created, 0),
 		LastError: cmp.Or(plainCode(pi.LastError.DeclineCode), plainCode(pi.LastError.Code)),
 		Duplicate: pi.CancellationReason == reasonDuplicate,
 		Bare: len(pi.Metadata) == 1 && slices.Equal(pi.PaymentMethodTypes, []string{"card"}) &&

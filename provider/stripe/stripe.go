@@ -54,6 +54,11 @@ func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.In
 		"&payment_method_types[0]=card" +
 		"&metadata[order_id]=" + url.QueryEscape(order.ID) +
 		"&metadata[deployment]=" + url.QueryEscape(order.Deployment)
+	if order.KeyHash != "" {
+		form += "&metadata[key_hash]=" + url.QueryEscape(order.KeyHash) +
+			"&metadata[customer_id]=" + url.QueryEscape(order.CustomerID) +
+			"&metadata[payment_method]=" + url.QueryEscape(order.PaymentMethod) // a decline detaches the intent's own
+	}
 	answer, err := a.send(ctx, call{method: http.MethodPost, path: intentsPath, form: form, key: order.Key})
 	intent, err := readIntent(answer, err)
 	switch _, declined := errors.AsType[*provider.Decline](err); {

@@ -17,6 +17,7 @@ const reportPath = "/v1/audit"
 // A source that is away does not make it unready: the report says so instead.
 func (s *Service) Mount(srv *httpserve.Server) {
 	srv.Handle(httpserve.Operator, "GET "+reportPath, http.HandlerFunc(s.getReport))
+	srv.Handle(httpserve.Operator, "GET "+findingsPath, http.HandlerFunc(s.getFindings))
 	srv.Handle(httpserve.Operator, "GET "+reportPath+"/orders/{id}", http.HandlerFunc(s.getOrder))
 	srv.AddReadyCheck("audit database", s.deps.DB.Ping)
 }

@@ -20,11 +20,14 @@ type observation struct {
 	canceled bool        // that intent is cancelled, or has become another deployment's
 	unlisted bool        // the order API no longer has the order
 	asked    millis.Time // when the order was looked up, if this comes from a look-up
+
+	// lostThrough says that Kafka has lost this stage's records up to that time, so one of them may come again.
+	lostThrough millis.Time
 }
 
 // observe adds an observation, and returns its event if that is new and should be counted.
 // The order API and the provider are read more than once, so their repeats are not new.
-// A topic is read only once, so a repeat there is a real duplicate, and counts.
+// A topic is read only once, so a repeat there is a real duplicate, and counts, unless Kafka has lost the first.
 func (o *orderRecord) observe(obs observation) (e event, isNew bool) {
 	o.created = millis.Earliest(o.created, obs.created)
 	e = obs.event
@@ -44,6 +47,11 @@ func (o *orderRecord) observe(obs observation) (e event, isNew bool) {
 			if known != nil && !obs.unlisted && e.status != pending {
 				known.status = e.status
 			}
+			return e, false
+		}
+	case e.stage == ordered, e.stage == completed:
+		if lost := o.first(e.stage); lost != nil && lost.at <= obs.lostThrough && lost.status == e.status && lost.amount == e.amount && lost.currency == e.currency {
+			lost.at, lost.partition, lost.offset = e.at, e.partition, e.offset
 			return e, false
 		}
 	case e.stage == charged:

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,26 +13,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/millis"
 )
 
 // unreadEnds returns the end of each partition that has unread records.
 func (t *topics) unreadEnds(ctx context.Context, p *progress) (unread map[partition]int64, err error) {
-	if t.client == nil {
-		t.client, err = t.cluster.NewClient(
-			kgo.KeepControlRecords(), // without them, the end of a partition is never reached
-			kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-			kgo.FetchMaxWait(time.Second),
-			kgo.FetchMaxBytes(4<<20),
-			kgo.RequestRetries(3),
-		)
-		if err != nil {
-			return nil, err
-		}
-		t.assigned, t.afterGap = map[partition]bool{}, map[partition]bool{}
-	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	if err := t.connect(); err != nil {
+		return nil, err
+	}
+	if err := t.noteReplaced(ctx, p); err != nil {
+		return nil, err
+	}
 	admin := kadm.NewClient(t.client)
 
 	ends, err := t.list(ctx, admin.ListEndOffsets)
@@ -50,6 +45,47 @@ func (t *topics) unreadEnds(ctx context.Context, p *progress) (unread map[partit
 	}
 	maps.DeleteFunc(ends, func(where partition, end int64) bool { return p.Next[t.byName[where.topic].stage][where.id] >= end })
 	return ends, nil
+}
+
+func (t *topics) connect() (err error) {
+	if t.client != nil {
+		return nil
+	}
+	t.assigned, t.afterGap = map[partition]bool{}, map[partition]bool{}
+	t.client, err = t.cluster.NewClient(
+		kgo.KeepControlRecords(), // without them, the end of a partition is never reached
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		kgo.FetchMaxWait(time.Second),
+		kgo.FetchMaxBytes(4<<20),
+		kgo.RequestRetries(3),
+	)
+	return err
+}
+
+// noteReplaced starts over on a topic that was deleted and made again. Its offsets cannot show that, since
+// the new topic may have grown past them.
+func (t *topics) noteReplaced(ctx context.Context, p *progress) error {
+	found, err := kafka.LookUpTopics(ctx, t.client, slices.Collect(maps.Keys(t.byName))...)
+	if err != nil {
+		return err
+	}
+	ids, replaced, now := map[stage]string{}, map[stage]millis.Time{}, millis.Now()
+	maps.Copy(ids, p.TopicIDs)
+	maps.Copy(replaced, p.Replaced)
+	for name, topic := range found {
+		if topic.Err != nil {
+			continue // listing its offsets says what is wrong
+		}
+		s, id := t.byName[name].stage, hex.EncodeToString(topic.ID[:])
+		if ids[s] != "" && ids[s] != id {
+			delete(p.Next, s)
+			replaced[s], p.BlindBefore[s], t.groupsAt = now, now, 0
+			t.close()
+		}
+		ids[s] = id
+	}
+	p.TopicIDs, p.Replaced = ids, replaced
+	return t.connect()
 }
 
 func (t *topics) list(ctx context.Context, lookUp func(context.Context, ...string) (kadm.ListedOffsets, error)) (map[partition]int64, error) {

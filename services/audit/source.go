@@ -53,6 +53,9 @@ type progress struct {
 	Passed offsets `json:"passed,omitempty"`
 	// BlindBefore says, for a stage, that records up to that time were deleted unread.
 	BlindBefore map[stage]millis.Time `json:"blind_before,omitempty"`
+	// TopicIDs tell a topic from one that has replaced it. Replaced says when the audit last found that.
+	TopicIDs map[stage]string      `json:"topic_ids,omitempty"`
+	Replaced map[stage]millis.Time `json:"replaced,omitempty"`
 }
 
 type offsets map[stage]map[int32]int64
@@ -67,10 +70,10 @@ func (o offsets) set(s stage, partition int32, offset int64) {
 // awaitsConsumer reports whether the record still lies ahead of its topic's consumer.
 func (p progress) awaitsConsumer(record *event) bool {
 	passed, consumed := p.Passed[record.stage]
-	return consumed && record.offset >= passed[record.partition]
+	return consumed && record.at > p.Replaced[record.stage] && record.offset >= passed[record.partition]
 }
 
-// clone shares Passed, which is only ever replaced whole.
+// clone shares Passed, TopicIDs and Replaced, which are never changed in place.
 func (p progress) clone() progress {
 	next, blind := offsets{}, map[stage]millis.Time{}
 	for s, partitions := range p.Next {

@@ -109,19 +109,29 @@ func (s store) selectRows(ctx context.Context, found []row, from string, args ..
 	return found, nil
 }
 
+// findings returns the oldest of a kind.
 func (s store) findings(ctx context.Context, kind string, limit int) ([]Finding, error) {
+	return s.selectFindings(ctx, `kind = ? ORDER BY found_at, order_id LIMIT ?`, kind, limit)
+}
+
+// findingsAfter returns the next ones by order id: of one kind, or of all for "".
+func (s store) findingsAfter(ctx context.Context, kind string, after Finding, limit int) ([]Finding, error) {
+	return s.selectFindings(ctx, `order_id >= ? AND (order_id, kind, stage) > (?, ?, ?) AND ? IN ('', kind) ORDER BY order_id, kind, stage LIMIT ?`,
+		after.OrderID, after.OrderID, after.Kind, after.Stage, kind, limit)
+}
+
+func (s store) selectFindings(ctx context.Context, where string, args ...any) ([]Finding, error) {
 	var rows []struct {
-		OrderID, Stage, Detail string
-		FoundAt                int64
+		OrderID, Kind, Stage, Detail string
+		FoundAt                      int64
 	}
-	err := s.db.WithContext(ctx).Raw(`SELECT order_id, stage, detail, found_at FROM audit_findings
-		WHERE kind = ? ORDER BY found_at, order_id LIMIT ?`, kind, limit).Scan(&rows).Error
+	err := s.db.WithContext(ctx).Raw(`SELECT order_id, kind, stage, detail, found_at FROM audit_findings WHERE `+where, args...).Scan(&rows).Error
 	if err != nil {
 		return nil, fmt.Errorf("read the audit's findings: %w", err)
 	}
 	found := make([]Finding, len(rows))
 	for i, r := range rows {
-		found[i] = Finding{OrderID: r.OrderID, Kind: kind, Stage: r.Stage, Detail: r.Detail, FoundAt: millis.Time(r.FoundAt).Time()}
+		found[i] = Finding{OrderID: r.OrderID, Kind: r.Kind, Stage: r.Stage, Detail: r.Detail, FoundAt: millis.Time(r.FoundAt).Time()}
 	}
 	return found, nil
 }

@@ -89,7 +89,7 @@ func (r *Report) summary() string {
 		sentences = append(sentences, fmt.Sprintf("Not judged, since their records may have been deleted or could not be decoded: %d.", r.Unjudged))
 	}
 	if listed := len(r.Findings()) + len(r.UnjudgedOrders); int64(listed) < total+r.Unjudged {
-		sentences = append(sentences, fmt.Sprintf("%d are listed.", listed))
+		sentences = append(sentences, fmt.Sprintf("%d are listed: --all prints every one.", listed))
 	}
 	if unread := r.Unread(); len(unread) > 0 {
 		sentences = append(sentences, "The audit is incomplete: it has not read "+strings.Join(unread, ", ")+".")

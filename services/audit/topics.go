@@ -10,6 +10,7 @@ import (
 
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/millis"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
@@ -79,7 +80,7 @@ func (t *topics) catchUp(ctx context.Context, p *progress, out *batchSender) err
 				delete(t.afterGap, where)
 				next.BlindBefore[s] = max(next.BlindBefore[s], min(millis.Of(r.Timestamp), millis.Now()))
 			}
-			if err := t.add(ctx, &b, r, s, p.Through); err != nil {
+			if err := t.add(ctx, &b, r, s, p); err != nil {
 				return err
 			}
 			if next.Next.set(s, r.Partition, r.Offset+1); r.Offset+1 >= unread[where] {
@@ -105,13 +106,17 @@ func (t *topics) poll(ctx context.Context) ([]*kgo.Record, error) {
 	return fetches.Records(), fetches.Err()
 }
 
-// add decodes a record into the batch. At absentAt, the record was known not to be there yet.
-func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, absentAt millis.Time) error {
+// add decodes a record into the batch.
+func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, p *progress) error {
 	if r.Attrs.IsControl() {
 		return nil
 	}
 	// A producer sets its own timestamps, and a wrong one must not use up the grace.
-	seen := observation{event: event{stage: s, at: max(min(millis.Of(r.Timestamp), millis.Now()), absentAt, 1), partition: r.Partition, offset: r.Offset}}
+	at := max(min(millis.Of(r.Timestamp), millis.Now()), p.Through, p.Replaced[s]+1)
+	seen := observation{event: event{stage: s, at: at, partition: r.Partition, offset: r.Offset}, lostThrough: p.Replaced[s]}
+	if s == completed && recovery.Resent(r.Headers) {
+		seen.lostThrough = at
+	}
 	e, schemaID := &seen.event, retrytopic.Header(r.Headers, schemas.SchemaIDHeader)
 
 	var err error

@@ -43,7 +43,7 @@ func (u upstream) flag() string { return "--" + u.name + "-url" }
 func (c Config) upstreams() []upstream {
 	clean := func(address string) string { return strings.TrimRight(strings.TrimSpace(address), "/") }
 
-	orders := []string{"GET /v1/orders", "GET /v1/orders/{id}", "GET /metrics"}
+	orders := []string{"GET /v1/orders", "GET /v1/orders/{id}", "GET /metrics", "GET /readyz"}
 	if clean(c.MockURL) != "" { // a button must never place an order with real money
 		orders = append(orders, "POST /v1/orders")
 	}
@@ -56,7 +56,7 @@ func (c Config) upstreams() []upstream {
 			"GET /v1/dead-letters/jobs", "POST /v1/dead-letters/jobs/{id}/cancel",
 		}},
 		{"payment", "payment service", cmp.Or(clean(c.PaymentURL), clean(c.RetryURL)), []string{
-			"GET /v1/payments/{id}", "GET /v1/charging", "PUT /v1/charging",
+			"GET /v1/payments/{id}", "GET /v1/charging", "PUT /v1/charging", "GET /readyz",
 		}},
 		{"audit", "audit", clean(c.AuditURL), []string{"GET /v1/audit", "GET /v1/audit/orders/{id}"}},
 		{"mock", "mock provider", clean(c.MockURL), []string{"GET /mock/faults", "PUT /mock/faults"}},

@@ -22,9 +22,9 @@ var openAPI []byte
 
 // Mount adds the order API to srv.
 //
-// The service is ready when its database is. Kafka and the registry are left
-// out on purpose: were they in, a load balancer would turn orders away during
-// the very outage that the outbox is there to absorb.
+// The service is ready when its database is, and has lost nothing. Kafka and the registry
+// are left out on purpose: were they in, a load balancer would turn orders away during the
+// very outage that the outbox is there to absorb.
 func (s *Service) Mount(srv *httpserve.Server) {
 	srv.Handle(httpserve.Client, "POST /v1/orders", httpserve.JSON(s.countRefusals(bounded(s.cfg.MaxRequests, s.create)), s.storageProblem))
 	srv.Handle(httpserve.Client, "GET /v1/orders/{id}", httpserve.JSON(bounded(s.cfg.MaxRequests, s.get), s.storageProblem))
@@ -34,6 +34,7 @@ func (s *Service) Mount(srv *httpserve.Server) {
 		_, _ = w.Write(openAPI)
 	}))
 	srv.AddReadyCheck("database", s.deps.DB.Ping)
+	srv.AddReadyCheck("lost state", s.monitor.Ready)
 }
 
 var (
@@ -89,6 +90,9 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, error) {
 	if p != nil {
 		return nil, p
 	}
+	if err := s.monitor.Err(); err != nil { // the database may have forgotten this key
+		return nil, err
+	}
 	if s.outbox.Backlog() >= s.cfg.MaxUnsent {
 		return nil, backlogged
 	}
@@ -139,7 +143,7 @@ func (s *Service) list(_ http.ResponseWriter, r *http.Request) (any, error) {
 // every request, so it is logged only now and then.
 func (s *Service) storageProblem(r *http.Request, err error) *httpserve.Problem {
 	ctx := r.Context()
-	if !database.Unavailable(err) {
+	if !database.Unavailable(err) && !errors.Is(err, errNotStored) {
 		s.log.ErrorContext(ctx, "the database refused a valid request", "route", r.Pattern, "error", err)
 		return broken
 	}

@@ -16,6 +16,7 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/internal/tracing"
+	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
 )
 
@@ -47,8 +48,11 @@ func TestAnAcceptedOrderIsPublishedWithItsTrace(t *testing.T) {
 		OrderID: placed.ID, CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm_card_visa", CreatedAt: placed.CreatedAt,
 	}, event)
 	assert.Equal(t, placed.ID, string(records[0].Key))
-	assert.Equal(t, []kgo.RecordHeader{{Key: tracing.Header, Value: []byte(traceParent)}}, records[0].Headers)
-	assert.Empty(t, records[1].Headers)
+	assert.Equal(t, []kgo.RecordHeader{
+		{Key: tracing.Header, Value: []byte(traceParent)},
+		{Key: "payonce-key-hash", Value: []byte("d84973128c82104ddb9b0b207288b07b")}, // half the SHA-256 of the key
+	}, records[0].Headers)
+	assert.Nil(t, retrytopic.Header(records[1].Headers, tracing.Header))
 }
 
 func TestOneKeyIsOneOrder(t *testing.T) {

@@ -71,7 +71,7 @@ func newParts(t testing.TB) *parts {
 }
 
 func (p *parts) createTopics() {
-	testenv.Topics(p.t, p.deps.Kafka, 1, kafka.OrdersTopic, kafka.PaymentsTopic, kafka.RecoveryTopic)
+	testenv.Topics(p.t, p.deps.Kafka, 1, kafka.OrdersTopic, kafka.PaymentsTopic, kafka.RecoveryTopic, kafka.OwnersTopic)
 }
 
 // register adds a version of a topic's schema.

@@ -9,6 +9,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/outbox"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/tracing"
 	"example.com/payonce/schemas"
 )
@@ -81,5 +82,6 @@ func (in *intake) event(o order, traceParent string) (outbox.Event, error) {
 	if traceParent != "" {
 		event.Headers = []kgo.RecordHeader{{Key: tracing.Header, Value: []byte(traceParent)}}
 	}
+	event.Headers = recovery.WithKeyHash(event.Headers, o.keyHash())
 	return event, nil
 }

@@ -112,6 +112,7 @@ func (r *results) applyKept(ctx context.Context, page []keptResult) (int, error)
 	}
 	for i, c := range completions {
 		if c.applied {
+			r.monitor.Wrote()
 			r.metrics.completed(outcomes[i].status, c.took)
 		}
 	}

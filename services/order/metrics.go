@@ -36,7 +36,7 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		accepted: counter("payonce_orders_accepted_total", "New orders stored."),
 		repeated: counter("payonce_orders_repeated_total", "Requests answered with the order that their key already had."),
 		refusals: counters("payonce_orders_refused_total", "Requests to create an order that were turned down.",
-			"reason", "invalid", "key_reused", "busy", "backlog", "unavailable", "error"),
+			"reason", "invalid", "key_reused", "busy", "backlog", "unavailable", "state_lost", "error"),
 		completions: counters("payonce_orders_completed_total", "Orders that reached a final status.",
 			"status", string(paid), string(failed)),
 		ignoredResults:     skipped.WithLabelValues("not_pending"),
@@ -65,6 +65,8 @@ func (m *metrics) refused(p *httpserve.Problem) {
 		reason = "backlog"
 	case p == unavailable:
 		reason = "unavailable"
+	case p.Status == http.StatusServiceUnavailable:
+		reason = "state_lost"
 	case p == broken:
 		reason = "error"
 	case p.Field == keyHeader && p.Status == http.StatusUnprocessableEntity:

@@ -113,6 +113,7 @@ type order struct {
 	content
 	Status      status     `json:"status"`
 	FailureCode string     `json:"failure_code"`
+	DuplicateOf string     `json:"duplicate_of"` // set only by a recovery
 	CreatedAt   timestamp  `json:"created_at"`
 	CompletedAt *timestamp `json:"completed_at"`
 
@@ -143,6 +144,16 @@ func (o order) event() schemas.OrderCreated {
 	}
 }
 
+// orderFrom is the reverse of event, for an order that a recovery puts back.
+func orderFrom(event schemas.OrderCreated) order {
+	return order{ID: event.OrderID, CreatedAt: timestamp(event.CreatedAt), content: content{
+		CustomerID:    event.CustomerID,
+		Amount:        event.Amount,
+		Currency:      event.Currency,
+		PaymentMethod: event.PaymentMethod,
+	}}
+}
+
 // firstIDAt sorts after the ids of orders created before t, and before the rest.
 func firstIDAt(t time.Time) string {
 	millis := max(t.Add(time.Millisecond-time.Nanosecond).UnixMilli(), 0)
@@ -156,6 +167,7 @@ type outcome struct {
 	orderID     string
 	status      status
 	failureCode string
+	at          time.Time // zero for now
 }
 
 // outcomeOf bounds the result's text, so that the database refuses no outcome.

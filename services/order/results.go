@@ -8,6 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/tracing"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
@@ -18,6 +19,7 @@ import (
 type results struct {
 	db      *database.DB
 	codec   *schemas.Codec[schemas.PaymentCompleted]
+	monitor *recovery.Monitor
 	log     *slog.Logger
 	metrics *metrics
 	writes  *database.Batcher[outcome, completion]
@@ -26,21 +28,24 @@ type results struct {
 	undecodedLog rate.Sometimes // a missing schema fails every result
 }
 
-func newResults(db *database.DB, codec *schemas.Codec[schemas.PaymentCompleted], log *slog.Logger, m *metrics) *results {
+func newResults(db *database.DB, codec *schemas.Codec[schemas.PaymentCompleted], monitor *recovery.Monitor, log *slog.Logger, m *metrics) *results {
 	return &results{
-		db: db, codec: codec, log: log, metrics: m, undecodedLog: rate.Sometimes{Interval: 10 * time.Second},
+		db: db, codec: codec, monitor: monitor, log: log, metrics: m, undecodedLog: rate.Sometimes{Interval: 10 * time.Second},
 		writes: database.NewBatcher(db, complete, database.BatcherOptions[outcome]{
-			Key: func(o outcome) string { return o.orderID },
+			Key: func(o outcome) string { return o.orderID }, AfterCommit: monitor.Wrote,
 		}),
 		keeps: database.NewBatcher(db, insertKept, database.BatcherOptions[keptResult]{
-			Key: func(k keptResult) string { return k.orderID },
+			Key: func(k keptResult) string { return k.orderID }, AfterCommit: monitor.Wrote,
 		}),
 	}
 }
 
-// handle returns an error only while the database is away. The record then
-// comes again, so no result is skipped because of an outage.
+// handle returns an error only while the database is away, or has lost state. The
+// record then comes again, so no result is skipped because of an outage.
 func (r *results) handle(msg *message.Message) ([]*message.Message, error) {
+	if err := r.monitor.Wait(msg.Context()); err != nil {
+		return nil, err
+	}
 	record := txkafka.RecordOf(msg)
 	ctx := tracing.WithTraceParent(msg.Context(), string(retrytopic.Header(record.Headers, tracing.Header)))
 	ctx, span := tracing.StartSpan(ctx, "record payment result")

@@ -4,7 +4,7 @@
 // event, which reaches the orders topic once, however long Kafka is away. One
 // Idempotency-Key makes one order. Its status moves from pending to paid or
 // failed when its result arrives, and never again. An order whose record Kafka
-// has lost is sent again: see package recovery.
+// has lost is sent again, and one that the database has lost is put back: see package recovery.
 package order
 
 import (
@@ -32,7 +32,6 @@ import (
 const (
 	serviceName = "order"
 	outboxTable = "order_outbox"
-	statusGroup = "order-status" // the consumer group that reads payment results
 )
 
 //go:embed migrations
@@ -75,19 +74,40 @@ type Service struct {
 	log     *slog.Logger
 	metrics *metrics
 
-	outbox   *outbox.Outbox
-	intake   *intake
-	reader   *reader
-	results  *results
-	pubsub   *txkafka.PubSub
-	recovery *recovery.Consumer
+	outbox  *outbox.Outbox
+	intake  *intake
+	reader  *reader
+	results *results
+	pubsub  *txkafka.PubSub
+	gaps    *recovery.GapConsumer
+	monitor *recovery.Monitor
 
 	outageLog rate.Sometimes
 }
 
 // Migrate creates or upgrades the service's tables.
 func Migrate(ctx context.Context, db *database.DB) error {
-	return db.Migrate(ctx, serviceName, migrations)
+	if err := db.Migrate(ctx, serviceName, migrations); err != nil {
+		return err
+	}
+	return recovery.Migrate(ctx, db)
+}
+
+func checkMigrated(ctx context.Context, db *database.DB) error {
+	if err := db.CheckMigrated(ctx, serviceName, migrations); err != nil {
+		return err
+	}
+	return recovery.CheckMigrated(ctx, db)
+}
+
+// NewStore names the service's database and outbox for package recovery.
+func NewStore(deps Deps) recovery.Store {
+	return recovery.Store{
+		Service: serviceName, DB: deps.DB, Chain: deps.Chain, Outbox: outbox.New(deps.DB, outboxTable),
+		Relay: outbox.RelayConfig{
+			Kafka: deps.Kafka, Topic: deps.Kafka.Name(kafka.OrdersTopic), Logger: deps.Logger.With("service", serviceName), Metrics: deps.Metrics,
+		},
+	}
 }
 
 // New checks the tables and looks up the schemas. From then on, accepting an
@@ -96,7 +116,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	if err := deps.DB.CheckMigrated(ctx, serviceName, migrations); err != nil {
+	if err := checkMigrated(ctx, deps.DB); err != nil {
 		return nil, err
 	}
 	ordersTopic := deps.Kafka.Name(kafka.OrdersTopic)
@@ -111,17 +131,18 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 
 	log := deps.Logger.With("service", serviceName)
 	pubsub, err := kafka.NewPubSub(kafka.ConsumerConfig{
-		Kafka: deps.Kafka, Group: statusGroup, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
+		Kafka: deps.Kafka, Group: kafka.StatusGroup, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read payment results: %w", err)
 	}
 	metrics := newMetrics(deps.Metrics)
-	events := outbox.New(deps.DB, outboxTable)
-	results := newResults(deps.DB, resultCodec, log, metrics)
-	resender, err := recovery.New(recovery.Config{
-		Kafka: deps.Kafka, Chain: deps.Chain, Service: serviceName, Orders: pendingOrders{deps.DB}, Codec: orderCodec,
-		ResultsGroup: statusGroup, OnResult: results.handle, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
+	store := NewStore(deps)
+	events, monitor := store.Outbox, recovery.NewMonitor(store)
+	results := newResults(deps.DB, resultCodec, monitor, log, metrics)
+	gaps, err := recovery.NewGapConsumer(recovery.GapConfig{
+		Kafka: deps.Kafka, Chain: deps.Chain, Service: serviceName, Orders: pendingOrders{deps.DB, ordersTopic}, Codec: orderCodec,
+		Monitor: monitor, ResultsGroup: kafka.StatusGroup, OnResult: results.handle, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read the reports of gaps: %w", err)
@@ -135,24 +156,28 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		intake:    newIntake(deps.DB, events, orderCodec, ordersTopic),
 		reader:    newReader(deps.DB),
 		results:   results,
-		recovery:  resender,
+		gaps:      gaps,
+		monitor:   monitor,
 		pubsub:    pubsub,
 		outageLog: rate.Sometimes{Interval: 10 * time.Second},
 	}, nil
 }
 
+// Start compares the database with Kafka. Call it before the service takes a request.
+func (s *Service) Start(ctx context.Context) error { return s.monitor.Start(ctx) }
+
 // Run publishes accepted orders and records payment results until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
 	tasks, ctx := errgroup.WithContext(ctx)
+	// The monitor runs the relay. It outlives the consumer, to tell Kafka of that one's last writes.
+	monitorCtx, stopMonitor := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopMonitor()
+	tasks.Go(func() error { return s.monitor.Run(monitorCtx) })
 	tasks.Go(func() error {
-		return s.outbox.Relay(ctx, outbox.RelayConfig{
-			Kafka: s.deps.Kafka, Topic: s.deps.Kafka.Name(kafka.OrdersTopic), Logger: s.log, Metrics: s.deps.Metrics,
-		})
-	})
-	tasks.Go(func() error {
+		defer stopMonitor()
 		return s.pubsub.Run(ctx, s.deps.Kafka.Name(kafka.PaymentsTopic), s.results.handle)
 	})
-	tasks.Go(func() error { return s.recovery.Run(ctx) })
+	tasks.Go(func() error { return s.gaps.Run(ctx) })
 	tasks.Go(func() error {
 		s.results.retryKept(ctx)
 		return nil

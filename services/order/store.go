@@ -1,19 +1,22 @@
 package order
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/recovery"
 )
 
-// This file has the SQL of the orders table. The two other store_ files have the rest.
+// This file has the SQL of the orders table. The other store_ files have the rest.
 
 const (
 	// maxQueries leaves most of the connection pool to writes, however many
@@ -22,14 +25,18 @@ const (
 	readTimeout = 10 * time.Second
 )
 
-var errNoSuchOrder = errors.New("no such order")
+var (
+	errNoSuchOrder = errors.New("no such order")
+	errNotStored   = errors.New("it was neither stored nor found: an alarm has been raised, or the order with its key was deleted")
+)
 
-var keyColumn = database.Text("idempotency_key", func(o order) string { return o.key })
+// hashedKeyColumn is the form in which an order that a recovery has put back holds the key.
+var hashedKeyColumn = database.Text("hashed_key", func(o order) string { return hashedKey(o.key) })
 
 // newOrderColumns are written when an order is accepted.
 var newOrderColumns = []database.Column[order]{
 	database.Text("id", func(o order) string { return o.ID }),
-	keyColumn,
+	database.Text("idempotency_key", func(o order) string { return o.key }),
 	database.Text("customer_id", func(o order) string { return o.CustomerID }),
 	database.Int64("amount", func(o order) int64 { return o.Amount }),
 	database.Text("currency", func(o order) string { return o.Currency }),
@@ -43,11 +50,11 @@ func selectOrders(db *gorm.DB, where string, args ...any) ([]order, error) {
 	var o order
 	var completedAt sql.NullTime
 	query := db.Raw(`
-		SELECT id, idempotency_key, status, failure_code, created_at, completed_at,
+		SELECT id, idempotency_key, status, failure_code, duplicate_of, created_at, completed_at,
 			customer_id, amount, currency, payment_method
 		FROM orders `+where, args...)
 	into := []any{
-		&o.ID, &o.key, (*string)(&o.Status), &o.FailureCode, (*time.Time)(&o.CreatedAt), &completedAt,
+		&o.ID, &o.key, (*string)(&o.Status), &o.FailureCode, &o.DuplicateOf, (*time.Time)(&o.CreatedAt), &completedAt,
 		&o.CustomerID, &o.Amount, &o.Currency, &o.PaymentMethod,
 	}
 	orders := []order{}
@@ -66,11 +73,16 @@ func selectOrders(db *gorm.DB, where string, args ...any) ([]order, error) {
 // insertOrFind returns, for each proposed order, the one that holds its key.
 // The unique index decides races; inserting by key keeps instances from deadlocking.
 func insertOrFind(tx *gorm.DB, proposed []order) ([]order, error) {
+	columns := database.Names(newOrderColumns...)
+	// A subquery that gives a value is run once for each row, by the index. With NOT EXISTS,
+	// PostgreSQL could keep a plan from when the table was small, and read all of it.
 	insert := tx.Exec(`
-		INSERT INTO orders (`+database.Names(newOrderColumns...)+`)
-		SELECT * FROM ? AS proposed WHERE true ORDER BY idempotency_key
+		INSERT INTO orders (`+columns+`)
+		SELECT `+columns+` FROM ? AS proposed
+		WHERE `+recovery.NoAlarmSQL+` AND (SELECT 1 FROM orders WHERE orders.idempotency_key = hashed_key) IS NULL
+		ORDER BY idempotency_key
 		ON CONFLICT (idempotency_key) DO NOTHING`,
-		database.Rows(proposed, newOrderColumns...))
+		database.Rows(proposed, append(slices.Clip(newOrderColumns), hashedKeyColumn)...))
 	if insert.Error != nil {
 		return nil, fmt.Errorf("insert orders: %w", insert.Error)
 	}
@@ -78,8 +90,12 @@ func insertOrFind(tx *gorm.DB, proposed []order) ([]order, error) {
 		return proposed, nil
 	}
 
-	holders, err := selectOrders(tx, `WHERE idempotency_key IN (SELECT idempotency_key FROM ? AS proposed)`,
-		database.Rows(proposed, keyColumn))
+	var keys []string
+	for _, o := range proposed {
+		keys = append(keys, o.key, hashedKey(o.key))
+	}
+	holders, err := selectOrders(tx, `WHERE idempotency_key IN (SELECT key FROM ? AS proposed)`,
+		database.Rows(keys, database.Text("key", func(key string) string { return key })))
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +111,10 @@ func insertOrFind(tx *gorm.DB, proposed []order) ([]order, error) {
 	for i, o := range proposed {
 		var found bool
 		if stored[i], found = byKey[o.key]; !found {
-			return nil, fmt.Errorf("order %s was deleted while its key was being reused", o.ID)
+			stored[i], found = byKey[hashedKey(o.key)]
+		}
+		if !found {
+			return nil, fmt.Errorf("order %s: %w", o.ID, errNotStored)
 		}
 	}
 	return stored, nil
@@ -113,15 +132,16 @@ func complete(tx *gorm.DB, outcomes []outcome) ([]completion, error) {
 	// The old status comes from a column. With the literal 'pending', PostgreSQL would trust
 	// stale statistics that few orders are pending, and scan the whole of a sudden backlog.
 	query := tx.Raw(`
-		UPDATE orders SET status = outcome.status, failure_code = outcome.failure_code, completed_at = ?
+		UPDATE orders SET status = outcome.status, failure_code = outcome.failure_code, completed_at = outcome.at
 		FROM ? AS outcome
 		WHERE orders.id = outcome.id AND orders.status = outcome.previous
 		RETURNING orders.id, orders.created_at`,
-		now, database.Rows(outcomes,
+		database.Rows(outcomes,
 			database.Text("id", func(o outcome) string { return o.orderID }),
 			database.Text("previous", func(outcome) string { return string(pending) }),
 			database.Text("status", func(o outcome) string { return string(o.status) }),
 			database.Text("failure_code", func(o outcome) string { return o.failureCode }),
+			database.Time("at", func(o outcome) time.Time { return cmp.Or(o.at, now) }),
 		))
 	byID := make(map[string]completion, len(outcomes))
 	var id string

@@ -8,11 +8,13 @@ import (
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/recovery"
-	"example.com/payonce/schemas"
 )
 
 // pendingOrders lists the orders that package recovery sends again after a gap in a topic.
-type pendingOrders struct{ db *database.DB }
+type pendingOrders struct {
+	db    *database.DB
+	topic string // of their events
+}
 
 // Last waits for the relay, because an order that is still in the outbox was not lost.
 func (p pendingOrders) Last(ctx context.Context) (last string, err error) {
@@ -23,8 +25,8 @@ func (p pendingOrders) Last(ctx context.Context) (last string, err error) {
 	for {
 		// Orders enter the outbox in the order of their ids, so its oldest row tells how far the relay is.
 		var unsent int
-		err := conn.Raw(`SELECT count(*) FROM (SELECT key FROM order_outbox WHERE refusal IS NULL ORDER BY id LIMIT 1) AS oldest
-			WHERE key <= ?`, []byte(last)).Scan(&unsent).Error
+		err := conn.Raw(`SELECT count(*) FROM (SELECT key FROM order_outbox WHERE refusal IS NULL AND topic = ? ORDER BY id LIMIT 1) AS oldest
+			WHERE key <= ?`, p.topic, []byte(last)).Scan(&unsent).Error
 		if err != nil {
 			return "", fmt.Errorf("read the outbox: %w", err)
 		}
@@ -38,7 +40,7 @@ func (p pendingOrders) Last(ctx context.Context) (last string, err error) {
 }
 
 // Pending leaves out an order whose event Kafka refused: that stays in the outbox until it is mended.
-func (p pendingOrders) Pending(ctx context.Context, after, last string) ([]schemas.OrderCreated, string, error) {
+func (p pendingOrders) Pending(ctx context.Context, after, last string) ([]recovery.Order, string, error) {
 	idAsKey := `CAST(orders.id AS BLOB)`
 	if p.db.Postgres() {
 		idAsKey = `convert_to(orders.id, 'UTF8')`
@@ -46,9 +48,9 @@ func (p pendingOrders) Pending(ctx context.Context, after, last string) ([]schem
 	orders, err := selectOrders(p.db.WithContext(ctx), `WHERE status = 'pending' AND id > ? AND id <= ?
 		AND NOT EXISTS (SELECT 1 FROM order_outbox WHERE refusal IS NOT NULL AND key = `+idAsKey+`)
 		ORDER BY id LIMIT ?`, after, last, recovery.PageSize)
-	events := make([]schemas.OrderCreated, len(orders))
+	events := make([]recovery.Order, len(orders))
 	for i, o := range orders {
-		events[i] = o.event()
+		events[i] = o.row().Order
 	}
 	if len(orders) == recovery.PageSize {
 		last = orders[len(orders)-1].ID

@@ -140,6 +140,8 @@ func TestAReportOnAReplacedRecoveryTopicIsAnswered(t *testing.T) {
 	in.run()
 	p.awaitAnswered(1)
 
+	// With the old ids, this would raise the alarm. `payonce recover` would store the new ones, and the same process go on.
+	require.NoError(t, p.deps.DB.Exec(`UPDATE recovery_stores SET topics = ''`).Error)
 	testenv.Recreate(t, p.deps.Kafka, 1, kafka.RecoveryTopic)
 	require.NoError(t, p.deps.Kafka.ReportGap(t.Context(), txkafka.Gap{Topic: kafka.OrdersTopic}))
 	in.awaitMetric(`payonce_orders_resent_total{source="order"} 2`)

@@ -111,6 +111,7 @@ func (a api) putCharging(w http.ResponseWriter, r *http.Request) (any, error) {
 	if err := a.shared.SetPause(r.Context(), *body.Paused, by, strings.TrimSpace(body.Reason)); err != nil {
 		return nil, err
 	}
+	a.ledger.monitor.Wrote()
 	return a.getCharging(w, r)
 }
 

@@ -29,6 +29,8 @@ type attempt struct {
 	provider *guardedProvider
 	recent   *recentIntents
 
+	providerCheck *providerCheck
+
 	order     provider.Order
 	orderedAt time.Time     // the oldest time that the order's record shows
 	topic     string        // where the order was read

@@ -38,18 +38,23 @@ func (a attempt) fail(ctx context.Context, p payment, code string) (payment, err
 
 // discard fails a payment at an operator's request, unless it turns out to be charged.
 func (a attempt) discard(ctx context.Context, p payment) (payment, error) {
-	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: true, create: true})
+	return a.abandon(ctx, p, codeDiscarded, true)
+}
+
+// abandon fails a payment that the provider has not declined, unless it turns out to be charged.
+func (a attempt) abandon(ctx context.Context, p payment, code string, look bool) (payment, error) {
+	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: look, create: true})
 	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
 	}
 	if err == nil && intent.State != provider.IntentOpen {
 		if intent.State == provider.IntentCanceled && a.decision != nil {
 			// The provider may not know this intent at all, and then it cannot be cancelled.
-			if p, err = a.ledger.noteFailure(ctx, p, codeDiscarded); err != nil || p.settled() {
+			if p, err = a.ledger.noteFailure(ctx, p, code); err != nil || p.settled() {
 				return p, err
 			}
 		}
 		return a.settleAs(ctx, p, intent)
 	}
-	return a.fail(ctx, p, codeDiscarded)
+	return a.fail(ctx, p, code)
 }

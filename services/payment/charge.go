@@ -25,7 +25,7 @@ func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) 
 	}
 
 	// A replayed order looks at the provider first: while it was a dead letter, somebody may have charged it by hand.
-	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: p.Replayed || a.replay, create: true})
+	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: p.Replayed || a.replay || p.LookFirst, create: true})
 	if err != nil {
 		return a.failIfFinal(ctx, p, err)
 	}
@@ -35,6 +35,9 @@ func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) 
 
 	// An open intent with a DeclineCode was declined for good, now or earlier. It is cancelled, and never confirmed again.
 	if intent.State == provider.IntentOpen && intent.DeclineCode == "" {
+		if err := a.ledger.monitor.Err(); err != nil { // a store has lost state since this attempt began
+			return p, err
+		}
 		if intent, err = a.provider.Confirm(ctx, p.IntentID, a.order); err != nil {
 			return a.failIfFinal(ctx, p, err)
 		}

@@ -6,6 +6,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
@@ -19,7 +20,11 @@ func classify(err error) (retrytopic.Route, string) {
 	_, elsewhere := errors.AsType[*elsewhereError](err)
 	held, isHeld := errors.AsType[*heldError](err)
 	spent, isSpent := errors.AsType[*spentError](err)
+	_, alarm := errors.AsType[*recovery.Alarm](err)
 	switch {
+	case alarm:
+		return retrytopic.RouteWait, causeInterrupted
+
 	case errors.Is(err, schemas.ErrWithheld) && errors.Is(err, schemas.ErrUndecodable):
 		return retrytopic.RouteRetry, deadletter.CauseUndecodable // a registry's follower may not have a new schema yet
 	case errors.Is(err, schemas.ErrWithheld):

@@ -12,6 +12,7 @@ import (
 	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/retrytopic"
+	"example.com/payonce/schemas"
 	"example.com/payonce/services/payment/internal/resilience"
 	"example.com/payonce/txkafka"
 )
@@ -24,7 +25,11 @@ func (s *Service) Handle(msg *message.Message) error {
 
 func (s *Service) handle(ctx context.Context, record *kgo.Record) error {
 	stopping := txkafka.Stopping(ctx)
-	event, err := s.decode(ctx, record)
+	var event schemas.OrderCreated
+	err := s.ledger.monitor.Wait(ctx)
+	if err == nil {
+		event, err = s.decode(ctx, record)
+	}
 	var a attempt
 	if err == nil {
 		a, err = s.newAttempt(event, record, resilience.Request{Stopping: stopping})

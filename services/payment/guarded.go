@@ -65,6 +65,23 @@ func (g *guardedProvider) Account(ctx context.Context) (string, error) {
 	return resilience.Call(ctx, g.caller, resilience.Account, identifier.Account)
 }
 
+// listing reads the pages of the intents made since a time. It is nil if the adapter is neither a Lister nor a Finder.
+func (g *guardedProvider) listing(since time.Time) func(ctx context.Context, cursor string) (provider.Page, error) {
+	from, to := since.Truncate(time.Second), time.Now().Add(time.Hour).Truncate(time.Second) // the provider's clock may be ahead
+	lister, ok := g.adapter.(provider.Lister)
+	switch {
+	case ok:
+		return func(ctx context.Context, cursor string) (provider.Page, error) {
+			return resilience.Call(ctx, g.caller, resilience.List, func(ctx context.Context) (provider.Page, error) {
+				return lister.ListBetween(ctx, from, to, cursor)
+			})
+		}
+	case g.canFind():
+		return func(ctx context.Context, cursor string) (provider.Page, error) { return g.List(ctx, from, cursor) }
+	}
+	return nil
+}
+
 // canFind reports whether the adapter is a Finder. The three methods below need that.
 func (g *guardedProvider) canFind() bool {
 	_, ok := g.adapter.(provider.Finder)

@@ -57,8 +57,11 @@ func (p payment) failedAttempts() (f failedAttempts) {
 func (p payment) inDoubt() bool {
 	f := p.failedAttempts()
 	// An intent with no failed attempt on record is in doubt too: an attempt may have died after its confirm.
-	elsewhere := p.Hold == deadletter.CauseChargedElsewhere && p.Unrelated == ""
-	return !p.settled() && (elsewhere || p.IntentID != "" && (f.Doubt || len(f.Entries) == 0))
+	return !p.settled() && (p.chargedElsewhere() || p.IntentID != "" && (f.Doubt || len(f.Entries) == 0))
+}
+
+func (p payment) chargedElsewhere() bool {
+	return p.Hold == deadletter.CauseChargedElsewhere && p.Unrelated == ""
 }
 
 // add appends an entry, and reports whether it did. One with the topic and cause of the last is

@@ -32,6 +32,9 @@ type intentOptions struct {
 // its present state. Without options.create there may be none.
 func (a attempt) ensureIntent(ctx context.Context, p payment, options intentOptions) (payment, provider.Intent, error) {
 	err := a.binding.verify(ctx, a.provider)
+	if err == nil {
+		err = a.providerCheck.ensure(ctx, a.provider)
+	}
 	if err != nil {
 		return p, provider.Intent{}, err
 	}
@@ -158,7 +161,8 @@ const beforeLooking, afterLooking = false, true
 // A key whose intent is of no use is skipped only if the caller has looked for the order's intents.
 func (a attempt) create(ctx context.Context, p payment, looked bool) (payment, provider.Intent, error) {
 	order := a.order
-	order.Deployment = a.binding.deployment
+	// The hash is the ledger's, so that every Create sends the same one, whichever record it is made for.
+	order.Deployment, order.KeyHash = a.binding.deployment, p.KeyHash
 	p.failedKeys = p.failedAttempts().FailedKeys
 	for n := p.failedKeys; ; n++ {
 		order.Key = createKey(order, n)

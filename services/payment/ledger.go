@@ -14,6 +14,7 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/tracing"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
@@ -75,6 +76,7 @@ var (
 type ledger struct {
 	db      *database.DB
 	outbox  *outbox.Outbox
+	monitor *recovery.Monitor
 	results *schemas.Codec[schemas.PaymentCompleted]
 	cluster kafka.Config // names the topics
 	metrics *metrics
@@ -84,13 +86,14 @@ type ledger struct {
 	resends                                                       *database.Batcher[payment, struct{}]
 }
 
-func newLedger(db *database.DB, results *schemas.Codec[schemas.PaymentCompleted], cluster kafka.Config, m *metrics, clock *database.Clock) *ledger {
-	l := &ledger{db: db, outbox: outbox.New(db, "payment_outbox"), results: results, cluster: cluster, metrics: m, clock: clock}
+func newLedger(store recovery.Store, results *schemas.Codec[schemas.PaymentCompleted], m *metrics, clock *database.Clock) *ledger {
+	db := store.DB
+	l := &ledger{db: db, outbox: store.Outbox, monitor: recovery.NewMonitor(store), results: results, cluster: store.Relay.Kafka, metrics: m, clock: clock}
 	key := func(p payment) string { return p.OrderID }
 	batcher := func(statement string, columns ...database.Column[payment]) *database.Batcher[payment, payment] {
 		return database.NewBatcher(db, func(tx *gorm.DB, wanted []payment) ([]payment, error) {
 			return apply(tx, statement, wanted, columns...)
-		}, database.BatcherOptions[payment]{Key: key, OneStatement: true})
+		}, database.BatcherOptions[payment]{Key: key, OneStatement: true, AfterCommit: l.monitor.Wrote})
 	}
 	l.opens = batcher(fmt.Sprintf(openSQL, database.Names(orderColumns...)), orderColumns...)
 	l.intents = batcher(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
@@ -169,6 +172,9 @@ func (l *ledger) noteUnrelated(ctx context.Context, p payment, intentIDs []strin
 // settle gives the payment its final status and publishes the result, unless it
 // is settled already or has an intent that p does not know of.
 func (l *ledger) settle(ctx context.Context, p payment, status status, topic string) (payment, error) {
+	if err := l.monitor.Err(); err != nil { // Kafka may have this result from before the loss
+		return p, err
+	}
 	wanted := p
 	wanted.Status, wanted.SettledAt, wanted.SettledTopic = status, new(time.Now()), topic
 	wanted.traceParent = tracing.TraceParent(ctx)
@@ -216,6 +222,9 @@ func (l *ledger) enqueueResults(tx *gorm.DB, topic string, payments []payment) e
 		events[i] = outbox.Event{Topic: topic, Key: []byte(p.OrderID), Value: value}
 		if p.traceParent != "" {
 			events[i].Headers = []kgo.RecordHeader{{Key: tracing.Header, Value: []byte(p.traceParent)}}
+		}
+		if p.resent {
+			events[i].Headers = recovery.MarkResent(events[i].Headers)
 		}
 	}
 	return l.outbox.Add(tx, events...)

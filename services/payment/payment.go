@@ -18,6 +18,8 @@ import (
 //	pending  paid     ledger.settle        the stored intent is the one that was charged
 //	pending  failed   ledger.settle        the stored intent is the one that was cancelled, or there is none
 //
+// After a loss, `payonce recover` makes the same transitions again, from what Kafka and the provider know.
+//
 // To settle a payment is to make it paid or failed. That is final, and publishes its one result.
 type status string
 
@@ -42,6 +44,7 @@ type payment struct {
 	Amount        int64
 	Currency      string
 	PaymentMethod string
+	KeyHash       string
 	ReceivedAt    time.Time
 
 	Status       status
@@ -54,11 +57,13 @@ type payment struct {
 
 	Hold      string // the cause for which it waits as a dead letter, if it does
 	Replayed  bool
+	LookFirst bool   // a recovery has found that the provider may have an intent which this row does not name
 	Unrelated string // the intents that an operator has said are not this order's, one a line
 
 	replaces    string // the intent or the failed attempts that a write expects to find stored
 	failedKeys  int    // what failedAttempts.FailedKeys becomes if this attempt fails
 	traceParent string // for the result's header
+	resent      bool   // likewise: Kafka may have had this result before
 	written     bool   // whether the last write passed its guard
 }
 
@@ -82,12 +87,13 @@ var orderColumns = []database.Column[payment]{
 	database.Int64("amount", func(p payment) int64 { return p.Amount }),
 	database.Text("currency", func(p payment) string { return p.Currency }),
 	database.Text("payment_method", func(p payment) string { return p.PaymentMethod }),
+	database.Text("key_hash", func(p payment) string { return p.KeyHash }),
 	database.Time("received_at", func(p payment) time.Time { return p.ReceivedAt }),
 }
 
 func newPayment(order provider.Order) payment {
 	return payment{
-		OrderID: order.ID, CustomerID: order.CustomerID, Amount: order.Amount, Currency: order.Currency,
+		OrderID: order.ID, KeyHash: order.KeyHash, CustomerID: order.CustomerID, Amount: order.Amount, Currency: order.Currency,
 		PaymentMethod: order.PaymentMethod, ReceivedAt: time.Now(), Status: statusPending,
 	}
 }
@@ -105,7 +111,9 @@ func (p payment) settled() bool { return p.Status == statusPaid || p.Status == s
 // isFor reports whether the order asks for this payment: who pays, how much, and with what.
 // Leave any other field out. During an upgrade, the process that opened the row may not have known it.
 func (p payment) isFor(order provider.Order) bool {
-	return p.CustomerID == order.CustomerID && p.Amount == order.Amount && p.Currency == order.Currency && p.PaymentMethod == order.PaymentMethod
+	// A recovery can put back a settled payment of which only the money is known.
+	samePayer := p.CustomerID == "" || p.CustomerID == order.CustomerID && p.PaymentMethod == order.PaymentMethod
+	return samePayer && p.Amount == order.Amount && p.Currency == order.Currency
 }
 
 // result is the event for a settled payment.

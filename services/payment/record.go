@@ -27,15 +27,13 @@ func (s *Service) decode(ctx context.Context, record *kgo.Record) (schemas.Order
 
 // newAttempt checks an event, and prepares an attempt at its order.
 func (s *Service) newAttempt(event schemas.OrderCreated, record *kgo.Record, request resilience.Request) (attempt, error) {
-	order, err := checkOrder(event, record.Key)
+	a, err := s.attemptAt(recovery.Order{OrderCreated: event, KeyHash: recovery.KeyHashOf(record.Headers)}, record.Key)
 	if err != nil {
 		return attempt{}, err
 	}
 	retry := retrytopic.ParseHeaders(record.Headers)
-	a := attempt{
-		ledger: s.ledger, binding: s.binding, recent: s.recent, order: order, orderedAt: earliest(event.CreatedAt, record.Timestamp),
-		topic: strings.TrimPrefix(record.Topic, s.deps.Kafka.Prefix), replay: retry.Replays > 0,
-	}
+	a.orderedAt = earliest(a.orderedAt, record.Timestamp)
+	a.topic, a.replay = strings.TrimPrefix(record.Topic, s.deps.Kafka.Prefix), retry.Replays > 0
 	if len(retry.History) > 0 {
 		a.orderedAt = earliest(a.orderedAt, retry.History[0].At)
 	}
@@ -47,12 +45,21 @@ func (s *Service) newAttempt(event schemas.OrderCreated, record *kgo.Record, req
 		a.position = chainPosition{Replays: retry.Replays, Topics: stage + 1}
 	}
 
-	request.OrderID, request.Replay = order.ID, a.replay
+	request.OrderID, request.Replay = a.order.ID, a.replay
 	if a.replay {
 		request.Topic, request.Load = record.Topic, replayLoad(s.deps.Tuning, record, stage)
 	}
 	a.provider = s.guardedProvider(request)
 	return a, nil
+}
+
+// attemptAt is the part of an attempt that depends on no record.
+func (s *Service) attemptAt(event recovery.Order, key []byte) (attempt, error) {
+	order, err := checkOrder(event.OrderCreated, key)
+	order.KeyHash = event.KeyHash
+	return attempt{
+		ledger: s.ledger, binding: s.binding, recent: s.recent, providerCheck: s.providerCheck, order: order, orderedAt: event.CreatedAt,
+	}, err
 }
 
 func (s *Service) guardedProvider(request resilience.Request) *guardedProvider {

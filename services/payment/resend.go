@@ -5,9 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"gorm.io/gorm"
+
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/recovery"
-	"example.com/payonce/schemas"
 )
 
 // After a gap in a topic, package recovery sends pending orders again. This file is the
@@ -50,17 +51,26 @@ type pendingPayments struct {
 // rowsPerScan keeps each query short on a large ledger, which has no index of pending payments.
 const rowsPerScan = 20 * recovery.PageSize
 
-func (l *pendingPayments) Last(ctx context.Context) (last string, err error) {
+func (l *pendingPayments) Last(ctx context.Context) (string, error) {
 	l.passBegan = l.clock.Now()
-	err = l.db.WithContext(ctx).Raw(`SELECT coalesce(max(order_id), '') FROM payments`).Scan(&last).Error
+	return lastOrderID(l.db.WithContext(ctx))
+}
+
+func lastOrderID(conn *gorm.DB) (last string, err error) {
+	err = conn.Raw(`SELECT coalesce(max(order_id), '') FROM payments`).Scan(&last).Error
 	return last, err
 }
 
-func (l *pendingPayments) Pending(ctx context.Context, after, last string) ([]schemas.OrderCreated, string, error) {
-	var through string
-	err := l.db.WithContext(ctx).Raw(`SELECT coalesce(
+// endOfRange is the id that comes rowsPerScan after another, or last.
+func endOfRange(conn *gorm.DB, after, last string) (through string, err error) {
+	err = conn.Raw(`SELECT coalesce(
 		(SELECT order_id FROM payments WHERE order_id > ? AND order_id <= ? ORDER BY order_id LIMIT 1 OFFSET ?), ?)`,
 		after, last, rowsPerScan, last).Scan(&through).Error
+	return through, err
+}
+
+func (l *pendingPayments) Pending(ctx context.Context, after, last string) ([]recovery.Order, string, error) {
+	through, err := endOfRange(l.db.WithContext(ctx), after, last)
 	if err != nil {
 		return nil, "", err
 	}
@@ -75,9 +85,9 @@ func (l *pendingPayments) Pending(ctx context.Context, after, last string) ([]sc
 	// A time that is still to come was written by a wrong clock, and says nothing of when the payment came.
 	latest := l.clock.Now().Add(time.Second)
 	payments = slices.DeleteFunc(payments, func(p payment) bool { return p.ReceivedAt.After(l.passBegan) && p.ReceivedAt.Before(latest) })
-	orders := make([]schemas.OrderCreated, len(payments))
+	orders := make([]recovery.Order, len(payments))
 	for i, p := range payments {
-		orders[i] = p.event(p.orderedAt())
+		orders[i] = p.row().Order
 	}
 	return orders, through, err
 }

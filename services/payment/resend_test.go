@@ -57,7 +57,7 @@ func TestAnOrderThatIsTooOldIsNotChargedWhenATriggerSkipsItsHold(t *testing.T) {
 	r := newRig(t, func(deps *Deps) { deps.MaxResendAge = time.Hour })
 	r.trigger(t, "UPDATE", "NEW.hold <> OLD.hold", skipRow)
 	record := on(kafka.RetryTopic(0), r.record(t, aged(event("o1", cardGood), 2*time.Hour)))
-	record.Headers = recovery.ResendHeaders()
+	record.Headers = recovery.ResendHeaders("")
 	require.Equal(t, "retry row_refused", r.try(t.Context(), record))
 	require.Zero(t, r.fake.charges("o1"))
 }

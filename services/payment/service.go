@@ -34,7 +34,22 @@ const name = "payment"
 var migrations embed.FS
 
 // Migrate creates or updates the service's tables.
-func Migrate(ctx context.Context, db *database.DB) error { return db.Migrate(ctx, name, migrations) }
+func Migrate(ctx context.Context, db *database.DB) error {
+	if err := db.Migrate(ctx, name, migrations); err != nil {
+		return err
+	}
+	return recovery.Migrate(ctx, db)
+}
+
+// NewStore names the service's database and outbox for package recovery.
+func NewStore(deps Deps) recovery.Store {
+	return recovery.Store{
+		Service: name, DB: deps.DB, Chain: deps.Chain, Outbox: outbox.New(deps.DB, "payment_outbox"),
+		Relay: outbox.RelayConfig{
+			Kafka: deps.Kafka, Topic: deps.Kafka.Name(kafka.PaymentsTopic), Logger: cmp.Or(deps.Logger, slog.Default()), Metrics: deps.Metrics,
+		},
+	}
+}
 
 // Deps are the parts that the service works with.
 type Deps struct {
@@ -55,6 +70,8 @@ type Deps struct {
 	// MaxResendAge is the age past which an order that is sent again after a gap
 	// becomes a dead letter instead of being charged.
 	MaxResendAge time.Duration
+	// StartPaused makes Start pause charging, for all instances.
+	StartPaused bool
 }
 
 // Adapter is d.Provider, or else the Stripe adapter for cfg. It connects to nothing.
@@ -73,6 +90,7 @@ type Service struct {
 	clock   database.Clock
 	orders  *schemas.Codec[schemas.OrderCreated]
 
+	store      recovery.Store
 	ledger     *ledger
 	binding    *binding
 	failures   *failureRecorder
@@ -83,8 +101,10 @@ type Service struct {
 	recent  *recentIntents
 	guard   *resilience.Guard
 
-	consumer *kafka.ChainConsumer // nil without ConsumeOrders
-	recovery *recovery.Consumer   // likewise
+	providerCheck *providerCheck
+
+	consumer *kafka.ChainConsumer  // nil without ConsumeOrders
+	gaps     *recovery.GapConsumer // likewise
 }
 
 // New checks the settings, the tables, the schemas and whose ledger this is. An
@@ -98,6 +118,9 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, fmt.Errorf("register the payment metrics: %w", err)
 	}
 	if err := deps.DB.CheckMigrated(ctx, name, migrations); err != nil {
+		return nil, err
+	}
+	if err := recovery.CheckMigrated(ctx, deps.DB); err != nil {
 		return nil, err
 	}
 	row, err := s.checkLedger(ctx)
@@ -121,7 +144,9 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if _, err := s.shared().Read(ctx); err != nil {
 		return nil, err
 	}
-	s.ledger = newLedger(deps.DB, results, deps.Kafka, s.metrics, &s.clock)
+	s.store = NewStore(deps)
+	s.ledger = newLedger(s.store, results, s.metrics, &s.clock)
+	s.providerCheck = &providerCheck{ledger: s.ledger, binding: s.binding}
 
 	if deps.ConsumeOrders {
 		s.consumer, err = kafka.NewChainConsumer(kafka.ConsumerConfig{
@@ -131,9 +156,9 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.recovery, err = recovery.New(recovery.Config{
+		s.gaps, err = recovery.NewGapConsumer(recovery.GapConfig{
 			Kafka: deps.Kafka, Chain: deps.Chain, Service: name, Orders: &pendingPayments{db: deps.DB, clock: &s.clock}, Codec: s.orders,
-			Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
+			Monitor: s.Monitor(), Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
 		})
 		if err != nil {
 			return nil, err
@@ -178,10 +203,34 @@ func (s *Service) hangUp() {
 	}
 }
 
+// Start compares the ledger with Kafka and with the provider. Call it before Run.
+func (s *Service) Start(ctx context.Context) error {
+	if err := s.Monitor().Start(ctx); err != nil {
+		return err
+	}
+	if s.deps.StartPaused {
+		if err := s.shared().PauseUnlessPaused(ctx, "--start-paused"); err != nil {
+			return err
+		}
+	}
+	s.providerCheck.due.Store(true)
+	if s.Monitor().Err() != nil {
+		return nil
+	}
+	if err := s.providerCheck.ensure(ctx, s.guardedProvider(resilience.Request{Operator: true})); err != nil && s.Monitor().Err() == nil {
+		s.log.WarnContext(ctx, "no payment starts until the ledger has been compared with the provider's newest intents", "error", err)
+	}
+	return nil
+}
+
+// Monitor says whether a store has lost state. The retry service, which shares the ledger, stops by it too.
+func (s *Service) Monitor() *recovery.Monitor { return s.ledger.monitor }
+
 // Mount adds the operator routes and the ready checks.
 func (s *Service) Mount(srv *httpserve.Server) {
 	api{ledger: s.ledger, shared: s.shared(), log: s.log}.mount(srv)
 	srv.AddReadyCheck("payment database", s.deps.DB.Ping)
+	srv.AddReadyCheck("lost state", s.Monitor().Ready)
 	srv.AddReadyCheck("payment results", s.ledger.outbox.Ready)
 	srv.AddReadyCheck("payment registry", s.deps.Registry.Ping)
 	if s.consumer != nil {
@@ -194,15 +243,11 @@ func (s *Service) Mount(srv *httpserve.Server) {
 func (s *Service) Run(ctx context.Context) error {
 	defer s.hangUp()
 	group, ctx := errgroup.WithContext(ctx)
-	// The relay outlives the consumer, to publish what that finishes.
+	// The monitor runs the relay. It outlives the consumer, to publish what that finishes.
 	relayCtx, stopRelay := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopRelay()
 
-	group.Go(func() error {
-		return s.ledger.outbox.Relay(relayCtx, outbox.RelayConfig{
-			Kafka: s.deps.Kafka, Topic: s.deps.Kafka.Name(kafka.PaymentsTopic), Logger: s.log, Metrics: s.deps.Metrics,
-		})
-	})
+	group.Go(func() error { return s.Monitor().Run(relayCtx) })
 	group.Go(func() error {
 		select {
 		case err := <-s.binding.refused:
@@ -215,8 +260,8 @@ func (s *Service) Run(ctx context.Context) error {
 		s.shared().Watch(ctx)
 		return nil
 	})
-	if s.recovery != nil {
-		group.Go(func() error { return s.recovery.Run(ctx) })
+	if s.gaps != nil {
+		group.Go(func() error { return s.gaps.Run(ctx) })
 	}
 	group.Go(func() error {
 		defer stopRelay()

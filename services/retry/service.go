@@ -18,6 +18,7 @@ import (
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/txkafka"
 )
@@ -39,6 +40,7 @@ type Deps struct {
 	Chain   retrytopic.Chain
 	Tuning  txkafka.Tuning
 	Work    Work
+	Monitor *recovery.Monitor // the payment service's
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -68,7 +70,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	s := &Service{retries: map[string]*kafka.ChainConsumer{}}
 	if chosen.deadLetters {
 		s.deadLetters, err = deadletter.New(ctx, cfg.Config, deadletter.Deps{
-			DB: deps.DB, Kafka: deps.Kafka, Chain: deps.Chain, Work: deps.Work,
+			DB: deps.DB, Kafka: deps.Kafka, Chain: deps.Chain, Work: deps.Work, Monitor: deps.Monitor,
 			OnGap: deps.Kafka.ReportGap, Logger: deps.Logger, Metrics: deps.Metrics,
 		})
 		if err != nil {

@@ -21,6 +21,7 @@ import (
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/retrytopic"
 )
@@ -66,7 +67,7 @@ func newDeps(t *testing.T, work Work) Deps {
 	require.NoError(t, deadletter.Migrate(t.Context(), db))
 	cluster := testenv.Kafka(t)
 	testenv.Topics(t, cluster, 1, kafka.RetryTopic(0), kafka.RetryTopic(1), kafka.DeadLetterTopic, kafka.RecoveryTopic)
-	return Deps{DB: db, Kafka: cluster, Chain: testChain, Work: work, Logger: testenv.Logger(t)}
+	return Deps{DB: db, Kafka: cluster, Chain: testChain, Work: work, Monitor: recovery.NewMonitor(recovery.Store{}), Logger: testenv.Logger(t)}
 }
 
 // start runs one consumer until the test ends, and returns its routes.

@@ -27,7 +27,9 @@ type Accepted struct {
 type Order struct {
 	ID string `json:"id"`
 	Content
-	Status string `json:"status"`
+	Status      string `json:"status"`
+	FailureCode string `json:"failure_code"`
+	DuplicateOf string `json:"duplicate_of"`
 }
 
 // Letter is what the dead-letter API says.
@@ -82,6 +84,10 @@ type Evidence struct {
 	Letters  []Letter
 	Charges  []Charge
 	Records  Records
+
+	// StateLost says that a store went back in time. Wiped holds what the topics had before each wipe.
+	StateLost bool
+	Wiped     []Records
 
 	// Calm lists the times with no fault and no recovery from one. Only they can tell
 	// whether payments hold each other up: a healthy order may wait for Patience in them.

@@ -54,6 +54,9 @@ type Verdict struct {
 	Paid     int `json:"paid"`
 	Failed   int `json:"failed"`
 	Waiting  int `json:"waiting_as_dead_letters"`
+	// Forgotten counts the orders that only lost commits held, and SecondOrders those that failed for having another's key.
+	Forgotten    int `json:"forgotten"`
+	SecondOrders int `json:"second_orders"`
 	// Timed counts the healthy orders that were accepted in calm, on which promise 5 rests.
 	Timed      int         `json:"timed"`
 	Violations []Violation `json:"violations"`
@@ -76,20 +79,36 @@ type dossier struct {
 	charges  []Charge
 	letters  map[string]int // by state
 	verdict  *Verdict
+
+	stateLost, wiped bool // in this run
+	wipedEvents      []Event
+	wipedResults     []Result
 }
 
 // Judge checks every order against the five promises.
 func Judge(e Evidence) Verdict {
 	verdict := Verdict{Violations: []Violation{}}
-	for _, record := range e.Records.Unreadable {
-		verdict.Violations = append(verdict.Violations, Violation{Kind: StrayRecord, Detail: record})
+	for _, records := range append(slices.Clone(e.Wiped), e.Records) {
+		for _, record := range records.Unreadable {
+			verdict.Violations = append(verdict.Violations, Violation{Kind: StrayRecord, Detail: record})
+		}
 	}
-	dossiers := sortByOrder(e)
+	customers := map[string]bool{}
+	for _, order := range e.Orders {
+		customers[order.CustomerID] = true
+	}
+	dossiers := sortByOrder(e, &verdict)
 	orderOfCustomer := map[string]string{}
 	for _, id := range slices.Sorted(maps.Keys(dossiers)) {
 		d := dossiers[id]
-		d.verdict = &verdict
-		if d.order != nil {
+		switch {
+		case d.order == nil && d.forgotten(customers):
+			verdict.Forgotten++
+			continue
+		case d.order == nil:
+		case d.gaveUpItsKey(dossiers):
+			verdict.SecondOrders++
+		default:
 			if other, ok := orderOfCustomer[d.order.CustomerID]; ok {
 				d.report(DuplicateOrder, "the same request also made order %s", other)
 			}
@@ -111,11 +130,14 @@ func Judge(e Evidence) Verdict {
 	return verdict
 }
 
-func sortByOrder(e Evidence) map[string]*dossier {
+func sortByOrder(e Evidence, verdict *Verdict) map[string]*dossier {
 	dossiers := make(map[string]*dossier, len(e.Orders))
 	of := func(id string) *dossier {
 		if dossiers[id] == nil {
-			dossiers[id] = &dossier{id: id, copies: e.Records.Copies[id], hops: make([][]Event, len(e.Records.Hops))}
+			dossiers[id] = &dossier{
+				id: id, copies: e.Records.Copies[id], hops: make([][]Event, len(e.Records.Hops)),
+				verdict: verdict, stateLost: e.StateLost, wiped: len(e.Wiped) > 0,
+			}
 		}
 		return dossiers[id]
 	}
@@ -151,6 +173,9 @@ func sortByOrder(e Evidence) map[string]*dossier {
 			d.letters = map[string]int{}
 		}
 		d.letters[letter.State]++
+	}
+	for _, wiped := range e.Wiped {
+		addWiped(wiped, of)
 	}
 	return dossiers
 }
@@ -192,10 +217,10 @@ func (d *dossier) checkStatus() {
 		d.report(WrongStatus, "paid, and the provider has no charge")
 	case status == "failed" && len(d.charges) > 0:
 		d.report(WrongStatus, "failed, and the provider charged it")
-	case status == "failed" && !alwaysDeclined(method) && len(d.letters) == 0:
+	case status == "failed" && !alwaysDeclined(method) && len(d.letters) == 0 && d.order.DuplicateOf == "":
 		d.report(WrongStatus, "failed, although %s is never declined for good and nobody discarded it", method)
 	}
-	for _, result := range d.results {
+	for _, result := range slices.Concat(d.results, d.wipedResults) {
 		if result.Status != status {
 			d.report(WrongStatus, "%s in the order API, and its result says %s", status, result.Status)
 		}
@@ -207,12 +232,12 @@ func (d *dossier) checkContent() {
 	if d.accepted != nil && d.accepted.Content != want {
 		d.report(WrongAmount, "the client sent %v, and the order API has %v", d.accepted.Content, want)
 	}
-	for _, event := range slices.Concat(d.events, slices.Concat(d.hops...)) {
+	for _, event := range slices.Concat(d.events, slices.Concat(d.hops...), d.wipedEvents) {
 		if event.Content != want {
 			d.report(WrongAmount, "the order is %v, and an event says %v", want, event.Content)
 		}
 	}
-	for _, result := range d.results {
+	for _, result := range slices.Concat(d.results, d.wipedResults) {
 		if result.Amount != want.Amount || result.Currency != want.Currency {
 			d.report(WrongAmount, "the order is %v, and its result says %d %s", want, result.Amount, result.Currency)
 		}
@@ -228,7 +253,7 @@ func (d *dossier) checkOnce() {
 	if len(d.charges) > 1 {
 		d.report(ChargedTwice, "%d charges", len(d.charges))
 	}
-	if n := len(d.events); n == 0 {
+	if n := len(d.events); n == 0 && !d.wiped {
 		d.report(MissingEvent, "it is not on orders")
 	} else if n > 1 {
 		d.report(DuplicateEvent, "%d times on orders", n)
@@ -239,6 +264,9 @@ func (d *dossier) checkOnce() {
 		d.report(DuplicateResult, "%d times on payments", n)
 	}
 
+	if d.stateLost { // an order that is sent again starts its hops over
+		return
+	}
 	// A record makes at most one record on the next topic, and the last makes at most one dead letter.
 	letters := 0
 	for _, n := range d.letters {

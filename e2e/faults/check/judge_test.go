@@ -18,7 +18,7 @@ func sound() Evidence {
 	add := func(id, status string, content Content, hops ...int) {
 		content.CustomerID = "customer of " + id
 		e.Accepted = append(e.Accepted, Accepted{id, content, start})
-		e.Orders = append(e.Orders, Order{id, content, status})
+		e.Orders = append(e.Orders, Order{ID: id, Content: content, Status: status})
 		e.Records.Orders = append(e.Records.Orders, Event{id, content})
 		for _, hop := range hops {
 			e.Records.Hops[hop] = append(e.Records.Hops[hop], Event{id, content})
@@ -78,7 +78,7 @@ func TestEachViolationIsReported(t *testing.T) {
 		{"two charges", ChargedTwice, "paid", func(e *Evidence) { again(&e.Charges, 0) }},
 		{"a resend made another order", DuplicateOrder, "twin", func(e *Evidence) {
 			twin := e.Orders[1].Content
-			e.Orders = append(e.Orders, Order{"twin", twin, "failed"})
+			e.Orders = append(e.Orders, Order{ID: "twin", Content: twin, Status: "failed"})
 			e.Records.Orders = append(e.Records.Orders, Event{"twin", twin})
 			e.Records.Results = append(e.Records.Results, Result{"twin", "failed", 80, "JPY", start})
 		}},

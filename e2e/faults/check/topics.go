@@ -183,6 +183,12 @@ func (w *Witness) Finish(ctx context.Context) (Records, error) {
 	return w.records, nil
 }
 
+// Abandon stops reading, and returns what was seen so far.
+func (w *Witness) Abandon() Records {
+	w.Close()
+	return w.records
+}
+
 // Close stops reading. It can be called again.
 func (w *Witness) Close() {
 	w.closing.Do(func() {

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -41,13 +42,31 @@ var peakResident = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
 func ReportMemory(b *testing.B, processes ...*Process) {
 	b.Helper()
 	for _, p := range processes {
-		require.False(b, p.Exited(), "payonce %s has ended", p.args[0])
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.child.Pid()))
-		require.NoError(b, err)
-		kib, err := strconv.ParseFloat(string(peakResident.FindSubmatch(status)[1]), 64)
-		require.NoError(b, err)
-		peak := kib * 1024 / 1e6
+		peak := p.peakMB()
+		require.Positive(b, peak, "payonce %s has ended", p.args[0])
 		b.ReportMetric(peak, p.args[0]+"-MB")
 		assert.Less(b, peak, float64(memoryMB), "peak MB of payonce %s", p.args[0])
 	}
+}
+
+// AwaitPeakMB waits for a command to succeed, and returns its peak resident size. It fails above 256 MB.
+func (p *Process) AwaitPeakMB() (peak float64) {
+	p.t.Helper()
+	for ; !p.Exited(); time.Sleep(20 * time.Millisecond) {
+		peak = max(peak, p.peakMB())
+	}
+	require.Zero(p.t, p.Wait())
+	assert.Less(p.t, peak, float64(memoryMB), "peak MB of payonce %s", p.args[0])
+	return peak
+}
+
+// peakMB is 0 once the process has ended.
+func (p *Process) peakMB() float64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.child.Pid()))
+	found := peakResident.FindSubmatch(status)
+	if found == nil {
+		return 0
+	}
+	kib, _ := strconv.ParseFloat(string(found[1]), 64)
+	return kib * 1024 / 1e6
 }

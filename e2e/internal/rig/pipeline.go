@@ -90,6 +90,18 @@ func (p *Pipeline) For(t testing.TB) *Pipeline {
 	return &view
 }
 
+// OnOtherTopics is a pipeline with no services, on the same database and provider.
+func (p *Pipeline) OnOtherTopics() *Pipeline {
+	p.t.Helper()
+	other := p.For(p.t)
+	other.Order, other.Payment, other.Retry = nil, nil, nil
+	other.Kafka.Prefix += "other."
+	other.witness = newWitness(p.t, other.Kafka)
+	other.Env = append(slices.Clone(p.Env), "PAYONCE_TOPIC_PREFIX="+other.Kafka.Prefix)
+	require.Zero(p.t, other.Exec("setup").Wait())
+	return other
+}
+
 // Exec starts a command of the binary with the pipeline's settings. Flags override them.
 func (p *Pipeline) Exec(args ...string) *Process {
 	p.t.Helper()

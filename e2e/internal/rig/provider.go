@@ -25,6 +25,8 @@ const (
 	Confirm  Op = "confirm"
 	Retrieve Op = "retrieve"
 	Cancel   Op = "cancel"
+
+	ListIntents Op = "list"
 )
 
 // Provider is `payonce provider` behind an HTTP proxy, which notes each call and can hold a chosen one.
@@ -115,6 +117,8 @@ func (p *Provider) note(r *Request) *Trap {
 		form, _ := url.ParseQuery(r.body)
 		r.op = Create
 		r.amount, _ = strconv.ParseInt(form.Get("amount"), 10, 64)
+	case r.in.URL.Path == "/v1/payment_intents":
+		r.op = ListIntents
 	case action == "":
 		r.op, r.amount = Retrieve, p.amounts[intent]
 	default:

@@ -49,13 +49,17 @@ type witness struct {
 
 func newWitness(t testing.TB, cfg kafka.Config) *witness {
 	w := &witness{t: t, kafka: cfg, records: map[string][]Record{}}
-	t.Cleanup(func() {
-		for _, subscriber := range w.subscribers {
-			w.reading.Go(func() { _ = subscriber.Close() })
-		}
-		w.reading.Wait()
-	})
+	t.Cleanup(w.forget)
 	return w
+}
+
+// forget stops reading. A topic that is asked for afterwards is read from its start.
+func (w *witness) forget() {
+	for _, subscriber := range w.subscribers {
+		w.reading.Go(func() { _ = subscriber.Close() })
+	}
+	w.reading.Wait()
+	w.subscribers, w.records = nil, map[string][]Record{}
 }
 
 func (w *witness) seen(topic string) ([]Record, error) {

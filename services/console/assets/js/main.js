@@ -11,6 +11,7 @@ import { letters } from './pages/letters.js';
 import { orders } from './pages/orders.js';
 import { overview } from './pages/overview.js';
 import { connect, signIn } from './pages/sign-in.js';
+import { alarmBanner } from './parts/alarm.js';
 import { pausedBanner } from './parts/charging.js';
 import { applyTheme, topbar } from './parts/topbar.js';
 import { empty } from './parts/ui.js';
@@ -32,7 +33,7 @@ function render() {
   const where = route();
   const { title, view } = PAGES.get(where.page) ?? NOT_FOUND;
   const place = `/${where.page}/${where.id}`;
-  patch(app, [topbar(PAGES, where.page), h('main.stack', { tabindex: -1, 'data-key': place }, pausedBanner(), guarded(view, where))]);
+  patch(app, [topbar(PAGES, where.page), h('main.stack', { tabindex: -1, 'data-key': place }, alarmBanner(), pausedBanner(), guarded(view, where))]);
   document.title = `${title} · payonce`;
 
   // As after a real page load, a new page starts at its top, for keyboards too.

@@ -37,7 +37,9 @@ type Guard struct {
 	limiter limiter
 	queue   admissionQueue
 	paused  bool
-	pauseID int64 // of the row that set paused
+	// pause is the row that set paused, and pauseRead the number of the reading that found it. readings counts them.
+	pause               snapshot
+	pauseRead, readings int64
 
 	replayLoad map[string]float64 // by topic, the sum of the Loads of the replays that wait
 	timer      *time.Timer        // pending only while somebody waits

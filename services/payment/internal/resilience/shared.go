@@ -40,6 +40,11 @@ type snapshot struct {
 	asked, answered time.Time // NowMs was read between these two, on the Guard's clock
 }
 
+// olderThan needs both tests: ids are given out again after a restore, and the times are those of different clocks.
+func (s snapshot) olderThan(other snapshot) bool {
+	return s.ChangedAt == nil || s.PauseID <= other.PauseID && s.ChangedAt.Before(*other.ChangedAt)
+}
+
 // toLocal and toShared convert a time between the two clocks by its age. Both round towards
 // older, so that an answer from before an outage never passes for one during it.
 func (s snapshot) toLocal(ms int64) time.Time {
@@ -69,6 +74,19 @@ func (s Shared) SetPause(ctx context.Context, paused bool, by, reason string) er
 	})
 }
 
+// PauseUnlessPaused leaves an operator's own pause, with its reason, as it is.
+func (s Shared) PauseUnlessPaused(ctx context.Context, by string) error {
+	pause, err := s.Read(ctx)
+	if err != nil || pause.Paused {
+		return err
+	}
+	if err := s.SetPause(ctx, true, by, ""); err != nil {
+		return fmt.Errorf("pause charging: %w", err)
+	}
+	_, err = s.Read(ctx)
+	return err
+}
+
 // Read puts the shared state into force in this instance.
 func (s Shared) Read(ctx context.Context) (Pause, error) {
 	state, err := s.read(ctx)
@@ -78,6 +96,8 @@ func (s Shared) Read(ctx context.Context) (Pause, error) {
 func (s Shared) read(ctx context.Context) (snapshot, error) {
 	var state snapshot
 	g := s.Guard
+	var reading int64
+	g.update(func(time.Time) { g.readings++; reading = g.readings })
 	asked := g.cfg.Now()
 	err := s.DB.WithContext(ctx).Raw(`
 		SELECT p.id AS pause_id, p.paused, p.changed_by, p.reason, p.changed_at, e.create_ms, e.confirm_ms, ? AS now_ms
@@ -90,13 +110,22 @@ func (s Shared) read(ctx context.Context) (snapshot, error) {
 	s.Clock.Observe(state.NowMs, state.asked, state.answered)
 
 	var changed bool
+	var lost Pause
 	g.update(func(now time.Time) {
 		g.breaker.learn(now, LastResponse{Create: state.toLocal(state.CreateMs), Confirm: state.toLocal(state.ConfirmMs)})
-		if state.PauseID > g.pauseID { // a slow read must not undo a newer one
+		switch {
+		case reading < g.pauseRead: // a slow read must not undo a newer one
+		case g.paused && !state.Paused && state.olderThan(g.pause):
+			lost = g.pause.Pause
+		default:
 			changed = g.paused != state.Paused
-			g.pauseID, g.paused = state.PauseID, state.Paused
+			g.pause, g.pauseRead, g.paused = state, reading, state.Paused
 		}
 	})
+	if lost.Paused { // a restore has taken the pause away, and nobody has asked for that
+		state.Pause = lost
+		return state, s.SetPause(ctx, true, lost.ChangedBy, lost.Reason)
+	}
 	if changed {
 		s.Log.InfoContext(ctx, "charging was switched", "paused", state.Paused, "by", state.ChangedBy, "reason", state.Reason)
 	}

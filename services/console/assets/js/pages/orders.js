@@ -46,6 +46,7 @@ function one(id) {
       ['Payment intent', payment?.intent_id ? h('code', payment.intent_id) : NONE],
       ['Accepted', moment(order?.created_at)],
       ['Settled', moment(payment?.settled_at)],
+      ...(order?.duplicate_of ? [['Duplicate of', orderLink(order.duplicate_of)]] : []),
     ]), feeds.order.error?.status === 404 && h('div.notice', 'The order API does not know this id. Another producer may have written it to Kafka.')))];
 }
 

@@ -1,12 +1,3 @@
-// Package recovery sends orders again after Kafka has deleted records that were not yet handled.
-//
-// A consumer that finds such a gap reports it on the recovery topic (see kafka.Config.ReportGap).
-// Nothing says which orders were in the gap, so the order service and the payment service each
-// answer a report in the same way: they wait until the records that survived have been handled,
-// and then send every order that their own database still shows as pending to the first retry
-// topic. A copy of an order is always safe there, because the ledger charges an order once.
-//
-// A report is committed only after its orders were sent, so a crash repeats the work.
 package recovery
 
 import (
@@ -33,8 +24,18 @@ import (
 	"example.com/payonce/txkafka"
 )
 
+// This file sends orders again after Kafka has deleted records that were not yet handled.
+//
+// A consumer that finds such a gap reports it on the recovery topic (see kafka.Config.ReportGap).
+// Nothing says which orders were in the gap, so the order service and the payment service each
+// answer a report in the same way: they wait until the records that survived have been handled,
+// and then send every order that their own database still shows as pending to the first retry
+// topic. A copy of an order is always safe there, because the ledger charges an order once.
+//
+// A report is committed only after its orders were sent, so a crash repeats the work.
+
 const (
-	// PageSize is how many orders are read and sent at a time.
+	// PageSize is how many orders are read, sent or mended at a time.
 	PageSize = 500
 
 	// gatherReports lets the other partitions of a topic report their gaps, so that one pass answers all.
@@ -42,22 +43,23 @@ const (
 	pollInterval  = 500 * time.Millisecond
 )
 
-// Orders is a service's table of orders, in the order of their ids.
-type Orders interface {
+// PendingOrders is a service's table of orders, in the order of their ids.
+type PendingOrders interface {
 	// Last returns an id at or above that of every pending order, or "" if there is none.
 	// The events of the orders up to that id are in Kafka when it returns.
 	Last(ctx context.Context) (string, error)
 	// Pending returns the first pending orders with ids above after, PageSize at most, and the
 	// id up to which it has looked. That is last for the final page.
-	Pending(ctx context.Context, after, last string) (orders []schemas.OrderCreated, through string, err error)
+	Pending(ctx context.Context, after, last string) (orders []Order, through string, err error)
 }
 
-// Config sets up one service's reader of the recovery topic.
-type Config struct {
+// GapConfig sets up one service's reader of the recovery topic.
+type GapConfig struct {
 	Kafka   kafka.Config
 	Chain   retrytopic.Chain
 	Service string // names its group
-	Orders  Orders
+	Orders  PendingOrders
+	Monitor *Monitor
 	Codec   *schemas.Codec[schemas.OrderCreated]
 
 	// These two are set by a service that learns from the payments topic how its orders ended.
@@ -69,9 +71,9 @@ type Config struct {
 	Metrics prometheus.Registerer // optional
 }
 
-// Consumer answers the reports of gaps.
-type Consumer struct {
-	cfg    Config
+// GapConsumer answers the reports of gaps.
+type GapConsumer struct {
+	cfg    GapConfig
 	topic  string
 	pubSub *txkafka.PubSub
 	resent prometheus.Counter
@@ -83,10 +85,10 @@ type Consumer struct {
 	passEnds  kadm.ListedOffsets // of the recovery topic, at that time
 }
 
-// New connects to nothing until Run.
-func New(cfg Config) (*Consumer, error) {
+// NewGapConsumer connects to nothing until Run.
+func NewGapConsumer(cfg GapConfig) (*GapConsumer, error) {
 	metrics := promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"source": cfg.Service}, cfg.Metrics))
-	c := &Consumer{
+	c := &GapConsumer{
 		cfg: cfg, topic: cfg.Kafka.Name(kafka.RecoveryTopic),
 		resent: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "payonce_orders_resent_total",
@@ -115,7 +117,7 @@ func dueAt(record *kgo.Record) time.Time {
 }
 
 // Run works until ctx ends, and rides out any outage.
-func (c *Consumer) Run(ctx context.Context) error {
+func (c *GapConsumer) Run(ctx context.Context) error {
 	return c.pubSub.Run(ctx, c.topic, func(msg *message.Message) ([]*message.Message, error) {
 		record := txkafka.RecordOf(msg)
 		if retrytopic.Header(record.Headers, kafka.GapHeader) != nil {
@@ -133,7 +135,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 }
 
 // answer makes one pass over the pending orders, unless an earlier pass covers the report.
-func (c *Consumer) answer(ctx context.Context, report *kgo.Record) error {
+func (c *GapConsumer) answer(ctx context.Context, report *kgo.Record) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Neither test is enough alone: clocks differ, and a topic that is created again starts at offset 0.
@@ -174,7 +176,7 @@ func (c *Consumer) answer(ctx context.Context, report *kgo.Record) error {
 
 // awaitSurvivors waits, topic by topic, until the records that Kafka still has are handled. Without it a backlog
 // would be sent twice, and an old order in that backlog would become a dead letter although it was never lost.
-func (c *Consumer) awaitSurvivors(ctx context.Context, admin *kadm.Client) error {
+func (c *GapConsumer) awaitSurvivors(ctx context.Context, admin *kadm.Client) error {
 	if err := c.awaitGroup(ctx, admin, kafka.PaymentGroup, kafka.OrdersTopic); err != nil {
 		return err
 	}
@@ -190,7 +192,7 @@ func (c *Consumer) awaitSurvivors(ctx context.Context, admin *kadm.Client) error
 }
 
 // awaitGroup returns once a group has finished the records that its topic holds now.
-func (c *Consumer) awaitGroup(ctx context.Context, admin *kadm.Client, group, topic string) error {
+func (c *GapConsumer) awaitGroup(ctx context.Context, admin *kadm.Client, group, topic string) error {
 	mayBeDeleted := c.cfg.Chain.IsLeftover(topic)
 	group, topic = c.cfg.Kafka.Name(group), c.cfg.Kafka.Name(topic)
 	var goals kadm.ListedOffsets
@@ -232,9 +234,12 @@ func (c *Consumer) awaitGroup(ctx context.Context, admin *kadm.Client, group, to
 }
 
 // resend goes on from where it was after an outage, so that no page is sent over and over.
-func (c *Consumer) resend(ctx context.Context, client *kgo.Client, last string) (sent int, err error) {
+func (c *GapConsumer) resend(ctx context.Context, client *kgo.Client, last string) (sent int, err error) {
 	for after := ""; after != last; {
 		err := backoff.Retry(ctx, c.cfg.Logger, "send pending orders again", func() error {
+			if err := c.cfg.Monitor.Wait(ctx); err != nil {
+				return err
+			}
 			orders, through, err := c.cfg.Orders.Pending(ctx, after, last)
 			if err != nil {
 				return err
@@ -252,15 +257,15 @@ func (c *Consumer) resend(ctx context.Context, client *kgo.Client, last string) 
 	return sent, nil
 }
 
-func (c *Consumer) send(ctx context.Context, client *kgo.Client, orders []schemas.OrderCreated) error {
+func (c *GapConsumer) send(ctx context.Context, client *kgo.Client, orders []Order) error {
 	records := make([]*kgo.Record, len(orders))
 	for i, order := range orders {
-		value, err := c.cfg.Codec.Encode(order)
+		value, err := c.cfg.Codec.Encode(order.OrderCreated)
 		if err != nil {
 			return fmt.Errorf("order %q: %w", order.OrderID, err)
 		}
 		records[i] = &kgo.Record{
-			Topic: c.cfg.Kafka.Name(kafka.RetryTopic(0)), Key: []byte(order.OrderID), Value: value, Headers: ResendHeaders(),
+			Topic: c.cfg.Kafka.Name(kafka.RetryTopic(0)), Key: []byte(order.OrderID), Value: value, Headers: ResendHeaders(order.KeyHash),
 		}
 	}
 	if err := client.ProduceSync(ctx, records...).FirstErr(); err != nil {

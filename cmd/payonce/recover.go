@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/recovery"
+	"example.com/payonce/schemas"
+	"example.com/payonce/services/order"
+	"example.com/payonce/services/payment"
+)
+
+type recoverCommand struct {
+	DryRun        bool      `help:"Print what differs, change nothing, and exit with 1 if anything does."`
+	Since         time.Time `placeholder:"TIME" help:"Compare from this RFC 3339 time at the latest. Default: from where the stores show the loss."`
+	JSON          bool      `name:"json" help:"Print each change as a line of JSON."`
+	OrderDatabase string    `name:"order-database" placeholder:"URL" group:"Database" help:"The order service's database, if it has one of its own. --database is then the payment service's."`
+
+	Payment payment.Config `embed:"" group:"Provider"`
+	Parts   partsFlags     `embed:""`
+	Layout  kafka.Layout   `embed:"" group:"Kafka"`
+}
+
+func (c *recoverCommand) Run(ctx context.Context) error {
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
+	ledgerParts, err := c.Parts.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer ledgerParts.db.Close()
+	orderParts := ledgerParts
+	if c.OrderDatabase != "" {
+		if orderParts.db, err = openDatabase(ctx, database.Config{URL: c.OrderDatabase}); err != nil {
+			return fmt.Errorf("--order-database: %w", err)
+		}
+		defer orderParts.db.Close()
+	}
+
+	// A wiped Kafka has no topics, and an empty database or an old backup lacks tables.
+	if !c.DryRun {
+		deps := quietPipeline(ledgerParts).paymentDeps(false)
+		if err := payment.CheckLedger(ctx, c.Payment, deps); err != nil {
+			return err
+		}
+		for _, p := range slices.CompactFunc([]parts{ledgerParts, orderParts}, func(a, b parts) bool { return a.db == b.db }) {
+			if err := setUp(ctx, p, c.Layout); err != nil {
+				return err
+			}
+		}
+	}
+
+	report := newRecoveryReport(c.JSON, c.DryRun)
+	summary, err := mend(ctx, orderParts, quietPipeline(ledgerParts).paymentDeps(false), c.Payment, recovery.Config{
+		Report: report, DryRun: c.DryRun, Since: c.Since, OrderDatabaseNamed: c.OrderDatabase != "",
+	})
+	if err != nil {
+		return err
+	}
+	report.finish(summary)
+	switch {
+	case c.DryRun && summary.Differs():
+		return errors.New("the stores differ: run this again without --dry-run")
+	case summary.Changes[recovery.NeedsPerson] > 0:
+		return fmt.Errorf("what is marked %s above is left to you", recovery.NeedsPerson)
+	}
+	return nil
+}
+
+// quietPipeline is for services that are made only to be asked, and are never run.
+func quietPipeline(p parts) pipeline {
+	return pipeline{process: &process{log: slog.Default(), metrics: prometheus.NewRegistry()}, parts: p}
+}
+
+// mend plugs the services into cfg, and runs the recovery.
+func mend(ctx context.Context, orderParts parts, deps payment.Deps, provider payment.Config, cfg recovery.Config) (summary recovery.Summary, err error) {
+	provider.ReplayShare = 1 // no payment competes with it for the rate limit
+	deps.ConsumeOrders, deps.Metrics = false, prometheus.NewRegistry()
+	payments, err := payment.New(ctx, provider, deps)
+	if err != nil {
+		return summary, err
+	}
+	orders, err := order.NewRecovery(ctx, order.Deps{DB: orderParts.db, Kafka: deps.Kafka, Chain: deps.Chain, Logger: deps.Logger})
+	if err != nil {
+		return summary, err
+	}
+	letters, err := deadletter.NewRecovery(ctx, deadletter.Deps{
+		DB: deps.DB, Kafka: deps.Kafka, Chain: deps.Chain, Work: payments, Monitor: payments.Monitor(), Logger: deps.Logger, Metrics: deps.Metrics,
+	})
+	if err != nil {
+		return summary, err
+	}
+	cfg.Orders, cfg.Ledger, cfg.Letters = orders, payments.Recovery(), letters
+	if cfg.Events, err = schemas.NewCodec[schemas.OrderCreated](ctx, deps.Registry, deps.Kafka.Name(kafka.OrdersTopic)); err != nil {
+		return summary, err
+	}
+	if cfg.Results, err = schemas.NewCodec[schemas.PaymentCompleted](ctx, deps.Registry, deps.Kafka.Name(kafka.PaymentsTopic)); err != nil {
+		return summary, err
+	}
+	return recovery.Recover(ctx, cfg)
+}

@@ -1,0 +1,32 @@
+// Package recovery notices lost state, and mends it.
+//
+// An order has three witnesses: the SQL databases, the Kafka topics and the provider. A restored backup, a failover to
+// a lagging standby or a wiped topic takes one or two of them back in time, and the others still know what happened.
+// The order service, the payment service and the dead letters each plug in, so this package knows none of their tables.
+//
+// # Noticing
+//
+// Each service runs a [Monitor], which compares its database with Kafka and raises an [Alarm]. While the database holds
+// an alarm, every service that uses it stands still.
+//
+//	monitor.go  when to compare, and how a service waits
+//	compare.go  what shows that a store has gone back
+//	owner.go    which database the topics belong to
+//	store.go    the SQL, and alarm.go the causes
+//
+// # Mending
+//
+// [Recover] is `payonce recover`. It keeps no state but the alarm, so it can be killed and run again.
+//
+//	recover.go   the steps, and the period that was lost
+//	services.go  what each service provides
+//	gather.go    asks the witnesses, and notes their answers on disk (facts.go)
+//	plan.go      decides what one order needs; it does no I/O
+//	mend.go      carries that out, a page of orders at a time
+//	keys.go      finds two orders for one Idempotency-Key, and fails one
+//
+// # Gaps
+//
+// Records that retention deletes unread are a smaller loss, since the databases still have their orders.
+// The services mend that by themselves, with no alarm: see gap.go.
+package recovery

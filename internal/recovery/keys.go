@@ -1,0 +1,128 @@
+package recovery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"example.com/payonce/provider"
+	"example.com/payonce/schemas"
+)
+
+// A restored order database has forgotten some Idempotency-Keys. A client that sends one of them again before
+// the alarm gets a second order. One of the two keeps the key: the one that was charged, or else the first.
+// The other fails with duplicate_request, and names that one in duplicate_of.
+
+// A claimant is one of the orders that share a key.
+type claimant struct {
+	*evidence
+	order   Order
+	outcome Outcome
+	charged bool // or it may be, and that cannot be stopped
+}
+
+func (p *pass) mendKeys(ctx context.Context) error {
+	for after := ""; ; {
+		hashes, err := p.facts.sharedKeys(ctx, after)
+		if err != nil || len(hashes) == 0 {
+			return err
+		}
+		for _, after = range hashes {
+			if err := p.mendKey(ctx, after); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (p *pass) mendKey(ctx context.Context, keyHash string) error {
+	claimants, err := p.claimants(ctx, keyHash)
+	if err != nil || len(claimants) < 2 {
+		return err
+	}
+	// The keeper is chosen anew each time, since an order that is being failed can turn out to be charged.
+	for p.writes {
+		keeper := keeperOf(claimants)
+		i := slices.IndexFunc(claimants, func(c *claimant) bool { return c != keeper && !c.outcome.ended() && !c.charged })
+		if i < 0 {
+			break
+		}
+		if err := p.failDuplicate(ctx, claimants[i]); err != nil {
+			return err
+		}
+	}
+
+	keeper := keeperOf(claimants)
+	for _, c := range claimants {
+		if c == keeper {
+			continue
+		}
+		todo := c.plan(p.period)
+		if !p.writes && !c.outcome.ended() && !c.charged {
+			todo = plan{} // it would be failed, and not sent again
+		}
+		if c.evidence.order == nil || c.evidence.order.DuplicateOf != keeper.id {
+			todo.note(DuplicateFound, c.id, "it has the Idempotency-Key of order %s", keeper.id)
+			c.order.CreatedAt, _ = c.acceptedAt(c.order, p.period)
+			todo.order = cmp.Or(todo.order, &Row{Order: c.order, Outcome: c.outcome})
+		}
+		if todo.order != nil {
+			todo.order.DuplicateOf = keeper.id
+		}
+		if c.charged {
+			todo.note(NeedsPerson, c.id, "one request made this order and %s, and both were charged, or may be: refund one", keeper.id)
+		}
+		if err := errors.Join(p.carryOut(ctx, todo), p.facts.add(fact{orderID: c.id, marks: duplicate})); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// claimants are the orders of our own API that have the key, the oldest first.
+func (p *pass) claimants(ctx context.Context, keyHash string) ([]*claimant, error) {
+	ids, err := p.facts.ordersWithKey(ctx, keyHash)
+	if err != nil {
+		return nil, err
+	}
+	page, err := p.evidence(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	var claimants []*claimant
+	for _, e := range page {
+		order, _ := e.content()
+		if _, ours := e.acceptedAt(order, p.period); ours {
+			outcome := e.outcome(order, p.period.ledger)
+			processing := !outcome.ended() && len(inState(e.liveIntents(order), provider.IntentProcessing)) > 0
+			claimants = append(claimants, &claimant{e, order, outcome, processing || outcome.Status == schemas.StatusPaid})
+		}
+	}
+	return claimants, nil
+}
+
+func keeperOf(claimants []*claimant) *claimant {
+	i := slices.IndexFunc(claimants, func(c *claimant) bool { return c.charged })
+	if i < 0 {
+		i = slices.IndexFunc(claimants, func(c *claimant) bool { return c.outcome.FailureCode != CodeDuplicateRequest })
+	}
+	return claimants[max(i, 0)]
+}
+
+// failDuplicate first gives the ledger the order's intent, if it has one, so that this is the one that gets cancelled.
+func (p *pass) failDuplicate(ctx context.Context, c *claimant) error {
+	if repair := c.plan(p.period).payment; repair != nil {
+		repair.Resend = false
+		if err := p.Ledger.Restore(ctx, []Repair{*repair}); err != nil {
+			return err
+		}
+	}
+	outcome, err := p.Ledger.FailDuplicate(ctx, c.order)
+	if err != nil && !errors.Is(err, ErrMayBeCharged) {
+		return err
+	}
+	c.outcome, c.charged = outcome, outcome.Status != schemas.StatusFailed
+	c.payment = &Row{Order: c.order, Outcome: outcome}
+	return nil
+}

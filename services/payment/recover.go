@@ -1,0 +1,114 @@
+package payment
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/recovery"
+	"example.com/payonce/provider"
+	"example.com/payonce/schemas"
+	"example.com/payonce/services/payment/internal/resilience"
+)
+
+// This file, with ledger_recovery.go, is what `payonce recover` can ask of the payment service: see recovery.Ledger.
+
+const (
+	// recoveryTopic stands where a payment shows the topic on which it was settled.
+	recoveryTopic = "recover"
+	// maxFailuresInARow ends a recovery when the provider is down. A 429 is waited out.
+	maxFailuresInARow = 8
+)
+
+// Recovery is the service's part in `payonce recover`. Do not Run a service that is used for it.
+func (s *Service) Recovery() recovery.Ledger {
+	return ledgerRecovery{ledgerTable{s.ledger, s.orders}, s}
+}
+
+type ledgerRecovery struct {
+	ledgerTable
+	service *Service
+}
+
+func (r ledgerRecovery) Store() recovery.Store { return r.service.store }
+
+func (r ledgerRecovery) Deployment() string { return r.service.binding.deployment }
+
+func (r ledgerRecovery) Check(event schemas.OrderCreated, key []byte) (schemas.OrderCreated, bool) {
+	order, err := checkOrder(event, key)
+	return newPayment(order).event(event.CreatedAt), err == nil
+}
+
+func (r ledgerRecovery) calls() *guardedProvider {
+	return r.service.guardedProvider(resilience.Request{Operator: true})
+}
+
+func (r ledgerRecovery) CompareWithProvider(ctx context.Context, since time.Time) (*recovery.Alarm, error) {
+	return patiently(ctx, func() (*recovery.Alarm, error) {
+		// Under a key for another account, a recovery would find no intents and believe it.
+		if _, _, err := r.service.binding.check(ctx, r.calls()); err != nil {
+			return nil, err
+		}
+		return r.service.providerCheck.compare(ctx, r.calls(), since)
+	})
+}
+
+func (r ledgerRecovery) ListIntents(ctx context.Context, since time.Time, visit func([]provider.Intent) error) error {
+	list := r.calls().listing(since)
+	for cursor := ""; list != nil; {
+		page, err := patiently(ctx, func() (provider.Page, error) { return list(ctx, cursor) })
+		if err != nil {
+			return err
+		}
+		if err := visit(page.Intents); err != nil || page.Next == "" {
+			return err
+		}
+		cursor = page.Next
+	}
+	return nil
+}
+
+func (r ledgerRecovery) Retrieve(ctx context.Context, intentID string) (provider.Intent, error) {
+	return patiently(ctx, func() (provider.Intent, error) { return r.calls().Retrieve(ctx, intentID) })
+}
+
+func (r ledgerRecovery) FailDuplicate(ctx context.Context, order recovery.Order) (recovery.Outcome, error) {
+	p, err := patiently(ctx, func() (payment, error) {
+		a, err := r.service.attemptAt(order, nil)
+		if err != nil {
+			return payment{}, err
+		}
+		a.provider, a.topic = r.calls(), recoveryTopic
+		p, err := a.ledger.open(ctx, a.order)
+		if err != nil || p.settled() {
+			return p, err
+		}
+		return a.abandon(ctx, p, recovery.CodeDuplicateRequest, p.LookFirst || p.Replayed)
+	})
+	if _, elsewhere := errors.AsType[*elsewhereError](err); elsewhere || errors.Is(err, errProcessing) {
+		err = recovery.ErrMayBeCharged
+	}
+	return p.row().Outcome, err
+}
+
+// patiently repeats a call through the provider's passing troubles.
+func patiently[T any](ctx context.Context, call func() (T, error)) (T, error) {
+	for tries, failures := 1, 0; ; tries++ {
+		answer, err := call()
+		_, inconclusive := errors.AsType[*resilience.InconclusiveError](err)
+		switch {
+		case errors.Is(err, provider.ErrRateLimited):
+		case inconclusive || errors.Is(err, provider.ErrBusy) || errors.Is(err, errCreateRunning) || errors.Is(err, errSuperseded):
+			if failures++; failures == maxFailuresInARow {
+				return answer, fmt.Errorf("the provider is needed, and fails: %w", err)
+			}
+		default:
+			return answer, err
+		}
+		if err := backoff.Sleep(ctx, backoff.Delay(tries)); err != nil {
+			return answer, err
+		}
+	}
+}
