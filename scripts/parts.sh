@@ -247,7 +247,7 @@ find_postgres() {
   local candidate on_path
   postgres_bin=${PARTS_POSTGRES_BIN:-}
   if [[ -z $postgres_bin ]]; then
-    on_path=$(command -v initdb || true)
+    on_path=$(readlink -f "$(command -v initdb)" || true) # the other programs may have no link
     # The last match wins: the one on PATH, or else the newest of Debian's or Homebrew's.
     for candidate in /usr/lib/postgresql/*/bin {/usr/local,/opt/homebrew}/opt/postgresql*/bin "${on_path%/*}"; do
       [[ ! -x $candidate/postgres ]] || postgres_bin=$candidate
