@@ -40,6 +40,12 @@ func requireKeysKept(t *testing.T, p *rig.Pipeline, orders ...*rig.Order) {
 	}
 }
 
+func stopAll(p *rig.Pipeline) {
+	for _, service := range []*rig.Process{p.Order, p.Payment, p.Retry} {
+		service.Stop()
+	}
+}
+
 func TestADumpTakenUnderLoadAndRestoredIsNoticedAndMended(t *testing.T) {
 	t.Parallel()
 	p := rig.Start(t)
@@ -104,9 +110,7 @@ func TestAKeyThatIsSentAgainBeforeTheAlarmIsChargedOnce(t *testing.T) {
 	restore := p.Dump()
 	first := p.Place(check.Healthy)
 	p.RequirePaidOnce(first)
-	for _, service := range []*rig.Process{p.Order, p.Payment, p.Retry} {
-		service.Stop()
-	}
+	stopAll(p)
 
 	restore()
 	p.Order = cutOff
@@ -155,18 +159,25 @@ func TestASnapshotOfBothStoresIsNoticedFromTheProvider(t *testing.T) {
 	p := rig.Start(t, "PAYONCE_DEPLOYMENT=shop")
 	early := p.Place(check.Healthy)
 	p.RequirePaidOnce(early)
+	old, letter := letterWithoutIntent(p)
 
 	// What follows the snapshot happens on other topics, so the pipeline's own stay as they were.
 	var late []*rig.Order
 	p.RestartUnready(func() {
 		restore := p.Dump()
 		after := p.OnOtherTopics()
-		after.Order, after.Payment = after.Exec("order"), after.Exec("payment")
+		after.Order, after.Payment, after.Retry = after.Exec("order"), after.Exec("payment"), after.Exec("retry")
 		late = after.PlaceMany(4, check.Healthy, check.Declined)
 		after.RequirePaidOnce(late[0], late[2])
 		after.RequireFailedUncharged(late[1], late[3])
-		after.Order.Stop()
-		after.Payment.Stop()
+		// The provider's first page then shows nothing amiss: it has another user's intents, and an order that the ledger knows.
+		for range 100 {
+			chargeByHand(t, p, rig.Foreign(check.Healthy))
+		}
+		after.Retry.AwaitReady()
+		after.Replay(letter)
+		after.RequirePaidOnce(old)
+		stopAll(after)
 		restore()
 	})
 	p.Payment.AwaitAlarm("ledger_behind_provider")
@@ -174,7 +185,7 @@ func TestASnapshotOfBothStoresIsNoticedFromTheProvider(t *testing.T) {
 
 	require.ElementsMatch(t, rig.IDs(late...), p.Recover()["order_restored"])
 	requireKeysKept(t, p, late...)
-	p.RequirePaidOnce(early, late[0], late[2])
+	p.RequirePaidOnce(early, old, late[0], late[2])
 	p.RequireFailedUncharged(late[1], late[3])
 }
 
@@ -274,9 +285,7 @@ func TestASecondDatabaseIsRefusedUntilItReplacesTheFirst(t *testing.T) {
 	paid = append(paid, p.Place(check.Healthy))
 	p.RequirePaidOnce(paid...)
 
-	for _, service := range []*rig.Process{p.Order, p.Payment, p.Retry} {
-		service.Stop()
-	}
+	stopAll(p)
 	all := append(paid, declined, broken)
 	require.ElementsMatch(t, rig.IDs(all...), second.RunRecover(0)["order_restored"])
 	second.Order, second.Payment, second.Retry = second.Exec("order"), second.Exec("payment"), second.Exec("retry")

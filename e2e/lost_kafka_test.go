@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/faults/proxy"
@@ -55,6 +56,22 @@ func TestResultsThatWereWipedUnreadArrive(t *testing.T) {
 
 	require.Equal(t, rig.Changes{"result_sent": rig.IDs(orders...), "status_set": rig.IDs(orders...)}, p.Recover())
 	p.RequirePaidOnce(orders...)
+}
+
+func TestAfterAWipeRecoverStillRefusesToMissADatabase(t *testing.T) {
+	t.Parallel()
+	p, own := rig.Prepare(t), testenv.DatabaseURL(t)
+	require.Zero(t, p.Exec("setup", "--database="+own).Wait())
+	p.Order, p.Payment = p.Exec("order", "--database="+own), p.Exec("payment")
+	paid := p.Place(check.Healthy)
+	p.RequirePaidOnce(paid)
+	p.DeleteTopics()
+	for _, args := range [][]string{{"recover"}, {"recover", "--database=" + own}} {
+		refused := p.Exec(args...)
+		require.Equal(t, 1, refused.Wait())
+		require.Contains(t, refused.Output(), "--order-database")
+	}
+	require.Equal(t, rig.Changes{"result_sent": rig.IDs(paid)}, p.Recover("--order-database="+own))
 }
 
 func TestOrdersMadeAgainUnderRunningServicesIsNoticed(t *testing.T) {
@@ -153,4 +170,36 @@ func TestARelayThatKafkaForgetsOrThatDiesBeforeItsCommitRaisesNoAlarm(t *testing
 	}
 	require.Empty(t, p.RunRecover(0, "--dry-run"))
 	require.Empty(t, p.Judge(orders...).Violations)
+}
+
+// A broker that has just started can show an older count for a moment.
+func TestACountThatIsBehindRaisesTheAlarmOnlyIfItStaysSo(t *testing.T) {
+	t.Parallel()
+	p := rig.Prepare(t)
+	p.Order, p.Payment = p.Exec("order"), p.Exec("payment")
+	for range 3 {
+		p.RequirePaidOnce(p.Place(check.Healthy))
+	}
+	p.Order.Stop()
+	group := p.Kafka.Name("order_outbox-relay")
+	positions, err := p.Admin().FetchOffsets(t.Context(), group)
+	require.NoError(t, err)
+	var behind kadm.Offsets
+	positions.Each(func(position kadm.OffsetResponse) {
+		position.At = 1
+		behind.Add(position.Offset)
+	})
+
+	require.NoError(t, p.Admin().CommitAllOffsets(t.Context(), group, behind))
+	p.Order = p.Order.Again()
+	testenv.Eventually(t, "the service to see it", func() bool { return strings.Contains(p.Order.Output(), "Kafka has batch 1 ") })
+	require.NoError(t, p.Admin().CommitAllOffsets(t.Context(), group, positions.Offsets()))
+	p.Order.AwaitReady()
+
+	p.Order.Stop()
+	require.NoError(t, p.Admin().CommitAllOffsets(t.Context(), group, behind))
+	p.Order = p.Order.Again()
+	p.Order.AwaitAlarm("kafka_lost")
+	require.Empty(t, p.Recover())
+	p.RequirePaidOnce(p.Place(check.Healthy))
 }

@@ -94,7 +94,7 @@ func mend(ctx context.Context, orderParts parts, deps payment.Deps, provider pay
 		return summary, err
 	}
 	letters, err := deadletter.NewRecovery(ctx, deadletter.Deps{
-		DB: deps.DB, Kafka: deps.Kafka, Chain: deps.Chain, Work: payments, Monitor: payments.Monitor(), Logger: deps.Logger, Metrics: deps.Metrics,
+		DB: deps.DB, Kafka: deps.Kafka, Chain: deps.Chain, Work: payments.RecoveryWork(), Monitor: payments.Monitor(), Logger: deps.Logger, Metrics: deps.Metrics,
 	})
 	if err != nil {
 		return summary, err

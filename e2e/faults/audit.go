@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -101,6 +102,10 @@ func (a auditReport) about(orders []check.Order, stateLost bool) auditReport {
 		return stateLost && !slices.ContainsFunc(orders, func(o check.Order) bool { return o.ID == f.OrderID })
 	}
 	a.Lost, a.Unjudged = slices.DeleteFunc(slices.Clone(a.Lost), forgotten), slices.DeleteFunc(slices.Clone(a.Unjudged), forgotten)
+	// A replay that waited in a backup's outbox is sent again. That is a stated limit, and moves no money.
+	a.Duplicated = slices.DeleteFunc(slices.Clone(a.Duplicated), func(f finding) bool {
+		return stateLost && strings.HasPrefix(f.Detail, "One failure of it")
+	})
 	return a
 }
 

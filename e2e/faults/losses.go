@@ -121,10 +121,10 @@ func (p *pipeline) suffer(ctx context.Context, l loss, dice *rand.Rand) (note st
 	for _, service := range stopped {
 		service.kill()
 	}
-	inDoubt := p.book.lines()[acceptedBefore:]
 	if err := strike(); err != nil {
 		return note, err
 	}
+	inDoubt := p.book.lines()[acceptedBefore:]
 	if stopped != nil {
 		p.setUp(ctx) // as Compose does: without topics the services would not start
 	}

@@ -35,7 +35,7 @@ func (s *Service) routes() map[string]httpserve.Route {
 func (s *Service) monitored(route httpserve.Route) httpserve.Route {
 	return func(w http.ResponseWriter, r *http.Request) (any, error) {
 		if r.Method == http.MethodPost {
-			if err := s.monitor.Err(); err != nil {
+			if err := s.monitor.ErrNow(r.Context()); err != nil {
 				return nil, err
 			}
 			defer s.monitor.Wrote()

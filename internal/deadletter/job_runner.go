@@ -117,6 +117,9 @@ func (r *runner) step(ctx context.Context, j job) (int, error) {
 			return 0, nil
 		}
 	}
+	if err := r.monitor.ErrNow(ctx); err != nil { // a restore can bring back a job that was stopped
+		return 0, err
+	}
 	return len(ids), act(ctx, j, ids)
 }
 

@@ -67,10 +67,12 @@ func (r letterRecovery) Open(ctx context.Context, orderIDs []string) (map[string
 	for i, id := range orderIDs {
 		shown[i] = text.Clean(id, maxNameBytes)
 	}
-	found, err := findOpenOrderIDs(r.db.WithContext(ctx), shown)
+	found, err := findOpenByOrderID(r.db.WithContext(ctx), shown)
 	open := map[string]bool{}
 	for i, id := range orderIDs {
-		open[id] = slices.Contains(found, shown[i])
+		if isOpen, lettered := found[shown[i]]; lettered {
+			open[id] = isOpen
+		}
 	}
 	return open, err
 }

@@ -8,6 +8,7 @@ import (
 
 	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/outbox"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/retrytopic"
 )
 
@@ -68,6 +69,9 @@ func (s *Service) queueReplays(tx *gorm.DB, ids []int64, act action, firstTurn i
 	for i, l := range sent {
 		record := records[l.Fingerprint].kafka()
 		headers := retrytopic.ReplayHeaders(record.Headers)
+		if l.DeadAt.Time().Before(s.monitor.Recovered()) { // the database may have lost an earlier replay of this letter
+			headers = recovery.MarkResent(headers)
+		}
 		if !act.deferred {
 			headers = withTurn(headers, act.JobID, firstTurn+int64(i))
 		}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"gorm.io/gorm"
+
+	"example.com/payonce/internal/database"
 )
 
 // findFingerprints gives those of the fingerprints whose bytes are stored. If their letter is not, restoreOrphans makes it.
@@ -14,11 +16,14 @@ func findFingerprints(db *gorm.DB, among []string) (stored []string, err error) 
 	return stored, nil
 }
 
-// findOpenOrderIDs counts a letter whose schema is withheld as its order's, since it may well be.
-func findOpenOrderIDs(db *gorm.DB, among []string) (open []string, err error) {
-	err = db.Model(&letter{}).Where("order_id IN ? AND state = ? AND ("+isOrderSQL+" OR cause = ?)", among, stateOpen, CauseWithheld).
-		Distinct().Pluck("order_id", &open).Error
-	if err != nil {
+// findOpenByOrderID has an entry for each id that a letter bears. It counts a letter whose schema
+// is withheld as its order's, since it may well be.
+func findOpenByOrderID(db *gorm.DB, among []string) (map[string]bool, error) {
+	open := map[string]bool{}
+	var id string
+	var isOpen bool
+	query := db.Raw("SELECT DISTINCT order_id, state = ? AND ("+isOrderSQL+" OR cause = ?) FROM dead_letters WHERE order_id IN ?", stateOpen, CauseWithheld, among)
+	if err := database.Each(query, func() { open[id] = open[id] || isOpen }, &id, &isOpen); err != nil {
 		return nil, fmt.Errorf("look for open dead letters: %w", err)
 	}
 	return open, nil

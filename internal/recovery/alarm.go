@@ -1,7 +1,9 @@
 package recovery
 
 import (
+	"errors"
 	"net/http"
+	"time"
 
 	"example.com/payonce/internal/httpserve"
 )
@@ -53,3 +55,20 @@ func (a *Alarm) Error() string {
 func (a *Alarm) Unwrap() error {
 	return &httpserve.Problem{Status: http.StatusServiceUnavailable, Detail: a.Error()}
 }
+
+// passingFor is how long a sign of loss that may pass has to last.
+const passingFor = 5 * time.Second
+
+// passingSign times such a sign over several checks.
+type passingSign struct{ since time.Time }
+
+// note takes the result of a check.
+func (s *passingSign) note(err error) {
+	if alarm, found := errors.AsType[*Alarm](err); !found || !alarm.passing {
+		s.since = time.Time{}
+	} else if s.since.IsZero() {
+		s.since = time.Now()
+	}
+}
+
+func (s *passingSign) lasted() bool { return !s.since.IsZero() && time.Since(s.since) >= passingFor }

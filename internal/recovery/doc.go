@@ -9,16 +9,18 @@
 // Each service runs a [Monitor], which compares its database with Kafka and raises an [Alarm]. While the database holds
 // an alarm, every service that uses it stands still.
 //
-//	monitor.go  when to compare, and how a service waits
-//	compare.go  what shows that a store has gone back
-//	owner.go    which database the topics belong to
-//	store.go    the SQL, and alarm.go the causes
+//	monitor.go    when to compare, and how a service waits
+//	compare.go    what shows that a store has gone back
+//	heartbeat.go  moves the count after a write that makes no event
+//	owner.go      which database the topics belong to
+//	store.go      the SQL, and alarm.go the causes
 //
 // # Mending
 //
 // [Recover] is `payonce recover`. It keeps no state but the alarm, so it can be killed and run again.
 //
 //	recover.go   the steps, and the period that was lost
+//	refuse.go    stops a run that was given the wrong database
 //	services.go  what each service provides
 //	gather.go    asks the witnesses, and notes their answers on disk (facts.go)
 //	plan.go      decides what one order needs; it does no I/O

@@ -235,7 +235,8 @@ func (p *pass) gatherLetters(ctx context.Context) error {
 }
 
 // eachLostLetter goes through the whole dead-letter topic, since a letter can be stored long after it was written.
-// A record that the consumer has yet to store goes to unread. Those that it has passed go to lost if the database lacks them.
+// Those that the database lacks go to lost. While the services run, one that the consumer has yet to store goes to unread.
+// After a loss its position is no guide: a consumer that has stored a record commits that some time later.
 func (p *pass) eachLostLetter(ctx context.Context, unread func(*kgo.Record) error, lost func([]*kgo.Record) error) error {
 	var batch []*kgo.Record
 	var bytes int
@@ -247,7 +248,7 @@ func (p *pass) eachLostLetter(ctx context.Context, unread func(*kgo.Record) erro
 		return lost(missing)
 	}
 	err := p.readTopic(ctx, p.payments.Chain.DeadLetters, time.Time{}, func(record *kgo.Record, isUnread bool) error {
-		if isUnread {
+		if isUnread && !p.period.stopped {
 			return unread(record)
 		}
 		if batch, bytes = append(batch, record), bytes+kafkaclient.RecordSize(record); len(batch) < PageSize && bytes < maxLetterBytes {

@@ -11,7 +11,7 @@ import (
 	"example.com/payonce/retrytopic"
 )
 
-// resentHeader marks a copy of an order or a result that was sent because Kafka had lost the first. A hop keeps it.
+// resentHeader marks a record that may repeat one from before a loss. A hop keeps it.
 const resentHeader = "payonce-resent"
 
 // ResendHeaders are the headers with which a lost order goes to the first retry topic, due at once.
@@ -21,12 +21,20 @@ func ResendHeaders(keyHash string) []kgo.RecordHeader {
 
 // MarkResent tells a record's readers that they may have seen it before.
 func MarkResent(headers []kgo.RecordHeader) []kgo.RecordHeader {
+	if MarkedResent(headers) {
+		return headers
+	}
 	return append(headers, kgo.RecordHeader{Key: resentHeader, Value: []byte("true")})
+}
+
+// MarkedResent reports whether a record has that mark.
+func MarkedResent(headers []kgo.RecordHeader) bool {
+	return retrytopic.Header(headers, resentHeader) != nil
 }
 
 // Resent reports whether a record was marked as resent, and no person has replayed it since.
 func Resent(headers []kgo.RecordHeader) bool {
-	return retrytopic.Header(headers, resentHeader) != nil && retrytopic.ParseHeaders(headers).Replays == 0
+	return MarkedResent(headers) && retrytopic.ParseHeaders(headers).Replays == 0
 }
 
 // keyHashHeader is on the events of our own order API. With it, an order that is put back gets its Idempotency-Key again.

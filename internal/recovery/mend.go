@@ -3,27 +3,22 @@ package recovery
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"golang.org/x/sync/errgroup"
 
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
-	"example.com/payonce/provider"
 )
-
-// retrievesAtOnce hides the provider's latency. Its rate limit still applies.
-const retrievesAtOnce = 8
 
 // A pass is one comparison of the witnesses, which may also mend what differs.
 type pass struct {
 	*recovery
 	writes bool
+	quiet  bool // it only counts the changes
 	period period
 
 	facts       *facts
@@ -74,7 +69,9 @@ func (p *pass) progress(step string, more int) {
 func (p *pass) report(changes ...Change) {
 	for _, change := range changes {
 		p.summary.Changes[change.Kind]++
-		p.Report.Change(change)
+		if !p.quiet {
+			p.Report.Change(change)
+		}
 	}
 }
 
@@ -124,9 +121,10 @@ func (p *pass) evidence(ctx context.Context, ids []string) ([]*evidence, error) 
 	page := make([]*evidence, len(ids))
 	for i, id := range ids {
 		page[i] = known[id]
-		page[i].order, page[i].payment, page[i].openLetter = rowOf(orders, id), rowOf(payments, id), open[id]
+		page[i].order, page[i].payment = rowOf(orders, id), rowOf(payments, id)
+		page[i].openLetter, page[i].anyLetter = open[id]
 	}
-	return page, p.retrieveHeld(ctx, page)
+	return page, nil
 }
 
 func rowOf(rows map[string]Row, id string) *Row {
@@ -134,32 +132,6 @@ func rowOf(rows map[string]Row, id string) *Row {
 		return &row
 	}
 	return nil
-}
-
-// retrieveHeld asks about the intents of dead letters, which are older than the listing and are not sent again.
-// An operator may have replayed or discarded one in the lost period. An intact Kafka would show that, and saves these calls.
-func (p *pass) retrieveHeld(ctx context.Context, page []*evidence) error {
-	if !p.has(KafkaLost) && !p.has(LedgerBehindProvider) {
-		return nil
-	}
-	calls, ctx := errgroup.WithContext(ctx)
-	calls.SetLimit(retrievesAtOnce)
-	for _, e := range page {
-		stored := e.stored()
-		if stored.ended() || e.result != nil || stored.IntentID == "" || e.hasIntent(stored.IntentID) || !stored.Held && !e.openLetter {
-			continue
-		}
-		calls.Go(func() error {
-			intent, err := p.Ledger.Retrieve(ctx, stored.IntentID)
-			if errors.Is(err, provider.ErrNotFound) { // the letter will need a person
-				return nil
-			}
-			intent.Amount, intent.Currency = stored.Amount, stored.Currency // an adapter that cannot list leaves them out
-			e.intents = append(e.intents, intent)
-			return err
-		})
-	}
-	return calls.Wait()
 }
 
 // carryOut writes the ledger first. If the run dies before the orders, the next one finds their outcomes there.

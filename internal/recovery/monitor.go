@@ -24,12 +24,6 @@ const (
 	checkTimeout = 10 * time.Second
 	// startPatience lets a new cluster elect its coordinators.
 	startPatience = 30 * time.Second
-	// passingFor is how long a sign of loss that may pass has to last.
-	passingFor = 5 * time.Second
-
-	// A write that no batch has followed after awaitBatch gets a heartbeat. They are at least heartbeatEvery apart.
-	awaitBatch     = 100 * time.Millisecond
-	heartbeatEvery = 500 * time.Millisecond
 )
 
 // A Monitor watches one service's store, and stops that service during an alarm. It is safe for concurrent use.
@@ -38,11 +32,20 @@ type Monitor struct {
 	log   *slog.Logger
 
 	phase atomic.Pointer[phase]
+	last  atomic.Pointer[agreement]
 	wrote chan struct{}
+	mu    sync.Mutex // held for a whole check
+}
 
-	mu       sync.Mutex // held for a whole check
-	last     state      // at the last check that passed
-	lastSeen int64      // Kafka's count then
+// An agreement is what a check that passed has seen.
+type agreement struct {
+	state
+	kafkaCount int64
+}
+
+// undoneIn makes our own memory a witness too, which serves while Kafka is away or has gone back as well.
+func (a *agreement) undoneIn(now state) bool {
+	return now.identity == a.identity && now.count.Stamped < a.kafkaCount && now.recoveredMs <= a.recoveredMs
 }
 
 // A phase is a stretch of time with one alarm, or with none.
@@ -55,6 +58,7 @@ type phase struct {
 // NewMonitor connects to nothing. It logs and reports where the store's relay does.
 func NewMonitor(store Store) *Monitor {
 	m := &Monitor{store: store, log: store.Relay.Logger, wrote: make(chan struct{}, 1)}
+	m.last.Store(&agreement{})
 	m.enter(nil)
 	for _, cause := range causes {
 		promauto.With(store.Relay.Metrics).NewGaugeFunc(prometheus.GaugeOpts{
@@ -75,15 +79,20 @@ func NewMonitor(store Store) *Monitor {
 func (m *Monitor) Start(ctx context.Context) error {
 	patience, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
+	var sign passingSign
 	for failures := 1; ; failures++ {
-		err := m.checkInFull(patience, func(alarm *Alarm) bool { return alarm.Cause != OtherDatabase })
+		err := m.checkInFull(patience, func(alarm *Alarm) bool { return alarm.Cause != OtherDatabase && (!alarm.passing || sign.lasted()) })
 		alarm, found := errors.AsType[*Alarm](err)
+		if found && alarm.passing && sign.since.IsZero() {
+			m.log.WarnContext(ctx, "Kafka seems to have lost records: waiting to see whether that passes", "detail", alarm.Detail)
+		}
+		sign.note(err)
 		switch {
-		case found && m.Err() == nil:
+		case m.Err() != nil || err == nil:
+			return nil
+		case found && !alarm.passing:
 			return fmt.Errorf("the topics belong to another %s database (%s): check --database, or give this deployment its own --topic-prefix; "+
 				"if that database is lost and this one is to replace it, run `payonce recover`", alarm.Service, alarm.Detail)
-		case found || err == nil:
-			return nil
 		case backoff.Sleep(patience, backoff.Delay(failures)) != nil:
 			return fmt.Errorf("compare the %s database with Kafka: %w", m.store.Service, err)
 		}
@@ -96,6 +105,21 @@ func (m *Monitor) Err() error {
 		return alarm
 	}
 	return nil
+}
+
+// ErrNow is Err after a look at the database, for an action that must not slip in between a restore and the next check.
+func (m *Monitor) ErrNow(ctx context.Context) error {
+	last := m.last.Load()
+	st, err := m.store.read(ctx)
+	switch {
+	case err != nil:
+		return err
+	case st.alarm() != nil:
+		return st.alarm()
+	case last.undoneIn(st):
+		return m.store.restored(last.kafkaCount, st.count.Stamped)
+	}
+	return m.Err()
 }
 
 // Ready is Err as a ready check.
@@ -137,20 +161,8 @@ func (m *Monitor) While(ctx context.Context, work func(context.Context) error) e
 	return nil
 }
 
-// Wrote says that the service has committed something that adds no event to its outbox. A heartbeat
-// then moves the count, so that a restore which loses only that write is noticed too. It never blocks.
-func (m *Monitor) Wrote() {
-	select {
-	case m.wrote <- struct{}{}:
-	default:
-	}
-}
-
-// Recovered reads when the last recovery finished.
-func (m *Monitor) Recovered(ctx context.Context) (time.Time, error) {
-	st, err := m.store.read(ctx)
-	return time.UnixMilli(st.recoveredMs), err
-}
+// Recovered is when the last recovery finished, as of the last check that passed.
+func (m *Monitor) Recovered() time.Time { return time.UnixMilli(m.last.Load().recoveredMs) }
 
 // Raise stores an alarm that the service has found by itself, and returns it. Read recovered before looking:
 // if another recovery has finished since, the finding is out of date and is not stored.
@@ -189,13 +201,11 @@ func (m *Monitor) Run(ctx context.Context) error {
 
 // watch notices what happens under a running service. While a store is away, the last finding stands.
 func (m *Monitor) watch(ctx context.Context, client *kgo.Client) {
-	agreed := time.Now() // when there was last no sign of loss
+	var sign passingSign
 	for backoff.Sleep(ctx, checkEvery) == nil {
 		brief, cancel := context.WithTimeout(ctx, checkTimeout)
 		err := m.check(brief, client, false, func(alarm *Alarm) bool { return !alarm.passing })
-		if alarm, found := errors.AsType[*Alarm](err); !found || !alarm.passing {
-			agreed = time.Now()
-		} else if time.Since(agreed) >= passingFor {
+		if sign.note(err); sign.lasted() {
 			err = m.checkInFull(brief, func(*Alarm) bool { return true })
 		}
 		cancel()
@@ -219,6 +229,7 @@ func (m *Monitor) checkInFull(ctx context.Context, raises func(*Alarm) bool) err
 func (m *Monitor) check(ctx context.Context, client *kgo.Client, inFull bool, raises func(*Alarm) bool) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	last := m.last.Load()
 	st, err := m.store.read(ctx)
 	if err != nil {
 		return err
@@ -227,12 +238,11 @@ func (m *Monitor) check(ctx context.Context, client *kgo.Client, inFull bool, ra
 		m.enter(alarm)
 		return alarm
 	}
-	// Our own memory is a witness too, which serves while Kafka is away or has gone back as well.
-	if st.identity == m.last.identity && st.count.Stamped < m.lastSeen && st.recoveredMs <= m.last.recoveredMs {
-		return m.raise(ctx, st, m.store.restored(m.lastSeen, st.count.Stamped))
+	if last.undoneIn(st) {
+		return m.raise(ctx, st, m.store.restored(last.kafkaCount, st.count.Stamped))
 	}
 
-	inFull = inFull || st.identity != m.last.identity || st.recoveredMs != m.last.recoveredMs
+	inFull = inFull || st.identity != last.identity || st.recoveredMs != last.recoveredMs
 	seen, alarm, err := m.store.compare(ctx, client, st, inFull)
 	switch {
 	case err != nil:
@@ -246,7 +256,7 @@ func (m *Monitor) check(ctx context.Context, client *kgo.Client, inFull bool, ra
 			return err
 		}
 	}
-	m.last, m.lastSeen = st, seen.count
+	m.last.Store(&agreement{st, seen.count})
 	m.enter(nil)
 	return nil
 }
@@ -288,39 +298,4 @@ func (m *Monitor) enter(alarm *Alarm) {
 		return
 	}
 	m.log.Error(alarm.Error(), "cause", alarm.Cause, "detail", alarm.Detail)
-}
-
-// beat answers Wrote. Under load the relay's own batches move the count, and it adds nothing.
-func (m *Monitor) beat(ctx context.Context) {
-	for ctx.Err() == nil {
-		select {
-		case <-m.wrote:
-		case <-ctx.Done():
-			continue
-		}
-		if err := m.beatUnlessCounted(ctx); err != nil {
-			m.Wrote()
-		}
-		_ = backoff.Sleep(ctx, heartbeatEvery) // the loop's condition looks at ctx
-	}
-	if len(m.wrote) > 0 && m.Err() == nil {
-		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer cancel()
-		_ = m.store.addHeartbeat(last) // a database that is away must not hold up the shutdown
-	}
-}
-
-func (m *Monitor) beatUnlessCounted(ctx context.Context) error {
-	before, err := m.store.Outbox.Count(ctx)
-	if err == nil {
-		err = backoff.Sleep(ctx, awaitBatch)
-	}
-	if err != nil {
-		return err
-	}
-	after, err := m.store.Outbox.Count(ctx)
-	if err != nil || after.Stamped > before.Stamped || m.Err() != nil {
-		return err
-	}
-	return m.store.addHeartbeat(ctx)
 }

@@ -28,8 +28,8 @@ type evidence struct {
 	intents []provider.Intent
 
 	// From the databases, read after the facts were gathered. A row is nil if it is missing.
-	order, payment *Row
-	openLetter     bool
+	order, payment        *Row
+	openLetter, anyLetter bool
 }
 
 func (e *evidence) add(f fact) {
@@ -199,6 +199,12 @@ func (e *evidence) planPayment(p *plan, order Order, outcome Outcome, in period)
 			repair.Publish = true
 			p.note(ResultSent, e.id, "%s", outcome)
 		}
+	// Another producer's order that has left no trace may have been skipped or discarded on purpose.
+	case e.order == nil && p.order == nil && e.payment == nil && len(e.intents) == 0 && !e.marks.has(letterLost):
+		if !e.awaited() && !e.anyLetter {
+			p.note(NeedsPerson, e.id, "its record was passed over, and it was never charged: if it should be, its producer must write it again")
+		}
+		return
 	case !order.whole():
 		p.note(NeedsPerson, e.id, "only the provider has seen it, and not all of it: its producer must write it again")
 		return

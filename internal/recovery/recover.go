@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/backoff"
@@ -88,10 +86,18 @@ func (r *recovery) run(ctx context.Context) (summary Summary, err error) {
 	if err := r.diagnose(ctx); err != nil {
 		return summary, err
 	}
-	if alarmed := r.alarmed(); r.DryRun || !alarmed {
+	if alarmed := r.alarmed(); r.DryRun {
 		summary, err = r.newPass(alarmed, false).run(ctx)
-		if summary.Alarmed = alarmed; err != nil || r.DryRun || !summary.Differs() {
+		summary.Alarmed = alarmed
+		return summary, err
+	} else if !alarmed {
+		look := r.newPass(false, false)
+		look.quiet = true
+		switch summary, err = look.run(ctx); {
+		case err != nil || len(summary.Changes) == 0:
 			return summary, err
+		case !summary.Differs(): // there is only something for a person, which has yet to be printed
+			return r.newPass(false, false).run(ctx)
 		}
 		r.Report.Say("The stores differ, though nothing had raised an alarm. The services stand still while that is mended.")
 	}
@@ -200,45 +206,6 @@ func (r *recovery) lostSince(ctx context.Context, s *side) (time.Time, error) {
 		}
 	}
 	return time.UnixMilli(max(0, slices.Min(starts))), nil
-}
-
-// checkOwners refuses to pour one deployment's orders into another's database.
-func (r *recovery) checkOwners(ctx context.Context) error {
-	orders, ledger := r.order.seen.owner.Identity, r.payments.seen.owner.Identity
-	if !r.OrderDatabaseNamed && orders != "" && ledger != "" && orders != ledger &&
-		(orders != r.order.state.identity || ledger != r.payments.state.identity) {
-		return errors.New("the order service has a database of its own: give that as --order-database, and the payment service's as --database")
-	}
-	for s, group := range map[*side]string{r.order: kafka.StatusGroup, r.payments: kafka.PaymentGroup} {
-		if s.found == nil || s.found.Cause != OtherDatabase {
-			continue
-		}
-		if s.state.claimedMs != 0 {
-			return fmt.Errorf("the topics belong to another %s database, and this one has been used with other topics (%s): "+
-				"check --database, --order-database and --topic-prefix", s.Service, s.found.Detail)
-		}
-		// A service that raised an alarm here uses this database. Any other member of the group uses the one that we would replace.
-		if len(s.state.alarms) == 0 {
-			if err := r.awaitNoMembers(ctx, r.kafka.Name(group)); err != nil {
-				return fmt.Errorf("the topics belong to another %s database: %w", s.Service, err)
-			}
-		}
-	}
-	return nil
-}
-
-// awaitNoMembers waits because a process that was killed stays in its group until its session ends.
-func (r *recovery) awaitNoMembers(ctx context.Context, group string) error {
-	return tryFor(ctx, r.kafka.Cluster().SessionTimeout+3*time.Second, func() error {
-		groups, err := kadm.NewClient(r.client).DescribeGroups(ctx, group)
-		if err = cmp.Or(err, groups.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-			return err
-		}
-		if len(groups[group].Members) > 0 {
-			return fmt.Errorf("a running service reads them in group %s: stop it if this database is to replace its own, or else check --database", group)
-		}
-		return nil
-	})
 }
 
 // raise stores what diagnose found, so that the services stop and a later run goes over the same period.

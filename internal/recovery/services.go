@@ -36,7 +36,6 @@ type Row struct {
 	Order
 	Outcome
 	DuplicateOf string // in the order service: the order that has this one's Idempotency-Key
-	Held        bool   // in the ledger: it waits as a dead letter
 	Disputed    bool   // in the ledger: it is held because somebody else may have charged it
 }
 
@@ -77,7 +76,6 @@ type Ledger interface {
 	CompareWithProvider(ctx context.Context, since time.Time) (*Alarm, error)
 	// ListIntents hands over the account's intents since a time. If the adapter cannot list, there are none.
 	ListIntents(ctx context.Context, since time.Time, visit func([]provider.Intent) error) error
-	Retrieve(ctx context.Context, intentID string) (provider.Intent, error)
 }
 
 // ErrMayBeCharged is about an order whose charge is under way, or that somebody else may have charged.
@@ -106,7 +104,7 @@ type Letters interface {
 	// Missing returns those of the dead-letter topic's records that are not stored, and Restore stores them.
 	Missing(ctx context.Context, records []*kgo.Record) ([]*kgo.Record, error)
 	Restore(ctx context.Context, records []*kgo.Record) error
-	// Open returns those of the orders that have an open letter.
+	// Open says, for each of the ids that any letter bears, whether that order waits as an open letter.
 	Open(ctx context.Context, orderIDs []string) (map[string]bool, error)
 	// StopJobs ends the bulk replays and discards that are running, and returns their ids.
 	StopJobs(ctx context.Context) ([]int64, error)

@@ -1,6 +1,7 @@
 package audit_test
 
 import (
+	"encoding/json"
 	"net/http"
 	"strings"
 	"testing"
@@ -73,6 +74,37 @@ func TestEachPlantedFaultIsNamed(t *testing.T) {
 	require.NoError(t, r.WriteTable(&table))
 	assert.Contains(t, table.String(), "It is for 20.00 USD at accepted, but for 19.99 USD at orders.")
 	assert.Contains(t, table.String(), "Findings: 2 lost, 4 duplicated")
+}
+
+func TestPagesOfFindingsMissNone(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	planted := plant(w)
+	w.start()
+	w.expect(planted...)
+
+	list := func(query string) (found []string) {
+		for after := new(""); after != nil; {
+			var page struct {
+				Items []audit.Finding
+				Next  *string
+			}
+			answer := w.get("/v1/audit/findings?limit=2&after=" + *after + query)
+			require.NoError(t, json.Unmarshal(answer.Body.Bytes(), &page), answer.Body)
+			for _, f := range page.Items {
+				found = append(found, f.Kind+" "+f.Stage+" "+f.OrderID)
+			}
+			after = page.Next
+		}
+		return found
+	}
+	assert.ElementsMatch(t, planted, list(""))
+	assert.Len(t, list("&kind=Duplicated"), 4)
+	for query, reason := range map[string]string{"kind=typo": "must be one of lost", "after=x": "next from an earlier page"} {
+		answer := w.get("/v1/audit/findings?" + query)
+		assert.Equal(t, http.StatusBadRequest, answer.Code)
+		assert.Contains(t, answer.Body.String(), reason)
+	}
 }
 
 func TestOneOffCheckFindsTheSame(t *testing.T) {

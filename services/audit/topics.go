@@ -139,7 +139,8 @@ func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, p *p
 	if s.isHop() {
 		headers := retrytopic.ParseHeaders(r.Headers)
 		e.step = max(headers.Attempts+headers.Replays, 1)
-		e.resent = s == firstRetry && headers.Attempts == 0 // any other record got here by failing
+		// Any other record got here by failing, or by a replay that cannot have been made before.
+		e.resent = s == firstRetry && (headers.Attempts == 0 || recovery.MarkedResent(r.Headers))
 	}
 
 	switch {

@@ -123,12 +123,24 @@ func TestAPassWaitsForDeletedRecordsThatAConsumerStillHolds(t *testing.T) {
 	in.awaitMetric(`payonce_orders_resent_total{source="order"} 1`)
 }
 
+// replaceTopic ends the alarm that this raises as `payonce recover` would, and the same process goes on.
+func (p *parts) replaceTopic(in *instance, topic string) {
+	testenv.Recreate(p.t, p.deps.Kafka, 1, topic)
+	testenv.Eventually(p.t, "the alarm to be stored", func() bool {
+		var alarms int64
+		return p.deps.DB.Table("recovery_alarms").Count(&alarms).Error == nil && alarms > 0
+	})
+	in.awaitMetric(`payonce_state_lost{cause="kafka_lost",source="order"} 1`)
+	require.NoError(p.t, p.deps.DB.Exec(`UPDATE recovery_stores SET topics = '', recovered_ms = ?`, time.Now().UnixMilli()).Error)
+	require.NoError(p.t, p.deps.DB.Exec(`DELETE FROM recovery_alarms`).Error)
+}
+
 func TestAPassStopsWaitingForRecordsOfATopicThatWasReplaced(t *testing.T) {
 	t.Parallel()
 	p, in, _ := afterAGap(t)
 	testenv.Produce(t, p.deps.Kafka, &kgo.Record{Topic: p.deps.Kafka.Name(kafka.RetryTopic(0))})
 	runUntilAPassWaits(in)
-	testenv.Recreate(t, p.deps.Kafka, 1, kafka.RetryTopic(0))
+	p.replaceTopic(in, kafka.RetryTopic(0))
 	in.awaitMetric(`payonce_orders_resent_total{source="order"} 1`)
 }
 
@@ -140,9 +152,7 @@ func TestAReportOnAReplacedRecoveryTopicIsAnswered(t *testing.T) {
 	in.run()
 	p.awaitAnswered(1)
 
-	// With the old ids, this would raise the alarm. `payonce recover` would store the new ones, and the same process go on.
-	require.NoError(t, p.deps.DB.Exec(`UPDATE recovery_stores SET topics = ''`).Error)
-	testenv.Recreate(t, p.deps.Kafka, 1, kafka.RecoveryTopic)
+	p.replaceTopic(in, kafka.RecoveryTopic)
 	require.NoError(t, p.deps.Kafka.ReportGap(t.Context(), txkafka.Gap{Topic: kafka.OrdersTopic}))
 	in.awaitMetric(`payonce_orders_resent_total{source="order"} 2`)
 }

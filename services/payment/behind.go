@@ -31,10 +31,7 @@ func (c *providerCheck) ensure(ctx context.Context, calls *guardedProvider) erro
 	if !c.due.Load() {
 		return nil
 	}
-	recovered, err := c.ledger.monitor.Recovered(ctx)
-	if err != nil {
-		return fmt.Errorf("%w: %w", errLedger, err)
-	}
+	recovered := c.ledger.monitor.Recovered()
 	alarm, err := c.compare(ctx, calls, recovered)
 	if alarm != nil {
 		return c.ledger.monitor.Raise(ctx, alarm, recovered)
@@ -49,7 +46,7 @@ func (c *providerCheck) ensure(ctx context.Context, calls *guardedProvider) erro
 func (c *providerCheck) compare(ctx context.Context, calls *guardedProvider, recovered time.Time) (*recovery.Alarm, error) {
 	since := slices.MaxFunc([]time.Time{recovered, c.binding.ledgerSince.Add(time.Millisecond)}, time.Time.Compare)
 	list := calls.listing(since)
-	for pages, cursor := 0, ""; list != nil && pages < maxPagesOfOthers; pages++ {
+	for pagesOfOthers, cursor := 0, ""; list != nil && pagesOfOthers < maxPagesOfOthers; {
 		page, err := list(ctx, cursor)
 		if err != nil {
 			return nil, err
@@ -57,8 +54,10 @@ func (c *providerCheck) compare(ctx context.Context, calls *guardedProvider, rec
 		ours := slices.DeleteFunc(page.Intents, func(i provider.Intent) bool {
 			return i.Deployment != c.binding.deployment || !i.CreatedAt.After(since) || i.OrderID == "" || text.Check(i.OrderID, maxFieldBytes) != nil
 		})
-		if len(ours) > 0 {
-			return c.findMissing(ctx, ours[:min(len(ours), idsPerStatement)])
+		if len(ours) == 0 {
+			pagesOfOthers++
+		} else if alarm, reached, err := c.findMissing(ctx, ours[:min(len(ours), idsPerStatement)]); alarm != nil || reached || err != nil {
+			return alarm, err
 		}
 		if cursor = page.Next; cursor == "" {
 			break
@@ -67,21 +66,37 @@ func (c *providerCheck) compare(ctx context.Context, calls *guardedProvider, rec
 	return nil, nil
 }
 
-func (c *providerCheck) findMissing(ctx context.Context, intents []provider.Intent) (*recovery.Alarm, error) {
+// findMissing also reports whether the ledger has stored one of the intents, and so is whole up to there.
+// A row alone shows less: it may be that of an old dead letter, which was replayed in the lost period.
+func (c *providerCheck) findMissing(ctx context.Context, intents []provider.Intent) (_ *recovery.Alarm, reached bool, _ error) {
 	ids := make([]string, len(intents))
 	for i, intent := range intents {
 		ids[i] = intent.OrderID
 	}
 	rows, err := read(c.ledger.db.WithContext(ctx), ids)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errLedger, err)
+		return nil, false, fmt.Errorf("%w: %w", errLedger, err)
 	}
 	for _, intent := range intents {
-		if _, found := rows[intent.OrderID]; !found {
+		row, found := rows[intent.OrderID]
+		if !found {
 			return &recovery.Alarm{Service: name, Cause: recovery.LedgerBehindProvider, Detail: fmt.Sprintf(
 				"the ledger lacks order %q, whose intent %s bears this deployment's name, %q (if another deployment has that name too, change one --deployment)",
-				intent.OrderID, intent.ID, c.binding.deployment)}, nil
+				intent.OrderID, intent.ID, c.binding.deployment)}, false, nil
 		}
+		reached = reached || row.IntentID == intent.ID
 	}
-	return nil, nil
+	return nil, reached, nil
+}
+
+// lostState returns the alarm if a store has lost state since the attempt began. A replay does not wait for the next
+// check, because a restore can itself send one again, for an order that has been discarded since.
+func (a attempt) lostState(ctx context.Context) error {
+	if !a.replay {
+		return a.ledger.monitor.Err()
+	}
+	if err := a.ledger.monitor.ErrNow(ctx); err != nil {
+		return fmt.Errorf("%w: %w", errLedger, err)
+	}
+	return nil
 }

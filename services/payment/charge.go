@@ -35,7 +35,7 @@ func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) 
 
 	// An open intent with a DeclineCode was declined for good, now or earlier. It is cancelled, and never confirmed again.
 	if intent.State == provider.IntentOpen && intent.DeclineCode == "" {
-		if err := a.ledger.monitor.Err(); err != nil { // a store has lost state since this attempt began
+		if err := a.lostState(ctx); err != nil {
 			return p, err
 		}
 		if intent, err = a.provider.Confirm(ctx, p.IntentID, a.order); err != nil {

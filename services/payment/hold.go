@@ -14,11 +14,13 @@ import (
 // idsPerStatement keeps a statement within SQLite's limit on values.
 const idsPerStatement = 500
 
+const holdAllSQL = `UPDATE payments SET hold = '` + causeHeld + `' WHERE hold = ''`
+
 // Hold is the fallback for a dead letter whose order is not held yet. As a rule the last attempt has
 // held it, in failure.go. It leaves out an order that has been replayed: the
 // letter may be a late copy, and the replay must still go through.
 func Hold(tx *gorm.DB, orderIDs []string) error {
-	return updateAll(tx, `UPDATE payments SET hold = '`+causeHeld+`' WHERE hold = '' AND NOT replayed`, orderIDs)
+	return updateAll(tx, holdAllSQL+` AND NOT replayed`, orderIDs)
 }
 
 func release(tx *gorm.DB, orderIDs []string) error {

@@ -87,9 +87,9 @@ func (t ledgerTable) Find(ctx context.Context, ids []string) (map[string]recover
 
 func (p payment) row() recovery.Row {
 	row := recovery.Row{
-		Order:   recovery.Order{OrderCreated: p.event(p.orderedAt()), KeyHash: p.KeyHash},
-		Outcome: recovery.Outcome{IntentID: p.IntentID, FailureCode: p.FailureCode},
-		Held:    p.Hold != "", Disputed: p.chargedElsewhere(),
+		Order:    recovery.Order{OrderCreated: p.event(p.orderedAt()), KeyHash: p.KeyHash},
+		Outcome:  recovery.Outcome{IntentID: p.IntentID, FailureCode: p.FailureCode},
+		Disputed: p.chargedElsewhere(),
 	}
 	if p.settled() {
 		row.Status, row.At = p.result().Status, *p.SettledAt

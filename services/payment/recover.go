@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"gorm.io/gorm"
+
 	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/recovery"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
@@ -25,6 +28,16 @@ const (
 // Recovery is the service's part in `payonce recover`. Do not Run a service that is used for it.
 func (s *Service) Recovery() recovery.Ledger {
 	return ledgerRecovery{ledgerTable{s.ledger, s.orders}, s}
+}
+
+// RecoveryWork is the service as the dead letters of a recovery see it.
+func (s *Service) RecoveryWork() deadletter.Work { return restoredWork{s} }
+
+type restoredWork struct{ *Service }
+
+// Hold takes in an order that has been replayed, since the letter that is put back may be the end of that replay.
+func (restoredWork) Hold(tx *gorm.DB, orderIDs []string) error {
+	return updateAll(tx, holdAllSQL, orderIDs)
 }
 
 type ledgerRecovery struct {
@@ -68,10 +81,6 @@ func (r ledgerRecovery) ListIntents(ctx context.Context, since time.Time, visit 
 		cursor = page.Next
 	}
 	return nil
-}
-
-func (r ledgerRecovery) Retrieve(ctx context.Context, intentID string) (provider.Intent, error) {
-	return patiently(ctx, func() (provider.Intent, error) { return r.calls().Retrieve(ctx, intentID) })
 }
 
 func (r ledgerRecovery) FailDuplicate(ctx context.Context, order recovery.Order) (recovery.Outcome, error) {
