@@ -277,8 +277,11 @@ func TestASecondDatabaseIsRefusedUntilItReplacesTheFirst(t *testing.T) {
 	second := p.For(t)
 	second.Env = append(slices.Clone(p.Env), "PAYONCE_DATABASE="+testenv.DatabaseURL(t))
 	require.Zero(t, second.Exec("setup").Wait())
-	for command, reason := range map[string]string{"order": "another order", "payment": "another payment", "retry": "another payment", "recover": "a running service"} {
-		refused := second.Exec(command)
+	for command, reason := range map[string]string{
+		"order": "another order", "payment": "another payment", "retry": "another payment",
+		"recover": "add --replace-database", "recover --dry-run": "add --replace-database", "recover --replace-database": "a running service",
+	} {
+		refused := second.Exec(strings.Fields(command)...)
 		require.Equal(t, 1, refused.Wait())
 		require.Contains(t, refused.Output(), reason)
 	}
@@ -287,7 +290,10 @@ func TestASecondDatabaseIsRefusedUntilItReplacesTheFirst(t *testing.T) {
 
 	stopAll(p)
 	all := append(paid, declined, broken)
-	require.ElementsMatch(t, rig.IDs(all...), second.RunRecover(0)["order_restored"])
+	require.ElementsMatch(t, rig.IDs(all...), second.RunRecover(0, "--replace-database")["order_restored"])
+	former := p.Exec("payment")
+	require.Equal(t, 1, former.Wait())
+	require.Contains(t, former.Output(), "another payment")
 	second.Order, second.Payment, second.Retry = second.Exec("order"), second.Exec("payment"), second.Exec("retry")
 	second.AwaitReady()
 	requireKeysKept(t, second, all...)
@@ -308,4 +314,23 @@ func TestTheConsoleNamesAnAlarmsCauseAndItsCommand(t *testing.T) {
 	b.see(".alarm", "database has gone back in time", "payonce recover")
 	p.Recover()
 	b.await(`!document.querySelector('.alarm')`)
+}
+
+func TestRecoverLooksAsFarBackAsAskedAndRefusesASlip(t *testing.T) {
+	t.Parallel()
+	p := rig.Start(t, "PAYONCE_DEPLOYMENT=shop")
+	p.RequirePaidOnce(p.Place(check.Healthy))
+	for flag, want := range map[string]string{
+		"--since= 2020-01-31":                  "since 2020-01-31T00:00:00Z",
+		"--since=2020-01-31 12:00+02:00":       "since 2020-01-31T10:00:00Z",
+		"--since=2020-01-31t12:00:00z":         "since 2020-01-31T12:00:00Z",
+		"--since=2020-01-31 12:00:00.123+02":   "since 2020-01-31T10:00:00Z",
+		"--since=2020-01-31 12:00":             "a time with its zone",
+		"--since=2999-01-01":                   "lies in the future",
+		"--topic-prefix=" + p.Kafka.Name("x."): "last used with other topics",
+	} {
+		run := p.Exec("recover", flag)
+		require.Equal(t, strings.HasPrefix(want, "since"), run.Wait() == 0, run.Output())
+		require.Contains(t, run.Output(), want)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"time"
 
 	"example.com/payonce/internal/recovery"
 	"example.com/payonce/services/order"
@@ -24,7 +25,9 @@ func (c *demoCommand) matchStores(ctx context.Context, p pipeline, deps payment.
 	if c.ownBrokers || c.Data != "" || !c.ownDatabase {
 		return nil
 	}
-	summary, err := mend(ctx, p.parts, deps, c.Payment.Config, recovery.Config{Report: &recoveryReport{changes: io.Discard, notes: io.Discard}})
+	summary, err := mend(ctx, p.parts, deps, c.Payment.Config, recovery.Config{
+		Report: &recoveryReport{changes: io.Discard, notes: io.Discard}, Since: time.Now(), ReplaceDatabase: true,
+	})
 	if err != nil {
 		return fmt.Errorf("fill the new broker from --database: %w", err)
 	}

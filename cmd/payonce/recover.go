@@ -13,6 +13,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/recovery"
 	"example.com/payonce/schemas"
@@ -21,10 +22,11 @@ import (
 )
 
 type recoverCommand struct {
-	DryRun        bool      `help:"Print what differs, change nothing, and exit with 1 if anything does."`
-	Since         time.Time `placeholder:"TIME" help:"Compare from this RFC 3339 time at the latest. Default: from where the stores show the loss."`
-	JSON          bool      `name:"json" help:"Print each change as a line of JSON."`
-	OrderDatabase string    `name:"order-database" placeholder:"URL" group:"Database" help:"The order service's database, if it has one of its own. --database is then the payment service's."`
+	DryRun          bool   `help:"Print what differs, change nothing, and exit with 1 if anything does."`
+	Since           string `env:"-" placeholder:"WHEN" help:"Also compare what happened from this time on: 2026-01-31T12:00:00Z, 2026-01-31, 90m or 7d."`
+	ReplaceDatabase bool   `env:"-" help:"Fill a database that has not been used with these topics, and shut the former one out."`
+	JSON            bool   `name:"json" help:"Print each change as a line of JSON."`
+	OrderDatabase   string `name:"order-database" placeholder:"URL" group:"Database" help:"The order service's database, if it has one of its own. --database is then the payment service's."`
 
 	Payment payment.Config `embed:"" group:"Provider"`
 	Parts   partsFlags     `embed:""`
@@ -33,6 +35,10 @@ type recoverCommand struct {
 
 func (c *recoverCommand) Run(ctx context.Context) error {
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
+	since, err := c.since()
+	if err != nil {
+		return err
+	}
 	ledgerParts, err := c.Parts.connect(ctx)
 	if err != nil {
 		return err
@@ -61,9 +67,11 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 
 	report := newRecoveryReport(c.JSON, c.DryRun)
 	summary, err := mend(ctx, orderParts, quietPipeline(ledgerParts).paymentDeps(false), c.Payment, recovery.Config{
-		Report: report, DryRun: c.DryRun, Since: c.Since, OrderDatabaseNamed: c.OrderDatabase != "",
+		Report: report, DryRun: c.DryRun, Since: since, OrderDatabaseNamed: c.OrderDatabase != "", ReplaceDatabase: c.ReplaceDatabase,
 	})
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return errors.New("interrupted: run this again, since an alarm stays until a run has finished")
+	} else if err != nil {
 		return err
 	}
 	report.finish(summary)
@@ -74,6 +82,20 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 		return fmt.Errorf("what is marked %s above is left to you", recovery.NeedsPerson)
 	}
 	return nil
+}
+
+func (c *recoverCommand) since() (time.Time, error) {
+	if c.Since == "" {
+		return time.Now(), nil
+	}
+	since, err := httpserve.ParseWhen(c.Since)
+	if err == nil && since.After(time.Now()) {
+		err = errors.New("lies in the future")
+	}
+	if err != nil {
+		return since, fmt.Errorf("--since %w", err)
+	}
+	return since, nil
 }
 
 // quietPipeline is for services that are made only to be asked, and are never run.

@@ -51,7 +51,7 @@ func (r *recoveryReport) finish(summary recovery.Summary) {
 	case r.dryRun && summary.Differs():
 		r.Say("This was a dry run: nothing was changed.")
 	case summary.Differs():
-		r.Say("The stores have been mended, and the alarm has ended. Running services go on by themselves.")
+		r.Say("The stores have been mended, and the alarm has ended. Running services go on by themselves, unless charging is paused.")
 	case len(summary.Changes) == 0:
 		r.Say("The databases, the topics and the provider agree: nothing was changed.")
 	}

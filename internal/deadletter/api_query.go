@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/millis"
@@ -88,19 +87,7 @@ func (f *filter) setInDoubt(value string) error {
 	return nil
 }
 
-// parseTime takes a time, a date (in UTC), or how long ago.
 func parseTime(value string) (millis.Time, error) {
-	if days, err := strconv.ParseUint(strings.TrimSuffix(strings.ToLower(value), "d"), 10, 16); err == nil && strings.ContainsAny(value, "dD") {
-		return millis.Of(time.Now().AddDate(0, 0, -int(days))), nil
-	}
-	if ago, err := time.ParseDuration(strings.ToLower(value)); err == nil && ago >= 0 {
-		return millis.Of(time.Now().Add(-ago)), nil
-	}
-	if t, err := httpserve.ParseTime(value); err == nil {
-		return max(millis.Of(t), 1), nil // 0 would mean no filter
-	}
-	if t, err := time.Parse(time.DateOnly, value); err == nil {
-		return max(millis.Of(t), 1), nil
-	}
-	return 0, errors.New("must be a time (2026-01-31T12:00:00Z), a date (2026-01-31) or how long ago (90m, 7d)")
+	t, err := httpserve.ParseWhen(value)
+	return max(millis.Of(t), 1), err // 0 would mean no filter
 }

@@ -172,7 +172,7 @@ func (p *pass) mendLetters(ctx context.Context) error {
 			}
 			for _, record := range records {
 				key := string(record.Key[:min(len(record.Key), maxIDBytes)])
-				p.report(Change{LetterRestored, key, fmt.Sprintf("partition %d, offset %d", record.Partition, record.Offset)})
+				p.report(Change{LetterRestored, key, fmt.Sprintf("from partition %d, offset %d of its topic", record.Partition, record.Offset)})
 			}
 			return nil
 		})

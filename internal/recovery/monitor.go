@@ -92,7 +92,7 @@ func (m *Monitor) Start(ctx context.Context) error {
 			return nil
 		case found && !alarm.passing:
 			return fmt.Errorf("the topics belong to another %s database (%s): check --database, or give this deployment its own --topic-prefix; "+
-				"if that database is lost and this one is to replace it, run `payonce recover`", alarm.Service, alarm.Detail)
+				"if that database is lost and this one is to replace it, run `payonce recover --replace-database`", alarm.Service, alarm.Detail)
 		case backoff.Sleep(patience, backoff.Delay(failures)) != nil:
 			return fmt.Errorf("compare the %s database with Kafka: %w", m.store.Service, err)
 		}
@@ -108,7 +108,11 @@ func (m *Monitor) Err() error {
 }
 
 // ErrNow is Err after a look at the database, for an action that must not slip in between a restore and the next check.
+// As a ready check, it also fails while a restore has yet to bring the tables back.
 func (m *Monitor) ErrNow(ctx context.Context) error {
+	if err := m.Err(); err != nil {
+		return err
+	}
 	last := m.last.Load()
 	st, err := m.store.read(ctx)
 	switch {
@@ -119,11 +123,8 @@ func (m *Monitor) ErrNow(ctx context.Context) error {
 	case last.undoneIn(st):
 		return m.store.restored(last.kafkaCount, st.count.Stamped)
 	}
-	return m.Err()
+	return nil
 }
-
-// Ready is Err as a ready check.
-func (m *Monitor) Ready(context.Context) error { return m.Err() }
 
 // Wait returns nil once there is no alarm. It returns the alarm if ctx ends first, or the consumer that it comes from stops.
 func (m *Monitor) Wait(ctx context.Context) error {

@@ -83,6 +83,17 @@ func (s Store) claimTopics(ctx context.Context, client *kgo.Client) error {
 	return nil
 }
 
+// succeed takes the topics from the database that they belong to, which no service can use with them afterwards.
+func (s Store) succeed(ctx context.Context, client *kgo.Client, former owner) error {
+	err := s.DB.Write(ctx, func(tx *gorm.DB) error {
+		return tx.Exec(`UPDATE recovery_stores SET claimed_ms = ? WHERE service = ?`, former.ClaimedMs, s.Service).Error
+	})
+	if err != nil {
+		return err
+	}
+	return s.claimTopics(ctx, client)
+}
+
 // addHeartbeat gives the relay a batch to send, and so moves the count. It takes a record, because
 // an offset that is committed outside a transaction could arrive late, and take the count back.
 func (s Store) addHeartbeat(ctx context.Context) error {

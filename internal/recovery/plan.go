@@ -105,7 +105,11 @@ func (e *evidence) outcome(order Order, since time.Time) Outcome {
 	shown := *cmp.Or(e.order, &Row{})
 	// The provider does not say when an intent ended. It was no earlier than the lost period, or the ledger would know.
 	endedAt := func(i provider.Intent) time.Time {
-		return cmp.Or(shown.At, later(i.CreatedAt, since))
+		at := later(i.CreatedAt, since)
+		if accepted, _ := e.acceptedAt(order, period{}); order.KeyHash != "" { // an intent's time may be cut to the second
+			at = later(at, accepted)
+		}
+		return cmp.Or(shown.At, at)
 	}
 	var only provider.Intent
 	if len(live) == 1 && (stored.IntentID == "" || stored.IntentID == live[0].ID) {
@@ -271,7 +275,7 @@ func (e *evidence) noteContradictions(p *plan, order Order, outcome Outcome) {
 	}
 	for _, other := range []*Row{e.order, e.result} {
 		if other != nil && other.ended() && other.Status != outcome.Status {
-			p.note(NeedsPerson, e.id, "it is %s, and was shown as %s", outcome, other.Outcome)
+			p.note(NeedsPerson, e.id, "it is %s, and was shown as %s: put right what the shop did on that word", outcome, other.Outcome)
 			return
 		}
 	}

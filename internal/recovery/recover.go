@@ -16,8 +16,12 @@ import (
 	"example.com/payonce/schemas"
 )
 
-// clockMargin is how far the clocks of the services, the databases and the provider may differ.
-const clockMargin = time.Minute
+const (
+	// clockMargin is how far the clocks of the services, the databases and the provider may differ.
+	clockMargin = time.Minute
+	// relayPatience is longer than a relay takes to see an alarm and stop.
+	relayPatience = 15 * time.Second
+)
 
 // Config sets up a recovery.
 type Config struct {
@@ -29,10 +33,12 @@ type Config struct {
 	Report  Reporter
 
 	DryRun bool
-	// Since, if set, makes the lost period begin no later than this.
+	// Since makes the lost period begin no later than this.
 	Since time.Time
 	// OrderDatabaseNamed says that the user has said where the order service's tables are.
 	OrderDatabaseNamed bool
+	// ReplaceDatabase says that the user means to fill a database that is new to these topics.
+	ReplaceDatabase bool
 }
 
 // side is one service's store, as a recovery found it.
@@ -105,9 +111,13 @@ func (r *recovery) run(ctx context.Context) (summary Summary, err error) {
 	if err := r.raise(ctx); err != nil {
 		return summary, err
 	}
-	r.Report.Say("Waiting for the relays to stop. One of an older release never does: stop its process.")
+	slow := time.AfterFunc(relayPatience, func() {
+		r.payments.Relay.Logger.Warn("a relay has yet to stop: if its process is of an older release, stop that")
+	})
+	defer slow.Stop()
 	err = r.order.Outbox.Suspend(ctx, r.order.Relay, func(ctx context.Context) error {
 		return r.payments.Outbox.Suspend(ctx, r.payments.Relay, func(ctx context.Context) error {
+			slow.Stop()
 			if err := r.Orders.AwaitWriters(ctx); err != nil {
 				return err
 			}
@@ -167,7 +177,7 @@ func (r *recovery) diagnose(ctx context.Context) (err error) {
 			alarms = append(alarms, *s.found)
 		}
 		for _, alarm := range alarms {
-			r.Report.Say(fmt.Sprintf("Alarm %s: %s.", alarm.Cause, alarm.Detail))
+			r.Report.Say(fmt.Sprintf("Alarm %s, for the %s service: %s.", alarm.Cause, s.Service, alarm.Detail))
 		}
 		if s.since, err = r.lostSince(ctx, s); err != nil {
 			return err
@@ -196,10 +206,7 @@ func (r *recovery) lostSince(ctx context.Context, s *side) (time.Time, error) {
 			since = newest
 		}
 	}
-	starts := []int64{since.Add(-clockMargin).UnixMilli()}
-	if !r.Since.IsZero() {
-		starts = append(starts, r.Since.UnixMilli())
-	}
+	starts := []int64{since.Add(-clockMargin).UnixMilli(), r.Since.UnixMilli()}
 	for _, alarm := range s.state.alarms {
 		if alarm.Cause == Recovering && alarm.Service == s.Service { // the rows that an earlier run put back are newer than the loss
 			starts = append(starts, alarm.SinceMs)
@@ -221,7 +228,7 @@ func (r *recovery) raise(ctx context.Context) error {
 			}
 		}
 		if s.found != nil && s.found.Cause == OtherDatabase {
-			if err := s.inherit(ctx, s.seen.owner); err != nil {
+			if err := s.succeed(ctx, r.client, s.seen.owner); err != nil {
 				return err
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -22,15 +23,19 @@ func (r *recovery) checkOwners(ctx context.Context) error {
 		}
 	}
 	for s, group := range map[*side]string{r.order: kafka.StatusGroup, r.payments: kafka.PaymentGroup} {
-		if s.found == nil || s.found.Cause != OtherDatabase {
-			continue
+		known := slices.Sorted(maps.Keys(s.state.topics))
+		if len(known) > 0 && !slices.Contains(known, s.ownersTopic()) && !r.ReplaceDatabase {
+			return fmt.Errorf("the %s database was last used with other topics, such as %s: check --topic-prefix and the database's URL", s.Service, known[0])
 		}
-		if s.state.claimedMs != 0 {
-			return fmt.Errorf("the topics belong to another %s database, and this one has been used with other topics (%s): "+
-				"check --database, --order-database and --topic-prefix", s.Service, s.found.Detail)
+		owned := s.found != nil && s.found.Cause == OtherDatabase
+		// A deployment whose producers all write to Kafka has no order service, and so leaves that side unused.
+		unused := s.state.claimedMs == 0 && s.seen.owner.Identity == "" && (s == r.payments || r.OrderDatabaseNamed)
+		if (owned || unused) && !r.ReplaceDatabase {
+			return fmt.Errorf("this is not the database that the %s service has last used with these topics: check its URL; "+
+				"if that database is lost and this one is to take its place, add --replace-database", s.Service)
 		}
 		// A service that raised an alarm here uses this database. Any other member of the group uses the one that we would replace.
-		if len(s.state.alarms) == 0 {
+		if owned && len(s.state.alarms) == 0 {
 			if err := r.awaitNoMembers(ctx, r.kafka.Name(group)); err != nil {
 				return fmt.Errorf("the topics belong to another %s database: %w", s.Service, err)
 			}

@@ -108,13 +108,6 @@ func (s Store) noteTopics(tx *gorm.DB, ids map[string]string) error {
 		WHERE service = ?`, string(encoded), database.NowMillis(tx), s.Service).Error
 }
 
-// inherit makes an unused database the successor of the one that the topics belong to.
-func (s Store) inherit(ctx context.Context, from owner) error {
-	return s.DB.Write(ctx, func(tx *gorm.DB) error {
-		return tx.Exec(`UPDATE recovery_stores SET identity = ?, claimed_ms = ? WHERE service = ?`, from.Identity, from.ClaimedMs, s.Service).Error
-	})
-}
-
 // accept makes the database agree with Kafka as that is now, and ends the service's alarms. No relay may be active.
 func (s Store) accept(ctx context.Context, seen kafkaState) error {
 	err := s.DB.Write(ctx, func(tx *gorm.DB) error {

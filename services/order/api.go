@@ -34,7 +34,7 @@ func (s *Service) Mount(srv *httpserve.Server) {
 		_, _ = w.Write(openAPI)
 	}))
 	srv.AddReadyCheck("database", s.deps.DB.Ping)
-	srv.AddReadyCheck("lost state", s.monitor.Ready)
+	srv.AddReadyCheck("database", s.monitor.ErrNow)
 }
 
 var (

@@ -230,7 +230,7 @@ func (s *Service) Monitor() *recovery.Monitor { return s.ledger.monitor }
 func (s *Service) Mount(srv *httpserve.Server) {
 	api{ledger: s.ledger, shared: s.shared(), log: s.log}.mount(srv)
 	srv.AddReadyCheck("payment database", s.deps.DB.Ping)
-	srv.AddReadyCheck("lost state", s.Monitor().Ready)
+	srv.AddReadyCheck("payment database", s.Monitor().ErrNow)
 	srv.AddReadyCheck("payment results", s.ledger.outbox.Ready)
 	srv.AddReadyCheck("payment registry", s.deps.Registry.Ping)
 	if s.consumer != nil {
