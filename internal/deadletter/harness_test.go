@@ -24,9 +24,8 @@ import (
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/recovery"
+	"example.com/payonce/internal/recovery/recoverytest"
 	"example.com/payonce/internal/testenv"
-	orderservice "example.com/payonce/services/order"
 )
 
 // TestMain lets more tests overlap than there are cores: they mostly wait for consumer groups.
@@ -180,10 +179,9 @@ func (l *logged) has(s string) bool {
 
 func (r *rig) instance() *instance {
 	in := &instance{t: r.t, metrics: prometheus.NewRegistry()}
-	err := orderservice.Migrate(r.t.Context(), r.db) // any service's store will do for the monitor
-	require.NoError(r.t, err)
+	var err error
 	in.Service, err = New(r.t.Context(), r.cfg, Deps{
-		DB: r.db, Kafka: r.kafka, Chain: testChain, OnGap: r.kafka.ReportGap, Monitor: recovery.NewMonitor(orderservice.NewStore(orderservice.Deps{DB: r.db, Logger: slog.Default()})),
+		DB: r.db, Kafka: r.kafka, Chain: testChain, OnGap: r.kafka.ReportGap, Monitor: recoverytest.Monitor(r.t, r.db),
 		Work: r.work, Logger: slog.New(slog.NewTextHandler(io.MultiWriter(&in.log, r.t.Output()), nil)), Metrics: in.metrics,
 	})
 	require.NoError(r.t, err)

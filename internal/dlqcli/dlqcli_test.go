@@ -26,10 +26,9 @@ import (
 	"example.com/payonce/internal/dlqcli"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/recovery"
+	"example.com/payonce/internal/recovery/recoverytest"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/retrytopic"
-	"example.com/payonce/services/payment"
 	"example.com/payonce/services/retry"
 )
 
@@ -105,10 +104,9 @@ func serve(t *testing.T, keys ...string) terminal {
 	require.NoError(t, deadletter.Migrate(t.Context(), db))
 	cfg := testenv.Defaults[retry.Config](t)
 	cfg.Consumers = []string{"dlq"}
-	require.NoError(t, payment.Migrate(t.Context(), db))
 	service, err := retry.New(t.Context(), cfg, retry.Deps{
 		DB: db, Kafka: cluster, Chain: kafka.PaymentChain([]time.Duration{0}), Work: work{}, Logger: testenv.Logger(t),
-		Monitor: recovery.NewMonitor(payment.NewStore(payment.Deps{DB: db})),
+		Monitor: recoverytest.Monitor(t, db),
 	})
 	require.NoError(t, err)
 	routes := httpserve.New(httpserve.Config{AdminKey: "key"}, testenv.Logger(t), nil)

@@ -21,10 +21,9 @@ import (
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/recovery"
+	"example.com/payonce/internal/recovery/recoverytest"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/retrytopic"
-	"example.com/payonce/services/payment"
 )
 
 var testChain = kafka.PaymentChain([]time.Duration{10 * time.Millisecond, 20 * time.Millisecond})
@@ -68,9 +67,7 @@ func newDeps(t *testing.T, work Work) Deps {
 	require.NoError(t, deadletter.Migrate(t.Context(), db))
 	cluster := testenv.Kafka(t)
 	testenv.Topics(t, cluster, 1, kafka.RetryTopic(0), kafka.RetryTopic(1), kafka.DeadLetterTopic, kafka.RecoveryTopic)
-	require.NoError(t, payment.Migrate(t.Context(), db))
-	monitor := recovery.NewMonitor(payment.NewStore(payment.Deps{DB: db}))
-	return Deps{DB: db, Kafka: cluster, Chain: testChain, Work: work, Monitor: monitor, Logger: testenv.Logger(t)}
+	return Deps{DB: db, Kafka: cluster, Chain: testChain, Work: work, Monitor: recoverytest.Monitor(t, db), Logger: testenv.Logger(t)}
 }
 
 // start runs one consumer until the test ends, and returns its routes.
