@@ -31,6 +31,11 @@ func startAudited(t *testing.T) *rig.Pipeline {
 func awaitAudit(t *testing.T, service *rig.Process, findings ...string) (report audit.Report) {
 	t.Helper()
 	due := time.Now().Add(2 * auditGrace)
+	defer func() {
+		if t.Failed() {
+			t.Logf("the audit's last report: %+v", report)
+		}
+	}()
 	testenv.Eventually(t, "the audit's verdict", func() bool {
 		report = rig.Get[audit.Report](t, service.URL()+"/v1/audit")
 		var found []string

@@ -109,10 +109,12 @@ func TestEveryLostOrderOfTheGatewaysThatAWitnessSawIsNamed(t *testing.T) {
 	}
 	// The ledger has seen the first two, and only the audit the others.
 	paid, begun, unread := rig.Foreign(check.Healthy), rig.Foreign(check.Healthy), foreignOrders(1100, check.Healthy)
-	confirm := p.Trap(rig.Confirm, begun)
-	write(paid, begun)
-	confirm.Wait()
+	write(paid)
 	p.RequirePaidOnce(paid)
+	p.AwaitConsumed(rig.Orders) // a group that dies before its first commit is gone, and the audit then calls its backlog lost
+	confirm := p.Trap(rig.Confirm, begun)
+	write(begun)
+	confirm.Wait()
 	p.Payment.Kill()
 	for part := range slices.Chunk(unread, 100) {
 		write(part...)
