@@ -40,12 +40,6 @@ func requireKeysKept(t *testing.T, p *rig.Pipeline, orders ...*rig.Order) {
 	}
 }
 
-func stopAll(p *rig.Pipeline) {
-	for _, service := range []*rig.Process{p.Order, p.Payment, p.Retry} {
-		service.Stop()
-	}
-}
-
 func TestADumpTakenUnderLoadAndRestoredIsNoticedAndMended(t *testing.T) {
 	t.Parallel()
 	p := rig.Start(t)
@@ -110,7 +104,7 @@ func TestAKeyThatIsSentAgainBeforeTheAlarmIsChargedOnce(t *testing.T) {
 	restore := p.Dump()
 	first := p.Place(check.Healthy)
 	p.RequirePaidOnce(first)
-	stopAll(p)
+	p.Stop()
 
 	restore()
 	p.Order = cutOff
@@ -177,7 +171,7 @@ func TestASnapshotOfBothStoresIsNoticedFromTheProvider(t *testing.T) {
 		after.Retry.AwaitReady()
 		after.Replay(letter)
 		after.RequirePaidOnce(old)
-		stopAll(after)
+		after.Stop()
 		restore()
 	})
 	p.Payment.AwaitAlarm("ledger_behind_provider")
@@ -288,7 +282,7 @@ func TestASecondDatabaseIsRefusedUntilItReplacesTheFirst(t *testing.T) {
 	paid = append(paid, p.Place(check.Healthy))
 	p.RequirePaidOnce(paid...)
 
-	stopAll(p)
+	p.Stop()
 	all := append(paid, declined, broken)
 	require.ElementsMatch(t, rig.IDs(all...), second.RunRecover(0, "--replace-database")["order_restored"])
 	former := p.Exec("payment")

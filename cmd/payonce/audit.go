@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -16,7 +15,6 @@ import (
 	"example.com/payonce/internal/apiclient"
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
-	"example.com/payonce/internal/text"
 	"example.com/payonce/services/audit"
 	"example.com/payonce/services/payment"
 )
@@ -108,10 +106,6 @@ func (c *auditCommand) Run(ctx context.Context) error {
 		return errors.New("the audit could not judge every order")
 	}
 	return nil
-}
-
-func printJSONLine[T any](value T) error {
-	return json.NewEncoder(text.SafeJSONWriter(os.Stdout)).Encode(value)
 }
 
 func (c *auditCommand) serve(ctx context.Context) error {

@@ -51,10 +51,10 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 		}
 		defer orderParts.db.Close()
 	}
+	deps := quietPipeline(ledgerParts).paymentDeps(false)
 
 	// A wiped Kafka has no topics, and an empty database or an old backup lacks tables.
 	if !c.DryRun {
-		deps := quietPipeline(ledgerParts).paymentDeps(false)
 		if err := payment.CheckLedger(ctx, c.Payment, deps); err != nil {
 			return err
 		}
@@ -66,7 +66,7 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 	}
 
 	report := newRecoveryReport(c.JSON, c.DryRun)
-	summary, err := mend(ctx, orderParts, quietPipeline(ledgerParts).paymentDeps(false), c.Payment, recovery.Config{
+	summary, err := mend(ctx, orderParts, deps, c.Payment, recovery.Config{
 		Report: report, DryRun: c.DryRun, Since: since, OrderDatabaseNamed: c.OrderDatabase != "", ReplaceDatabase: c.ReplaceDatabase,
 	})
 	if err != nil && ctx.Err() != nil {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -37,7 +36,7 @@ func (r *recoveryReport) Progress(step string, done int) {
 
 func (r *recoveryReport) Change(c recovery.Change) {
 	if r.json {
-		_ = json.NewEncoder(text.SafeJSONWriter(r.changes)).Encode(c) //nolint:errchkjson // A closed pipe must not end a recovery.
+		_ = printJSONLine(c) // a closed pipe must not end a recovery
 		return
 	}
 	fmt.Fprintf(r.changes, "%-16s  %-36s  %s\n", c.Kind, text.Clean(c.OrderID, 2000), text.Clean(c.Detail, 2000))

@@ -16,6 +16,17 @@ import (
 // extraKills bounds the kills beyond -kills that are spent waiting for a first skipped marker.
 const extraKills = 10
 
+// startOnLoneBroker starts two of each service and the audit, with short retry delays. Their logs go under dir.
+func startOnLoneBroker(ctx context.Context, t *testing.T, dir string, partitions int, options ...func(*pipeline)) *pipeline {
+	logs := filepath.Join(dir, "logs")
+	binary := soundBinary(t)
+	timing := defaultTiming
+	timing.retryDelays = []time.Duration{time.Second, 2 * time.Second}
+	p := startPipeline(ctx, t, startParts(t, 1, logs), layout{binary, logs, timing, 2, partitions}, options...)
+	p.startAudit(ctx, binary)
+	return p
+}
+
 // TestLoneBrokerIsKilled restarts the one broker of a pipeline under load. Kafka 4.3 and 4.4 then
 // skip the markers of transactions that they complete as they start (KAFKA-20734).
 func TestLoneBrokerIsKilled(t *testing.T) {
@@ -24,12 +35,7 @@ func TestLoneBrokerIsKilled(t *testing.T) {
 		t.Skip("the embedded broker skips no markers: run with -parts real")
 	}
 	ctx, dir := begin(t), folder(t, "lone")
-	logs := filepath.Join(dir, "logs")
-	binary := soundBinary(t)
-	timing := defaultTiming
-	timing.retryDelays = []time.Duration{time.Second, 2 * time.Second}
-	p := startPipeline(ctx, t, startParts(t, 1, logs), layout{binary, logs, timing, 2, *partitionsFlag})
-	p.startAudit(ctx, binary)
+	p := startOnLoneBroker(ctx, t, dir, *partitionsFlag)
 
 	r := p.run(ctx, trial{seed: *seedFlag, rate: *rateFlag, troubled: 0.2, instead: p.killLoneBroker})
 	t.Logf("the broker was killed %d times, and logged %d times that it skipped markers", r.happened(allKilled), r.SkippedMarkers)

@@ -3,7 +3,6 @@ package faults
 import (
 	"context"
 	"net/http"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -20,12 +19,7 @@ func TestLosses(t *testing.T) {
 		t.Skip("needs a standby, and a broker with a disk to wipe: run with -parts real")
 	}
 	ctx, dir := begin(t), folder(t, "losses")
-	logs := filepath.Join(dir, "logs")
-	binary := soundBinary(t)
-	timing := defaultTiming
-	timing.retryDelays = []time.Duration{time.Second, 2 * time.Second}
-	p := startPipeline(ctx, t, startParts(t, 1, logs), layout{binary, logs, timing, 2, 4}, ownOrderDatabase)
-	p.startAudit(ctx, binary)
+	p := startOnLoneBroker(ctx, t, dir, 4, ownOrderDatabase)
 
 	r := p.run(ctx, trial{seed: *seedFlag, rate: 50, troubled: 0.3, instead: func(ctx context.Context) []incident {
 		return p.sufferLosses(ctx, *seedFlag, *lossesFlag)

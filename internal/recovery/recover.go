@@ -55,6 +55,9 @@ func (s *side) has(cause Cause) bool {
 	return s.found != nil && s.found.Cause == cause || slices.ContainsFunc(s.state.alarms, func(a Alarm) bool { return a.Cause == cause })
 }
 
+// ownedByOther reports whether the topics name another database now, whatever alarm is stored.
+func (s *side) ownedByOther() bool { return s.found != nil && s.found.Cause == OtherDatabase }
+
 // recovery is one run of Recover.
 type recovery struct {
 	Config
@@ -92,11 +95,13 @@ func (r *recovery) run(ctx context.Context) (summary Summary, err error) {
 	if err := r.diagnose(ctx); err != nil {
 		return summary, err
 	}
-	if alarmed := r.alarmed(); r.DryRun {
+	alarmed := r.alarmed()
+	if r.DryRun {
 		summary, err = r.newPass(alarmed, false).run(ctx)
 		summary.Alarmed = alarmed
 		return summary, err
-	} else if !alarmed {
+	}
+	if !alarmed {
 		look := r.newPass(false, false)
 		look.quiet = true
 		switch summary, err = look.run(ctx); {
@@ -227,7 +232,7 @@ func (r *recovery) raise(ctx context.Context) error {
 				return err
 			}
 		}
-		if s.found != nil && s.found.Cause == OtherDatabase {
+		if s.ownedByOther() {
 			if err := s.succeed(ctx, r.client, s.seen.owner); err != nil {
 				return err
 			}

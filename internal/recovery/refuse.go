@@ -27,15 +27,14 @@ func (r *recovery) checkOwners(ctx context.Context) error {
 		if len(known) > 0 && !slices.Contains(known, s.ownersTopic()) && !r.ReplaceDatabase {
 			return fmt.Errorf("the %s database was last used with other topics, such as %s: check --topic-prefix and the database's URL", s.Service, known[0])
 		}
-		owned := s.found != nil && s.found.Cause == OtherDatabase
 		// A deployment whose producers all write to Kafka has no order service, and so leaves that side unused.
 		unused := s.state.claimedMs == 0 && s.seen.owner.Identity == "" && (s == r.payments || r.OrderDatabaseNamed)
-		if (owned || unused) && !r.ReplaceDatabase {
+		if (s.ownedByOther() || unused) && !r.ReplaceDatabase {
 			return fmt.Errorf("this is not the database that the %s service has last used with these topics: check its URL; "+
 				"if that database is lost and this one is to take its place, add --replace-database", s.Service)
 		}
 		// A service that raised an alarm here uses this database. Any other member of the group uses the one that we would replace.
-		if owned && len(s.state.alarms) == 0 {
+		if s.ownedByOther() && len(s.state.alarms) == 0 {
 			if err := r.awaitNoMembers(ctx, r.kafka.Name(group)); err != nil {
 				return fmt.Errorf("the topics belong to another %s database: %w", s.Service, err)
 			}

@@ -40,11 +40,17 @@ func (p *Pipeline) Restart(meanwhile func()) {
 // RestartUnready is Restart without the wait.
 func (p *Pipeline) RestartUnready(meanwhile func()) {
 	p.t.Helper()
+	p.Stop()
+	meanwhile()
+	p.Order, p.Payment, p.Retry = p.Order.Again(), p.Payment.Again(), p.Retry.Again()
+}
+
+// Stop shuts the three services down.
+func (p *Pipeline) Stop() {
+	p.t.Helper()
 	for _, process := range []*Process{p.Order, p.Payment, p.Retry} {
 		process.Stop()
 	}
-	meanwhile()
-	p.Order, p.Payment, p.Retry = p.Order.Again(), p.Payment.Again(), p.Retry.Again()
 }
 
 // Rewind takes the group of a topic back to its first record. Its members must have been stopped.
