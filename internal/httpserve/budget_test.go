@@ -95,6 +95,17 @@ func TestHeadsAreBoundedByCountAsWellAsSize(t *testing.T) {
 	}
 }
 
+func isBeingRead(s *Server, client rawClient) (heard bool) {
+	s.budget.mu.Lock()
+	defer s.budget.mu.Unlock()
+	for c := range s.budget.conns {
+		c.mu.Lock()
+		heard = heard || c.heard && c.RemoteAddr().String() == client.LocalAddr().String()
+		c.mu.Unlock()
+	}
+	return heard
+}
+
 func TestStalledClientsMakeWayForOthers(t *testing.T) {
 	t.Parallel()
 	whole := upload("/echo", strings.Repeat("x", 60_000))
@@ -113,10 +124,10 @@ func TestStalledClientsMakeWayForOthers(t *testing.T) {
 			serve(t, s)
 			var stalled []rawClient
 			for range 2 << 20 / connCost { // twice what fits
-				stalled = append(stalled, dial(t, s, text))
-				if len(stalled) == 1 { // so that it is surely the oldest
-					await(t, func() bool { return s.budget.held.Load() >= int64(connCost+len(text)) })
-				}
+				client := dial(t, s, text)
+				stalled = append(stalled, client)
+				// A client is stalled only once the server reads it. Until then the good one could be the oldest that is read.
+				await(t, func() bool { return isBeingRead(s, client) })
 			}
 			// The first has been dropped if reading it ends before the server's own timeouts.
 			if _, err := io.Copy(io.Discard, stalled[0]); err != nil {
