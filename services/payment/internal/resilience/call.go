@@ -55,22 +55,35 @@ func Call[T any](ctx context.Context, c *Caller, op Operation, fn func(context.C
 	if err != nil && ctx.Err() != nil {
 		return none, ctx.Err() // we gave up, which says nothing about the provider
 	}
-	if err = c.record(op, began, err); err != nil {
+	if held, err := c.record(op, began, err); err != nil {
 		span.SetStatus(codes.Error, err.Error())
+		if !held && !c.request.Operator {
+			c.rest(ctx, provider.RetryAfter(err))
+		}
 		return none, fmt.Errorf("%s: %w", op, err)
 	}
 	return answer, nil
 }
 
-func (c *Caller) record(op Operation, began time.Time, err error) error {
+// record reports whether a Retry-After now holds all calls. It does so after a 429, or in an outage. Any
+// other may be meant for this payment alone, which could then stop all the others again and again.
+func (c *Caller) record(op Operation, began time.Time, err error) (held bool, _ error) {
 	g := c.guard
 	_, declined := errors.AsType[*provider.Decline](err)
 	g.update(func(now time.Time) {
 		g.cfg.Observe(op, now.Sub(began))
+		limited := errors.Is(err, provider.ErrRateLimited)
+		if !limited {
+			g.limiter.passed(now)
+		}
+		if wait := provider.RetryAfter(err); wait > 0 && (limited || g.breaker.state(now) == BreakerOpen) {
+			g.limiter.hold(now.Add(wait))
+			held = true
+		}
 		switch {
 		case err == nil, declined:
 			g.breaker.answered(now, op, began)
-		case errors.Is(err, provider.ErrRateLimited):
+		case limited:
 			g.limiter.limited(now, began)
 		case errors.Is(err, provider.ErrBusy), errors.Is(err, provider.ErrNotFound), errors.Is(err, provider.ErrReplayedFailure):
 			// Each is about this payment alone, and says nothing of an outage.
@@ -78,7 +91,16 @@ func (c *Caller) record(op Operation, began time.Time, err error) error {
 			err = &InconclusiveError{Op: op, Err: err}
 		}
 	})
-	return err
+	return held, err
+}
+
+// rest keeps this payment from its next call.
+func (c *Caller) rest(ctx context.Context, wait time.Duration) {
+	select {
+	case <-time.After(wait):
+	case <-c.request.Stopping:
+	case <-ctx.Done():
+	}
 }
 
 // waitForTurn joins the queue for an attempt's first call. Later calls wait
@@ -114,10 +136,16 @@ func (c *Caller) waitForTurn(ctx context.Context, op Operation) (err error) {
 	if err != nil || wait == 0 {
 		return err
 	}
-	if err = backoff.Sleep(ctx, wait); err == nil && op == Confirm && g.Status().Paused {
-		return ErrPaused // the pause began during the wait
+	if err := backoff.Sleep(ctx, wait); err != nil {
+		return err
 	}
-	return err
+	// A pause or a Retry-After may have begun during the wait.
+	var again bool
+	g.update(func(now time.Time) { again = g.paused && op == Confirm || now.Before(g.limiter.heldUntil) })
+	if again {
+		return c.waitForTurn(ctx, op)
+	}
+	return nil
 }
 
 // RecordFailure counts an inconclusive call against the provider, and reports whether it is rather this payment's

@@ -2,7 +2,7 @@
 //
 //   - A circuit breaker (breaker.go) tells an outage of the provider from one payment's own
 //     fault. In an outage payments wait where they are, so that none uses up its retries.
-//   - A rate limiter (limiter.go) keeps to the configured rate, and slows down after a 429.
+//   - A rate limiter (limiter.go) keeps to the configured rate, starts slowly, and heeds a 429 and a Retry-After.
 //   - A pause (shared.go) lets an operator stop all charging, in every process.
 //   - An admission queue (queue.go) is where payments wait for the other three.
 //

@@ -109,7 +109,7 @@ func (g *Guard) update(change func(now time.Time)) {
 	change(now)
 
 	for !g.paused && g.queue.len() > 0 {
-		wait := max(g.breaker.wait(now), g.limiter.calls.wait(now))
+		wait := max(g.breaker.wait(now), g.limiter.calls.wait(now), g.limiter.startWait(now))
 		replayWait := g.limiter.replays.wait(now)
 		if g.queue.live.Len() == 0 {
 			wait = max(wait, replayWait)

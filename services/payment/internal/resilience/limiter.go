@@ -5,12 +5,18 @@ import (
 	"time"
 )
 
+// The provider's rate limit is not known in advance, so it is found as TCP finds a network's: by slow start, and then by CUBIC.
 const (
-	// A 429 cuts the rate to cutFactor of what it was, at most once in cutInterval.
-	// The rate then grows by regrowth a second, and after cutMemory the cut is forgotten.
+	// Without slow start, a backlog would send a thousand calls before the first 429 came back. So in one
+	// round, payments may begin only startCalls calls, plus two for each that the provider has taken lately.
+	startCalls = 16
+	startRound = 500 * time.Millisecond
+
+	// A 429 cuts the rate to cutFactor of what it was, at most once in cutInterval. The rate is back after
+	// regrowth, lingers there, and then rises ever faster. After cutMemory the cut is forgotten.
 	cutFactor   = 0.7
 	cutInterval = 200 * time.Millisecond
-	regrowth    = 1.25
+	regrowth    = 4 * time.Second
 	cutMemory   = 30 * time.Second
 	minRate     = 2
 )
@@ -22,12 +28,15 @@ type limiter struct {
 	replayShare float64
 
 	calls, replays pacer
-	cutTo          float64
-	cutAt          time.Time
+	heldUntil      time.Time // by a Retry-After
 
-	// Calls sent in this second and the one before: where a first cut starts from.
-	second           int64
-	sent, sentBefore float64
+	cutFrom      float64
+	cutAt        time.Time
+	sentSinceCut float64
+
+	// The calls of this round and the one before, and the answers of this one.
+	round                      time.Time
+	sent, sentBefore, answered float64
 }
 
 // rate is the limit in force, in calls a second. It is infinite when there is none.
@@ -37,9 +46,19 @@ func (l *limiter) rate(now time.Time) float64 {
 		rate = l.ceiling
 	}
 	if since := now.Sub(l.cutAt); since < cutMemory {
-		rate = min(rate, l.cutTo*math.Pow(regrowth, since.Seconds()))
+		toGo := 1 - float64(since)/float64(regrowth)
+		rate = min(rate, l.cutFrom*math.Pow(cutFactor, toGo*toGo*toGo))
 	}
 	return rate
+}
+
+// startWait is how long slow start keeps the next payment back. A call of the last round counts
+// as taken even if it has no answer yet, since a 429 comes quickly. So slow payments hold up no others.
+func (l *limiter) startWait(now time.Time) time.Duration {
+	if l.roll(now); l.sent < startCalls+2*(l.sentBefore+l.answered) {
+		return 0
+	}
+	return l.round.Add(startRound).Sub(now)
 }
 
 // horizon is how far ahead a call may be booked: two seconds, or a few calls when
@@ -53,11 +72,18 @@ func (l *limiter) horizon(now time.Time) time.Duration {
 func (l *limiter) take(now time.Time, replay bool) {
 	l.roll(now)
 	l.sent++
+	l.sentSinceCut++
 	rate := l.rate(now)
 	if replay {
 		l.replays.take(now, rate*l.replayShare)
 	}
 	l.calls.take(now, rate)
+}
+
+// passed records a call that the provider did not refuse for its rate.
+func (l *limiter) passed(now time.Time) {
+	l.roll(now)
+	l.answered++
 }
 
 // limited records a 429 for a call that began at began.
@@ -66,16 +92,31 @@ func (l *limiter) limited(now, began time.Time) {
 		return // the last cut has not had time to work
 	}
 	l.roll(now)
-	l.cutTo = max(minRate, cutFactor*min(l.rate(now), l.sent+l.sentBefore))
-	l.cutAt = now
+	rate, since := l.rate(now), now.Sub(l.cutAt)
+	if recent := (l.sent + l.sentBefore) / startRound.Seconds(); since < cutMemory && rate <= 2*recent {
+		// Between two 429s we have used all that the provider allows, so that average is the best guess at its limit.
+		l.cutFrom = max(cutFactor*rate, min(rate, l.sentSinceCut/since.Seconds()))
+	} else {
+		l.cutFrom = min(rate, recent)
+	}
+	l.cutFrom, l.cutAt, l.sentSinceCut = max(l.cutFrom, minRate/cutFactor), now, 0
+}
+
+// hold lets no call begin before a time.
+func (l *limiter) hold(until time.Time) {
+	if until.After(l.heldUntil) {
+		l.heldUntil = until
+	}
+	if until.After(l.calls.next) {
+		l.calls.next = until
+	}
 }
 
 func (l *limiter) roll(now time.Time) {
-	switch second := now.Unix(); second - l.second {
-	case 0:
-	case 1:
-		l.second, l.sent, l.sentBefore = second, 0, l.sent
-	default:
-		l.second, l.sent, l.sentBefore = second, 0, 0
+	switch age := now.Sub(l.round); {
+	case age >= 2*startRound:
+		l.round, l.sent, l.sentBefore, l.answered = now, 0, 0, 0
+	case age >= startRound:
+		l.round, l.sent, l.sentBefore, l.answered = l.round.Add(startRound), 0, l.sent, 0
 	}
 }
