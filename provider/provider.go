@@ -96,6 +96,13 @@ type Order struct {
 	Currency      string // in upper case
 	PaymentMethod string
 
+	// ProviderCustomer is the provider's id of the customer to whom PaymentMethod is saved, or "".
+	ProviderCustomer string
+	// Reference is the shop's id for what is paid, or "". Metadata are the shop's own notes.
+	// Store both on the intent, where the shop's staff, the audit and `payonce recover` look for them.
+	Reference string
+	Metadata  map[string]string
+
 	// KeyHash stands for the Idempotency-Key under which the order API took the order. It is "" for
 	// another producer's order. If it is set, store it on the intent, with CustomerID and PaymentMethod:
 	// `payonce recover` then rebuilds the order from its intent, should every other record of it be lost.
@@ -113,6 +120,8 @@ type Intent struct {
 	State IntentState
 	// DeclineCode says why the intent was declined for good, if it was.
 	DeclineCode string
+	// AdviceCode goes with DeclineCode: see Decline.Advice.
+	AdviceCode string
 
 	// Only a Finder or a Lister needs the fields below.
 
@@ -124,6 +133,9 @@ type Intent struct {
 	CreatedAt     time.Time
 	// KeyHash and CustomerID are the order's, if Create has stored them: see Order.KeyHash.
 	KeyHash, CustomerID string
+	// These three are the order's too. Metadata leaves out the keys that the adapter has set itself.
+	ProviderCustomer, Reference string
+	Metadata                    map[string]string
 	// LastError is the code of the last failed try, whether or not another may pass.
 	LastError string
 	// Duplicate says that the intent was cancelled because another took its place.
@@ -159,7 +171,10 @@ const (
 type Decline struct {
 	// Code becomes the result's failure code.
 	Code string
-	// Retryable is set when the same payment may pass later.
+	// Advice becomes the result's advice code. It is what the card's issuer says to do next, if it
+	// says anything: try_again_later, do_not_try_again or confirm_card_data.
+	Advice string
+	// Retryable is set when the same payment may pass within minutes, so that the retry topics should try it.
 	Retryable bool
 	// UnknownMethod is set when the account has no such payment method. A key for
 	// the wrong account gets this answer for every order.
@@ -167,6 +182,27 @@ type Decline struct {
 }
 
 func (d *Decline) Error() string { return "declined: " + d.Code }
+
+// RetryAfterError adds the provider's Retry-After to another error. No call is made until that
+// time has passed, up to MaxRetryAfter. So return it only if the whole account is meant, and not one payment.
+type RetryAfterError struct {
+	Wait time.Duration
+	Err  error
+}
+
+func (e *RetryAfterError) Error() string { return e.Err.Error() }
+func (e *RetryAfterError) Unwrap() error { return e.Err }
+
+// MaxRetryAfter keeps one wrong header from stopping all payments for long.
+const MaxRetryAfter = time.Minute
+
+// RetryAfter is how long to wait after err, or 0 if the provider has not said.
+func RetryAfter(err error) time.Duration {
+	if e, ok := errors.AsType[*RetryAfterError](err); ok {
+		return max(0, min(e.Wait, MaxRetryAfter))
+	}
+	return 0
+}
 
 // The failures that a Provider can tell apart from an unknown outcome.
 var (

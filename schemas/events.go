@@ -34,6 +34,10 @@ type OrderCreated struct {
 	Currency      string    `avro:"currency" json:"currency"`
 	PaymentMethod string    `avro:"payment_method" json:"payment_method"`
 	CreatedAt     time.Time `avro:"created_at" json:"created_at"`
+
+	Reference        string            `avro:"reference" json:"reference"`
+	ProviderCustomer string            `avro:"provider_customer" json:"provider_customer"`
+	Metadata         map[string]string `avro:"metadata" json:"metadata"`
 }
 
 //go:embed order_created.avsc
@@ -60,6 +64,8 @@ type PaymentCompleted struct {
 	ProviderRef string        `avro:"provider_ref" json:"provider_ref"`
 	FailureCode string        `avro:"failure_code" json:"failure_code"`
 	CompletedAt time.Time     `avro:"completed_at" json:"completed_at"`
+	Reference   string        `avro:"reference" json:"reference"`
+	AdviceCode  string        `avro:"advice_code" json:"advice_code"`
 }
 
 //go:embed payment_completed.avsc

@@ -1,6 +1,7 @@
 package avrocodec
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
@@ -9,6 +10,9 @@ import (
 
 	"github.com/iskorotkov/avro/v2"
 )
+
+// maxMapEntries bounds a map of ours. An entry can take a few bytes in a record and a hundred in memory.
+const maxMapEntries = 100
 
 // RecordType is a Go struct together with the schema that we write it with.
 type RecordType struct {
@@ -22,8 +26,9 @@ type RecordType struct {
 
 // NewRecordType panics if text is not an Avro schema, so give it only one that is compiled in.
 func NewRecordType[T any](text string) *RecordType {
-	// The library needs no limit of its own, since every length is checked before it sees one.
-	r := &RecordType{Text: text, goType: reflect.TypeFor[T](), api: avro.Config{MaxByteSliceSize: -1}.Freeze()}
+	// Text needs no limit, since every length is checked before the library sees one.
+	limits := avro.Config{MaxByteSliceSize: -1, MaxMapAllocSize: maxMapEntries}
+	r := &RecordType{Text: text, goType: reflect.TypeFor[T](), api: limits.Freeze()}
 	var err error
 	if r.Schema, err = Parse(text); err == nil {
 		r.library, err = avro.ParseWithCache(text, "", &avro.SchemaCache{})
@@ -46,6 +51,13 @@ func (r *RecordType) Marshal(from any) ([]byte, error) {
 func (r *RecordType) Unmarshal(body []byte, into any) error {
 	if err := r.api.Unmarshal(r.library, body, into); err != nil {
 		return err
+	}
+	// The library makes an empty map where a struct that was never encoded has nil, and the two should be equal.
+	fields := reflect.ValueOf(into).Elem()
+	for i := range fields.NumField() {
+		if field := fields.Field(i); field.Kind() == reflect.Map && field.Len() == 0 {
+			field.SetZero()
+		}
 	}
 	return checkFields(into)
 }
@@ -76,6 +88,15 @@ func problemWith(field reflect.Value) string {
 		}
 		if strings.IndexByte(field.String(), 0) >= 0 {
 			return "contains NUL"
+		}
+	case reflect.Map:
+		if field.Len() > maxMapEntries {
+			return fmt.Sprintf("has more than %d entries", maxMapEntries)
+		}
+		for key, value := range field.Seq2() {
+			if problem := cmp.Or(problemWith(key), problemWith(value)); problem != "" {
+				return problem
+			}
 		}
 	case reflect.Struct:
 		if at, ok := reflect.TypeAssert[time.Time](field); ok && (at.Year() < 1 || at.Year() > 9999) {

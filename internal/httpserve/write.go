@@ -21,6 +21,8 @@ type Problem struct {
 	Detail string `json:"detail"`
 	// Field names the body field, query parameter or header at fault, if one is.
 	Field string `json:"field,omitempty"`
+	// DuplicateOf is the id of what stands in the way of a request that got a 409.
+	DuplicateOf string `json:"duplicate_of,omitempty"`
 }
 
 // Error lets a [Route] return a problem as its error. Check that the pointer is not nil first: a nil *Problem in an

@@ -64,7 +64,7 @@ func CheckRetryDelays(delays []time.Duration) error {
 	return nil
 }
 
-// MinBatchBytes is the least max.message.bytes that has room for any valid order with our headers.
+// MinBatchBytes is the least max.message.bytes that has room for our headers and any valid order without metadata.
 const MinBatchBytes = 4 << 10
 
 // Topic is a topic to create.

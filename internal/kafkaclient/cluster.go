@@ -9,6 +9,8 @@ import (
 	"net"
 	"reflect"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,8 +19,9 @@ import (
 )
 
 const (
-	// ClientID is what the brokers' logs and quotas call us.
-	ClientID = "payonce"
+	// ClientID is what the brokers' logs and quotas call us. It ends in a revision, by which the order service tells
+	// whether a consumer is too old for an order. Raise it with a field that an older one must not ignore.
+	ClientID = "payonce-v2"
 
 	// DefaultSessionTimeout is how long a silent consumer keeps its partitions.
 	DefaultSessionTimeout = 6 * time.Second
@@ -76,6 +79,14 @@ func FromOptions(opts []kgo.Opt) (Cluster, error) {
 		SessionTimeout:     client.OptValue(kgo.SessionTimeout).(time.Duration),
 		TransactionTimeout: client.OptValue(kgo.TransactionTimeout).(time.Duration),
 	}, nil
+}
+
+// Outdated reports whether a client's id shows a lower revision than ours, or none.
+func Outdated(clientID string) bool { return revision(clientID) < revision(ClientID) }
+
+func revision(clientID string) int {
+	n, _ := strconv.Atoi(clientID[strings.LastIndex(clientID, "v")+1:])
+	return n
 }
 
 // NewClient makes a client that reads committed records only and writes to all in-sync replicas.

@@ -26,6 +26,7 @@
 //	plan.go      decides what one order needs; it does no I/O
 //	mend.go      carries that out, a page of orders at a time
 //	keys.go      finds two orders for one Idempotency-Key, and fails one
+//	references.go  finds two orders that were charged for one reference
 //
 // # Gaps
 //

@@ -35,8 +35,8 @@ func (m marks) has(any marks) bool { return m&any != 0 }
 
 // A fact is one thing that a witness has said about an order.
 type fact struct {
-	orderID, keyHash string
-	marks            marks
+	orderID, keyHash, reference string
+	marks                       marks
 
 	Event  *Order           `json:",omitempty"`
 	Result *Row             `json:",omitempty"`
@@ -60,8 +60,8 @@ func newFacts(ctx context.Context) (*facts, error) {
 	if f.tx, err = db.BeginTx(context.WithoutCancel(ctx), nil); err != nil {
 		return nil, errors.Join(noted(err), db.Close())
 	}
-	if _, err = f.tx.ExecContext(ctx, `CREATE TABLE facts (order_id TEXT, key_hash TEXT, marks INTEGER, more BLOB)`); err == nil {
-		f.insert, err = f.tx.PrepareContext(ctx, `INSERT INTO facts VALUES (?, nullif(?, ''), ?, ?)`)
+	if _, err = f.tx.ExecContext(ctx, `CREATE TABLE facts (order_id TEXT, key_hash TEXT, reference TEXT, marks INTEGER, more BLOB)`); err == nil {
+		f.insert, err = f.tx.PrepareContext(ctx, `INSERT INTO facts VALUES (?, nullif(?, ''), nullif(?, ''), ?, ?)`)
 	}
 	if err != nil {
 		f.close()
@@ -91,14 +91,15 @@ func (f *facts) add(one fact) error {
 		}
 	}
 	// A context would cost a goroutine for each row, and this waits for nothing.
-	_, err := f.insert.ExecContext(context.Background(), one.orderID, one.keyHash, int64(one.marks), more)
+	_, err := f.insert.ExecContext(context.Background(), one.orderID, one.keyHash, one.reference, int64(one.marks), more)
 	return noted(err)
 }
 
 // index comes before any reading. Building it at the end is much faster than keeping it up.
 func (f *facts) index(ctx context.Context) error {
 	_, err := f.tx.ExecContext(ctx, `CREATE INDEX by_order ON facts (order_id);
-		CREATE INDEX by_key ON facts (key_hash, order_id) WHERE key_hash IS NOT NULL`)
+		CREATE INDEX by_key ON facts (key_hash, order_id) WHERE key_hash IS NOT NULL;
+		CREATE INDEX by_reference ON facts (reference, order_id) WHERE reference IS NOT NULL`)
 	return noted(err)
 }
 
@@ -107,15 +108,30 @@ func (f *facts) orderIDs(ctx context.Context, after string) ([]string, error) {
 	return f.texts(ctx, `SELECT DISTINCT order_id FROM facts WHERE order_id > ? ORDER BY order_id LIMIT ?`, after, PageSize)
 }
 
-// sharedKeys gives the next page of the key hashes that more than one order has.
-func (f *facts) sharedKeys(ctx context.Context, after string) ([]string, error) {
-	return f.texts(ctx, `SELECT key_hash FROM facts WHERE key_hash > ? GROUP BY key_hash
-		HAVING min(order_id) <> max(order_id) ORDER BY key_hash LIMIT ?`, after, PageSize)
-}
+// These columns each hold something that only one order should have.
+const (
+	keyHashColumn   = "key_hash"
+	referenceColumn = "reference"
+)
 
-// ordersWithKey gives the oldest order first, since our ids sort by time.
-func (f *facts) ordersWithKey(ctx context.Context, keyHash string) ([]string, error) {
-	return f.texts(ctx, `SELECT DISTINCT order_id FROM facts WHERE key_hash = ? ORDER BY order_id LIMIT ?`, keyHash, PageSize)
+// eachShared finds every value of a column that more than one order has. It hands over those orders, the oldest first, since our ids sort by time.
+func (f *facts) eachShared(ctx context.Context, column string, visit func(ctx context.Context, ids []string) error) error {
+	for after := ""; ; {
+		values, err := f.texts(ctx, fmt.Sprintf(`SELECT %[1]s FROM facts WHERE %[1]s > ? GROUP BY %[1]s
+			HAVING min(order_id) <> max(order_id) ORDER BY %[1]s LIMIT ?`, column), after, PageSize)
+		if err != nil || len(values) == 0 {
+			return err
+		}
+		for _, after = range values {
+			ids, err := f.texts(ctx, `SELECT DISTINCT order_id FROM facts WHERE `+column+` = ? ORDER BY order_id LIMIT ?`, after, PageSize)
+			if err == nil {
+				err = visit(ctx, ids)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
 }
 
 func (f *facts) texts(ctx context.Context, query string, args ...any) (texts []string, err error) {

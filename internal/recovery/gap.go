@@ -258,19 +258,49 @@ func (c *GapConsumer) resend(ctx context.Context, client *kgo.Client, last strin
 }
 
 func (c *GapConsumer) send(ctx context.Context, client *kgo.Client, orders []Order) error {
-	records := make([]*kgo.Record, len(orders))
-	for i, order := range orders {
+	var small, large []*kgo.Record
+	for _, order := range orders {
 		value, err := c.cfg.Codec.Encode(order.OrderCreated)
 		if err != nil {
 			return fmt.Errorf("order %q: %w", order.OrderID, err)
 		}
-		records[i] = &kgo.Record{
+		record := &kgo.Record{
 			Topic: c.cfg.Kafka.Name(kafka.RetryTopic(0)), Key: []byte(order.OrderID), Value: value, Headers: ResendHeaders(order.KeyHash),
 		}
+		if len(value) < kafka.MinBatchBytes/2 {
+			small = append(small, record)
+		} else {
+			large = append(large, record)
+		}
 	}
-	if err := client.ProduceSync(ctx, records...).FirstErr(); err != nil {
+	if err := client.ProduceSync(ctx, small...).FirstErr(); err != nil {
 		return err
 	}
-	c.resent.Add(float64(len(records)))
+	c.resent.Add(float64(len(small)))
+	return c.sendLarge(ctx, large)
+}
+
+// sendLarge is for orders whose metadata may not fit in the smallest batch. Each goes alone, so that a topic which is too
+// small for one takes the others.
+func (c *GapConsumer) sendLarge(ctx context.Context, records []*kgo.Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	client, err := c.cfg.Kafka.NewClient()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for _, record := range records {
+		switch err := client.ProduceSync(ctx, record).FirstErr(); {
+		case errors.Is(err, kerr.MessageTooLarge):
+			c.cfg.Logger.ErrorContext(ctx, "a pending order is too large for its topic: raise max.message.bytes, then run `payonce recover`",
+				"topic", record.Topic, "order_id", text.Clean(string(record.Key), maxIDBytes))
+		case err != nil:
+			return err
+		default:
+			c.resent.Inc()
+		}
+	}
 	return nil
 }

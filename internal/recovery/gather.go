@@ -14,6 +14,7 @@ import (
 
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/kafkaclient"
+	"example.com/payonce/internal/metadata"
 	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/text"
@@ -73,7 +74,7 @@ func (p *pass) gatherRows(ctx context.Context) error {
 	p.period.results = later(p.period.scanned, kept)
 
 	err = p.Orders.Scan(ctx, p.topicsSince(), each(func(row Row) error {
-		return p.note("orders read", fact{orderID: row.OrderID, keyHash: row.KeyHash})
+		return p.note("orders read", fact{orderID: row.OrderID, keyHash: row.KeyHash, reference: row.Reference})
 	}))
 	if err != nil {
 		return err
@@ -83,7 +84,7 @@ func (p *pass) gatherRows(ctx context.Context) error {
 		if row.ended() {
 			was = wasSettled
 		}
-		return p.note("payments read", fact{orderID: row.OrderID, keyHash: row.KeyHash, marks: was})
+		return p.note("payments read", fact{orderID: row.OrderID, keyHash: row.KeyHash, reference: row.Reference, marks: was})
 	}))
 }
 
@@ -109,7 +110,7 @@ func each[T any](visit func(T) error) func([]T) error {
 
 func (p *pass) gatherOutboxes(ctx context.Context) error {
 	meanings := map[string]marks{p.kafka.Name(kafka.PaymentsTopic): resultQueued, p.kafka.Name(kafka.RetryTopic(0)): waiting, p.kafka.Name(kafka.OrdersTopic): eventQueued}
-	for _, events := range []*outbox.Outbox{p.order.Outbox, p.payments.Outbox, p.Letters.Outbox()} {
+	for _, events := range []*outbox.Outbox{p.order.Waiting, p.order.Outbox, p.payments.Outbox, p.Letters.Outbox()} {
 		err := events.EachQueued(ctx, each(func(q outbox.Queued) error {
 			if meanings[q.Topic] == 0 {
 				return nil
@@ -216,7 +217,7 @@ func (p *pass) eventFact(ctx context.Context, record *kgo.Record) (fact, error) 
 	}
 	event.CreatedAt = millis.Of(event.CreatedAt).Time() // a producer can claim a time that JSON cannot hold
 	order := &Order{event, KeyHashOf(record.Headers)}
-	return fact{orderID: event.OrderID, keyHash: order.KeyHash, Event: order}, nil
+	return fact{orderID: event.OrderID, keyHash: order.KeyHash, reference: event.Reference, Event: order}, nil
 }
 
 func (p *pass) gatherLetters(ctx context.Context) error {
@@ -276,11 +277,17 @@ func (p *pass) gatherResults(ctx context.Context) error {
 			return err
 		}
 		at := millis.Of(result.CompletedAt).Time()
-		f := fact{orderID: result.OrderID, marks: onPayments, Result: &Row{
+		if text.Check(result.Reference, maxIDBytes) != nil {
+			result.Reference = ""
+		}
+		f := fact{orderID: result.OrderID, reference: result.Reference, marks: onPayments, Result: &Row{
 			Order: Order{OrderCreated: schemas.OrderCreated{
-				OrderID: result.OrderID, Amount: result.Amount, Currency: text.Clean(result.Currency, maxIDBytes), CreatedAt: at,
+				OrderID: result.OrderID, Amount: result.Amount, Currency: text.Clean(result.Currency, maxIDBytes), Reference: result.Reference, CreatedAt: at,
 			}},
-			Outcome: Outcome{result.Status, text.Clean(result.ProviderRef, maxIDBytes), text.Clean(result.FailureCode, maxIDBytes), at},
+			Outcome: Outcome{
+				Status: result.Status, IntentID: text.Clean(result.ProviderRef, maxIDBytes), At: at,
+				FailureCode: text.Clean(result.FailureCode, maxIDBytes), AdviceCode: text.Clean(result.AdviceCode, maxIDBytes),
+			},
 		}}
 		if unread {
 			f.marks |= resultUnread
@@ -295,10 +302,16 @@ func (p *pass) gatherIntents(ctx context.Context) error {
 		switch {
 		case intent.Deployment == p.Ledger.Deployment() && intent.Amount > 0:
 			// Anybody who can use the account can edit an intent's metadata.
+			if metadata.Pairs(intent.Metadata).Check() != nil {
+				intent.Metadata = nil
+			}
+			if text.Check(intent.Reference, maxIDBytes) != nil {
+				intent.Reference = ""
+			}
 			if _, whole := p.Ledger.Check(orderOf(intent).OrderCreated, nil); !whole || !validKeyHash(intent.KeyHash) {
 				intent.KeyHash, intent.CustomerID, intent.PaymentMethod = "", "", ""
 			}
-			f.keyHash, f.Intent = intent.KeyHash, &intent
+			f.keyHash, f.reference, f.Intent = intent.KeyHash, intent.Reference, &intent
 		case intent.Deployment == "" && (intent.State == provider.IntentSucceeded || intent.State == provider.IntentProcessing):
 			f.marks = foreignCharge
 		default:

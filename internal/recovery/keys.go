@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 
-	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
 
@@ -23,21 +22,11 @@ type claimant struct {
 }
 
 func (p *pass) mendKeys(ctx context.Context) error {
-	for after := ""; ; {
-		hashes, err := p.facts.sharedKeys(ctx, after)
-		if err != nil || len(hashes) == 0 {
-			return err
-		}
-		for _, after = range hashes {
-			if err := p.mendKey(ctx, after); err != nil {
-				return err
-			}
-		}
-	}
+	return p.facts.eachShared(ctx, keyHashColumn, p.mendKey)
 }
 
-func (p *pass) mendKey(ctx context.Context, keyHash string) error {
-	claimants, err := p.claimants(ctx, keyHash)
+func (p *pass) mendKey(ctx context.Context, ids []string) error {
+	claimants, err := p.claimants(ctx, ids)
 	if err != nil || len(claimants) < 2 {
 		return err
 	}
@@ -80,12 +69,8 @@ func (p *pass) mendKey(ctx context.Context, keyHash string) error {
 	return nil
 }
 
-// claimants are the orders of our own API that have the key, the oldest first.
-func (p *pass) claimants(ctx context.Context, keyHash string) ([]*claimant, error) {
-	ids, err := p.facts.ordersWithKey(ctx, keyHash)
-	if err != nil {
-		return nil, err
-	}
+// claimants are those of the orders that our own API took.
+func (p *pass) claimants(ctx context.Context, ids []string) ([]*claimant, error) {
 	page, err := p.evidence(ctx, ids)
 	if err != nil {
 		return nil, err
@@ -95,8 +80,7 @@ func (p *pass) claimants(ctx context.Context, keyHash string) ([]*claimant, erro
 		order, _ := e.content()
 		if _, ours := e.acceptedAt(order, p.period); ours {
 			outcome := e.outcome(order, p.period.ledger)
-			processing := !outcome.ended() && len(inState(e.liveIntents(order), provider.IntentProcessing)) > 0
-			claimants = append(claimants, &claimant{e, order, outcome, processing || outcome.Status == schemas.StatusPaid})
+			claimants = append(claimants, &claimant{e, order, outcome, e.charged(order, outcome)})
 		}
 	}
 	return claimants, nil

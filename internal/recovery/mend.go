@@ -53,7 +53,7 @@ func (p *pass) run(ctx context.Context) (_ Summary, err error) {
 
 	// Each step must be safe to repeat. The duplicates come first, so that no other step sends one to be charged.
 	// The letters come after the payments, since storing one holds its payment.
-	for _, step := range []func(context.Context) error{p.gather, p.mendKeys, p.mendOrders, p.mendLetters, p.removeRepeats} {
+	for _, step := range []func(context.Context) error{p.gather, p.mendKeys, p.mendOrders, p.reportReferences, p.mendLetters, p.removeRepeats} {
 		if err := step(ctx); err != nil {
 			return p.summary, err
 		}
@@ -200,8 +200,10 @@ func (p *pass) removeRepeats(ctx context.Context) error {
 	if !p.period.stopped {
 		return nil // a running relay's last batch would look like one
 	}
-	if err := p.removeRepeatsOf(ctx, p.order.Outbox, kafka.OrdersTopic, onOrders); err != nil {
-		return err
+	for _, events := range []*outbox.Outbox{p.order.Waiting, p.order.Outbox} {
+		if err := p.removeRepeatsOf(ctx, events, kafka.OrdersTopic, onOrders); err != nil {
+			return err
+		}
 	}
 	return p.removeRepeatsOf(ctx, p.payments.Outbox, kafka.PaymentsTopic, onPayments)
 }

@@ -52,6 +52,7 @@ func sameMoney(a, b Order) bool { return a.Amount == b.Amount && a.Currency == b
 func orderOf(i provider.Intent) Order {
 	return Order{KeyHash: i.KeyHash, OrderCreated: schemas.OrderCreated{
 		OrderID: i.OrderID, CustomerID: i.CustomerID, Amount: i.Amount, Currency: i.Currency, PaymentMethod: i.PaymentMethod, CreatedAt: i.CreatedAt,
+		ProviderCustomer: i.ProviderCustomer, Reference: i.Reference, Metadata: i.Metadata,
 	}}
 }
 
@@ -84,6 +85,9 @@ func (e *evidence) content() (Order, bool) {
 	best := accounts[max(0, slices.IndexFunc(accounts, Order.whole))]
 	for _, other := range accounts {
 		best.KeyHash = cmp.Or(best.KeyHash, other.KeyHash)
+		if !best.hasOptions() { // a process of an older release stores none
+			best.ProviderCustomer, best.Reference, best.Metadata = other.ProviderCustomer, other.Reference, other.Metadata
+		}
 	}
 	return best, true
 }
@@ -95,6 +99,11 @@ func (e *evidence) liveIntents(order Order) []provider.Intent {
 
 func inState(intents []provider.Intent, state provider.IntentState) []provider.Intent {
 	return slices.DeleteFunc(slices.Clone(intents), func(i provider.Intent) bool { return i.State != state })
+}
+
+// charged reports whether the order was charged, or may be and that cannot be stopped.
+func (e *evidence) charged(order Order, outcome Outcome) bool {
+	return outcome.Status == schemas.StatusPaid || !outcome.ended() && len(inState(e.liveIntents(order), provider.IntentProcessing)) > 0
 }
 
 func (e *evidence) stored() Row { return *cmp.Or(e.payment, &Row{}) }
@@ -124,12 +133,12 @@ func (e *evidence) outcome(order Order, since time.Time) Outcome {
 	case len(charged) > 0:
 		return Outcome{Status: schemas.StatusPaid, IntentID: charged[0].ID, At: endedAt(charged[0])}
 	case shown.ended():
-		shown.IntentID = cmp.Or(stored.IntentID, only.ID)
+		shown.IntentID = cmp.Or(stored.IntentID, shown.IntentID, only.ID)
 		return shown.Outcome
 	// Whoever cancelled the intent may have charged the order some other way. Then the payment service must look.
 	case only.State == provider.IntentCanceled && !e.marks.has(foreignCharge) && !stored.Disputed:
 		code := cmp.Or(stored.FailureCode, only.DeclineCode, "canceled")
-		return Outcome{Status: schemas.StatusFailed, IntentID: only.ID, FailureCode: code, At: endedAt(only)}
+		return Outcome{Status: schemas.StatusFailed, IntentID: only.ID, FailureCode: code, AdviceCode: cmp.Or(stored.AdviceCode, only.AdviceCode), At: endedAt(only)}
 	}
 	return Outcome{IntentID: cmp.Or(stored.IntentID, only.ID)}
 }
@@ -214,6 +223,7 @@ func (e *evidence) planPayment(p *plan, order Order, outcome Outcome, in period)
 		return
 	default:
 		live := e.liveIntents(order)
+		repair.Processing = e.charged(order, outcome)
 		// An attempt before the lost period may have made an intent that the listing does not reach.
 		mayHaveOlder := e.payment != nil && outcome.IntentID == "" && stored.CreatedAt.Before(in.ledger)
 		repair.Look = mayHaveOlder || slices.ContainsFunc(live, func(i provider.Intent) bool { return i.ID != outcome.IntentID }) || len(live) < len(e.intents)
@@ -226,7 +236,9 @@ func (e *evidence) planPayment(p *plan, order Order, outcome Outcome, in period)
 			p.note(OrderResent, e.id, "%s", money.Format(order.Amount, order.Currency))
 		}
 	}
-	if len(p.changes) > before || repair.Look {
+	// The ledger may have lost a pending order's claim to its reference, although it has the order.
+	reclaim := in.stopped && e.payment != nil && repair.Processing && order.Reference != ""
+	if len(p.changes) > before || repair.Look || reclaim {
 		p.payment = &repair
 	}
 }

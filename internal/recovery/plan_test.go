@@ -102,7 +102,10 @@ func (e *evidence) carryOut(p plan) {
 }
 
 func TestEveryCombinationOfLossesEndsRightAndIsMendedOnce(t *testing.T) {
-	for _, end := range []Outcome{{schemas.StatusPaid, "pi_1", "", placed}, {schemas.StatusFailed, "pi_1", "card_declined", placed}} {
+	for _, end := range []Outcome{
+		{Status: schemas.StatusPaid, IntentID: "pi_1", At: placed},
+		{Status: schemas.StatusFailed, IntentID: "pi_1", FailureCode: "card_declined", At: placed},
+	} {
 		for now := accepted; now <= shown; now++ {
 			for n := range (now + 1) * (now + 1) * (now + 1) {
 				orders, ledger, topics := n%(now+1), n/(now+1)%(now+1), n/(now+1)/(now+1)
@@ -150,7 +153,7 @@ func TestNoEvidenceMakesAChargedOrderFailOrGoRoundAgain(t *testing.T) {
 }
 
 func TestWhatOnlyAPersonCanMendIsNamed(t *testing.T) {
-	failed := Outcome{schemas.StatusFailed, "pi_1", "discarded", placed}
+	failed := Outcome{Status: schemas.StatusFailed, IntentID: "pi_1", FailureCode: "discarded", At: placed}
 	charge := func(o Order, id string) fact { return fact{Intent: new(intentOf(o, id, provider.IntentSucceeded))} }
 	foreign := Order{OrderCreated: schemas.OrderCreated{OrderID: testOrder.OrderID, Amount: 1999, Currency: "USD"}}
 	for want, c := range map[string]struct {

@@ -21,11 +21,17 @@ type Order struct {
 
 func (o Order) whole() bool { return o.CustomerID != "" && o.PaymentMethod != "" }
 
+// hasOptions reports whether the witness saw any of the order's optional fields.
+func (o Order) hasOptions() bool {
+	return o.ProviderCustomer != "" || o.Reference != "" || len(o.Metadata) > 0
+}
+
 // Outcome is how far an order has come.
 type Outcome struct {
 	Status      schemas.PaymentStatus // "" while it is pending
 	IntentID    string
 	FailureCode string
+	AdviceCode  string
 	At          time.Time // when it ended
 }
 
@@ -93,9 +99,10 @@ type Repair struct {
 	WasSettled bool // already when it was compared
 
 	// Look makes every later attempt ask the provider for the order's intents, since the ledger may have lost one.
-	Look    bool
-	Publish bool // its result, which Kafka lacks
-	Resend  bool // the order, to the first retry topic
+	Look       bool
+	Processing bool // the provider is at work on its charge, so no other order may have its reference
+	Publish    bool // its result, which Kafka lacks
+	Resend     bool // the order, to the first retry topic
 }
 
 // Letters is the dead letters' part in a recovery.

@@ -36,6 +36,7 @@ type Store struct {
 	Service string // "order" or "payment"
 	DB      *database.DB
 	Outbox  *outbox.Outbox
+	Waiting *outbox.Outbox // events that have yet to enter Outbox; the order service only
 	Relay   outbox.RelayConfig
 	Chain   retrytopic.Chain
 }

@@ -3,6 +3,7 @@ package order
 import (
 	_ "embed"
 	"errors"
+	"fmt"
 	"net/http"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -93,7 +94,7 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, error) {
 	if err := s.monitor.Err(); err != nil { // the database may have forgotten this key
 		return nil, err
 	}
-	if s.outbox.Backlog() >= s.cfg.MaxUnsent {
+	if s.outbox.Backlog()+s.gate.count.Load() >= s.cfg.MaxUnsent {
 		return nil, backlogged
 	}
 
@@ -104,6 +105,12 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, error) {
 	if err != nil {
 		span.RecordError(err)
 		return nil, s.storageProblem(r.WithContext(ctx), err)
+	}
+	if rival := got.rival; rival.ID != "" {
+		return nil, &httpserve.Problem{
+			Status: http.StatusConflict, Field: "reference", DuplicateOf: rival.ID,
+			Detail: fmt.Sprintf("order %s has this reference and is %s: a reference can be used again only once its order has failed", rival.ID, rival.Status),
+		}
 	}
 	span.SetAttributes(attribute.String("order_id", got.order.ID))
 

@@ -46,6 +46,7 @@ func FuzzOrderRequest(f *testing.F) {
 func FuzzListQuery(f *testing.F) {
 	f.Add("status=PAID&limit=1000&customer_id=+c1")
 	f.Add("created_from=2026-01-31t12:00:00+01:00&after=0190B3A0-0000-7000-8000-000000000000")
+	f.Add("order=DESC&created_to=2026-01-31T12:00:00Z&completed_from=2026-01-01T00:00:00Z&reference=INV+1&failure_code=x")
 	f.Add("created_from=0000-01-01T00:00:00Z&limit=0&%zz")
 	f.Fuzz(func(t *testing.T, query string) {
 		got, p := readFilter(&http.Request{URL: &url.URL{RawQuery: query}})
@@ -59,6 +60,7 @@ func FuzzListQuery(f *testing.F) {
 		if got.status != "" {
 			require.Contains(t, statusConditions, got.status)
 		}
-		require.Regexp(t, `^[0-9a-f-]{0,36}$`, got.after)
+		require.Regexp(t, `^[0-9a-f-]{0,36}$`, got.afterID)
+		require.Regexp(t, `^[0-9a-f-]{0,36}$`, got.beforeID)
 	})
 }

@@ -2,6 +2,7 @@ package order
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,9 +15,12 @@ import (
 	"example.com/payonce/schemas"
 )
 
+var errNotStored = errors.New("the order was neither stored nor found: an alarm has been raised, or the order with its key was deleted")
+
 // intake stores orders with their events. Concurrent requests share a transaction.
 type intake struct {
 	outbox *outbox.Outbox
+	gate   *upgradeGate
 	codec  *schemas.Codec[schemas.OrderCreated]
 	topic  string
 	writes *database.Batcher[submission, receipt]
@@ -28,22 +32,22 @@ type submission struct {
 	traceParent string
 }
 
-// A receipt has the order that is stored under a submission's Idempotency-Key. It is new if
-// created is set, and otherwise an earlier one, perhaps with other content.
-type receipt struct {
-	order   order
-	created bool
-}
-
-func newIntake(db *database.DB, events *outbox.Outbox, codec *schemas.Codec[schemas.OrderCreated], topic string) *intake {
-	in := &intake{outbox: events, codec: codec, topic: topic}
+func newIntake(db *database.DB, events *outbox.Outbox, gate *upgradeGate, codec *schemas.Codec[schemas.OrderCreated], topic string) *intake {
+	in := &intake{outbox: events, gate: gate, codec: codec, topic: topic}
 	in.writes = database.NewBatcher(db, in.write, database.BatcherOptions[submission]{AfterCommit: events.Wake})
 	return in
 }
 
 // submit returns once the batch that holds this order has committed. The batcher stores it with write.
 func (in *intake) submit(ctx context.Context, key string, c content) (receipt, error) {
-	return in.writes.Do(ctx, submission{key: key, content: c, traceParent: tracing.TraceParent(ctx)})
+	s := submission{key: key, content: c, traceParent: tracing.TraceParent(ctx)}
+	// An order can lose its reference to a rival that fails before it is read. The second try finds the reference free.
+	for range 2 {
+		if r, err := in.writes.Do(ctx, s); err != nil || r.order.ID != "" || r.rival.ID != "" {
+			return r, err
+		}
+	}
+	return receipt{}, errNotStored
 }
 
 // write gives out ids inside the transaction. So one instance commits orders in
@@ -53,22 +57,29 @@ func (in *intake) write(tx *gorm.DB, submissions []submission) ([]receipt, error
 	for i, s := range submissions {
 		proposed[i] = newOrder(s.key, s.content)
 	}
-	stored, err := insertOrFind(tx, proposed)
+	receipts, err := insertOrFind(tx, proposed)
 	if err != nil {
 		return nil, err
 	}
 
-	receipts := make([]receipt, len(stored))
-	events := make([]outbox.Event, 0, len(stored))
-	for i, o := range stored {
-		receipts[i] = receipt{order: o, created: o.ID == proposed[i].ID}
-		if receipts[i].created {
-			event, err := in.event(o, submissions[i].traceParent)
-			if err != nil {
-				return nil, err
-			}
+	events := make([]outbox.Event, 0, len(receipts))
+	var waiting []outbox.Event
+	for i, r := range receipts {
+		if !r.created {
+			continue
+		}
+		event, err := in.event(r.order, submissions[i].traceParent)
+		if err != nil {
+			return nil, err
+		}
+		if in.gate.holds(r.order.content) {
+			waiting = append(waiting, event)
+		} else {
 			events = append(events, event)
 		}
+	}
+	if err := in.gate.waiting.Add(tx, waiting...); err != nil {
+		return nil, err
 	}
 	return receipts, in.outbox.Add(tx, events...)
 }

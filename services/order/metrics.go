@@ -13,7 +13,7 @@ import (
 type metrics struct {
 	accepted, repeated                 prometheus.Counter
 	ignoredResults, undecodableResults prometheus.Counter
-	keptResults                        prometheus.Gauge
+	keptResults, waiting               prometheus.Gauge
 	refusals, completions              *prometheus.CounterVec
 	latency                            *prometheus.HistogramVec
 }
@@ -36,7 +36,7 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		accepted: counter("payonce_orders_accepted_total", "New orders stored."),
 		repeated: counter("payonce_orders_repeated_total", "Requests answered with the order that their key already had."),
 		refusals: counters("payonce_orders_refused_total", "Requests to create an order that were turned down.",
-			"reason", "invalid", "key_reused", "busy", "backlog", "unavailable", "state_lost", "error"),
+			"reason", "invalid", "key_reused", "reference_taken", "busy", "backlog", "unavailable", "state_lost", "error"),
 		completions: counters("payonce_orders_completed_total", "Orders that reached a final status.",
 			"status", string(paid), string(failed)),
 		ignoredResults:     skipped.WithLabelValues("not_pending"),
@@ -44,6 +44,10 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		keptResults: factory.NewGauge(prometheus.GaugeOpts{
 			Name: "payonce_order_results_kept",
 			Help: "Payment results that cannot be decoded yet, and wait in the database. Every instance shows the same number.",
+		}),
+		waiting: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "payonce_orders_waiting_for_upgrade",
+			Help: "Accepted orders that are kept from Kafka until every consumer is new enough for them. Every instance shows the same number.",
 		}),
 		latency: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "payonce_order_completion_seconds",
@@ -69,6 +73,8 @@ func (m *metrics) refused(p *httpserve.Problem) {
 		reason = "state_lost"
 	case p == broken:
 		reason = "error"
+	case p.Status == http.StatusConflict:
+		reason = "reference_taken"
 	case p.Field == keyHeader && p.Status == http.StatusUnprocessableEntity:
 		reason = "key_reused"
 	}

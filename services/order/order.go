@@ -3,6 +3,7 @@ package order
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/metadata"
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
@@ -38,6 +40,10 @@ type content struct {
 	Amount        int64  `json:"amount"`
 	Currency      string `json:"currency"`
 	PaymentMethod string `json:"payment_method"`
+
+	ProviderCustomer string         `json:"provider_customer"`
+	Reference        string         `json:"reference"`
+	Metadata         metadata.Pairs `json:"metadata"`
 }
 
 // normalize returns the content in normal form. It refuses an amount that the provider
@@ -51,6 +57,8 @@ func (c content) normalize(amounts provider.AmountChecker) (content, *httpserve.
 		{"customer_id", &c.CustomerID, true},
 		{"currency", &c.Currency, true},
 		{"payment_method", &c.PaymentMethod, true},
+		{"provider_customer", &c.ProviderCustomer, false},
+		{"reference", &c.Reference, false},
 	} {
 		*field.value = strings.TrimSpace(*field.value)
 		if field.required && *field.value == "" {
@@ -60,7 +68,10 @@ func (c content) normalize(amounts provider.AmountChecker) (content, *httpserve.
 			return c, unprocessable(field.name, field.name+" "+err.Error())
 		}
 	}
-	var err error
+	err := c.Metadata.Check()
+	if err != nil {
+		return c, unprocessable("metadata", "metadata "+err.Error())
+	}
 	if c.Currency, err = money.Currency(c.Currency); err != nil {
 		return c, unprocessable("currency", err.Error())
 	}
@@ -103,6 +114,12 @@ func (c content) firstDifference(other content) string {
 		return "currency"
 	case c.PaymentMethod != other.PaymentMethod:
 		return "payment_method"
+	case c.ProviderCustomer != other.ProviderCustomer:
+		return "provider_customer"
+	case c.Reference != other.Reference:
+		return "reference"
+	case !maps.Equal(c.Metadata, other.Metadata):
+		return "metadata"
 	}
 	return ""
 }
@@ -113,6 +130,8 @@ type order struct {
 	content
 	Status      status     `json:"status"`
 	FailureCode string     `json:"failure_code"`
+	AdviceCode  string     `json:"advice_code"`
+	ProviderRef string     `json:"provider_ref"`
 	DuplicateOf string     `json:"duplicate_of"` // set only by a recovery
 	CreatedAt   timestamp  `json:"created_at"`
 	CompletedAt *timestamp `json:"completed_at"`
@@ -141,6 +160,10 @@ func (o order) event() schemas.OrderCreated {
 		Currency:      o.Currency,
 		PaymentMethod: o.PaymentMethod,
 		CreatedAt:     time.Time(o.CreatedAt),
+
+		ProviderCustomer: o.ProviderCustomer,
+		Reference:        o.Reference,
+		Metadata:         o.Metadata,
 	}
 }
 
@@ -151,6 +174,10 @@ func orderFrom(event schemas.OrderCreated) order {
 		Amount:        event.Amount,
 		Currency:      event.Currency,
 		PaymentMethod: event.PaymentMethod,
+
+		ProviderCustomer: event.ProviderCustomer,
+		Reference:        event.Reference,
+		Metadata:         event.Metadata,
 	}}
 }
 
@@ -167,6 +194,8 @@ type outcome struct {
 	orderID     string
 	status      status
 	failureCode string
+	adviceCode  string
+	providerRef string
 	at          time.Time // zero for now
 }
 
@@ -176,10 +205,11 @@ func outcomeOf(result schemas.PaymentCompleted) outcome {
 	if len(id) > maxTextBytes {
 		id = "" // too long to be one of ours
 	}
-	if result.Status == schemas.StatusPaid {
-		return outcome{orderID: id, status: paid}
+	o := outcome{orderID: id, status: paid, providerRef: text.Clean(result.ProviderRef, maxTextBytes)}
+	if result.Status != schemas.StatusPaid {
+		o.status, o.failureCode, o.adviceCode = failed, text.Clean(result.FailureCode, maxTextBytes), text.Clean(result.AdviceCode, maxTextBytes)
 	}
-	return outcome{orderID: id, status: failed, failureCode: text.Clean(result.FailureCode, maxTextBytes)}
+	return o
 }
 
 // timestamp is written as RFC 3339 in UTC, always with three decimals.

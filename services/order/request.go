@@ -1,7 +1,6 @@
 package order
 
 import (
-	"errors"
 	"net/http"
 	"strings"
 
@@ -12,11 +11,7 @@ import (
 	"example.com/payonce/provider"
 )
 
-const (
-	keyHeader    = "Idempotency-Key"
-	defaultLimit = 100
-	maxLimit     = 1000
-)
+const keyHeader = "Idempotency-Key"
 
 func badRequest(field, fault string) *httpserve.Problem {
 	return &httpserve.Problem{Status: http.StatusBadRequest, Field: field, Detail: field + " " + fault}
@@ -55,49 +50,4 @@ func readContent(w http.ResponseWriter, r *http.Request, amounts provider.Amount
 func parseID(s string) (id string, ok bool) {
 	parsed, err := uuid.Parse(strings.TrimSpace(s))
 	return parsed.String(), err == nil
-}
-
-// readFilter reads the query of a request for a list of orders.
-func readFilter(r *http.Request) (filter, *httpserve.Problem) {
-	f := filter{limit: defaultLimit}
-	p := httpserve.ParseQuery(r,
-		httpserve.Parameter{Name: "status", Set: f.setStatus},
-		httpserve.Parameter{Name: "customer_id", Set: f.setCustomerID},
-		httpserve.Parameter{Name: "created_from", Set: f.setCreatedFrom},
-		httpserve.Parameter{Name: "after", Set: f.setAfter},
-		httpserve.Limit(&f.limit, maxLimit),
-	)
-	return f, p
-}
-
-func (f *filter) setStatus(value string) error {
-	f.status = status(strings.ToLower(value))
-	if _, known := statusConditions[f.status]; !known {
-		return errors.New("must be pending, paid or failed")
-	}
-	return nil
-}
-
-func (f *filter) setCustomerID(value string) error {
-	f.customerID = value
-	return text.Check(value, maxTextBytes)
-}
-
-// setCreatedFrom turns the time into an id to start after, since ids sort by the time of their creation.
-func (f *filter) setCreatedFrom(value string) error {
-	from, err := httpserve.ParseTime(value)
-	if err != nil {
-		return err
-	}
-	f.after = max(f.after, firstIDAt(from))
-	return nil
-}
-
-func (f *filter) setAfter(value string) error {
-	id, ok := parseID(value)
-	if !ok {
-		return errors.New("must be an order id, such as the last page's next")
-	}
-	f.after = max(f.after, id)
-	return nil
 }

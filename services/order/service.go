@@ -2,7 +2,7 @@
 //
 // An order that is answered 202 is on disk together with its OrderCreated
 // event, which reaches the orders topic once, however long Kafka is away. One
-// Idempotency-Key makes one order. Its status moves from pending to paid or
+// Idempotency-Key makes one order, and one reference has one order that has not failed. An order's status moves from pending to paid or
 // failed when its result arrives, and never again. An order whose record Kafka
 // has lost is sent again, and one that the database has lost is put back: see package recovery.
 package order
@@ -30,8 +30,9 @@ import (
 )
 
 const (
-	serviceName = "order"
-	outboxTable = "order_outbox"
+	serviceName  = "order"
+	outboxTable  = "order_outbox"
+	waitingTable = "order_waiting"
 )
 
 //go:embed migrations
@@ -75,6 +76,7 @@ type Service struct {
 	metrics *metrics
 
 	outbox  *outbox.Outbox
+	gate    *upgradeGate
 	intake  *intake
 	reader  *reader
 	results *results
@@ -103,7 +105,7 @@ func checkMigrated(ctx context.Context, db *database.DB) error {
 // NewStore names the service's database and outbox for package recovery.
 func NewStore(deps Deps) recovery.Store {
 	return recovery.Store{
-		Service: serviceName, DB: deps.DB, Chain: deps.Chain, Outbox: outbox.New(deps.DB, outboxTable),
+		Service: serviceName, DB: deps.DB, Chain: deps.Chain, Outbox: outbox.New(deps.DB, outboxTable), Waiting: outbox.New(deps.DB, waitingTable),
 		Relay: outbox.RelayConfig{
 			Kafka: deps.Kafka, Topic: deps.Kafka.Name(kafka.OrdersTopic), Logger: deps.Logger.With("service", serviceName), Metrics: deps.Metrics,
 		},
@@ -147,13 +149,17 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the reports of gaps: %w", err)
 	}
+	gate := &upgradeGate{
+		kafka: deps.Kafka, chain: deps.Chain, waiting: store.Waiting, outbox: events, monitor: monitor, log: log, gauge: metrics.waiting,
+	}
 	return &Service{
 		cfg:       cfg,
 		deps:      deps,
 		log:       log,
 		metrics:   metrics,
 		outbox:    events,
-		intake:    newIntake(deps.DB, events, orderCodec, ordersTopic),
+		intake:    newIntake(deps.DB, events, gate, orderCodec, ordersTopic),
+		gate:      gate,
 		reader:    newReader(deps.DB),
 		results:   results,
 		gaps:      gaps,
@@ -178,6 +184,7 @@ func (s *Service) Run(ctx context.Context) error {
 		return s.pubsub.Run(ctx, s.deps.Kafka.Name(kafka.PaymentsTopic), s.results.handle)
 	})
 	tasks.Go(func() error { return s.gaps.Run(ctx) })
+	tasks.Go(func() error { return s.gate.run(ctx) })
 	tasks.Go(func() error {
 		s.results.retryKept(ctx)
 		return nil

@@ -2,32 +2,24 @@ package order
 
 import (
 	"cmp"
-	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/recovery"
 )
 
-// This file has the SQL of the orders table. The other store_ files have the rest.
+// This file has the SQL that writes the orders table. The other store_ files have the rest.
 
+// These conditions are spelt as in the partial indexes, so that planners use those.
 const (
-	// maxQueries leaves most of the connection pool to writes, however many
-	// clients are polling.
-	maxQueries  = 4
-	readTimeout = 10 * time.Second
-)
-
-var (
-	errNoSuchOrder = errors.New("no such order")
-	errNotStored   = errors.New("it was neither stored nor found: an alarm has been raised, or the order with its key was deleted")
+	hasReference   = `reference <> ''`
+	holdsReference = hasReference + ` AND status <> 'failed'`
 )
 
 // hashedKeyColumn is the form in which an order that a recovery has put back holds the key.
@@ -41,83 +33,120 @@ var newOrderColumns = []database.Column[order]{
 	database.Int64("amount", func(o order) int64 { return o.Amount }),
 	database.Text("currency", func(o order) string { return o.Currency }),
 	database.Text("payment_method", func(o order) string { return o.PaymentMethod }),
+	database.Text("provider_customer", func(o order) string { return o.ProviderCustomer }),
+	database.Text("reference", func(o order) string { return o.Reference }),
+	database.Text("metadata", func(o order) string { return o.Metadata.Stored() }),
 	database.Time("created_at", func(o order) time.Time { return time.Time(o.CreatedAt) }),
 }
 
-// selectOrders scans by hand: on a page of a thousand, reflection would cost
+// eachOrder scans by hand: on a page of a thousand, reflection would cost
 // more than the query.
-func selectOrders(db *gorm.DB, where string, args ...any) ([]order, error) {
+func eachOrder(db *gorm.DB, where string, args []any, visit func(order)) error {
 	var o order
 	var completedAt sql.NullTime
 	query := db.Raw(`
-		SELECT id, idempotency_key, status, failure_code, duplicate_of, created_at, completed_at,
+		SELECT id, idempotency_key, status, failure_code, advice_code, provider_ref, duplicate_of, created_at, completed_at,
+			provider_customer, reference, metadata,
 			customer_id, amount, currency, payment_method
 		FROM orders `+where, args...)
 	into := []any{
-		&o.ID, &o.key, (*string)(&o.Status), &o.FailureCode, &o.DuplicateOf, (*time.Time)(&o.CreatedAt), &completedAt,
+		&o.ID, &o.key, (*string)(&o.Status), &o.FailureCode, &o.AdviceCode, &o.ProviderRef, &o.DuplicateOf, (*time.Time)(&o.CreatedAt), &completedAt,
+		&o.ProviderCustomer, &o.Reference, &o.Metadata,
 		&o.CustomerID, &o.Amount, &o.Currency, &o.PaymentMethod,
 	}
-	orders := []order{}
 	err := database.Each(query, func() {
 		if o.CompletedAt = nil; completedAt.Valid {
 			o.CompletedAt = new(timestamp(completedAt.Time))
 		}
-		orders = append(orders, o)
+		visit(o)
 	}, into...)
 	if err != nil {
-		return nil, fmt.Errorf("read orders: %w", err)
+		return fmt.Errorf("read orders: %w", err)
 	}
-	return orders, nil
+	return nil
 }
 
-// insertOrFind returns, for each proposed order, the one that holds its key.
-// The unique index decides races; inserting by key keeps instances from deadlocking.
-func insertOrFind(tx *gorm.DB, proposed []order) ([]order, error) {
+func selectOrders(db *gorm.DB, where string, args ...any) (orders []order, err error) {
+	err = eachOrder(db, where, args, func(o order) { orders = append(orders, o) })
+	return orders, err
+}
+
+// A receipt says what became of a proposed order. Its zero value is an order that was neither stored nor found.
+type receipt struct {
+	// order is the one that holds the Idempotency-Key. It is new if created is set, and otherwise an earlier one, perhaps with other content.
+	order   order
+	created bool
+	// rival is set instead if the key is new, but another order has the reference.
+	rival order
+}
+
+// insertOrFind stores each proposed order whose key and reference are free. The unique indexes
+// decide races, and inserting in their order keeps instances from deadlocking.
+func insertOrFind(tx *gorm.DB, proposed []order) ([]receipt, error) {
 	columns := database.Names(newOrderColumns...)
+	// The subqueries look for orders that a recovery has put back, which the unique indexes do not cover.
 	// A subquery that gives a value is run once for each row, by the index. With NOT EXISTS,
 	// PostgreSQL could keep a plan from when the table was small, and read all of it.
 	insert := tx.Exec(`
 		INSERT INTO orders (`+columns+`)
 		SELECT `+columns+` FROM ? AS proposed
 		WHERE `+recovery.NoAlarmSQL+` AND (SELECT 1 FROM orders WHERE orders.idempotency_key = hashed_key) IS NULL
-		ORDER BY idempotency_key
-		ON CONFLICT (idempotency_key) DO NOTHING`,
+			AND (proposed.reference = '' OR (SELECT 1 FROM orders WHERE `+holdsReference+` AND reference = proposed.reference LIMIT 1) IS NULL)
+		ORDER BY reference, idempotency_key
+		ON CONFLICT DO NOTHING`,
 		database.Rows(proposed, append(slices.Clip(newOrderColumns), hashedKeyColumn)...))
 	if insert.Error != nil {
 		return nil, fmt.Errorf("insert orders: %w", insert.Error)
 	}
-	if insert.RowsAffected == int64(len(proposed)) {
-		return proposed, nil
+	if insert.RowsAffected < int64(len(proposed)) {
+		return findHolders(tx, proposed)
 	}
+	receipts := make([]receipt, len(proposed))
+	for i, o := range proposed {
+		receipts[i] = receipt{order: o, created: true}
+	}
+	return receipts, nil
+}
 
-	var keys []string
+// findHolders looks up each proposed order's key, and then its reference.
+func findHolders(tx *gorm.DB, proposed []order) ([]receipt, error) {
+	var keys, references []string
 	for _, o := range proposed {
 		keys = append(keys, o.key, hashedKey(o.key))
 	}
-	holders, err := selectOrders(tx, `WHERE idempotency_key IN (SELECT key FROM ? AS proposed)`,
-		database.Rows(keys, database.Text("key", func(key string) string { return key })))
+	byKey, byReference := map[string]order{}, map[string]order{}
+	err := eachOrder(tx, `WHERE idempotency_key IN (SELECT value FROM ? AS proposed)`, []any{values(keys)}, func(o order) { byKey[o.key] = o })
 	if err != nil {
 		return nil, err
 	}
-	// These orders were found and not written, so the commit alone would not wait for a standby.
-	if err := database.AwaitStandby(tx); err != nil {
-		return nil, err
-	}
-	byKey := make(map[string]order, len(holders))
-	for _, o := range holders {
-		byKey[o.key] = o
-	}
-	stored := make([]order, len(proposed))
+	receipts := make([]receipt, len(proposed))
 	for i, o := range proposed {
-		var found bool
-		if stored[i], found = byKey[o.key]; !found {
-			stored[i], found = byKey[hashedKey(o.key)]
-		}
+		holder, found := byKey[o.key]
 		if !found {
-			return nil, fmt.Errorf("order %s: %w", o.ID, errNotStored)
+			holder, found = byKey[hashedKey(o.key)]
+		}
+		if receipts[i] = (receipt{order: holder, created: holder.ID == o.ID}); !found && o.Reference != "" {
+			references = append(references, o.Reference)
 		}
 	}
-	return stored, nil
+	if len(references) > 0 {
+		err := eachOrder(tx, `WHERE `+holdsReference+` AND reference IN (SELECT value FROM ? AS proposed) ORDER BY id DESC`,
+			[]any{values(references)}, func(o order) { byReference[o.Reference] = o })
+		if err != nil {
+			return nil, err
+		}
+	}
+	for i, o := range proposed {
+		if receipts[i].order.ID == "" {
+			receipts[i].rival = byReference[o.Reference]
+		}
+	}
+	// These orders were found and not written, so the commit alone would not wait for a standby.
+	return receipts, database.AwaitStandby(tx)
+}
+
+func values(texts []string) clause.Expression {
+	return database.Rows(texts, database.Text("value", func(s string) string { return s }))
 }
 
 // A completion is what recording an outcome did.
@@ -132,7 +161,8 @@ func complete(tx *gorm.DB, outcomes []outcome) ([]completion, error) {
 	// The old status comes from a column. With the literal 'pending', PostgreSQL would trust
 	// stale statistics that few orders are pending, and scan the whole of a sudden backlog.
 	query := tx.Raw(`
-		UPDATE orders SET status = outcome.status, failure_code = outcome.failure_code, completed_at = outcome.at
+		UPDATE orders SET status = outcome.status, completed_at = outcome.at,
+			failure_code = outcome.failure_code, advice_code = outcome.advice_code, provider_ref = outcome.provider_ref
 		FROM ? AS outcome
 		WHERE orders.id = outcome.id AND orders.status = outcome.previous
 		RETURNING orders.id, orders.created_at`,
@@ -141,6 +171,8 @@ func complete(tx *gorm.DB, outcomes []outcome) ([]completion, error) {
 			database.Text("previous", func(outcome) string { return string(pending) }),
 			database.Text("status", func(o outcome) string { return string(o.status) }),
 			database.Text("failure_code", func(o outcome) string { return o.failureCode }),
+			database.Text("advice_code", func(o outcome) string { return o.adviceCode }),
+			database.Text("provider_ref", func(o outcome) string { return o.providerRef }),
 			database.Time("at", func(o outcome) time.Time { return cmp.Or(o.at, now) }),
 		))
 	byID := make(map[string]completion, len(outcomes))
@@ -166,87 +198,4 @@ func complete(tx *gorm.DB, outcomes []outcome) ([]completion, error) {
 		return nil, fmt.Errorf("update the order totals: %w", err)
 	}
 	return completions, nil
-}
-
-// reader answers questions about stored orders.
-type reader struct {
-	db      *database.DB
-	queries *semaphore.Weighted
-}
-
-func newReader(db *database.DB) *reader {
-	return &reader{db: db, queries: semaphore.NewWeighted(maxQueries)}
-}
-
-// A filter selects a page of orders. Its zero fields select all.
-type filter struct {
-	status     status
-	customerID string
-	after      string // only ids that sort after this
-	limit      int
-}
-
-type page struct {
-	Items []order `json:"items"`
-	Next  *string `json:"next"`
-}
-
-// statusConditions are literal so that planners match them to the partial
-// indexes. Paid is put by exclusion: without statistics, PostgreSQL takes any
-// equality to be rare, and would sort the whole table for each page.
-var statusConditions = map[status]string{
-	pending: ` AND status = 'pending'`,
-	paid:    ` AND status NOT IN ('pending', 'failed')`,
-	failed:  ` AND status = 'failed'`,
-}
-
-func (r *reader) list(ctx context.Context, f filter) (page, error) {
-	where, args := `WHERE id > ?`+statusConditions[f.status], []any{f.after}
-	if f.customerID != "" {
-		column := "customer_id"
-		if f.status == pending && !r.db.Postgres() {
-			column = "+customer_id" // keeps SQLite off the customer's index, which holds all their history
-		}
-		where, args = where+` AND `+column+` = ?`, append(args, f.customerID)
-	}
-	// The extra row tells whether there is a next page.
-	orders, err := r.query(ctx, where+` ORDER BY id LIMIT ?`, append(args, f.limit+1)...)
-	if err != nil || len(orders) <= f.limit {
-		return page{Items: orders}, err
-	}
-	return page{Items: orders[:f.limit], Next: &orders[f.limit-1].ID}, nil
-}
-
-func (r *reader) get(ctx context.Context, id string) (order, error) {
-	orders, err := r.query(ctx, `WHERE id = ?`, id)
-	if err != nil {
-		return order{}, err
-	}
-	if len(orders) == 0 {
-		return order{}, errNoSuchOrder
-	}
-	return orders[0], nil
-}
-
-func (r *reader) counts(ctx context.Context) (Counts, error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	var c Counts
-	err := r.db.WithContext(ctx).
-		Raw(`SELECT (SELECT count(*) FROM orders WHERE status = 'pending') AS pending, paid, failed FROM order_totals`).
-		Take(&c).Error
-	if err != nil {
-		return Counts{}, fmt.Errorf("count orders: %w", err)
-	}
-	return c, nil
-}
-
-func (r *reader) query(ctx context.Context, where string, args ...any) ([]order, error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	if err := r.queries.Acquire(ctx, 1); err != nil {
-		return nil, fmt.Errorf("wait to read orders: %w", err)
-	}
-	defer r.queries.Release(1)
-	return selectOrders(r.db.WithContext(ctx), where, args...)
 }

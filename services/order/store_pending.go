@@ -40,6 +40,7 @@ func (p pendingOrders) Last(ctx context.Context) (last string, err error) {
 }
 
 // Pending leaves out an order whose event Kafka refused: that stays in the outbox until it is mended.
+// It also leaves out one whose event waits for an upgrade.
 func (p pendingOrders) Pending(ctx context.Context, after, last string) ([]recovery.Order, string, error) {
 	idAsKey := `CAST(orders.id AS BLOB)`
 	if p.db.Postgres() {
@@ -47,6 +48,7 @@ func (p pendingOrders) Pending(ctx context.Context, after, last string) ([]recov
 	}
 	orders, err := selectOrders(p.db.WithContext(ctx), `WHERE status = 'pending' AND id > ? AND id <= ?
 		AND NOT EXISTS (SELECT 1 FROM order_outbox WHERE refusal IS NOT NULL AND key = `+idAsKey+`)
+		AND NOT EXISTS (SELECT 1 FROM order_waiting WHERE key = `+idAsKey+`)
 		ORDER BY id LIMIT ?`, after, last, recovery.PageSize)
 	events := make([]recovery.Order, len(orders))
 	for i, o := range orders {

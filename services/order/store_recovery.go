@@ -93,7 +93,10 @@ func (o order) row() recovery.Row {
 		if o.Status == paid {
 			ended = schemas.StatusPaid
 		}
-		row.Outcome = recovery.Outcome{Status: ended, FailureCode: o.FailureCode, At: time.Time(*cmp.Or(o.CompletedAt, &o.CreatedAt))}
+		row.Outcome = recovery.Outcome{
+			Status: ended, IntentID: o.ProviderRef, FailureCode: o.FailureCode, AdviceCode: o.AdviceCode,
+			At: time.Time(*cmp.Or(o.CompletedAt, &o.CreatedAt)),
+		}
 	}
 	return row
 }
@@ -122,7 +125,9 @@ func (t orderTable) Restore(ctx context.Context, rows []recovery.Row) error {
 			orders[i].key = noKeyPrefix + row.OrderID
 		}
 		if row.Status != "" {
-			ended := outcomeOf(schemas.PaymentCompleted{OrderID: row.OrderID, Status: row.Status, FailureCode: row.FailureCode})
+			ended := outcomeOf(schemas.PaymentCompleted{
+				OrderID: row.OrderID, Status: row.Status, ProviderRef: row.IntentID, FailureCode: row.FailureCode, AdviceCode: row.AdviceCode,
+			})
 			ended.at = row.At
 			outcomes = append(outcomes, ended)
 		}
@@ -155,7 +160,7 @@ func insertMissing(tx *gorm.DB, orders []order) error {
 		keyless[i].key = noKeyPrefix + keyless[i].ID
 	}
 	for _, version := range [][]order{orders, keyless} {
-		err := tx.Exec(`INSERT INTO orders (`+database.Names(newOrderColumns...)+`) SELECT * FROM ? AS lost WHERE true ON CONFLICT DO NOTHING`,
+		err := tx.Exec(`INSERT INTO orders (`+database.Names(newOrderColumns...)+`, restored) SELECT *, true FROM ? AS lost WHERE true ON CONFLICT DO NOTHING`,
 			database.Rows(version, newOrderColumns...)).Error
 		if err != nil {
 			return err

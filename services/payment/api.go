@@ -37,6 +37,8 @@ type paymentDetail struct {
 	Currency    string         `json:"currency"`
 	IntentID    string         `json:"intent_id"`
 	FailureCode string         `json:"failure_code"`
+	AdviceCode  string         `json:"advice_code"`
+	Reference   string         `json:"reference"`
 	InDoubt     bool           `json:"in_doubt"`
 	ReceivedAt  time.Time      `json:"received_at"`
 	SettledAt   *time.Time     `json:"settled_at"`
@@ -47,12 +49,12 @@ type paymentDetail struct {
 func (p payment) detail() paymentDetail {
 	failed := p.failedAttempts()
 	s := paymentDetail{
-		OrderID: p.OrderID, Status: p.Status, Amount: p.Amount, Currency: p.Currency, IntentID: p.IntentID,
+		OrderID: p.OrderID, Status: p.Status, Amount: p.Amount, Currency: p.Currency, IntentID: p.IntentID, Reference: p.Reference,
 		InDoubt: p.inDoubt(), ReceivedAt: p.ReceivedAt, SettledAt: p.SettledAt,
 		Attempts: append([]attemptEntry{}, failed.Entries...), Omitted: failed.Omitted,
 	}
 	if p.settled() {
-		s.FailureCode = p.FailureCode
+		s.FailureCode, s.AdviceCode = p.FailureCode, p.result().AdviceCode
 		s.Attempts = append(s.Attempts, attemptEntry{
 			Topic: p.SettledTopic, At: *p.SettledAt, Answer: cmp.Or(p.FailureCode, string(provider.IntentSucceeded)),
 		})

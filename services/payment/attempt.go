@@ -52,6 +52,12 @@ func (a attempt) settleAs(ctx context.Context, p payment, intent provider.Intent
 		status = statusPaid
 	case intent.State != provider.IntentCanceled:
 		return p, fmt.Errorf("%w (intent %s is %s)", errProcessing, p.IntentID, intent.State)
+	case p.FailureCode == "" && intent.DeclineCode != "":
+		// The provider has cancelled the intent itself, after too many declines.
+		var err error
+		if p, err = a.ledger.noteFailure(ctx, p, reason{intent.DeclineCode, intent.AdviceCode}); err != nil || p.settled() {
+			return p, err
+		}
 	}
 	p, err := a.ledger.settle(ctx, p, status, a.topic)
 	if err == nil && !p.settled() {
@@ -60,15 +66,12 @@ func (a attempt) settleAs(ctx context.Context, p payment, intent provider.Intent
 	return p, err
 }
 
-// finalCode is the failure code for an error that no retry can change, and "" for any other.
-func finalCode(err error) string {
+// finalReason reports whether no retry can change an error, and if so why the payment fails.
+func finalReason(err error) (_ reason, final bool) {
 	if decline, ok := errors.AsType[*provider.Decline](err); ok && !decline.Retryable {
-		return cmp.Or(decline.Code, codeDeclined)
+		return reason{cmp.Or(decline.Code, codeDeclined), decline.Advice}, true
 	}
-	if errors.Is(err, provider.ErrUnsendableAmount) {
-		return codeUnsendableAmount
-	}
-	return ""
+	return reason{code: codeUnsendableAmount}, errors.Is(err, provider.ErrUnsendableAmount)
 }
 
 // orderTime is the earliest time at which the order can have had an intent.

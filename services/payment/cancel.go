@@ -8,8 +8,8 @@ import (
 
 // failIfFinal fails the payment when trying again cannot help.
 func (a attempt) failIfFinal(ctx context.Context, p payment, err error) (payment, error) {
-	if code := finalCode(err); code != "" {
-		return a.fail(ctx, p, code)
+	if why, final := finalReason(err); final {
+		return a.fail(ctx, p, why)
 	}
 	return p, err
 }
@@ -17,9 +17,9 @@ func (a attempt) failIfFinal(ctx context.Context, p payment, err error) (payment
 // fail makes sure that the payment can never be charged, and only then says so.
 // If it turns out to be charged already, it is paid. The cancelled intent is the provider's
 // record of the failure. So callers give p an intent first, unless the provider refuses to make one.
-func (a attempt) fail(ctx context.Context, p payment, code string) (payment, error) {
+func (a attempt) fail(ctx context.Context, p payment, why reason) (payment, error) {
 	// The code is kept first: the provider may forget it when the intent is cancelled.
-	p, err := a.ledger.noteFailure(ctx, p, code)
+	p, err := a.ledger.noteFailure(ctx, p, why)
 	if err != nil || p.settled() {
 		return p, err
 	}
@@ -50,11 +50,11 @@ func (a attempt) abandon(ctx context.Context, p payment, code string, look bool)
 	if err == nil && intent.State != provider.IntentOpen {
 		if intent.State == provider.IntentCanceled && a.decision != nil {
 			// The provider may not know this intent at all, and then it cannot be cancelled.
-			if p, err = a.ledger.noteFailure(ctx, p, code); err != nil || p.settled() {
+			if p, err = a.ledger.noteFailure(ctx, p, reason{code: code}); err != nil || p.settled() {
 				return p, err
 			}
 		}
 		return a.settleAs(ctx, p, intent)
 	}
-	return a.fail(ctx, p, code)
+	return a.fail(ctx, p, reason{code: code})
 }

@@ -12,6 +12,7 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/internal/metadata"
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/internal/text"
@@ -118,6 +119,9 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (deadletter.
 			if field.Kind() == reflect.String {
 				field.SetString(text.Clean(field.String(), maxFieldBytes))
 			}
+		}
+		if metadata.Pairs(event.Metadata).Check() != nil {
+			event.Metadata = nil
 		}
 		summary := deadletter.Summary{ID: event.OrderID, CreatedAt: event.CreatedAt, Content: event}
 		// Totals per currency count only what could be charged.

@@ -12,7 +12,7 @@
 //	an attempt  attempt.go is the type that the operations and the intent's steps are methods of
 //	provider    guarded.go calls the adapter through internal/resilience; binding.go checks whose it is,
 //	            and behind.go that it knows no more than the ledger
-//	ledger      ledger*.go and hold.go have the SQL, payment.go the states, and history.go the failed attempts
+//	ledger      ledger*.go, hold.go and reference.go have the SQL, payment.go the states, and history.go the failed attempts
 //
 // Only the callers and record.go use the Service, which service.go wires together.
 package payment

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -74,7 +75,7 @@ func (f *fakeProvider) change(ctx context.Context, op resilience.Operation, orde
 func (f *fakeProvider) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
 	return f.run(ctx, resilience.Create, order.ID, func() (provider.Intent, error) {
 		switch key, seen := f.keys[order.Key]; {
-		case seen && key.order != order:
+		case seen && !reflect.DeepEqual(key.order, order):
 			return provider.Intent{}, provider.ErrKeyReused
 		case seen && key.intentID == "":
 			return provider.Intent{}, provider.ErrReplayedFailure
@@ -87,6 +88,7 @@ func (f *fakeProvider) Create(ctx context.Context, order provider.Order) (provid
 		}
 		intent := f.add(provider.Intent{
 			State: provider.IntentOpen, OrderID: order.ID, Deployment: order.Deployment, Amount: order.Amount, Currency: order.Currency,
+			ProviderCustomer: order.ProviderCustomer, Reference: order.Reference, Metadata: order.Metadata,
 		})
 		if f.keys != nil {
 			f.keys[order.Key] = fakeKey{order, intent.ID}
@@ -117,7 +119,8 @@ func (f *fakeProvider) Confirm(ctx context.Context, id string, order provider.Or
 		case intent.State != provider.IntentOpen:
 		case order.PaymentMethod == cardDeclined:
 			intent.DeclineCode = "insufficient_funds"
-			return &provider.Decline{Code: intent.DeclineCode}
+			intent.AdviceCode = "try_again_later"
+			return &provider.Decline{Code: intent.DeclineCode, Advice: intent.AdviceCode}
 		case order.PaymentMethod == cardBroken:
 			return &provider.Decline{Code: "processing_error", Retryable: true}
 		case order.PaymentMethod == cardSlow:

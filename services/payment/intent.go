@@ -128,7 +128,8 @@ func (a attempt) keepOne(ctx context.Context, intents []provider.Intent) (winner
 // order an intent. Such an order can fail without one.
 func createRefused(err error) bool {
 	call, ok := errors.AsType[*resilience.InconclusiveError](err)
-	return finalCode(err) != "" || ok && call.Op == resilience.Create && errors.Is(err, provider.ErrRejected)
+	_, final := finalReason(err)
+	return final || ok && call.Op == resilience.Create && errors.Is(err, provider.ErrRejected)
 }
 
 // clearIfRefused forgets the stored intent of an order that can get no other. That
@@ -160,9 +161,8 @@ const beforeLooking, afterLooking = false, true
 // Whoever asks tries the same keys in the same order, and so ends at the same intent.
 // A key whose intent is of no use is skipped only if the caller has looked for the order's intents.
 func (a attempt) create(ctx context.Context, p payment, looked bool) (payment, provider.Intent, error) {
-	order := a.order
-	// The hash is the ledger's, so that every Create sends the same one, whichever record it is made for.
-	order.Deployment, order.KeyHash = a.binding.deployment, p.KeyHash
+	order := p.asStored(a.order)
+	order.Deployment = a.binding.deployment
 	p.failedKeys = p.failedAttempts().FailedKeys
 	for n := p.failedKeys; ; n++ {
 		order.Key = createKey(order, n)

@@ -25,6 +25,12 @@ import (
 const (
 	openSQL = `INSERT INTO payments (%s) SELECT * FROM ? AS new WHERE true ON CONFLICT DO NOTHING`
 
+	// A process of an older release opens a payment without the fields that it does not know.
+	addOptionsSQL = `
+		UPDATE payments SET provider_customer = new.provider_customer, reference = new.reference, metadata = new.metadata
+		FROM ? AS new WHERE payments.order_id = new.order_id AND payments.status = 'pending'
+			AND payments.provider_customer = '' AND payments.reference = '' AND payments.metadata = ''`
+
 	// A payment gets an intent only from a caller that knows what it has now, and
 	// none once it is settled.
 	storeIntentGuard = `payments.intent_id = new.replaces AND payments.status = 'pending'`
@@ -43,7 +49,7 @@ const (
 		FROM ? AS new WHERE payments.order_id = new.order_id AND ` + settleGuard
 
 	noteFailureSQL = `
-		UPDATE payments SET failure_code = new.failure_code
+		UPDATE payments SET failure_code = new.failure_code, advice_code = new.advice_code
 		FROM ? AS new WHERE payments.order_id = new.order_id AND payments.status = 'pending'`
 
 	holdSQL = `
@@ -82,8 +88,9 @@ type ledger struct {
 	metrics *metrics
 	clock   *database.Clock
 
-	opens, intents, settles, failures, attempts, holds, unrelated *database.Batcher[payment, payment]
-	resends                                                       *database.Batcher[payment, struct{}]
+	opens, options, intents, settles, failures, attempts, holds, unrelated *database.Batcher[payment, payment]
+	resends                                                                *database.Batcher[payment, struct{}]
+	claims                                                                 *database.Batcher[payment, string]
 }
 
 func newLedger(store recovery.Store, results *schemas.Codec[schemas.PaymentCompleted], m *metrics, clock *database.Clock) *ledger {
@@ -96,13 +103,17 @@ func newLedger(store recovery.Store, results *schemas.Codec[schemas.PaymentCompl
 		}, database.BatcherOptions[payment]{Key: key, OneStatement: true, AfterCommit: l.monitor.Wrote})
 	}
 	l.opens = batcher(fmt.Sprintf(openSQL, database.Names(orderColumns...)), orderColumns...)
+	l.options = batcher(addOptionsSQL, orderIDColumn, providerCustomerColumn, referenceColumn, metadataColumn)
 	l.intents = batcher(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
-	l.failures = batcher(noteFailureSQL, orderIDColumn, failureColumn)
+	l.failures = batcher(noteFailureSQL, orderIDColumn, failureColumn, adviceColumn)
 	l.attempts = batcher(noteFailedAttemptsSQL, orderIDColumn, attemptsColumn, replacesColumn, holdColumn)
 	l.holds = batcher(holdSQL, orderIDColumn, holdColumn)
 	l.unrelated = batcher(noteUnrelatedSQL, orderIDColumn, unrelatedColumn)
 	l.settles = database.NewBatcher(db, l.settleAndEnqueue, database.BatcherOptions[payment]{Key: key, AfterCommit: l.outbox.Wake})
 	l.resends = database.NewBatcher(db, l.enqueueAgain, database.BatcherOptions[payment]{AfterCommit: l.outbox.Wake})
+	l.claims = database.NewBatcher(db, claimReferences, database.BatcherOptions[payment]{
+		Key: func(p payment) string { return p.Reference }, OneStatement: true, AfterCommit: l.monitor.Wrote,
+	})
 	return l
 }
 
@@ -116,6 +127,10 @@ func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error
 		return payment{}, errSkipped
 	case err == nil && !p.isFor(order):
 		return payment{}, errConflict
+	case err == nil && !p.settled() && !p.hasOptions() && wanted.hasOptions():
+		filled := p
+		filled.ProviderCustomer, filled.Reference, filled.Metadata = wanted.ProviderCustomer, wanted.Reference, wanted.Metadata
+		return write(ctx, l.options, p, filled)
 	}
 	return p, err
 }
@@ -144,10 +159,10 @@ func (l *ledger) replaceFailedAttempts(ctx context.Context, p payment, encoded, 
 	return p, err
 }
 
-// noteFailure keeps the code that the result will carry if the payment fails.
-func (l *ledger) noteFailure(ctx context.Context, p payment, code string) (payment, error) {
+// noteFailure keeps the codes that the result will carry if the payment fails.
+func (l *ledger) noteFailure(ctx context.Context, p payment, why reason) (payment, error) {
 	wanted := p
-	wanted.FailureCode = code
+	wanted.FailureCode, wanted.AdviceCode = why.code, why.advice
 	return write(ctx, l.failures, p, wanted)
 }
 
@@ -261,10 +276,11 @@ func write(ctx context.Context, batcher *database.Batcher[payment, payment], bef
 // apply runs a guarded statement for many payments. Those that it wrote are returned as
 // they were passed in. Only the others are read back, which a clean payment never needs.
 func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.Column[payment]) ([]payment, error) {
-	codes := make(map[string]string, len(wanted)) // of the payments written
-	var id, code string
-	query := tx.Raw(statement+` RETURNING payments.order_id, payments.failure_code`, database.Rows(wanted, columns...))
-	if err := database.Each(query, func() { codes[id] = code }, &id, &code); err != nil {
+	reasons := make(map[string]reason, len(wanted)) // of the payments written
+	var id string
+	var why reason
+	query := tx.Raw(statement+` RETURNING payments.order_id, payments.failure_code, payments.advice_code`, database.Rows(wanted, columns...))
+	if err := database.Each(query, func() { reasons[id] = why }, &id, &why.code, &why.advice); err != nil {
 		return nil, err
 	}
 
@@ -272,7 +288,8 @@ func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.
 	var unchanged []string
 	for i := range payments {
 		p := &payments[i]
-		if p.FailureCode, p.written = codes[p.OrderID]; !p.written {
+		why, p.written = reasons[p.OrderID]
+		if p.FailureCode, p.AdviceCode = why.code, why.advice; !p.written {
 			unchanged = append(unchanged, p.OrderID)
 		}
 	}

@@ -20,6 +20,7 @@ import (
 const restoreSQL = `
 	UPDATE payments SET status = new.status, intent_id = new.intent_id, look_first = payments.look_first OR new.look_first,
 		failure_code = CASE WHEN new.status = 'pending' THEN payments.failure_code ELSE new.failure_code END,
+		advice_code = CASE WHEN new.status = 'pending' THEN payments.advice_code ELSE new.advice_code END,
 		settled_at = CASE WHEN new.status <> 'pending' THEN new.settled_at END, settled_topic = new.settled_topic
 	FROM ? AS new WHERE payments.order_id = new.order_id AND ` + storeIntentGuard
 
@@ -88,7 +89,7 @@ func (t ledgerTable) Find(ctx context.Context, ids []string) (map[string]recover
 func (p payment) row() recovery.Row {
 	row := recovery.Row{
 		Order:    recovery.Order{OrderCreated: p.event(p.orderedAt()), KeyHash: p.KeyHash},
-		Outcome:  recovery.Outcome{IntentID: p.IntentID, FailureCode: p.FailureCode},
+		Outcome:  recovery.Outcome{IntentID: p.IntentID, FailureCode: p.FailureCode, AdviceCode: p.AdviceCode},
 		Disputed: p.chargedElsewhere(),
 	}
 	if p.settled() {
@@ -101,7 +102,7 @@ func (p payment) row() recovery.Row {
 func repaired(repair recovery.Repair) payment {
 	order, err := checkOrder(repair.OrderCreated, nil)
 	if err != nil { // the witnesses had only a part of it: see isFor
-		order = provider.Order{ID: repair.OrderID, Amount: repair.Amount, Currency: repair.Currency}
+		order = provider.Order{ID: repair.OrderID, Amount: repair.Amount, Currency: repair.Currency, Reference: repair.Reference}
 	}
 	order.KeyHash = repair.KeyHash
 	p := newPayment(order)
@@ -111,7 +112,7 @@ func repaired(repair recovery.Repair) payment {
 	case schemas.StatusPaid:
 		p.Status, p.SettledTopic = statusPaid, recoveryTopic
 	case schemas.StatusFailed:
-		p.Status, p.SettledTopic, p.FailureCode = statusFailed, recoveryTopic, repair.FailureCode
+		p.Status, p.SettledTopic, p.FailureCode, p.AdviceCode = statusFailed, recoveryTopic, repair.FailureCode, repair.AdviceCode
 	}
 	return p
 }
@@ -126,9 +127,14 @@ func (t ledgerTable) Restore(ctx context.Context, repairs []recovery.Repair) err
 			return err
 		}
 		payments, err := apply(tx, restoreSQL, wanted,
-			orderIDColumn, statusColumn, intentColumn, replacesColumn, lookFirstColumn, failureColumn, settledAtColumn, settledTopicColumn)
+			orderIDColumn, statusColumn, intentColumn, replacesColumn, lookFirstColumn, failureColumn, adviceColumn, settledAtColumn, settledTopicColumn)
 		if err != nil {
 			return err
+		}
+		for i, p := range payments {
+			if err := restoreClaim(tx, p, p.Status == statusPaid || repairs[i].Processing); err != nil {
+				return err
+			}
 		}
 		return t.enqueueRepairs(tx, repairs, payments)
 	})

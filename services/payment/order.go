@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"example.com/payonce/internal/metadata"
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
@@ -29,6 +30,8 @@ func checkOrder(event schemas.OrderCreated, key []byte) (provider.Order, error) 
 		{"order_id", event.OrderID, true},
 		{"customer_id", event.CustomerID, true},
 		{"payment_method", event.PaymentMethod, true},
+		{"provider_customer", event.ProviderCustomer, false},
+		{"reference", event.Reference, false},
 	} {
 		if field.required && strings.TrimSpace(field.value) == "" {
 			return provider.Order{}, fmt.Errorf("%w: %s is empty", errInvalidOrder, field.name)
@@ -36,6 +39,9 @@ func checkOrder(event schemas.OrderCreated, key []byte) (provider.Order, error) 
 		if err := text.Check(field.value, maxFieldBytes); err != nil {
 			return provider.Order{}, fmt.Errorf("%w: %s %w", errInvalidOrder, field.name, err)
 		}
+	}
+	if err := metadata.Pairs(event.Metadata).Check(); err != nil {
+		return provider.Order{}, fmt.Errorf("%w: metadata %w", errInvalidOrder, err)
 	}
 	if event.Amount <= 0 {
 		return provider.Order{}, fmt.Errorf("%w: amount is %d and must be positive", errInvalidOrder, event.Amount)
@@ -50,5 +56,7 @@ func checkOrder(event schemas.OrderCreated, key []byte) (provider.Order, error) 
 	return provider.Order{
 		ID: event.OrderID, CustomerID: event.CustomerID, Amount: event.Amount, Currency: currency,
 		PaymentMethod: strings.TrimSpace(event.PaymentMethod),
+
+		ProviderCustomer: strings.TrimSpace(event.ProviderCustomer), Reference: strings.TrimSpace(event.Reference), Metadata: event.Metadata,
 	}, nil
 }

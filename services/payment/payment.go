@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/metadata"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 )
@@ -31,11 +32,15 @@ const (
 
 // The failure codes that are ours. All others are the provider's.
 const (
-	codeUnsendableAmount = "amount_not_supported"
-	codeDiscarded        = "discarded"
-	codeCanceled         = "canceled" // at the provider, by someone else
-	codeDeclined         = "declined" // and the provider gave no code
+	codeUnsendableAmount   = "amount_not_supported"
+	codeDiscarded          = "discarded"
+	codeDuplicateReference = "duplicate_reference"
+	codeCanceled           = "canceled" // at the provider, by someone else
+	codeDeclined           = "declined" // and the provider gave no code
 )
+
+// A reason is why a payment fails: its failure code, and the issuer's advice code if there is one.
+type reason struct{ code, advice string }
 
 // payment is a row of the ledger.
 type payment struct {
@@ -47,9 +52,14 @@ type payment struct {
 	KeyHash       string
 	ReceivedAt    time.Time
 
+	ProviderCustomer string
+	Reference        string
+	Metadata         metadata.Pairs `gorm:"type:text"`
+
 	Status       status
 	IntentID     string
 	FailureCode  string
+	AdviceCode   string
 	SettledAt    *time.Time
 	SettledTopic string
 	// The column, like the metric payonce_payment_setbacks_total, calls a failed attempt a setback.
@@ -72,17 +82,22 @@ var (
 	statusColumn       = database.Text("status", func(p payment) string { return string(p.Status) })
 	intentColumn       = database.Text("intent_id", func(p payment) string { return p.IntentID })
 	failureColumn      = database.Text("failure_code", func(p payment) string { return p.FailureCode })
+	adviceColumn       = database.Text("advice_code", func(p payment) string { return p.AdviceCode })
 	settledAtColumn    = database.Time("settled_at", func(p payment) time.Time { return *p.SettledAt })
 	settledTopicColumn = database.Text("settled_topic", func(p payment) string { return p.SettledTopic })
 	attemptsColumn     = database.Text("setbacks", func(p payment) string { return p.FailedAttempts })
 	replacesColumn     = database.Text("replaces", func(p payment) string { return p.replaces })
 	holdColumn         = database.Text("hold", func(p payment) string { return p.Hold })
 	unrelatedColumn    = database.Text("unrelated", func(p payment) string { return p.Unrelated })
+
+	providerCustomerColumn = database.Text("provider_customer", func(p payment) string { return p.ProviderCustomer })
+	referenceColumn        = database.Text("reference", func(p payment) string { return p.Reference })
+	metadataColumn         = database.Text("metadata", func(p payment) string { return p.Metadata.Stored() })
 )
 
 // orderColumns are written once, when the payment is opened.
 var orderColumns = []database.Column[payment]{
-	orderIDColumn,
+	orderIDColumn, providerCustomerColumn, referenceColumn, metadataColumn,
 	database.Text("customer_id", func(p payment) string { return p.CustomerID }),
 	database.Int64("amount", func(p payment) int64 { return p.Amount }),
 	database.Text("currency", func(p payment) string { return p.Currency }),
@@ -95,6 +110,7 @@ func newPayment(order provider.Order) payment {
 	return payment{
 		OrderID: order.ID, KeyHash: order.KeyHash, CustomerID: order.CustomerID, Amount: order.Amount, Currency: order.Currency,
 		PaymentMethod: order.PaymentMethod, ReceivedAt: time.Now(), Status: statusPending,
+		ProviderCustomer: order.ProviderCustomer, Reference: order.Reference, Metadata: order.Metadata,
 	}
 }
 
@@ -103,6 +119,7 @@ func (p payment) event(createdAt time.Time) schemas.OrderCreated {
 	return schemas.OrderCreated{
 		OrderID: p.OrderID, CustomerID: p.CustomerID, Amount: p.Amount, Currency: p.Currency,
 		PaymentMethod: p.PaymentMethod, CreatedAt: createdAt,
+		ProviderCustomer: p.ProviderCustomer, Reference: p.Reference, Metadata: p.Metadata,
 	}
 }
 
@@ -113,17 +130,29 @@ func (p payment) settled() bool { return p.Status == statusPaid || p.Status == s
 func (p payment) isFor(order provider.Order) bool {
 	// A recovery can put back a settled payment of which only the money is known.
 	samePayer := p.CustomerID == "" || p.CustomerID == order.CustomerID && p.PaymentMethod == order.PaymentMethod
-	return samePayer && p.Amount == order.Amount && p.Currency == order.Currency
+	otherAccount := p.ProviderCustomer != "" && order.ProviderCustomer != "" && p.ProviderCustomer != order.ProviderCustomer
+	return samePayer && !otherAccount && p.Amount == order.Amount && p.Currency == order.Currency
+}
+
+// hasOptions reports whether the order came with any of its optional fields.
+func (p payment) hasOptions() bool {
+	return p.ProviderCustomer != "" || p.Reference != "" || len(p.Metadata) > 0
+}
+
+// asStored gives a record's order the ledger's values, so that the provider gets the same request whichever copy is being handled.
+func (p payment) asStored(order provider.Order) provider.Order {
+	order.KeyHash, order.ProviderCustomer, order.Reference, order.Metadata = p.KeyHash, p.ProviderCustomer, p.Reference, p.Metadata
+	return order
 }
 
 // result is the event for a settled payment.
 func (p payment) result() schemas.PaymentCompleted {
 	result := schemas.PaymentCompleted{
 		OrderID: p.OrderID, Status: schemas.StatusFailed, Amount: p.Amount, Currency: p.Currency,
-		ProviderRef: p.IntentID, FailureCode: p.FailureCode, CompletedAt: *p.SettledAt,
+		ProviderRef: p.IntentID, FailureCode: p.FailureCode, AdviceCode: p.AdviceCode, Reference: p.Reference, CompletedAt: *p.SettledAt,
 	}
 	if p.Status == statusPaid {
-		result.Status = schemas.StatusPaid
+		result.Status, result.AdviceCode = schemas.StatusPaid, "" // the row may keep an earlier decline's
 	}
 	return result
 }

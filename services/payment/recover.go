@@ -116,7 +116,7 @@ func patiently[T any](ctx context.Context, call func() (T, error)) (T, error) {
 		default:
 			return answer, err
 		}
-		if err := backoff.Sleep(ctx, backoff.Delay(tries)); err != nil {
+		if err := backoff.Sleep(ctx, max(backoff.Delay(tries), provider.RetryAfter(err))); err != nil {
 			return answer, err
 		}
 	}

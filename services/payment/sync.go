@@ -18,7 +18,7 @@ func (a attempt) sync(ctx context.Context, p payment) (payment, error) {
 		return a.settleAs(ctx, p, intent)
 	case intent.DeclineCode != "" || p.failedAttempts().last().Cause == causeProcessing:
 		// An intent that was processing is open again only because its charge failed.
-		return a.fail(ctx, p, cmp.Or(intent.DeclineCode, intent.LastError, codeDeclined))
+		return a.fail(ctx, p, reason{cmp.Or(intent.DeclineCode, intent.LastError, codeDeclined), intent.AdviceCode})
 	}
 	return p, nil
 }

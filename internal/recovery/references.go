@@ -1,0 +1,31 @@
+package recovery
+
+import (
+	"context"
+	"fmt"
+)
+
+// A restored database has forgotten some references, so a second order for one can get in before the alarm. If that order
+// is still pending, the ledger fails it once the first has been put back. If both are paid, both stay, and a person must know.
+
+func (p *pass) reportReferences(ctx context.Context) error {
+	return p.facts.eachShared(ctx, referenceColumn, func(ctx context.Context, ids []string) error {
+		page, err := p.evidence(ctx, ids)
+		if err != nil {
+			return err
+		}
+		first := map[string]string{} // by reference, since a conflicting event can claim another for its order
+		for _, e := range page {
+			order, _ := e.content()
+			outcome := e.outcome(order, p.period.ledger)
+			switch other := first[order.Reference]; {
+			case order.Reference == "" || !e.charged(order, outcome):
+			case other == "":
+				first[order.Reference] = e.id
+			case !e.marks.has(duplicate): // which keys.go has reported
+				p.report(Change{NeedsPerson, e.id, fmt.Sprintf("it and order %s have the reference %s, and both were charged, or may be: refund one", other, order.Reference)})
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,23 @@
+-- +goose Up
+ALTER TABLE orders ADD COLUMN reference text COLLATE "C" NOT NULL DEFAULT '';
+ALTER TABLE orders ADD COLUMN provider_customer text NOT NULL DEFAULT '';
+ALTER TABLE orders ADD COLUMN metadata text NOT NULL DEFAULT '';
+ALTER TABLE orders ADD COLUMN provider_ref text NOT NULL DEFAULT '';
+ALTER TABLE orders ADD COLUMN advice_code text NOT NULL DEFAULT '';
+-- Set on an order that a recovery has put back. A restore may have let its reference be used twice, and both orders must be kept.
+ALTER TABLE orders ADD COLUMN restored boolean NOT NULL DEFAULT false;
+
+CREATE UNIQUE INDEX orders_reference_taken ON orders (reference) WHERE reference <> '' AND status <> 'failed' AND NOT restored;
+CREATE INDEX orders_reference ON orders (reference, id) WHERE reference <> '';
+CREATE INDEX orders_completed ON orders (completed_at) WHERE completed_at IS NOT NULL;
+
+-- Events that a consumer of an older release would misread. They move to order_outbox once none is running.
+CREATE TABLE order_waiting (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    topic      text NOT NULL,
+    key        bytea,
+    value      bytea,
+    headers    bytea,
+    created_at timestamptz NOT NULL
+);
+CREATE INDEX order_waiting_key ON order_waiting (key);
