@@ -158,12 +158,13 @@ func checkGoType(goType reflect.Type, text string) error {
 
 // goTypes gives the Go type for each Avro type, in its canonical form.
 var goTypes = map[string]reflect.Type{
-	`"string"`:          reflect.TypeFor[string](),
-	`"long"`:            reflect.TypeFor[int64](),
-	`"int"`:             reflect.TypeFor[int32](),
-	`"boolean"`:         reflect.TypeFor[bool](),
-	`["null","string"]`: reflect.TypeFor[*string](),
-	`["null","long"]`:   reflect.TypeFor[*int64](),
+	`"string"`:                         reflect.TypeFor[string](),
+	`"long"`:                           reflect.TypeFor[int64](),
+	`"int"`:                            reflect.TypeFor[int32](),
+	`"boolean"`:                        reflect.TypeFor[bool](),
+	`["null","string"]`:                reflect.TypeFor[*string](),
+	`["null","long"]`:                  reflect.TypeFor[*int64](),
+	`{"type":"map","values":"string"}`: reflect.TypeFor[map[string]string](),
 	`{"type":"long","logicalType":"timestamp-millis"}`: reflect.TypeFor[time.Time](),
 	fmt.Sprintf(`{"name":"payonce.PaymentStatus","type":"enum","symbols":[%q,%q]}`,
 		schemas.StatusPaid, schemas.StatusFailed): reflect.TypeFor[schemas.PaymentStatus](),

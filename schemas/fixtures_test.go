@@ -58,6 +58,9 @@ func withDefaultsAfter[E schemas.Event](lastField string, event E) E {
 	if err != nil {
 		panic(err)
 	}
+	if order, ok := any(&event).(*schemas.OrderCreated); ok {
+		order.Metadata = nil // as Decode gives an empty map
+	}
 	return event
 }
 

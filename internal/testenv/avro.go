@@ -11,7 +11,7 @@ import (
 // the named one. A test that spells out the first released version of an event appends them,
 // and so still has a whole record once the event has gained fields.
 //
-// It knows the defaults of strings, integers, booleans and ["null", ...] unions.
+// It knows the defaults of strings, integers, booleans, empty maps and ["null", ...] unions.
 func DefaultsAfter(schema, lastField string) (avro []byte) {
 	type field struct {
 		Name    string
@@ -32,6 +32,8 @@ func DefaultsAfter(schema, lastField string) (avro []byte) {
 			avro = binary.AppendVarint(avro, int64(value))
 		case string:
 			avro = append(binary.AppendVarint(avro, int64(len(value))), value...)
+		case map[string]any:
+			avro = append(avro, 0) // no entries
 		default:
 			panic(fmt.Sprintf("teach DefaultsAfter to write the default of field %s", f.Name))
 		}

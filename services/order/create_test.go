@@ -14,6 +14,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/metadata"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/internal/tracing"
 	"example.com/payonce/retrytopic"
@@ -32,7 +33,8 @@ func TestAnAcceptedOrderIsPublishedWithItsTrace(t *testing.T) {
 	r.Header.Set(tracing.Header, traceParent)
 	w := in.do(r)
 	placed := decode[answer](t, w, http.StatusAccepted)
-	assert.Equal(t, answer{content: content{CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm_card_visa"}, ID: placed.ID, Status: pending, CreatedAt: placed.CreatedAt}, placed)
+	asked := content{CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm_card_visa", Metadata: metadata.Pairs{}}
+	assert.Equal(t, answer{content: asked, ID: placed.ID, Status: pending, CreatedAt: placed.CreatedAt}, placed)
 	assert.Regexp(t, `"created_at":"[\d-]+T[\d:]+\.\d{3}Z"`, w.Body.String())
 	assert.Equal(t, w.Body.String(), in.fetch(w.Header().Get("Location")).Body.String())
 

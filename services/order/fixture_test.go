@@ -44,6 +44,7 @@ func newParts(t testing.TB) *parts {
 	t.Helper()
 	ctx := t.Context()
 	p := &parts{t: t, cfg: testenv.Defaults[Config](t), deps: Deps{Kafka: testenv.Kafka(t), Logger: testenv.Logger(t), Amounts: &stripe.Adapter{}}}
+	p.deps.Chain = kafka.PaymentChain([]time.Duration{time.Second})
 
 	db, err := database.Open(ctx, database.Config{URL: testenv.DatabaseURL(t)})
 	require.NoError(t, err)
@@ -168,6 +169,8 @@ type answer struct {
 	ID          string     `json:"id"`
 	Status      status     `json:"status"`
 	FailureCode string     `json:"failure_code"`
+	AdviceCode  string     `json:"advice_code"`
+	ProviderRef string     `json:"provider_ref"`
 	CreatedAt   time.Time  `json:"created_at"`
 	CompletedAt *time.Time `json:"completed_at"`
 }

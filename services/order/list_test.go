@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -32,7 +33,7 @@ func (in *instance) all(query string) []answer {
 	}
 }
 
-func TestListingFiltersAndPagesOldestFirst(t *testing.T) {
+func TestListingFiltersAndPagesInEitherOrder(t *testing.T) {
 	t.Parallel()
 	in := newParts(t).instance()
 	assert.JSONEq(t, `{"items":[],"next":null}`, in.fetch("/v1/orders").Body.String())
@@ -48,17 +49,22 @@ func TestListingFiltersAndPagesOldestFirst(t *testing.T) {
 		orders = append(orders, in.order(placed.ID))
 		require.Equal(t, customers[i%2], orders[i].CustomerID)
 	}
-	from := orders[5].CreatedAt
-	eastward := from.In(time.FixedZone("", 2*60*60)).Format(time.RFC3339Nano)
+	from, ended, east := orders[5].CreatedAt, *orders[7].CompletedAt, time.FixedZone("", 2*60*60)
+	eastward := from.In(east).Format(time.RFC3339Nano)
 
 	for query, wanted := range map[string]func(answer) bool{
-		"status=":                           func(answer) bool { return true },
-		"limit=1":                           func(answer) bool { return true },
-		"limit=1000":                        func(answer) bool { return true },
-		"limit=2&status=PENDING":            func(o answer) bool { return o.Status == pending },
-		"limit=3&status=paid":               func(o answer) bool { return o.Status == paid },
-		"status=failed":                     func(o answer) bool { return o.Status == failed },
-		"limit=2&created_from=" + eastward:  func(o answer) bool { return !o.CreatedAt.Before(from) },
+		"status=":                          func(answer) bool { return true },
+		"limit=1":                          func(answer) bool { return true },
+		"limit=1000":                       func(answer) bool { return true },
+		"limit=2&status=PENDING":           func(o answer) bool { return o.Status == pending },
+		"limit=3&status=paid":              func(o answer) bool { return o.Status == paid },
+		"status=failed":                    func(o answer) bool { return o.Status == failed },
+		"limit=2&created_from=" + eastward: func(o answer) bool { return !o.CreatedAt.Before(from) },
+		"limit=2&created_to=" + eastward:   func(o answer) bool { return o.CreatedAt.Before(from) },
+		"created_to=1900-01-01T00:00:00Z":  func(answer) bool { return false },
+		"limit=2&completed_from=" + ended.In(east).Format(time.RFC3339Nano): func(o answer) bool {
+			return o.Status != pending && !o.CompletedAt.Before(ended)
+		},
 		"created_from=1900-01-01T00:00:00Z": func(answer) bool { return true },
 		"created_from=9999-01-01T00:00:00Z": func(answer) bool { return false },
 		"created_from=" + from.Add(time.Microsecond).Format(time.RFC3339Nano): func(o answer) bool {
@@ -78,6 +84,8 @@ func TestListingFiltersAndPagesOldestFirst(t *testing.T) {
 			}
 		}
 		assert.Equal(t, want, in.all(query), query)
+		slices.Reverse(want)
+		assert.Equal(t, want, in.all(query+"&order=DESC"), query)
 	}
 	assert.Equal(t, orders[0], in.order(strings.ToUpper(orders[0].ID)))
 }
@@ -88,6 +96,7 @@ func TestBadQueriesAreRefusedNamingTheParameter(t *testing.T) {
 	for _, query := range []string{
 		"status=done", "status=paid&status=failed", "limit=0", "limit=1001", "limit=ten", "after=1",
 		"customer_id=%00", "customer_id=%ff", "created_from=01/02/2026", "customer=c1",
+		"order=newest", "created_to=tomorrow", "completed_from=1", "reference=%00",
 	} {
 		name, _, _ := strings.Cut(query, "=")
 		assert.Equal(t, name, decode[httpserve.Problem](t, in.fetch("/v1/orders?"+query), http.StatusBadRequest).Field)

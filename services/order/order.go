@@ -72,6 +72,9 @@ func (c content) normalize(amounts provider.AmountChecker) (content, *httpserve.
 	if err != nil {
 		return c, unprocessable("metadata", "metadata "+err.Error())
 	}
+	if len(c.Metadata) == 0 {
+		c.Metadata = nil
+	}
 	if c.Currency, err = money.Currency(c.Currency); err != nil {
 		return c, unprocessable("currency", err.Error())
 	}

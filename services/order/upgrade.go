@@ -2,11 +2,13 @@ package order
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/time/rate"
 
 	"example.com/payonce/internal/backoff"
@@ -56,11 +58,7 @@ func (g *upgradeGate) run(ctx context.Context) error {
 	defer client.Close()
 	waitLog := rate.Sometimes{Interval: time.Minute}
 	for {
-		consumers, err := g.kafka.DescribeConsumers(ctx, client, g.chain)
-		// A payment service that is stopped may come back as the release that it was.
-		if err == nil && (consumers.Outdated != "" || !consumers.Stopped) {
-			g.open.Store(consumers.Outdated == "")
-		}
+		err := g.check(ctx, client)
 		g.release(ctx)
 
 		pause := closedGatePause
@@ -69,14 +67,29 @@ func (g *upgradeGate) run(ctx context.Context) error {
 			pause = openGatePause
 		case !open && waiting > 0:
 			waitLog.Do(func() {
-				g.log.WarnContext(ctx, "orders with a reference, metadata or a provider_customer wait until a payment process runs, and none is of an older release",
-					"orders", waiting, "older_process", consumers.Outdated, "error", err)
+				g.log.WarnContext(ctx, "orders with a reference, metadata or a provider_customer wait until every consumer is new", "orders", waiting, "cause", err)
 			})
 		}
 		if backoff.Sleep(ctx, pause) != nil {
 			return nil
 		}
 	}
+}
+
+// check opens or closes the gate. Its error says why the gate has not been opened.
+func (g *upgradeGate) check(ctx context.Context, client *kgo.Client) error {
+	consumers, err := g.kafka.DescribeConsumers(ctx, client, g.chain)
+	switch {
+	case err != nil:
+		return err
+	case consumers.Outdated != "":
+		g.open.Store(false)
+		return errors.New("a process of an older release is " + consumers.Outdated)
+	case consumers.Stopped: // it may come back as the release that it was, so the gate stays as it is
+		return errors.New("no payment process is running")
+	}
+	g.open.Store(true)
+	return nil
 }
 
 // release lets the waiting events go if the gate is open, and counts those that are left.

@@ -27,10 +27,10 @@ const (
 	faultDecline   fault = "final decline"
 )
 
-// interleave runs several workers on one order. Each stops before and after every call
+// interleave runs several workers on one order, or on rivals. Each stops before and after every call
 // to the provider, and the test picks who goes on, so a worker can sleep through all that
 // the others do. Each accident happens once, at any step. It returns what operators were told.
-func (r *rig) interleave(t *rapid.T, record *kgo.Record, accidents ...func()) (outcomes []deadletter.Outcome) {
+func (r *rig) interleave(t *rapid.T, records []*kgo.Record, accidents ...func()) (outcomes []deadletter.Outcome) {
 	r.setGuard(resilience.Config{ReplayShare: 1})
 	r.recent = newRecentIntents()
 	ctx := context.Background()
@@ -67,6 +67,7 @@ func (r *rig) interleave(t *rapid.T, record *kgo.Record, accidents ...func()) (o
 		return provider.Intent{}, errNoAnswer
 	}
 	for _, job := range rapid.SliceOfN(rapid.SampledFrom([]string{"handle", "handle", "cancel", "look up"}), 2, 5).Draw(t, "jobs") {
+		record := rapid.SampledFrom(records).Draw(t, "order")
 		steps = append(steps, func() {
 			go func() {
 				outcome := deadletter.Unsettled
@@ -141,7 +142,7 @@ func TestAnyInterleavingChargesOnceAndPublishesOneTrueResult(t *testing.T) {
 			rapid.Check(t, func(t *rapid.T) {
 				orders++
 				record := r.record(t, event(fmt.Sprint("o", orders), drawCard(t)))
-				require.Len(t, r.requireTrueEnd(t, record, r.interleave(t, record)), 1, "one result per order")
+				require.Len(t, r.requireTrueEnd(t, record, r.interleave(t, []*kgo.Record{record})), 1, "one result per order")
 			})
 		})
 	}
@@ -166,7 +167,7 @@ func TestAnyInterleavingWithAnEmptiedLedgerChargesOnce(t *testing.T) {
 				if age > 0 {
 					r.fake.keys = nil
 				}
-				r.requireTrueEnd(t, record, r.interleave(t, record, accidents...))
+				r.requireTrueEnd(t, record, r.interleave(t, []*kgo.Record{record}, accidents...))
 				empty()
 			})
 		})

@@ -119,14 +119,20 @@ func (p *Pipeline) events(topic string) (events []check.Event) {
 	return events
 }
 
-func decodeAll[E schemas.Event](p *Pipeline, topic string, records []Record) []E {
+func codecOf[E schemas.Event](p *Pipeline, topic string) *schemas.Codec[E] {
 	p.t.Helper()
 	registry, err := schemas.NewRegistry(schemas.RegistryConfig{URL: p.Registry})
 	require.NoError(p.t, err)
 	codec, err := schemas.NewCodec[E](p.t.Context(), registry, p.Kafka.Name(topic))
 	require.NoError(p.t, err)
-	events := make([]E, len(records))
+	return codec
+}
+
+func decodeAll[E schemas.Event](p *Pipeline, topic string, records []Record) []E {
+	p.t.Helper()
+	codec, events := codecOf[E](p, topic), make([]E, len(records))
 	for i, record := range records {
+		var err error
 		events[i], err = codec.Decode(p.t.Context(), record.Value, nil)
 		require.NoError(p.t, err, "%s/%d at %d", topic, record.Partition, record.Offset)
 	}

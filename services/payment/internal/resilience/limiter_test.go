@@ -1,0 +1,116 @@
+package resilience
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
+
+	"example.com/payonce/provider"
+)
+
+// limitTo has the provider take that many calls a second, and counts its 429s.
+func (w *world) limitTo(perSecond int) (refused func() int) {
+	limiter, count := rate.NewLimiter(rate.Limit(perSecond), perSecond), 0
+	w.setFault(func(Operation, string) error {
+		if limiter.Allow() {
+			return nil
+		}
+		count++
+		return provider.ErrRateLimited
+	})
+	return func() int {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return count
+	}
+}
+
+func TestABacklogFindsAnUnknownRateLimitWithFew429s(t *testing.T) {
+	t.Parallel()
+	simulate(t, 0, func(t *testing.T, w *world) {
+		refused := w.limitTo(25)
+		w.guard.update(func(time.Time) { w.guard.paused = true })
+		w.send("o", 3000, cardGood)
+		time.Sleep(time.Minute)
+		w.guard.update(func(time.Time) { w.guard.paused = false })
+		_, paid := w.after(260 * time.Second) // at best it takes 240 s
+		t.Log(refused(), "calls were refused")
+		require.Len(t, paid, 3000)
+		require.Less(t, refused(), 100)
+	})
+}
+
+func TestAConfiguredRateDrawsNo429s(t *testing.T) {
+	t.Parallel()
+	simulate(t, 25, func(t *testing.T, w *world) {
+		refused := w.limitTo(25)
+		w.send("o", 1000, cardGood)
+		_, paid := w.after(81 * time.Second)
+		require.Len(t, paid, 1000)
+		require.Zero(t, refused())
+	})
+}
+
+func TestSlowStartSoonLetsABurstThrough(t *testing.T) {
+	t.Parallel()
+	simulate(t, 0, func(t *testing.T, w *world) {
+		w.send("o", 1000, cardGood)
+		_, paid := w.after(500 * time.Millisecond)
+		require.Len(t, paid, 1000)
+	})
+}
+
+func TestARetryAfterIsHeededUpToABound(t *testing.T) {
+	t.Parallel()
+	for asked, kept := range map[time.Duration]time.Duration{7 * time.Second: 7 * time.Second, 24 * time.Hour: provider.MaxRetryAfter} {
+		simulate(t, 10, func(t *testing.T, w *world) {
+			w.send("o", 50, cardGood)
+			time.Sleep(time.Second)
+			w.setFault(failing(&provider.RetryAfterError{Wait: asked, Err: provider.ErrRateLimited}))
+			time.Sleep(200 * time.Millisecond)
+			w.setFault(nil)
+			_, paid := w.after(kept + 20*time.Second)
+			calls, _ := w.callsBetween(1200*time.Millisecond, time.Second+kept, "")
+			require.Zero(t, calls)
+			require.Len(t, paid, 50)
+		})
+	}
+}
+
+func TestOnePaymentsRetryAfterHoldsNoOther(t *testing.T) {
+	t.Parallel()
+	simulate(t, 0, func(t *testing.T, w *world) {
+		w.setFault(func(_ Operation, orderID string) error {
+			if strings.HasPrefix(orderID, "poison") {
+				return &provider.RetryAfterError{Wait: 30 * time.Second, Err: errNoAnswer}
+			}
+			return nil
+		})
+		w.send("poison", 1, cardGood)
+		time.Sleep(time.Second)
+		w.send("o", 10, cardGood)
+		_, paid := w.after(time.Second)
+		require.Len(t, paid, 10)
+		time.Sleep(28 * time.Second)
+		calls, _ := w.callsBetween(0, 30*time.Second, "poison")
+		require.Equal(t, 1, calls)
+	})
+}
+
+func TestInAnOutageARetryAfterHoldsEveryPayment(t *testing.T) {
+	t.Parallel()
+	simulate(t, 0, func(t *testing.T, w *world) {
+		w.setFault(failing(&provider.RetryAfterError{Wait: 10 * time.Second, Err: errNoAnswer}))
+		w.send("o", 1000, cardGood)
+		time.Sleep(2 * time.Minute)
+		calls, _ := w.callsBetween(0, 2*time.Minute, "")
+		require.Less(t, calls, 100)
+		w.setFault(nil)
+		spent, paid := w.after(30 * time.Second)
+		require.Empty(t, spent)
+		require.Len(t, paid, 1000)
+	})
+}
