@@ -124,7 +124,7 @@ func TestARecoveryFromTheProviderAloneKeepsAndReportsTwoChargesForAReference(t *
 		lost.Payment.Stop()
 		restore()
 	})
-	p.Payment.AwaitAlarm("provider_ahead")
+	p.Payment.AwaitAlarm("ledger_behind_provider")
 	changes := p.RunRecover(1)
 	require.ElementsMatch(t, rig.IDs(twice...), changes["order_restored"])
 	require.Equal(t, rig.IDs(twice[1]), changes["needs_person"])

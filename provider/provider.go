@@ -183,8 +183,8 @@ type Decline struct {
 
 func (d *Decline) Error() string { return "declined: " + d.Code }
 
-// RetryAfterError adds the provider's Retry-After to another error. No call is made until that
-// time has passed, up to MaxRetryAfter. So return it only if the whole account is meant, and not one payment.
+// RetryAfterError adds the provider's Retry-After to another error. After ErrRateLimited, or in an outage,
+// every payment waits that long. Otherwise only the one that got the error does.
 type RetryAfterError struct {
 	Wait time.Duration
 	Err  error

@@ -37,7 +37,9 @@ func TestAReferenceIsChargedOnceUnlessItsOrderFails(t *testing.T) {
 	require.Equal(t, 1, r.fake.count("too early", provider.IntentCanceled), "the provider's record that it must never be charged")
 
 	r.fake.land()
-	require.Equal(t, "settled", try("waiting", cardSlow))
+	retried := r.record(t, invoice("waiting", cardSlow, "INV-1"))
+	retried.Topic = r.deps.Chain.Retries[0].Topic
+	require.Equal(t, "settled", r.try(ctx, retried))
 	r.requireResult(t, "waiting", "")
 	require.Equal(t, "settled", try("too late", cardGood))
 	r.requireResult(t, "too late", codeDuplicateReference)

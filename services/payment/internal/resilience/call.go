@@ -55,43 +55,32 @@ func Call[T any](ctx context.Context, c *Caller, op Operation, fn func(context.C
 	if err != nil && ctx.Err() != nil {
 		return none, ctx.Err() // we gave up, which says nothing about the provider
 	}
-	if held, err := c.record(op, began, err); err != nil {
+	if err = c.record(op, began, err); err != nil {
 		span.SetStatus(codes.Error, err.Error())
-		if !held && !c.request.Operator {
-			c.rest(ctx, provider.RetryAfter(err))
-		}
 		return none, fmt.Errorf("%s: %w", op, err)
 	}
 	return answer, nil
 }
 
-// record reports whether a Retry-After now holds all calls. It does so after a 429, or in an outage. Any
-// other may be meant for this payment alone, which could then stop all the others again and again.
-func (c *Caller) record(op Operation, began time.Time, err error) (held bool, _ error) {
+func (c *Caller) record(op Operation, began time.Time, err error) error {
 	g := c.guard
 	_, declined := errors.AsType[*provider.Decline](err)
 	g.update(func(now time.Time) {
 		g.cfg.Observe(op, now.Sub(began))
-		limited := errors.Is(err, provider.ErrRateLimited)
-		if !limited {
-			g.limiter.passed(now)
-		}
-		if wait := provider.RetryAfter(err); wait > 0 && (limited || g.breaker.state(now) == BreakerOpen) {
-			g.limiter.hold(now.Add(wait))
-			held = true
-		}
 		switch {
 		case err == nil, declined:
 			g.breaker.answered(now, op, began)
-		case limited:
+			g.limiter.passed(now)
+		case errors.Is(err, provider.ErrRateLimited):
 			g.limiter.limited(now, began)
+			g.limiter.hold(now, provider.RetryAfter(err))
 		case errors.Is(err, provider.ErrBusy), errors.Is(err, provider.ErrNotFound), errors.Is(err, provider.ErrReplayedFailure):
 			// Each is about this payment alone, and says nothing of an outage.
 		default:
 			err = &InconclusiveError{Op: op, Err: err}
 		}
 	})
-	return held, err
+	return err
 }
 
 // rest keeps this payment from its next call.
@@ -153,10 +142,17 @@ func (c *Caller) waitForTurn(ctx context.Context, op Operation) (err error) {
 // that fails too, the provider is wholly down, so payments wait and none becomes a dead letter.
 func (c *Caller) RecordFailure(ctx context.Context, failure *InconclusiveError, probe func(context.Context) error) (ownFault bool) {
 	var own, overdue bool
+	retryAfter := provider.RetryAfter(failure)
 	c.guard.update(func(now time.Time) {
 		own = c.guard.breaker.failed(now, c.request.OrderID, failure.Op, c.lastResponse)
 		overdue = c.guard.breaker.overdue(now, c.request.OrderID)
+		// In an outage a Retry-After holds every payment. Otherwise it may be meant for this
+		// one alone, which could then stop all the others again and again.
+		if c.guard.breaker.state(now) == BreakerOpen {
+			c.guard.limiter.hold(now, retryAfter)
+		}
 	})
+	c.rest(ctx, retryAfter)
 	// A search or a list can be down while payments that need neither get through.
 	own = own && !c.halfOpenRequest && !errors.Is(failure, provider.ErrKeyRefused) && failure.Op != Search && failure.Op != List
 	if !own && !overdue {

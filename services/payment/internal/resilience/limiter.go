@@ -80,7 +80,7 @@ func (l *limiter) take(now time.Time, replay bool) {
 	l.calls.take(now, rate)
 }
 
-// passed records a call that the provider did not refuse for its rate.
+// passed records a call that the provider has answered.
 func (l *limiter) passed(now time.Time) {
 	l.roll(now)
 	l.answered++
@@ -102,8 +102,9 @@ func (l *limiter) limited(now, began time.Time) {
 	l.cutFrom, l.cutAt, l.sentSinceCut = max(l.cutFrom, minRate/cutFactor), now, 0
 }
 
-// hold lets no call begin before a time.
-func (l *limiter) hold(until time.Time) {
+// hold lets no call begin for a while.
+func (l *limiter) hold(now time.Time, wait time.Duration) {
+	until := now.Add(wait)
 	if until.After(l.heldUntil) {
 		l.heldUntil = until
 	}
