@@ -6,4 +6,8 @@
 //
 //	scripts/parts.sh start && eval "$(scripts/parts.sh env)"
 //	go test ./e2e/stored -run TestRecord -args -release /path/to/payonce -into testdata/v2
+//
+// One test runs a released binary beside today's, as during an upgrade:
+//
+//	go test ./e2e/stored -run TestAReleasedProcess -args -upgrade-from /path/to/payonce
 package stored

@@ -30,8 +30,14 @@ type Process struct {
 // Exec starts the binary with these PAYONCE_* variables and none of the developer's own.
 func Exec(t testing.TB, env []string, args ...string) *Process {
 	t.Helper()
+	return ExecProgram(t, Binary(t), env, args...)
+}
+
+// ExecProgram is Exec for another binary, such as a released one.
+func ExecProgram(t testing.TB, program string, env []string, args ...string) *Process {
+	t.Helper()
 	started, err := child.Start(child.Command{
-		Program: Binary(t), Args: args,
+		Program: program, Args: args,
 		Env: slices.Concat(child.EnvironWithout("PAYONCE_"), []string{"TMPDIR=" + t.TempDir(), "GORACE=atexit_sleep_ms=0"}, env),
 	})
 	require.NoError(t, err)

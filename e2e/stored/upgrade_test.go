@@ -1,0 +1,45 @@
+package stored
+
+import (
+	"flag"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/e2e/faults/check"
+	"example.com/payonce/e2e/internal/rig"
+)
+
+var upgradeFrom = flag.String("upgrade-from", "", "the absolute path of a released binary that knows no reference")
+
+// The order service's own tests have this case too, with group members that stand in for the release.
+func TestAReleasedProcessNeverGetsAnOrderThatItWouldMisread(t *testing.T) {
+	if *upgradeFrom == "" {
+		t.Skip("it takes a released binary: the package comment says how to run it")
+	}
+	p := rig.Parts(t)
+	released := func(command string) *rig.Process { return rig.ExecProgram(t, *upgradeFrom, p.Env, command) }
+	require.Zero(t, released("setup").Wait())
+	p.Order, p.Payment, p.Retry = released("order"), released("payment"), released("retry")
+	p.AwaitReady()
+	before := p.Place(check.FlakyOnce)
+	p.AwaitResults(before)
+
+	require.Zero(t, p.Exec("setup").Wait())
+	p.Order.Stop()
+	p.Order = p.Exec("order").AwaitReady()
+	invoice := p.PlaceInvoice(check.FlakyOnce, "INV-1")
+	requireWaiting := func() {
+		p.RequirePaidOnce(p.Place(check.FlakyOnce))
+		p.Order.AwaitMetric(1, "payonce_orders_waiting_for_upgrade")
+		require.Empty(t, p.RecordsOf(invoice, rig.Orders))
+	}
+	requireWaiting()
+	p.Payment.Stop()
+	p.Payment = p.Exec("payment").AwaitReady()
+	requireWaiting()
+
+	p.Retry.Stop()
+	p.Retry = p.Exec("retry")
+	p.RequirePaidOnce(before, invoice)
+}
