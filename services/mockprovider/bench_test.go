@@ -25,7 +25,7 @@ func benchmarkPayment(b *testing.B, cfg Config) {
 	s, err := New(b.Context(), cfg, Deps{})
 	require.NoError(b, err)
 	defer s.Close()
-	create, confirm := s.serveStripe(s.write(parseCreate), httpserve.Public), s.serveStripe(s.write(parseConfirm), httpserve.Public)
+	create, confirm := s.serveStripe(s.stripeRoutes()["POST /v1/payment_intents"], httpserve.Public), s.serveStripe(s.stripeRoutes()["POST /v1/payment_intents/{id}/confirm"], httpserve.Public)
 	post := func(h http.Handler, id, key, body string) {
 		r := &http.Request{
 			URL:    &url.URL{Path: id},

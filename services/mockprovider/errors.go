@@ -9,7 +9,7 @@ import (
 type apiError struct {
 	status                     int
 	kind, code, param, message string
-	declineCode                string
+	declineCode, advice        string
 }
 
 const invalidRequest = "invalid_request_error"
@@ -27,10 +27,22 @@ var (
 		message: "A request with this idempotency key is still running. Try again later."}
 	errKeyReused = &apiError{status: http.StatusBadRequest, kind: "idempotency_error",
 		message: "This idempotency key was first used with other parameters. Use a new key."}
+	errUsedUp = badRequest("", "", "The provided PaymentMethod was previously used with a PaymentIntent without Customer attachment, "+
+		"shared with a connected account without Customer attachment, or was detached from a Customer. It may not be used again. "+
+		"To use a PaymentMethod multiple times, you must attach it to a Customer first.")
 )
 
 func badRequest(code, param, message string) *apiError {
 	return &apiError{status: http.StatusBadRequest, kind: invalidRequest, code: code, param: param, message: message}
+}
+
+func missing(param string) *apiError {
+	return badRequest("parameter_missing", param, param+" is required.")
+}
+
+func unknownParam(name string) *apiError {
+	name = fmt.Sprintf("%.100s", name)
+	return badRequest("parameter_unknown", name, "Received unknown parameter: "+name)
 }
 
 func confirmRefusal(status int) *apiError {
@@ -42,9 +54,13 @@ func noSuch(status int, param, object, id string) *apiError {
 		message: fmt.Sprintf("No such %s: '%.100s'", object, id)}
 }
 
+func noSuchMethod(status int, id string) *apiError {
+	return noSuch(status, "payment_method", "PaymentMethod", id)
+}
+
 func declineError(m method) *apiError {
 	d := fates[m].decline
-	return &apiError{status: http.StatusPaymentRequired, kind: "card_error", code: d.code, declineCode: d.declineCode, message: d.message}
+	return &apiError{status: http.StatusPaymentRequired, kind: "card_error", code: d.code, declineCode: d.declineCode, advice: d.advice, message: d.message}
 }
 
 func stateError(s state) *apiError {

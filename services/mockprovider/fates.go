@@ -2,7 +2,7 @@ package mockprovider
 
 // A decline is a card issuer's refusal, in Stripe's terms.
 type decline struct {
-	code, declineCode, message string
+	code, declineCode, advice, message string
 }
 
 // A fate is what confirming with a payment method does. The zero fate charges.
@@ -15,13 +15,15 @@ type fate struct {
 	slow        bool // the charge or the decline comes after a time in processing
 }
 
+const tryAgainLater = "try_again_later"
+
 var (
-	processingError   = decline{"processing_error", "processing_error", "The card could not be processed. Try again."}
+	processingError   = decline{"processing_error", "processing_error", tryAgainLater, "The card could not be processed. Try again."}
 	insufficientFunds = declined("insufficient_funds", "The card has insufficient funds.")
 )
 
 func declined(declineCode, message string) decline {
-	return decline{"card_declined", declineCode, message}
+	return decline{"card_declined", declineCode, tryAgainLater, message}
 }
 
 // A method is a position in fates. The journal stores it, so add only at the end.
@@ -34,7 +36,7 @@ var fates = []fate{
 	{name: "pm_card_visa"},
 	{name: "pm_card_visa_chargeDeclined", decline: declined("generic_decline", "The card was declined.")},
 	{name: "pm_card_visa_chargeDeclinedInsufficientFunds", decline: insufficientFunds},
-	{name: "pm_card_authenticationRequired", decline: decline{"authentication_required", "authentication_required", "The cardholder must authenticate."}},
+	{name: "pm_card_authenticationRequired", decline: decline{"authentication_required", "authentication_required", "", "The cardholder must authenticate."}},
 	{name: "pm_mock_flaky_1", decline: processingError, declines: 1},
 	{name: "pm_mock_flaky_2", decline: processingError, declines: 2},
 	{name: "pm_mock_broken", decline: processingError, untilHealed: true},
@@ -44,6 +46,8 @@ var fates = []fate{
 	{name: "pm_mock_reenter_transaction", decline: declined("reenter_transaction", "The issuer asks for another try."), declines: 1},
 	{name: "pm_mock_approve_with_id", decline: declined("approve_with_id", "The payment could not be authorized."), declines: 1},
 	{name: "pm_mock_slow_declined", decline: insufficientFunds, slow: true},
+	{name: "pm_mock_funds_later", decline: insufficientFunds, untilHealed: true},
+	{name: "pm_mock_do_not_try_again", decline: decline{"processing_error", "processing_error", "do_not_try_again", "The card could not be processed."}},
 }
 
 func methodNamed(name string) (method, bool) {

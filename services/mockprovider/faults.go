@@ -13,26 +13,28 @@ import (
 )
 
 const (
-	maxDelay     = 10 * time.Minute
-	maxKeyTTL    = 365 * 24 * time.Hour
-	maxSearchLag = 24 * time.Hour
-	maxRateLimit = 1_000_000
+	maxDelay      = 10 * time.Minute
+	maxKeyTTL     = 365 * 24 * time.Hour
+	maxSearchLag  = 24 * time.Hour
+	maxRateLimit  = 1_000_000
+	maxRetryAfter = 24 * time.Hour
 )
 
 // faults is one setting of the switches. It never changes once in use, so a
 // call sees the same switches from start to end.
 type faults struct {
-	LatencyMS     float64 `json:"latency_ms"`
-	ErrorRate     float64 `json:"error_rate"`
-	LostReplyRate float64 `json:"lost_reply_rate"`
-	RateLimit     float64 `json:"rate_limit"`
-	KeyTTLSeconds float64 `json:"key_ttl_s"`
-	Outage        bool    `json:"outage"`
-	ConfirmOutage bool    `json:"confirm_outage"`
-	ConfirmStatus int     `json:"confirm_status"`
-	Healed        bool    `json:"healed"`
-	SlowMS        float64 `json:"slow_ms"`
-	SearchLagMS   float64 `json:"search_lag_ms"`
+	LatencyMS         float64 `json:"latency_ms"`
+	ErrorRate         float64 `json:"error_rate"`
+	LostReplyRate     float64 `json:"lost_reply_rate"`
+	RateLimit         float64 `json:"rate_limit"`
+	KeyTTLSeconds     float64 `json:"key_ttl_s"`
+	Outage            bool    `json:"outage"`
+	ConfirmOutage     bool    `json:"confirm_outage"`
+	ConfirmStatus     int     `json:"confirm_status"`
+	Healed            bool    `json:"healed"`
+	SlowMS            float64 `json:"slow_ms"`
+	SearchLagMS       float64 `json:"search_lag_ms"`
+	RetryAfterSeconds int     `json:"retry_after_s"`
 
 	limiter *rate.Limiter // nil without a rate limit
 }
@@ -71,6 +73,7 @@ func (f *faults) problem() *httpserve.Problem {
 		{"key_ttl_s", f.KeyTTLSeconds, maxKeyTTL.Seconds()},
 		{"slow_ms", f.SlowMS, float64(maxDelay.Milliseconds())},
 		{"search_lag_ms", f.SearchLagMS, float64(maxSearchLag.Milliseconds())},
+		{"retry_after_s", float64(f.RetryAfterSeconds), maxRetryAfter.Seconds()},
 	} {
 		if limit.value < 0 || limit.value > limit.most {
 			return &httpserve.Problem{

@@ -19,7 +19,7 @@ func FuzzCreateForm(f *testing.F) {
 		form, e := readForm(httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)))
 		var op operation
 		if e == nil {
-			op, e = parseCreate(form, nil)
+			op, e = parseCreate(form, "")
 		}
 		if e != nil {
 			require.Equal(t, http.StatusBadRequest, e.status)
@@ -31,7 +31,7 @@ func FuzzCreateForm(f *testing.F) {
 			Amount   int64
 			Metadata map[string]string
 		}
-		require.NoError(t, json.Unmarshal(appendIntent(nil, op.intent, op.intent.state), &shown))
+		require.NoError(t, json.Unmarshal(new(store).appendIntent(nil, op.intent, op.intent.state), &shown))
 		amount, err := strconv.ParseInt(form.Get("amount"), 10, 64)
 		require.NoError(t, err)
 		require.Equal(t, amount, shown.Amount)

@@ -80,6 +80,13 @@ func (m *mock) create(method string) string {
 	return in.ID
 }
 
+func (m *mock) customer() string {
+	m.t.Helper()
+	c, err := m.stripe.V1Customers.Create(m.t.Context(), nil)
+	require.NoError(m.t, err)
+	return c.ID
+}
+
 func (m *mock) confirm(id, method, key string) (*stripe.PaymentIntent, error) {
 	params := &stripe.PaymentIntentConfirmParams{PaymentMethod: &method}
 	if key != "" {

@@ -1,10 +1,7 @@
 package mockprovider
 
 import (
-	"encoding/binary"
-	"encoding/hex"
 	"math"
-	"strings"
 	"time"
 )
 
@@ -24,7 +21,10 @@ var statusNames = []string{"requires_payment_method", "requires_confirmation", "
 // A reason is a position in reasonNames, which says why an intent was cancelled.
 type reason uint8
 
-var reasonNames = []string{"", "duplicate", "fraudulent", "requested_by_customer", "abandoned"}
+var reasonNames = []string{"", "duplicate", "fraudulent", "requested_by_customer", "abandoned", automatic: "automatic"}
+
+// automatic is Stripe's own reason. A caller may give only those before it.
+const automatic reason = 5
 
 // A verdict is how a call ended.
 type verdict uint8
@@ -35,13 +35,16 @@ const (
 	unexpectedState
 	serverError
 	replyLost // the caller never hears, however often it asks
+	customerShown
+	cardShown
+	savedCardShown
 )
 
 // An intent is a PaymentIntent. Only its state ever changes.
 type intent struct {
-	Index    uint32   `json:"index"` // its place in creation order
-	Amount   uint32   `json:"amount"`
-	Nonce    uint64   `json:"nonce"` // keeps ids from different runs apart
+	identity
+
+	Amount   uint64   `json:"amount"`
 	Created  int64    `json:"created"`
 	Currency string   `json:"currency"`
 	OrderID  string   `json:"order_id,omitempty"`
@@ -52,7 +55,7 @@ type intent struct {
 	state state // guarded by store.mu
 }
 
-// options are the parameters that an intent shows and that have no effect here.
+// options are the parameters that an intent shows. Only Customer has an effect here.
 type options struct {
 	Description   string `json:"description,omitempty"`
 	Customer      string `json:"customer,omitempty"`
@@ -62,6 +65,13 @@ type options struct {
 
 // plainOptions are those of the pipeline's own intents, which need not be stored.
 var plainOptions = options{CaptureMethod: "automatic_async", MethodTypes: `"card"`}
+
+func (in *intent) customer() string {
+	if in.Options == nil {
+		return ""
+	}
+	return in.Options.Customer
+}
 
 func (in *intent) createdAt() time.Time {
 	return time.UnixMilli(in.Created*1000 + int64(in.Millis))
@@ -74,6 +84,7 @@ type state struct {
 	DeclinedBy method `json:"declined_by,omitempty"` // the source of last_payment_error
 	Declines   uint8  `json:"declines,omitempty"`
 	Reason     reason `json:"reason,omitempty"`
+	Card       uint32 `json:"card,omitempty"` // 1 + the index of the card whose fate is Method, or 0 for a token
 }
 
 // open reports whether money has neither moved nor begun to move.
@@ -81,65 +92,49 @@ func (s state) open() bool {
 	return s.Status == requiresPaymentMethod || s.Status == requiresConfirmation
 }
 
-// confirm tries to charge m, or the attached method when m is noMethod.
-func (s state) confirm(m method, healed bool) (state, verdict) {
-	if m == noMethod {
-		m = s.Method
-	}
-	if !s.open() || m == noMethod {
+// confirm tries to charge the intent's method.
+func (s state) confirm(healed bool) (state, verdict) {
+	if !s.open() || s.Method == noMethod {
 		return s, unexpectedState
 	}
-	f := &fates[m]
+	f := &fates[s.Method]
 	switch {
 	case f.slow:
-		return state{Status: processing, Method: m}, accepted
+		return state{Status: processing, Method: s.Method, Card: s.Card, Declines: s.Declines}, accepted
 	case f.refuses(s.Declines, healed):
-		return s.decline(m), refusedByIssuer
+		return s.decline(), refusedByIssuer
 	case f.loseReply:
-		return state{Status: succeeded, Method: m}, replyLost
+		return s.charge(), replyLost
 	}
-	return state{Status: succeeded, Method: m}, accepted
+	return s.charge(), accepted
 }
 
-// decline detaches the method, as Stripe does, so the next confirm must name one.
-func (s state) decline(m method) state {
-	return state{Status: requiresPaymentMethod, DeclinedBy: m, Declines: min(s.Declines, math.MaxUint8-1) + 1}
+func (s state) charge() state { return state{Status: succeeded, Method: s.Method, Card: s.Card} }
+
+// maxDeclines is how many failed confirms Stripe allows before it cancels an intent. Tokens
+// are spared, so that a dead letter with pm_mock_broken can be replayed any number of times.
+const maxDeclines = 10
+
+// decline takes the method off the intent, as Stripe does, so the next confirm must name one.
+func (s state) decline() state {
+	next := state{Status: requiresPaymentMethod, DeclinedBy: s.Method, Declines: min(s.Declines, math.MaxUint8-1) + 1}
+	if s.Card != 0 && next.Declines >= maxDeclines {
+		next.Status, next.Reason = canceled, automatic
+	}
+	return next
 }
 
 func (s state) cancel(why reason) (state, verdict) {
 	if !s.open() {
 		return s, unexpectedState
 	}
-	return state{Status: canceled, Method: s.Method, Reason: why}, accepted
+	return state{Status: canceled, Method: s.Method, Card: s.Card, Reason: why}, accepted
 }
 
 // land ends a charge that is processing.
 func (s state) land() (state, verdict) {
 	if fates[s.Method].refuses(s.Declines, false) {
-		return s.decline(s.Method), refusedByIssuer
+		return s.decline(), refusedByIssuer
 	}
-	return state{Status: succeeded, Method: s.Method}, accepted
-}
-
-// idBytes is the size of a nonce and an index. An id holds both, so finding an
-// intent needs no map.
-const idBytes = 12
-
-func (in *intent) appendID(b []byte, prefix string) []byte {
-	var raw [idBytes]byte
-	binary.BigEndian.PutUint64(raw[:], in.Nonce)
-	binary.BigEndian.PutUint32(raw[8:], in.Index)
-	return hex.AppendEncode(append(b, prefix...), raw[:])
-}
-
-func parseID(id string) (nonce uint64, index uint32, ok bool) {
-	digits, ok := strings.CutPrefix(id, "pi_")
-	if !ok || len(digits) != 2*idBytes {
-		return 0, 0, false
-	}
-	var raw [idBytes]byte
-	if _, err := hex.Decode(raw[:], []byte(digits)); err != nil {
-		return 0, 0, false
-	}
-	return binary.BigEndian.Uint64(raw[:]), binary.BigEndian.Uint32(raw[8:]), true
+	return s.charge(), accepted
 }

@@ -10,7 +10,7 @@ import (
 type answer struct {
 	Verdict verdict `json:"verdict,omitempty"`
 	State   state   `json:"state"`
-	Index   uint32  `json:"index"`
+	Index   uint32  `json:"index"` // of an intent, unless Verdict names another kind of object
 }
 
 // A usedKey is an idempotency key with its first answer. Key and Request are

@@ -30,7 +30,7 @@ func (s *Service) appendPage(b []byte, page []*intent, more bool) []byte {
 	b = strconv.AppendBool(append(b, `,"has_more":`...), more)
 	b = append(b, `,"data":[`...)
 	for i, in := range slices.Backward(page) {
-		b = appendIntent(b, in, s.store.stateOf(in))
+		b = s.store.appendIntent(b, in, s.store.stateOf(in))
 		if i > 0 {
 			b = append(b, ',')
 		}
@@ -128,7 +128,7 @@ func (s *Service) getCharges(w http.ResponseWriter, _ *http.Request) {
 			b = append(b, ",\n"...)
 		}
 		b = appendString(append(b, `{"order_id":`...), in.OrderID)
-		b = strconv.AppendUint(append(b, `,"amount":`...), uint64(in.Amount), 10)
+		b = strconv.AppendUint(append(b, `,"amount":`...), in.Amount, 10)
 		b = append(appendMember(b, "currency", in.Currency), '}')
 		if len(b) >= chunk {
 			if _, err := w.Write(b); err != nil {

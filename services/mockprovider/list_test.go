@@ -14,7 +14,7 @@ func TestListPages(t *testing.T) {
 	// Three intents a second, from second 100; each one's amount is its index.
 	var ids []string
 	for i := range uint32(10) {
-		in := &intent{Index: i, Nonce: 7, Amount: i, Created: 100 + int64(i)/3, Currency: "usd"}
+		in := &intent{identity: identity{Index: i, Nonce: 7}, Amount: uint64(i), Created: 100 + int64(i)/3, Currency: "usd"}
 		m.service.store.mu.Lock()
 		m.service.store.commit(record{Create: in})
 		m.service.store.mu.Unlock()

@@ -9,13 +9,8 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
-	"unique"
-
-	"example.com/payonce/internal/money"
-	"example.com/payonce/provider/stripe"
 )
 
 // Limits on a request. All but the first are Stripe's.
@@ -26,19 +21,23 @@ const (
 	maxMetadataKey   = 40
 	maxMetadataValue = 500
 	maxDescription   = 1000
-	maxID            = 255
+	maxAmount        = 999_999_999_999
 )
 
 // An operation is a valid POST. One with both create and confirm does both.
 type operation struct {
 	intent                  *intent
 	create, confirm, cancel bool
-	method                  method
+	token                   method // the payment method is a token,
+	card                    string // or a card's id, or neither
 	reason                  reason
+
+	// change is set instead of the rest when the call is about a customer or a card. It runs under store.mu.
+	change func(*store) (record, answer, *apiError)
 }
 
-// A parser turns a form into an operation; target is the intent in the path, if any.
-type parser func(form url.Values, target *intent) (operation, *apiError)
+// A parser turns a form into an operation; id is the one in the path, if any.
+type parser func(form url.Values, id string) (operation, *apiError)
 
 func readForm(r *http.Request) (url.Values, *apiError) {
 	body, err := io.ReadAll(r.Body) // the server has received it, and ends it at its limit
@@ -68,23 +67,22 @@ func keyOf(r *http.Request, form url.Values) (*usedKey, *apiError) {
 	return &usedKey{Key: digest(key), Request: digest(r.URL.Path + "?" + form.Encode())}, nil
 }
 
-func parseCreate(form url.Values, _ *intent) (operation, *apiError) {
+func parseCreate(form url.Values, _ string) (operation, *apiError) {
 	in := new(intent)
 	if e := in.parseAmount(form); e != nil {
 		return operation{}, e
 	}
 	params := slices.Sorted(maps.Keys(form))
-	if e := cmp.Or(in.parseMetadata(form, params), in.parseOptions(form, params)); e != nil {
+	metadata, e := parseMetadata(form, params, "order_id")
+	if e := cmp.Or(e, in.parseOptions(form, params)); e != nil {
 		return operation{}, e
 	}
-	m, e := parseMethod(form)
-	if e != nil {
-		return operation{}, e
-	}
-	if m != noMethod {
-		in.state = state{Status: requiresConfirmation, Method: m}
-	}
+	in.Metadata = metadata
+	in.OrderID = strings.Clone(form.Get("metadata[order_id]")) // or it would keep the whole body alive
 	op := operation{intent: in, create: true}
+	if e := op.parseMethod(form); e != nil {
+		return operation{}, e
+	}
 	switch strings.ToLower(form.Get("confirm")) { // Python sends "True"
 	case "", "false":
 	case "true":
@@ -92,59 +90,45 @@ func parseCreate(form url.Values, _ *intent) (operation, *apiError) {
 	default:
 		return operation{}, badRequest("", "confirm", "confirm must be true or false.")
 	}
-	if op.confirm && m == noMethod {
+	if op.confirm && form.Get("payment_method") == "" {
 		return operation{}, badRequest("parameter_missing", "payment_method", "confirm=true needs a payment_method.")
 	}
 	return op, nil
 }
 
 func parseConfirm(form url.Values, target *intent) (operation, *apiError) {
-	m, e := parseMethod(form)
-	return operation{intent: target, confirm: true, method: m}, e
+	op := operation{intent: target, confirm: true}
+	e := op.parseMethod(form)
+	return op, e
 }
 
 func parseCancel(form url.Values, target *intent) (operation, *apiError) {
-	why := slices.Index(reasonNames, form.Get("cancellation_reason"))
+	why := slices.Index(reasonNames[:automatic], form.Get("cancellation_reason"))
 	if why < 0 {
-		return operation{}, badRequest("", "cancellation_reason", "cancellation_reason must be one of "+strings.Join(reasonNames[1:], ", ")+".")
+		return operation{}, badRequest("", "cancellation_reason", "cancellation_reason must be one of "+strings.Join(reasonNames[1:automatic], ", ")+".")
 	}
 	return operation{intent: target, cancel: true, reason: reason(why)}, nil
 }
 
-func parseMethod(form url.Values) (method, *apiError) {
+func (op *operation) parseMethod(form url.Values) *apiError {
 	name := form.Get("payment_method")
-	m, ok := methodNamed(name)
-	if !ok {
-		return noMethod, noSuch(http.StatusBadRequest, "payment_method", "PaymentMethod", name)
+	if token, ok := methodNamed(name); ok {
+		op.token = token
+		return nil
 	}
-	return m, nil
-}
-
-func (in *intent) parseAmount(form url.Values) *apiError {
-	for _, param := range []string{"amount", "currency"} {
-		if form.Get(param) == "" {
-			return badRequest("parameter_missing", param, param+" is required.")
-		}
+	if _, ok := parseID(name, "pm_"); !ok {
+		return noSuchMethod(http.StatusBadRequest, name)
 	}
-	currency, err := money.Currency(form.Get("currency"))
-	if err != nil {
-		return badRequest("", "currency", err.Error())
-	}
-	amount, err := strconv.ParseInt(form.Get("amount"), 10, 64)
-	switch {
-	case amount > stripe.MaxAmount:
-		return badRequest("amount_too_large", "amount", "amount has eight digits at most.")
-	case err != nil || amount < 1:
-		return badRequest("parameter_invalid_integer", "amount", "amount must be a positive integer.")
-	}
-	if _, err := stripe.ToISO(amount, currency); err != nil {
-		return badRequest("parameter_invalid_integer", "amount", err.Error())
-	}
-	in.Amount, in.Currency = uint32(amount), unique.Make(strings.ToLower(currency)).Value()
+	op.card = name
 	return nil
 }
 
-func (in *intent) parseMetadata(form url.Values, params []string) *apiError {
+// parseMetadata returns the metadata as JSON members, but for the key that the caller keeps apart.
+// An empty value means that the key is not set.
+func parseMetadata(form url.Values, params []string, apart string) (string, *apiError) {
+	if form.Get("metadata") != "" {
+		return "", badRequest("", "metadata", "Metadata is sent as metadata[key]=value.")
+	}
 	var members []byte
 	count := 0
 	for _, param := range params {
@@ -154,19 +138,16 @@ func (in *intent) parseMetadata(form url.Values, params []string) *apiError {
 			continue
 		}
 		if key, ok = strings.CutSuffix(key, "]"); !ok || key == "" || strings.ContainsAny(key, "[]") {
-			return badRequest("", "metadata", "A metadata key is not empty and has no square brackets.")
+			return "", badRequest("", "metadata", "A metadata key is not empty and has no square brackets.")
 		}
 		if count++; count > maxMetadata || !fits(key, maxMetadataKey) || !fits(value, maxMetadataValue) {
-			return badRequest("", "metadata", "Metadata is UTF-8, with at most 50 keys of 40 characters and values of 500.")
+			return "", badRequest("", "metadata", "Metadata is UTF-8, with at most 50 keys of 40 characters and values of 500.")
 		}
-		if key == "order_id" {
-			in.OrderID = strings.Clone(value) // or it would keep the whole body alive
-			continue
+		if key != apart {
+			members = appendString(append(appendElement(members, key), ':'), value)
 		}
-		members = appendString(append(appendElement(members, key), ':'), value)
 	}
-	in.Metadata = string(members)
-	return nil
+	return string(members), nil
 }
 
 func (in *intent) parseOptions(form url.Values, params []string) *apiError {
@@ -189,8 +170,6 @@ func (in *intent) parseOptions(form url.Values, params []string) *apiError {
 		return nil
 	case !fits(o.Description, maxDescription):
 		return badRequest("", "description", "description is UTF-8, with 1,000 characters at most.")
-	case o.Customer != "" && (!strings.HasPrefix(o.Customer, "cus_") || !fits(o.Customer, maxID)):
-		return noSuch(http.StatusBadRequest, "customer", "customer", o.Customer)
 	case !slices.Contains([]string{"automatic", "automatic_async", "manual"}, o.CaptureMethod):
 		return badRequest("", "capture_method", "capture_method must be automatic, automatic_async or manual.")
 	}

@@ -20,25 +20,31 @@ type reply struct {
 	lost     bool
 }
 
-// fail makes the reply an error, which holds the intent when there is one.
-func (re *reply) fail(e *apiError, in *intent, s state) {
-	b := appendErrorMembers(append(re.body[:0], `{"error":{`...), e)
-	if in != nil {
-		b = appendIntent(append(b, `,"payment_intent":`...), in, s)
-	}
-	re.status, re.body = e.status, append(b, "}}"...)
+func (re *reply) fail(e *apiError) {
+	re.status, re.body = e.status, append(appendErrorMembers(append(re.body[:0], `{"error":{`...), e), "}}"...)
 }
 
-func (re *reply) answer(a answer, intents []*intent) {
+// failWithIntent is fail for an error that holds the intent.
+func (re *reply) failWithIntent(e *apiError, a answer, st *store) {
+	b := append(appendErrorMembers(append(re.body[:0], `{"error":{`...), e), `,"payment_intent":`...)
+	re.status, re.body = e.status, append(st.appendIntent(b, st.all()[a.Index], a.State), "}}"...)
+}
+
+func (re *reply) answer(a answer, st *store) {
+	re.status = http.StatusOK
 	switch a.Verdict {
 	case accepted:
-		re.status, re.body = http.StatusOK, appendIntent(re.body, intents[a.Index], a.State)
+		re.body = st.appendIntent(re.body, st.all()[a.Index], a.State)
+	case customerShown:
+		re.body = appendCustomer(re.body, st.allCustomers()[a.Index])
+	case cardShown, savedCardShown:
+		re.body = appendCard(re.body, st.cardAt(a.Index), a.Verdict == savedCardShown)
 	case refusedByIssuer:
-		re.fail(declineError(a.State.DeclinedBy), intents[a.Index], a.State)
+		re.failWithIntent(declineError(a.State.DeclinedBy), a, st)
 	case unexpectedState:
-		re.fail(stateError(a.State), intents[a.Index], a.State)
+		re.failWithIntent(stateError(a.State), a, st)
 	case serverError:
-		re.fail(errInternal, nil, state{})
+		re.fail(errInternal)
 	case replyLost:
 		re.lost = true
 	}
@@ -48,17 +54,18 @@ func appendErrorMembers(b []byte, e *apiError) []byte {
 	b = appendString(append(b, `"type":`...), e.kind)
 	b = appendMember(b, "code", e.code)
 	b = appendMember(b, "decline_code", e.declineCode)
+	b = appendMember(b, "advice_code", e.advice)
 	b = appendMember(b, "param", e.param)
 	return appendMember(b, "message", e.message)
 }
 
-func appendIntent(b []byte, in *intent, s state) []byte {
+func (st *store) appendIntent(b []byte, in *intent, s state) []byte {
 	received := uint64(0)
 	if s.Status == succeeded {
-		received = uint64(in.Amount)
+		received = in.Amount
 	}
 	b = in.appendID(b, `{"id":"pi_`)
-	b = strconv.AppendUint(append(b, `","object":"payment_intent","amount":`...), uint64(in.Amount), 10)
+	b = strconv.AppendUint(append(b, `","object":"payment_intent","amount":`...), in.Amount, 10)
 	b = strconv.AppendUint(append(b, `,"amount_received":`...), received, 10)
 	b = append(in.appendID(b, `,"client_secret":"pi_`), `_secret_mock"`...)
 	b = strconv.AppendInt(append(b, `,"created":`...), in.Created, 10)
@@ -88,7 +95,7 @@ func appendIntent(b []byte, in *intent, s state) []byte {
 		b = appendString(append(b, `"order_id":`...), in.OrderID)
 	}
 
-	b = appendNullable(append(b, '}'), "payment_method", fates[s.Method].name)
+	b = appendNullable(append(b, '}'), "payment_method", st.methodID(s))
 	return append(appendMember(b, "status", statusNames[s.Status]), '}')
 }
 

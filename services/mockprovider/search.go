@@ -65,7 +65,7 @@ func (s *Service) search(re *reply, r *http.Request, f *faults) *apiError {
 
 	page, more, next := found[max(0, len(found)-limit):], len(found) > limit, ""
 	if more {
-		next = string(page[0].appendID(nil, "pi_"))
+		next = page[0].id("pi_")
 	}
 	b := append(re.body, `{"object":"search_result","url":"/v1/payment_intents/search"`...)
 	re.body = s.appendPage(appendNullable(b, "next_page", next), page, more)
@@ -74,7 +74,7 @@ func (s *Service) search(re *reply, r *http.Request, f *faults) *apiError {
 
 func parseQuery(query string) (orderID string, e *apiError) {
 	if query == "" {
-		return "", badRequest("parameter_missing", "query", "query is required.")
+		return "", missing("query")
 	}
 	match := orderQuery.FindStringSubmatch(query)
 	if match == nil {

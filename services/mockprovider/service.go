@@ -3,8 +3,8 @@
 //
 // It promises what Stripe does and no more: one intent is charged at most once,
 // and never after it was cancelled. Two intents for one order make two charges,
-// and idempotency keys expire. With a data folder, every intent, charge and key
-// that a caller has seen survives kill -9.
+// and idempotency keys expire. With a data folder, everything that a caller has
+// seen survives kill -9.
 package mockprovider
 
 import (
@@ -95,15 +95,7 @@ func (s *Service) Mount(srv *httpserve.Server) { s.mount(srv, httpserve.Public) 
 func (s *Service) MountForOperators(srv *httpserve.Server) { s.mount(srv, httpserve.Operator) }
 
 func (s *Service) mount(srv *httpserve.Server, access httpserve.Access) {
-	for pattern, h := range map[string]stripeHandler{
-		"POST /v1/payment_intents":              s.write(parseCreate),
-		"POST /v1/payment_intents/{id}/confirm": s.write(parseConfirm),
-		"POST /v1/payment_intents/{id}/cancel":  s.write(parseCancel),
-		"GET /v1/payment_intents/{id}":          s.read(s.retrieve),
-		"GET /v1/payment_intents":               s.read(s.list),
-		"GET /v1/payment_intents/search":        s.read(s.search),
-		"GET /v1/account":                       s.read(s.account),
-	} {
+	for pattern, h := range s.stripeRoutes() {
 		srv.Handle(access, pattern, s.serveStripe(h, access))
 	}
 	srv.Handle(access, "GET /mock/charges", http.HandlerFunc(s.getCharges))

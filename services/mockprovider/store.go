@@ -15,20 +15,24 @@ type store struct {
 	journal *journal // nil without a data folder
 	account string   // set as the store opens
 
-	mu       sync.Mutex
-	intents  []*intent // in creation order; only appended to
-	charges  []*intent // in the order they were charged; only appended to
-	keys     keyCache
-	inFlight map[uint64]struct{} // idempotency keys of running calls
+	mu        sync.Mutex
+	intents   []*intent   // in creation order; only appended to
+	charges   []*intent   // in the order they were charged; only appended to
+	customers []*customer // in creation order; only appended to
+	cards     []*card     // in creation order
+	keys      keyCache
+	inFlight  map[uint64]struct{} // idempotency keys of running calls
 }
 
 // A record is one atomic change, and one line of the journal.
 type record struct {
-	Account     string   `json:"account,omitempty"`
-	Create      *intent  `json:"create,omitempty"`
-	Update      *answer  `json:"update,omitempty"`
-	Key         *usedKey `json:"key,omitempty"`
-	ForgetUntil int64    `json:"forget_until,omitempty"`
+	Account     string    `json:"account,omitempty"`
+	Create      *intent   `json:"create,omitempty"`
+	Update      *answer   `json:"update,omitempty"`
+	Customer    *customer `json:"customer,omitempty"`
+	Card        *card     `json:"card,omitempty"` // a new one, or one that has changed
+	Key         *usedKey  `json:"key,omitempty"`
+	ForgetUntil int64     `json:"forget_until,omitempty"`
 }
 
 // openStore reads the journal in dir. Without one it starts empty, as the given account.
@@ -58,19 +62,43 @@ func openStore(dir, account string) (*store, error) {
 
 // restore applies a record from the journal, unless it refers to nothing.
 func (st *store) restore(r record) error {
-	count := len(st.intents)
+	intents, customers, cards := len(st.intents), len(st.customers), len(st.cards)
 	if r.Create != nil {
-		if int(r.Create.Index) != count {
+		if int(r.Create.Index) != intents {
 			return errors.New("an intent is out of sequence")
 		}
-		count++
+		intents++
+	}
+	if r.Customer != nil {
+		if int(r.Customer.Index) != customers {
+			return errors.New("a customer is out of sequence")
+		}
+		customers++
+	}
+	if r.Card != nil {
+		if int(r.Card.Index) > cards || int(r.Card.Fate) >= len(fates) {
+			return errors.New("a payment method is out of sequence, or has an unknown fate")
+		}
+		cards = max(cards, int(r.Card.Index)+1)
+	}
+	knownIntent := func(a *answer) bool {
+		return int(a.Index) < intents && a.State.Status <= canceled && int(a.State.Reason) < len(reasonNames) &&
+			int(max(a.State.Method, a.State.DeclinedBy)) < len(fates) && int(a.State.Card) <= cards
 	}
 	known := func(a *answer) bool {
-		return int(a.Index) < count && a.State.Status <= canceled && int(a.State.Reason) < len(reasonNames) &&
-			int(max(a.State.Method, a.State.DeclinedBy)) < len(fates)
+		switch a.Verdict {
+		case serverError:
+			return true
+		case customerShown:
+			return int(a.Index) < customers
+		case cardShown, savedCardShown:
+			return int(a.Index) < cards
+		default:
+			return knownIntent(a)
+		}
 	}
-	if r.Update != nil && !known(r.Update) || r.Key != nil && r.Key.Answer.Verdict != serverError && !known(&r.Key.Answer) {
-		return errors.New("unknown intent, status or payment method")
+	if r.Update != nil && !knownIntent(r.Update) || r.Key != nil && !known(&r.Key.Answer) {
+		return errors.New("unknown intent, status, customer or payment method")
 	}
 	st.apply(r)
 	return nil
@@ -101,6 +129,15 @@ func (st *store) apply(r record) {
 		if in.state.Status == succeeded {
 			st.charges = append(st.charges, in)
 		}
+	}
+	if r.Customer != nil {
+		st.customers = append(st.customers, r.Customer)
+	}
+	if r.Card != nil {
+		if int(r.Card.Index) == len(st.cards) {
+			st.cards = append(st.cards, nil)
+		}
+		st.cards[r.Card.Index] = r.Card
 	}
 	if r.Key != nil {
 		st.keys.add(*r.Key)
@@ -141,69 +178,6 @@ func (st *store) expireLocked(ttl time.Duration) {
 	}
 }
 
-// execute runs op and stores its answer under key, in one record. When op
-// starts a slow charge there is no answer yet, and the caller must call land.
-// With fail, the work is done and the answer is a server error all the same.
-func (st *store) execute(op operation, key *usedKey, healed, fail bool) (a answer, slow bool) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	var r record
-	in := op.intent
-	if op.create {
-		now := time.Now().UnixMilli()
-		in.Index, in.Nonce, in.Created, in.Millis = uint32(len(st.intents)), rand.Uint64(), now/1000, uint16(now%1000)
-		if in.Index > 0 {
-			// The list searches by time, so a clock that steps back must not show.
-			in.Created = max(in.Created, st.intents[in.Index-1].Created)
-		}
-		r.Create = in
-	}
-	a = answer{Index: in.Index, State: in.state}
-	switch {
-	case op.confirm:
-		a.State, a.Verdict = in.state.confirm(op.method, healed)
-	case op.cancel:
-		a.State, a.Verdict = in.state.cancel(op.reason)
-	}
-	if a.Verdict != unexpectedState {
-		r.Update = &answer{Index: a.Index, State: a.State}
-	}
-	if a.Verdict == accepted && a.State.Status == processing {
-		st.commit(r)
-		return a, true
-	}
-	return st.conclude(r, a, key, fail), false
-}
-
-// land ends the slow charge that execute started.
-func (st *store) land(in *intent, key *usedKey, fail bool) answer {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	a := answer{Index: in.Index}
-	a.State, a.Verdict = in.state.land()
-	return st.conclude(record{Update: &answer{Index: a.Index, State: a.State}}, a, key, fail)
-}
-
-// abandon answers a call with a server error, having done none of its work.
-func (st *store) abandon(key *usedKey) answer {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	return st.conclude(record{}, answer{}, key, true)
-}
-
-func (st *store) conclude(r record, a answer, key *usedKey, fail bool) answer {
-	if fail {
-		a = answer{Verdict: serverError}
-	}
-	if key != nil {
-		delete(st.inFlight, key.Key)
-		key.At, key.Answer = time.Now().UnixNano(), a
-		r.Key = key
-	}
-	st.commit(r)
-	return a
-}
-
 // all returns the intents so far. Their states are read through stateOf.
 func (st *store) all() []*intent {
 	st.mu.Lock()
@@ -224,10 +198,4 @@ func (st *store) stateOf(in *intent) state {
 }
 
 // find returns the intent with this id, or nil.
-func (st *store) find(id string) *intent {
-	nonce, index, ok := parseID(id)
-	if all := st.all(); ok && uint64(index) < uint64(len(all)) && all[index].Nonce == nonce {
-		return all[index]
-	}
-	return nil
-}
+func (st *store) find(id string) *intent { return lookUp(st.all(), id, "pi_") }

@@ -1,7 +1,9 @@
 package mockprovider
 
 import (
+	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"sync"
@@ -32,9 +34,9 @@ func (s *Service) serveStripe(h stripeHandler, access httpserve.Access) http.Han
 			e = &apiError{status: http.StatusServiceUnavailable, kind: "api_error", message: err.Error()}
 		}
 		if e != nil {
-			re.fail(e, nil, state{})
+			re.fail(e)
 		}
-		re.send(w)
+		re.send(w, f)
 	})
 }
 
@@ -58,7 +60,7 @@ func admit(f *faults, authenticated bool) *apiError {
 	return nil
 }
 
-func (re *reply) send(w http.ResponseWriter) {
+func (re *reply) send(w http.ResponseWriter, f *faults) {
 	if re.lost {
 		conn, _, err := http.NewResponseController(w).Hijack()
 		if err != nil {
@@ -70,6 +72,10 @@ func (re *reply) send(w http.ResponseWriter) {
 	h := w.Header()
 	h.Set("Content-Type", "application/json")
 	h.Set("Content-Length", strconv.Itoa(len(re.body)))
+	h.Set("Request-Id", "req_"+strconv.FormatUint(rand.Uint64(), 36))
+	if f.RetryAfterSeconds > 0 && (re.status == http.StatusTooManyRequests || re.status == http.StatusServiceUnavailable) {
+		h.Set("Retry-After", strconv.Itoa(f.RetryAfterSeconds))
+	}
 	if re.replayed {
 		h.Set("Idempotent-Replayed", "true")
 	}
@@ -79,9 +85,9 @@ func (re *reply) send(w http.ResponseWriter) {
 
 // write serves a POST. As at Stripe, a key remembers a call only once its
 // parameters have passed and its work has begun.
-func (s *Service) write(parse parser) stripeHandler {
+func (s *Service) write(parse parser, known knownParams) stripeHandler {
 	return func(re *reply, r *http.Request, f *faults) *apiError {
-		op, key, e := s.parseRequest(r, parse)
+		op, key, e := parseRequest(r, parse, known)
 		if e != nil {
 			return e
 		}
@@ -99,25 +105,24 @@ func (s *Service) write(parse parser) stripeHandler {
 		}
 		s.pause(f.latency())
 		if re.replayed = a != nil; !re.replayed {
-			a = new(s.perform(op, key, f))
+			if a, e = s.perform(op, key, f); e != nil {
+				return e
+			}
 		}
-		re.answer(*a, s.store.all())
+		re.answer(*a, s.store)
 		return nil
 	}
 }
 
-func (s *Service) parseRequest(r *http.Request, parse parser) (operation, *usedKey, *apiError) {
+func parseRequest(r *http.Request, parse parser, known knownParams) (operation, *usedKey, *apiError) {
 	form, e := readForm(r)
+	if e == nil {
+		e = known.check(r, form)
+	}
 	if e != nil {
 		return operation{}, nil, e
 	}
-	var target *intent
-	if r.PathValue("id") != "" {
-		if target, e = s.target(r); e != nil {
-			return operation{}, nil, e
-		}
-	}
-	op, e := parse(form, target)
+	op, e := parse(form, r.PathValue("id"))
 	if e != nil {
 		return operation{}, nil, e
 	}
@@ -125,32 +130,45 @@ func (s *Service) parseRequest(r *http.Request, parse parser) (operation, *usedK
 	return op, key, e
 }
 
-func (s *Service) target(r *http.Request) (*intent, *apiError) {
-	id := r.PathValue("id")
+// onIntent makes the parser of a route whose path names an intent.
+func (s *Service) onIntent(parse func(url.Values, *intent) (operation, *apiError)) parser {
+	return func(form url.Values, id string) (operation, *apiError) {
+		in, e := s.target(id)
+		if e != nil {
+			return operation{}, e
+		}
+		return parse(form, in)
+	}
+}
+
+func (s *Service) target(id string) (*intent, *apiError) {
 	if in := s.store.find(id); in != nil {
 		return in, nil
 	}
 	return nil, noSuch(http.StatusNotFound, "intent", "payment_intent", id)
 }
 
-func (s *Service) perform(op operation, key *usedKey, f *faults) answer {
+func (s *Service) perform(op operation, key *usedKey, f *faults) (*answer, *apiError) {
 	// Half the server errors come before the work and half after; they look alike.
 	fail := chance(f.ErrorRate)
 	if fail && chance(0.5) {
-		return s.store.abandon(key)
+		return new(s.store.abandon(key)), nil
 	}
-	a, slow := s.store.execute(op, key, f.Healed, fail)
+	a, slow, e := s.store.execute(op, key, f.Healed, fail)
 	if slow {
 		_ = s.store.journal.flush() // a failure is kept, and reported with the reply
 		s.pause(f.slow())
 		a = s.store.land(op.intent, key, fail)
 	}
-	return a
+	return &a, e
 }
 
 // read serves a GET.
-func (s *Service) read(get stripeHandler) stripeHandler {
+func (s *Service) read(get stripeHandler, known knownParams) stripeHandler {
 	return func(re *reply, r *http.Request, f *faults) *apiError {
+		if e := known.check(r, r.URL.Query()); e != nil {
+			return e
+		}
 		s.pause(f.latency())
 		if chance(f.ErrorRate) {
 			return errInternal
@@ -166,9 +184,9 @@ func (s *Service) account(re *reply, _ *http.Request, _ *faults) *apiError {
 }
 
 func (s *Service) retrieve(re *reply, r *http.Request, _ *faults) *apiError {
-	in, e := s.target(r)
+	in, e := s.target(r.PathValue("id"))
 	if e == nil {
-		re.body = appendIntent(re.body, in, s.store.stateOf(in))
+		re.body = s.store.appendIntent(re.body, in, s.store.stateOf(in))
 	}
 	return e
 }

@@ -60,7 +60,7 @@ func TestIntentKeepsWhatItWasGiven(t *testing.T) {
 	m := start(t, cfg)
 	params := order(visa, "")
 	params.Metadata["deployment"] = "shop"
-	params.Description, params.Customer, params.CaptureMethod = new("A \"gift\""), new("cus_1"), new("automatic")
+	params.Description, params.Customer, params.CaptureMethod = new("A \"gift\""), new(m.customer()), new("automatic")
 	params.PaymentMethodTypes = stripe.StringSlice([]string{"card", "link"})
 	in, err := m.post(params)
 	require.NoError(t, err)
@@ -74,7 +74,7 @@ func TestIntentKeepsWhatItWasGiven(t *testing.T) {
 	in = start(t, killed(t, cfg, "")).get(in.ID)
 	assert.Equal(t, params.Metadata, in.Metadata)
 	assert.Equal(t, *params.Description, in.Description)
-	assert.Equal(t, "cus_1", in.Customer.ID)
+	assert.Equal(t, *params.Customer, in.Customer.ID)
 	assert.Equal(t, stripe.PaymentIntentCaptureMethodAutomatic, in.CaptureMethod)
 	assert.Equal(t, []string{"card", "link"}, in.PaymentMethodTypes)
 	assert.Equal(t, stripe.PaymentIntentCancellationReasonDuplicate, in.CancellationReason)
@@ -260,19 +260,24 @@ func TestBadRequestsAreRefusedAndSpendNoKey(t *testing.T) {
 	refusal(t, err, 404, stripe.ErrorCodeResourceMissing)
 
 	for body, want := range map[string]string{
-		"currency=usd":                               "parameter_missing",
-		"amount=0&currency=usd":                      "parameter_invalid_integer",
-		"amount=1.5&currency=usd":                    "parameter_invalid_integer",
-		"amount=5124&currency=kwd":                   "parameter_invalid_integer",
-		"amount=100000000&currency=usd":              "amount_too_large",
-		"amount=1&currency=zzz":                      "unknown currency",
-		"amount=1&currency=usd&confirm=true":         "needs a payment_method",
-		"amount=1&currency=usd&metadata[a]=%ff":      "Metadata is UTF-8",
-		"amount=1&currency=usd&metadata[a][b]=c":     "no square brackets",
-		"amount=1&currency=usd&customer=c1":          "No such customer",
-		"amount=1&currency=usd&capture_method=later": "capture_method must be",
-		"amount=%zz":                                 "urlencoded",
-		"amount=1&" + strings.Repeat("x", 64<<10):    "64 KiB",
+		"currency=usd":                                                       "parameter_missing",
+		"amount=0&currency=usd":                                              "parameter_invalid_integer",
+		"amount=1.5&currency=usd":                                            "parameter_invalid_integer",
+		"amount=5124&currency=kwd":                                           "parameter_invalid_integer",
+		"amount=1000000000000&currency=usd":                                  "amount_too_large",
+		"amount=1&currency=zzz":                                              "unknown currency",
+		"amount=1&currency=usd&confirm=true":                                 "needs a payment_method",
+		"amount=1&currency=usd&metadata[a]=%ff":                              "Metadata is UTF-8",
+		"amount=1&currency=usd&metadata[a][b]=c":                             "no square brackets",
+		"amount=50&currency=usd&customer=cus_1":                              "No such customer",
+		"amount=1&currency=usd&capture_method=later":                         "capture_method must be",
+		"amount=49&currency=usd":                                             "amount_too_small",
+		"amount=50&currency=usd&metadata=a":                                  "metadata[key]=value",
+		"amount=50&currency=usd&metadata[a]=" + strings.Repeat("x", 501):     "values of 500",
+		"amount=50&currency=usd&metadata[" + strings.Repeat("x", 41) + "]=a": "keys of 40",
+		"amount=50&currency=usd&custmer=cus_1":                               "parameter_unknown",
+		"amount=%zz":                                                         "urlencoded",
+		"amount=1&" + strings.Repeat("x", 64<<10):                            "64 KiB",
 	} {
 		status, answer := m.raw(http.MethodPost, "/v1/payment_intents", "sk_test_any", body)
 		assert.Equal(t, 4, status/100, want)
