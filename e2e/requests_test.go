@@ -32,7 +32,7 @@ func TestTheAPIRefusesBadInputAndNamesTheField(t *testing.T) {
 		{"negative amount", `1999,`, `-1999,`, "amount"},
 		{"fractional amount", `1999,`, `19.99,`, "amount"},
 		{"quoted amount", `1999,`, `"1999",`, "amount"},
-		{"amount too large for the provider", `1999,`, `100000000,`, "amount"},
+		{"amount too large for the provider", `1999,`, `1000000000000,`, "amount"},
 		{"amount too large for 64 bits", `1999,`, `99999999999999999999,`, "amount"},
 		{"unknown currency", `USD`, `ABC`, "currency"},
 		{"unknown field", `{`, `{"tip":1,`, "tip"},

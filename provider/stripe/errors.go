@@ -9,22 +9,31 @@ import (
 	"net"
 	"net/http"
 	"regexp"
-	"strings"
 
 	sdk "github.com/stripe/stripe-go/v85"
 
 	"example.com/payonce/provider"
 )
 
-// classify turns an error of stripe-go into one of Provider's. It never
-// keeps that error or its text, which can hold a client_secret or part of our key.
+// Our own failure codes, for a payment method and a customer that do not go together. The
+// order is at fault and no issuer was asked, so they come with no advice.
+const (
+	codeCustomerRequired = "provider_customer_required"
+	codeCustomerUnknown  = "provider_customer_unknown"
+	codeCustomerMismatch = "provider_customer_mismatch"
+)
+
+// classify turns an error of send into one of Provider's. It keeps no part of
+// the answer but a refusal's scrubbed text: the rest can hold a client_secret.
 func classify(err error) error {
-	e, ok := errors.AsType[*sdk.Error](err)
+	if later, ok := errors.AsType[*provider.RetryAfterError](err); ok {
+		return &provider.RetryAfterError{Wait: later.Wait, Err: classify(later.Err)}
+	}
+	e, ok := errors.AsType[*refusal](err)
 	if !ok {
 		return noAnswer(err)
 	}
-	status, code := e.HTTPStatusCode, plainCode(string(e.Code))
-	detail := strings.TrimSpace(fmt.Sprintf("HTTP %d %s", status, code))
+	status, code, detail := e.status, plainCode(string(e.Code)), e.Error()
 	switch {
 	case status >= http.StatusInternalServerError, status == http.StatusRequestTimeout:
 		return fmt.Errorf("the provider failed (%s)", detail)
@@ -35,23 +44,37 @@ func classify(err error) error {
 	case status == http.StatusTooManyRequests:
 		return fmt.Errorf("%w (%s)", provider.ErrRateLimited, detail)
 	case e.Type == sdk.ErrorTypeCard:
-		return newDecline(code, string(e.DeclineCode))
+		return e.decline()
 	case e.Code == sdk.ErrorCodeAmountTooSmall, e.Code == sdk.ErrorCodeAmountTooLarge:
 		return &provider.Decline{Code: code}
 	case e.Type == sdk.ErrorTypeIdempotency:
 		return fmt.Errorf("%w (%s)", provider.ErrKeyReused, detail)
-	case e.Code == sdk.ErrorCodeResourceMissing && e.Param == "payment_method":
+	case e.Code == sdk.ErrorCodeResourceMissing && e.param == "payment_method":
 		return &provider.Decline{Code: code, UnknownMethod: true}
+	case e.Code == sdk.ErrorCodeResourceMissing && e.param == "customer":
+		return &provider.Decline{Code: codeCustomerUnknown, UnknownMethod: true}
 	case e.Code == sdk.ErrorCodeResourceMissing && status == http.StatusNotFound:
 		return fmt.Errorf("%w (%s)", provider.ErrNotFound, detail)
-	case e.Param == "amount", e.Param == "currency", e.Param == "payment_method":
+	case e.Code == sdk.ErrorCodeParameterMissing && (e.param == "payment_method" || e.param == "source"):
+		// We always send a method, so it is its customer that is missing. A confirm is reported to blame "source".
+		return &provider.Decline{Code: codeCustomerRequired}
+	case e.param == "amount", e.param == "currency", e.param == "payment_method":
 		// What the order itself says is at fault, and no retry changes that.
-		return &provider.Decline{Code: cmp.Or(code, "invalid_"+e.Param)}
+		return &provider.Decline{Code: cmp.Or(code, "invalid_"+e.param)}
 	case e.Type == "":
 		return fmt.Errorf("the answer is not the provider's (%s): check --provider-url", detail)
 	default:
 		return fmt.Errorf("%w (%s)", provider.ErrRejected, detail)
 	}
+}
+
+// blameCustomer names the cause when Stripe refuses, with no code, the payment
+// method of an order that has a customer. That is its answer to another customer's method.
+func blameCustomer(err error, order provider.Order) error {
+	if d, ok := errors.AsType[*provider.Decline](err); ok && d.Code == "invalid_payment_method" && order.ProviderCustomer != "" {
+		return &provider.Decline{Code: codeCustomerMismatch}
+	}
+	return err
 }
 
 // noAnswer describes a failure to get an answer that can be read.
@@ -68,13 +91,20 @@ func noAnswer(err error) error {
 	return errors.New("the provider's answer was lost or unreadable")
 }
 
-func newDecline(code, declineCode string) *provider.Decline {
-	decline := &provider.Decline{Code: cmp.Or(plainCode(declineCode), plainCode(code), string(sdk.ErrorCodeCardDeclined))}
+// decline reads a card_error. Advice can make a decline final, but never retryable: "later"
+// means days for insufficient_funds, and the retry topics wait for minutes.
+func (f failure) decline() *provider.Decline {
+	decline := &provider.Decline{Code: cmp.Or(f.plainCode(), string(sdk.ErrorCodeCardDeclined)), Advice: plainCode(f.AdviceCode)}
 	switch decline.Code {
 	case "processing_error", "issuer_not_available", "reenter_transaction", "approve_with_id":
-		decline.Retryable = true
+		decline.Retryable = decline.Advice != "do_not_try_again" && decline.Advice != "confirm_card_data"
 	}
 	return decline
+}
+
+// plainCode is the failure's most exact code.
+func (f failure) plainCode() string {
+	return cmp.Or(plainCode(f.DeclineCode), plainCode(string(f.Code)))
 }
 
 var codePattern = regexp.MustCompile(`^[a-z0-9_]{1,64}$`)

@@ -55,9 +55,9 @@ func unixSeconds(t time.Time) string { return strconv.FormatInt(t.Unix(), 10) }
 // that it cannot read whole, since a missed intent can mean a second charge.
 func (a *Adapter) page(ctx context.Context, path, object string) (provider.Page, error) {
 	answer, err := a.send(ctx, call{method: http.MethodGet, path: path, maxBytes: maxPageBytes})
-	if e, ok := errors.AsType[*sdk.Error](err); ok && e.Code == sdk.ErrorCodeResourceMissing {
+	if e, ok := errors.AsType[*refusal](err); ok && e.Code == sdk.ErrorCodeResourceMissing {
 		// What is missing is the route or the cursor, and no intent of an order.
-		return provider.Page{}, fmt.Errorf("%w (HTTP %d %s)", provider.ErrRejected, e.HTTPStatusCode, e.Code)
+		return provider.Page{}, fmt.Errorf("%w (%s)", provider.ErrRejected, e.Error())
 	}
 	if err != nil {
 		return provider.Page{}, classify(err)

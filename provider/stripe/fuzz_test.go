@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	sdk "github.com/stripe/stripe-go/v85"
 
+	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
 )
 
@@ -17,6 +17,7 @@ func FuzzReply(f *testing.F) {
 	f.Add([]byte(`{"type":"card_error","code":"card_declined","decline_code":"do_not_honor"}`), 402)
 	f.Add([]byte(`{"code":"payment_intent_unexpected_state","payment_intent":{"id":"pi_1","status":"succeeded"}}`), 400)
 	f.Add([]byte(`{"code":"payment_intent_unexpected_state","payment_intent":{}}`), 400)
+	f.Add([]byte(`{"type":"invalid_request_error","param":"\n","message":"\u001b[2J sk_test_SECRET"}`), 400)
 	f.Fuzz(func(t *testing.T, body []byte, status int) {
 		const code = `^[a-z0-9_]{0,64}$`
 		if intent, err := readIntent(answer{body: body}, nil); err == nil {
@@ -28,20 +29,17 @@ func FuzzReply(f *testing.F) {
 			require.Equal(t, said == "canceled", intent.State == provider.IntentCanceled)
 			require.True(t, validID(intent.ID))
 			require.Regexp(t, code, intent.DeclineCode)
+			require.Regexp(t, code, intent.AdviceCode)
 			require.Regexp(t, code, intent.LastError)
 		}
 
-		var refusal sdk.Error
-		if json.Unmarshal(body, &refusal) != nil {
-			return
-		}
-		refusal.HTTPStatusCode, refusal.Msg = status, "A SECRET"
-		intent, err := readIntent(answer{}, &refusal)
+		intent, err := readIntent(answer{}, readRefusal(status, "", []byte(`{"error":`+string(body)+"}"), testKey))
 		if err == nil {
 			require.True(t, validID(intent.ID) && intent.State != provider.IntentOpen)
 			return
 		}
-		require.NotContains(t, err.Error(), "A SECRET")
+		require.NotContains(t, err.Error(), testKey)
+		require.Equal(t, text.Clean(err.Error(), 1024), err.Error())
 		if status >= 500 {
 			require.NotErrorAs(t, err, new(*provider.Decline), "a 5xx does not say that no money moved")
 		}

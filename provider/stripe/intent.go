@@ -32,28 +32,31 @@ type paymentIntent struct {
 	Customer           string                  `json:"customer"`
 	Description        string                  `json:"description"`
 	CancellationReason string                  `json:"cancellation_reason"`
-	LastError          struct {
-		Type        sdk.ErrorType `json:"type"`
-		Code        string        `json:"code"`
-		DeclineCode string        `json:"decline_code"`
-	} `json:"last_payment_error"`
+	LastError          failure                 `json:"last_payment_error"`
 }
 
 const reasonDuplicate = string(sdk.PaymentIntentCancellationReasonDuplicate)
 
 // readIntent reads the outcome of a call whose answer is a PaymentIntent.
 func readIntent(answer answer, err error) (provider.Intent, error) {
+	pi, err := readPaymentIntent(answer, err)
 	if err != nil {
-		if intent, ok := intentPastChanging(err); ok {
-			return intent, nil
-		}
-		return provider.Intent{}, classify(err)
+		return provider.Intent{}, err
 	}
-	var body paymentIntent
-	if json.Unmarshal(answer.body, &body) != nil || !body.valid() {
-		return provider.Intent{}, errors.New("the provider's answer is not a payment intent: check --provider-url")
+	return pi.intent(), nil
+}
+
+func readPaymentIntent(answer answer, err error) (pi paymentIntent, _ error) {
+	if e, ok := errors.AsType[*refusal](err); ok && e.showsIntentPastChanging() {
+		return *e.intent, nil
 	}
-	return body.intent(), nil
+	if err != nil {
+		return pi, classify(err)
+	}
+	if json.Unmarshal(answer.body, &pi) != nil || !pi.valid() {
+		return pi, errors.New("the provider's answer is not a payment intent: check --provider-url")
+	}
+	return pi, nil
 }
 
 func (pi paymentIntent) valid() bool { return validID(pi.ID) && pi.Status != "" }
@@ -63,7 +66,8 @@ func (pi paymentIntent) intent() provider.Intent {
 		ID: pi.ID, State: intentState(pi.Status), OrderID: pi.Metadata["order_id"], Deployment: pi.Metadata["deployment"],
 		Currency: strings.ToUpper(pi.Currency), PaymentMethod: cmp.Or(pi.Metadata["payment_method"], pi.PaymentMethod),
 		KeyHash: pi.Metadata["key_hash"], CustomerID: pi.Metadata["customer_id"], CreatedAt: time.Unix(pi.Created, 0),
-		LastError: cmp.Or(plainCode(pi.LastError.DeclineCode), plainCode(pi.LastError.Code)),
+		ProviderCustomer: pi.Customer, Reference: pi.Metadata["reference"], Metadata: shopMetadata(pi.Metadata),
+		LastError: pi.LastError.plainCode(),
 		Duplicate: pi.CancellationReason == reasonDuplicate,
 		Bare: len(pi.Metadata) == 1 && slices.Equal(pi.PaymentMethodTypes, []string{"card"}) &&
 			pi.Customer == "" && pi.Description == "" && pi.CaptureMethod != "manual",
@@ -74,12 +78,12 @@ func (pi paymentIntent) intent() provider.Intent {
 		intent.Received = pi.received()
 	}
 
-	if last := pi.LastError; pi.Status == sdk.PaymentIntentStatusRequiresAction {
+	if pi.Status == sdk.PaymentIntentStatusRequiresAction {
 		// Nobody is there to authenticate.
 		intent.DeclineCode = string(sdk.ErrorCodeAuthenticationRequired)
-	} else if last.Type == sdk.ErrorTypeCard {
-		if decline := newDecline(last.Code, last.DeclineCode); !decline.Retryable {
-			intent.DeclineCode = decline.Code
+	} else if pi.declined() {
+		if decline := pi.LastError.decline(); !decline.Retryable || pi.givenUp() {
+			intent.DeclineCode, intent.AdviceCode = decline.Code, decline.Advice
 		}
 	}
 	return intent
@@ -111,20 +115,24 @@ func intentState(status sdk.PaymentIntentStatus) provider.IntentState {
 	}
 }
 
-// intentPastChanging recognises the error that Stripe gives for confirming or
-// cancelling too late. For us that is an answer.
-func intentPastChanging(err error) (provider.Intent, bool) {
-	e, ok := errors.AsType[*sdk.Error](err)
-	if !ok || e.Code != sdk.ErrorCodePaymentIntentUnexpectedState || e.PaymentIntent == nil {
-		return provider.Intent{}, false
+// showsIntentPastChanging recognises two errors that for us are answers: that for confirming
+// or cancelling too late, and the decline with which Stripe gives up on an intent.
+func (e *refusal) showsIntentPastChanging() bool {
+	if e.intent == nil {
+		return false
 	}
-	pi := e.PaymentIntent
-	body := paymentIntent{
-		ID: pi.ID, Status: pi.Status, Amount: pi.Amount, AmountReceived: pi.AmountReceived, Currency: string(pi.Currency),
-		Created: pi.Created, Metadata: pi.Metadata, CancellationReason: string(pi.CancellationReason),
-	}
-	intent := body.intent()
-	return intent, body.valid() && intent.State != provider.IntentOpen
+	return e.Code == sdk.ErrorCodePaymentIntentUnexpectedState && intentState(e.intent.Status) != provider.IntentOpen ||
+		e.Type == sdk.ErrorTypeCard && e.intent.givenUp()
 }
+
+// givenUp reports whether Stripe cancelled the intent itself after a decline. It does not document
+// the reason that it then gives, so any will do but those that a caller can give.
+func (pi paymentIntent) givenUp() bool {
+	return pi.Status == sdk.PaymentIntentStatusCanceled && pi.declined() &&
+		!slices.Contains([]string{reasonDuplicate, "abandoned", "fraudulent", "requested_by_customer"}, pi.CancellationReason)
+}
+
+// declined reports whether the intent's last try was a card decline.
+func (pi paymentIntent) declined() bool { return pi.LastError.Type == sdk.ErrorTypeCard }
 
 func validID(id string) bool { return id != "" && text.Check(id, maxIDBytes) == nil }

@@ -1,6 +1,7 @@
 package stripe_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -41,7 +43,9 @@ func startMock(t *testing.T) (*stripe.Adapter, mock) {
 
 func (m mock) call(t testing.TB, method, path, body string) []byte {
 	w := httptest.NewRecorder()
-	m.routes.ServeHTTP(w, httptest.NewRequest(method, "http://127.0.0.1"+path, strings.NewReader(body)))
+	r := httptest.NewRequest(method, "http://127.0.0.1"+path, strings.NewReader(body))
+	r.Header.Set("Authorization", "Bearer sk_test_any")
+	m.routes.ServeHTTP(w, r)
 	require.Equal(t, http.StatusOK, w.Code, w.Body)
 	return w.Body.Bytes()
 }
@@ -62,6 +66,27 @@ func (m mock) charges(t testing.TB, orderID string) (amounts []int64) {
 		}
 	}
 	return amounts
+}
+
+// everyCall has each kind of request that the adapter can make, by name.
+func everyCall(ctx context.Context, a *stripe.Adapter, id string, order provider.Order) map[string]func() error {
+	only := func(_ any, err error) error { return err }
+	now := time.Now()
+	return map[string]func() error{
+		"Create":                 func() error { return only(a.Create(ctx, order)) },
+		"Confirm":                func() error { return only(a.Confirm(ctx, id, order)) },
+		"Retrieve":               func() error { return only(a.Retrieve(ctx, id)) },
+		"Cancel":                 func() error { return only(a.Cancel(ctx, id)) },
+		"CancelDuplicate":        func() error { return only(a.CancelDuplicate(ctx, id)) },
+		"Probe":                  func() error { return a.Probe(ctx) },
+		"Account":                func() error { return only(a.Account(ctx)) },
+		"Search":                 func() error { return only(a.Search(ctx, order.ID, "")) },
+		"Search, next page":      func() error { return only(a.Search(ctx, order.ID, id)) },
+		"List":                   func() error { return only(a.List(ctx, now, "")) },
+		"List, next page":        func() error { return only(a.List(ctx, now, id)) },
+		"ListBetween":            func() error { return only(a.ListBetween(ctx, now, now.Add(time.Hour), "")) },
+		"ListBetween, next page": func() error { return only(a.ListBetween(ctx, now, now.Add(time.Hour), id)) },
+	}
 }
 
 func TestConformance(t *testing.T) {

@@ -15,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	sdk "github.com/stripe/stripe-go/v85"
 
 	"example.com/payonce/provider"
 )
@@ -59,11 +58,11 @@ func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.In
 			"&metadata[customer_id]=" + url.QueryEscape(order.CustomerID) +
 			"&metadata[payment_method]=" + url.QueryEscape(order.PaymentMethod) // a decline detaches the intent's own
 	}
-	answer, err := a.send(ctx, call{method: http.MethodPost, path: intentsPath, form: form, key: order.Key})
+	answer, err := a.send(ctx, call{method: http.MethodPost, path: intentsPath, form: form + shopParams(order), key: order.Key})
 	intent, err := readIntent(answer, err)
 	switch _, declined := errors.AsType[*provider.Decline](err); {
 	case !answer.replayed || declined:
-		return intent, err
+		return intent, blameCustomer(err, order)
 	case err == nil:
 		return a.Retrieve(ctx, intent.ID) // a replayed answer shows the intent as it was when it was made
 	case answer.body == nil:
@@ -76,7 +75,35 @@ func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.In
 // Confirm charges the intent with the customer away.
 func (a *Adapter) Confirm(ctx context.Context, intentID string, order provider.Order) (provider.Intent, error) {
 	// A decline detaches the payment method from the intent, so every try names it.
-	return a.change(ctx, intentID, "/confirm", "off_session=true&payment_method="+url.QueryEscape(order.PaymentMethod))
+	form := "off_session=true&payment_method=" + url.QueryEscape(order.PaymentMethod)
+	answer, err := a.send(ctx, call{method: http.MethodPost, path: intentPath(intentID) + "/confirm", form: form})
+	if e, ok := errors.AsType[*refusal](err); ok && e.unexplained() && order.ProviderCustomer == "" {
+		return a.explainUsedUp(ctx, intentID, e.intent, classify(err))
+	}
+	intent, err := readIntent(answer, err)
+	return intent, blameCustomer(err, order)
+}
+
+// explainUsedUp handles a rejected confirm of a method that is saved to no customer. Stripe lets
+// such a method be tried once, and rejects the next try with no code. So if the intent shows a decline,
+// no retry can pass and that decline is final. shown is the intent in the rejection, or nil.
+func (a *Adapter) explainUsedUp(ctx context.Context, intentID string, shown *paymentIntent, rejection error) (provider.Intent, error) {
+	if shown == nil || !shown.declined() {
+		read, err := readPaymentIntent(a.send(ctx, call{method: http.MethodGet, path: intentPath(intentID)}))
+		if err != nil {
+			return provider.Intent{}, err
+		}
+		shown = &read
+	}
+	switch {
+	case intentState(shown.Status) != provider.IntentOpen:
+		return shown.intent(), nil // another attempt has used the method
+	case !shown.declined():
+		return provider.Intent{}, rejection
+	}
+	decline := shown.LastError.decline()
+	decline.Retryable = false
+	return provider.Intent{}, decline
 }
 
 // Retrieve reads the intent.
@@ -86,12 +113,12 @@ func (a *Adapter) Retrieve(ctx context.Context, intentID string) (provider.Inten
 
 // Cancel cancels the intent of an order that has failed.
 func (a *Adapter) Cancel(ctx context.Context, intentID string) (provider.Intent, error) {
-	return a.change(ctx, intentID, "/cancel", "cancellation_reason=abandoned")
+	return a.cancel(ctx, intentID, "abandoned")
 }
 
 // CancelDuplicate cancels a spare intent.
 func (a *Adapter) CancelDuplicate(ctx context.Context, intentID string) (provider.Intent, error) {
-	return a.change(ctx, intentID, "/cancel", "cancellation_reason=duplicate")
+	return a.cancel(ctx, intentID, reasonDuplicate)
 }
 
 // Probe lists one intent.
@@ -108,8 +135,8 @@ func (a *Adapter) Account(ctx context.Context) (string, error) {
 		mode = "test"
 	}
 	answer, err := a.send(ctx, call{method: http.MethodGet, path: "/v1/account"})
-	e, refused := errors.AsType[*sdk.Error](err)
-	if refused && (e.HTTPStatusCode == http.StatusForbidden || e.HTTPStatusCode == http.StatusNotFound) {
+	e, refused := errors.AsType[*refusal](err)
+	if refused && (e.status == http.StatusForbidden || e.status == http.StatusNotFound) {
 		digest := sha256.Sum256([]byte(a.key))
 		return fmt.Sprintf("Stripe in %s mode, by the key with digest %x", mode, digest[:6]), nil
 	}
@@ -126,8 +153,8 @@ func (a *Adapter) Account(ctx context.Context) (string, error) {
 	return fmt.Sprintf("Stripe account %s in %s mode", account.ID, mode), nil
 }
 
-func (a *Adapter) change(ctx context.Context, intentID, action, form string) (provider.Intent, error) {
-	return readIntent(a.send(ctx, call{method: http.MethodPost, path: intentPath(intentID) + action, form: form}))
+func (a *Adapter) cancel(ctx context.Context, intentID, reason string) (provider.Intent, error) {
+	return readIntent(a.send(ctx, call{method: http.MethodPost, path: intentPath(intentID) + "/cancel", form: "cancellation_reason=" + reason}))
 }
 
 func intentPath(id string) string { return intentsPath + "/" + url.PathEscape(id) }

@@ -14,6 +14,10 @@ import (
 	sdk "github.com/stripe/stripe-go/v85"
 )
 
+// apiVersion is the version of Stripe's API that we write and read. It is not stripe-go's, so
+// that upgrading that cannot change it: 2026-09-30.endive refuses the form that Create must keep.
+const apiVersion = "2026-03-25.dahlia"
+
 const (
 	// warmConnections exceeds the payments in flight, so none pays for a handshake.
 	warmConnections = 4096
@@ -27,7 +31,7 @@ const (
 )
 
 // transport makes each call one request, with a bounded answer and no
-// redirect. stripe-go writes the headers and reads the errors. Its own sending
+// redirect. stripe-go writes the headers. Its own sending
 // would spend a tenth of this service's CPU on reflection and copies.
 type transport struct {
 	backend *sdk.BackendImplementation
@@ -72,7 +76,7 @@ type answer struct {
 	replayed bool // it is the stored answer to an earlier call with the same key
 }
 
-// send fails with a *sdk.Error for a status from 400.
+// send fails with a *refusal for a status from 400.
 func (t transport) send(ctx context.Context, c call) (answer, error) {
 	params := sdk.Params{Context: ctx}
 	if c.method == http.MethodPost {
@@ -86,6 +90,7 @@ func (t transport) send(ctx context.Context, c call) (answer, error) {
 	if err != nil {
 		return answer{}, err
 	}
+	request.Header.Set("Stripe-Version", apiVersion)
 	if c.form != "" {
 		// GetBody stays nil. With it, net/http would resend a request whose reply is
 		// always lost on every warm connection in turn, unseen by the rate limit.
@@ -102,18 +107,10 @@ func (t transport) send(ctx context.Context, c call) (answer, error) {
 	_, tooLong := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case response.StatusCode >= http.StatusBadRequest && (err == nil || tooLong):
-		return answer{replayed: replayed}, t.refusal(response, body)
+		refused := readRefusal(response.StatusCode, response.Header.Get("Request-Id"), body, t.key)
+		return answer{replayed: replayed}, withRetryAfter(refused, response.Header)
 	case err != nil:
-		return answer{}, fmt.Errorf("read the answer: %w", err)
+		return answer{}, withRetryAfter(fmt.Errorf("read the answer: %w", err), response.Header)
 	}
 	return answer{body: body, replayed: replayed}, nil
-}
-
-// refusal keeps the status of an error that is not in Stripe's shape, such as
-// the 429 page of a load balancer.
-func (t transport) refusal(response *http.Response, body []byte) *sdk.Error {
-	if e, ok := errors.AsType[*sdk.Error](t.backend.ResponseToError(response, body)); ok {
-		return e
-	}
-	return &sdk.Error{HTTPStatusCode: response.StatusCode}
 }

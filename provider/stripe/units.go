@@ -9,8 +9,9 @@ import (
 // The pipeline counts in ISO 4217 minor units. Stripe's units differ for a few currencies.
 // An amount that cannot be converted exactly is refused, never rounded.
 
-// MaxAmount is the largest amount that is sent to Stripe, in Stripe's units: eight digits.
-const MaxAmount = 99_999_999
+// MaxAmount is the largest amount that is sent to Stripe, in Stripe's units: twelve digits.
+// That is the limit of most cards. Stripe declines an amount that is too large for another.
+const MaxAmount = 999_999_999_999
 
 // CheckAmount refuses an amount that is too large for Stripe, or finer than its units.
 func (a *Adapter) CheckAmount(amount int64, currency string) error {

@@ -13,7 +13,7 @@ func TestConversionBothWays(t *testing.T) {
 		currency     string
 		ours, theirs int64
 	}{
-		{"usd", 1999, 1999}, {"USD", 99_999_999, 99_999_999}, {"JPY", 500, 500},
+		{"usd", 1999, 1999}, {"USD", 999_999_999_999, 999_999_999_999}, {"JPY", 500, 500},
 		{"ISK", 500, 50_000}, {"UGX", 999_999, 99_999_900}, {"MGA", 50_000, 500},
 		{"KWD", 5120, 5120}, {"IQD", 5120, 512}, {"HUF", 1045, 1045},
 	} {
@@ -32,8 +32,8 @@ func TestInexactAmountsAreRefused(t *testing.T) {
 		amount   int64
 		why      string
 	}{
-		{"USD", 0, "positive"}, {"USD", -1, "positive"}, {"USD", 100_000_000, "at most 99999999"},
-		{"ISK", 1_000_000, "at most 999999"}, {"ISK", math.MaxInt64, "at most"},
+		{"USD", 0, "positive"}, {"USD", -1, "positive"}, {"USD", 1_000_000_000_000, "at most 999999999999"},
+		{"ISK", 10_000_000_000, "at most 9999999999"}, {"ISK", math.MaxInt64, "at most"},
 		{"KWD", 5124, "multiple of 10"}, {"MGA", 150, "multiple of 100"}, {"ZZZ", 1, "unknown currency"},
 	} {
 		_, err := fromISO(c.amount, c.currency)

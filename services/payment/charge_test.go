@@ -245,7 +245,7 @@ func TestAnAmountThatCannotBeSentFailsWithoutACall(t *testing.T) {
 	}))
 	defer server.Close()
 	r := newRig(t, func(deps *Deps) { deps.Provider = stripe.New(server.URL, "sk_test_1") })
-	for currency, amount := range map[string]int64{"KWD": 1234, "USD": 100_000_000} {
+	for currency, amount := range map[string]int64{"KWD": 1234, "USD": 1_000_000_000_000} {
 		e := event(currency, cardGood)
 		e.Amount, e.Currency = amount, currency
 		require.Equal(t, "settled", r.try(t.Context(), r.record(t, e)))
