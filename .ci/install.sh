@@ -33,6 +33,11 @@ if [[ ! -x $tools/bin/golangci-lint ]]; then
     golangci-lint=2.12.2 shellcheck actionlint docker-compose
 fi
 
+# Stripe's judge of our requests. This version describes dahlia, the API release that provider/stripe pins.
+stripe_mock=v0.203.0
+go version -m "$tools/bin/stripe-mock" 2>/dev/null | grep -F "$stripe_mock" >/dev/null ||
+  GOBIN=$tools/bin go install "github.com/stripe/stripe-mock@$stripe_mock"
+
 # unpack PACKAGE PROGRAM takes one program out of a package. Installing these would start a server.
 unpack() {
   (cd "$scratch" && apt-get download -qq "$1" 2>/dev/null && dpkg -x "$1"_*.deb "$1")
