@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -62,6 +63,8 @@ func (a *Adapter) Create(_ context.Context, order provider.Order) (provider.Inte
 		ID: "bank_" + rand.Text(), State: provider.IntentOpen, OrderID: order.ID, Deployment: order.Deployment,
 		Amount: order.Amount, Currency: order.Currency, PaymentMethod: order.PaymentMethod, CreatedAt: time.Now(),
 		KeyHash: order.KeyHash, CustomerID: order.CustomerID,
+		// The shop's staff find a payment by these, and a rebuilt order gets them back.
+		ProviderCustomer: order.ProviderCustomer, Reference: order.Reference, Metadata: maps.Clone(order.Metadata),
 	}
 	a.intents = append(a.intents, intent)
 	a.byID[intent.ID], a.byKey[order.Key] = intent, intent
@@ -75,7 +78,7 @@ func (a *Adapter) Confirm(ctx context.Context, intentID string, order provider.O
 		return intent, err
 	}
 	if order.PaymentMethod == emptyAccount {
-		return provider.Intent{}, &provider.Decline{Code: "insufficient_funds"}
+		return provider.Intent{}, &provider.Decline{Code: "insufficient_funds", Advice: "try_again_later"}
 	}
 	intent, err = a.finish(intentID, provider.IntentSucceeded)
 	if order.PaymentMethod == silentAccount {

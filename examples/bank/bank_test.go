@@ -14,6 +14,8 @@ func TestConformance(t *testing.T) {
 		GoodMethod:       "full_account",
 		DeclinedMethod:   emptyAccount,
 		UnansweredMethod: silentAccount,
+		KeepsShopFields:  true,
+		ProviderCustomer: "account_holder",
 		// With a real provider, ask its sandbox here, by some other way than the adapter.
 		Charges: func(_ testing.TB, orderID string) []int64 {
 			adapter.mu.Lock()

@@ -33,10 +33,14 @@ func optional[T any](c *checker) T {
 }
 
 func (c *checker) newOrder(method string) provider.Order {
-	return provider.Order{
+	order := provider.Order{
 		ID: "order-" + rand.Text(), CustomerID: "customer", Amount: 2000, Currency: c.Currency, PaymentMethod: method,
-		Deployment: "providertest", Key: rand.Text(),
+		Deployment: "providertest", Key: rand.Text(), ProviderCustomer: c.ProviderCustomer,
 	}
+	if c.KeepsShopFields {
+		order.Reference, order.Metadata = "invoice of "+order.ID, map[string]string{"plan": "gold", "note & more": "50% = ½"}
+	}
+	return order
 }
 
 // forConfirm is the order without the fields that only Create is given.

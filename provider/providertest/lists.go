@@ -1,6 +1,7 @@
 package providertest
 
 import (
+	"maps"
 	"time"
 
 	"example.com/payonce/provider"
@@ -81,4 +82,10 @@ func (c *checker) requireDescribes(intent provider.Intent, order provider.Order)
 		"an intent is for %d %q, not %d %q", intent.Amount, intent.Currency, order.Amount, order.Currency)
 	c.require(intent.Received == nil, "an intent that took no other amount than its own has Received set to %v", intent.Received)
 	c.require(!intent.CreatedAt.IsZero(), "an intent has no CreatedAt")
+	if c.KeepsShopFields {
+		c.require(intent.Reference == order.Reference, "an intent has the Reference %q, not %q", intent.Reference, order.Reference)
+		c.require(maps.Equal(intent.Metadata, order.Metadata), "an intent has the Metadata %q, not %q", intent.Metadata, order.Metadata)
+		c.require(intent.ProviderCustomer == order.ProviderCustomer,
+			"an intent has the ProviderCustomer %q, not %q", intent.ProviderCustomer, order.ProviderCustomer)
+	}
 }

@@ -53,6 +53,12 @@ type Fixture struct {
 	SearchLag time.Duration
 	// NoIdempotencyKeys says that the provider takes none, and skips the rule about Order.Key.
 	NoIdempotencyKeys bool
+
+	// KeepsShopFields says that the adapter stores an order's Reference, Metadata and ProviderCustomer. The
+	// suite's orders then have them, and a Finder or a Lister must return them. Default: they are not checked.
+	KeepsShopFields bool
+	// ProviderCustomer is a customer at the provider who can pay with the three methods. Default: orders name none.
+	ProviderCustomer string
 }
 
 // Run checks every rule that applies to the fixture's adapter.

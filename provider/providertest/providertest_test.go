@@ -266,3 +266,31 @@ func TestAnAdapterWithNoOptionalInterfaceAndNoKeysPasses(t *testing.T) {
 	f.NoIdempotencyKeys = true
 	assert.Empty(t, failuresOf(t, f))
 }
+
+// forgetful drops a part of each order, as an adapter does that was written before orders had it.
+type forgetful struct {
+	*bank.Adapter
+	forget func(*provider.Order)
+}
+
+func (a forgetful) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
+	a.forget(&order)
+	return a.Adapter.Create(ctx, order)
+}
+
+func TestTheShopsFieldsAreCheckedOnlyIfTheFixtureAsks(t *testing.T) {
+	t.Parallel()
+	for field, forget := range map[string]func(*provider.Order){
+		"Reference":        func(o *provider.Order) { o.Reference = "" },
+		"Metadata":         func(o *provider.Order) { o.Metadata = nil },
+		"ProviderCustomer": func(o *provider.Order) { o.ProviderCustomer = "" },
+	} {
+		t.Run(field, func(t *testing.T) {
+			t.Parallel()
+			f := fixtureOf(func(b *bank.Adapter) provider.Provider { return forgetful{b, forget} })
+			assert.Empty(t, failuresOf(t, f))
+			f.KeepsShopFields, f.ProviderCustomer = true, "holder"
+			assert.Contains(t, fmt.Sprint(failuresOf(t, f)), "an intent has the "+field)
+		})
+	}
+}

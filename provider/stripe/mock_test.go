@@ -99,6 +99,8 @@ func TestConformance(t *testing.T) {
 		DeclinedMethod:   "pm_card_visa_chargeDeclined",
 		UnansweredMethod: "pm_mock_slow",
 		Charges:          mock.charges,
+		KeepsShopFields:  true,
+		ProviderCustomer: mock.post(t, "/v1/customers", ""),
 	})
 }
 
