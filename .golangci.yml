@@ -56,6 +56,11 @@ linters:
           files: ["**/services/gateway/**"]
           allow: [example.com/payonce/services/gateway]
           deny: *services
+        notify:
+          list-mode: lax
+          files: ["**/services/notify/**"]
+          allow: [example.com/payonce/services/notify]
+          deny: *services
         foundations:
           list-mode: lax
           files: ["${base-path}/{provider,schemas,txkafka,retrytopic,internal}/**", "!$test"]

@@ -162,6 +162,17 @@ services:
     command: [gateway]
     ports: ["127.0.0.1:8086:8080"]
 
+  notify:
+    <<: *service
+    profiles: [notify] # it needs your shop: see docs/webhooks.md
+    command: [notify]
+    extra_hosts: ["host.docker.internal:host-gateway"]
+    environment:
+      <<: *settings
+      PAYONCE_WEBHOOK_URL: ${PAYONCE_WEBHOOK_URL:-}
+      PAYONCE_WEBHOOK_SECRET: ${PAYONCE_WEBHOOK_SECRET:-}
+      PAYONCE_WEBHOOK_ALLOW_HTTP: ${PAYONCE_WEBHOOK_ALLOW_HTTP:-}
+
   traffic:
     <<: *image
     command: [load, --url, "http://order:8080", --dead-letters-url, "http://dlq:8080", --rate, "5"]

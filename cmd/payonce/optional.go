@@ -15,12 +15,13 @@ func optionalParts() []optionalPart {
 		&auditPart{},
 		&consolePart{},
 		&gatewayPart{},
+		&notifyPart{},
 	}
 }
 
 // An optionalPart is a pointer to a struct, whose exported fields become flags of the demo.
 type optionalPart interface {
-	// command returns a pointer to a struct with one field: the command that runs the part alone.
+	// command returns a pointer to a struct whose fields are the part's own commands.
 	command() any
 	addToDemo(ctx context.Context, demo *demoWiring) error
 }

@@ -1,0 +1,158 @@
+// Package notify tells the shop of each payment's result, by a signed webhook (https://www.standardwebhooks.com).
+//
+// Each is sent at least once, always under the same id. One that the shop does not accept goes through retry
+// topics of its own and at last to a dead-letter topic, so it holds up neither the payments nor other webhooks.
+// The service has no database.
+package notify
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/sync/errgroup"
+
+	"example.com/payonce/internal/backoff"
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/retrytopic"
+	"example.com/payonce/schemas"
+	"example.com/payonce/txkafka"
+)
+
+const (
+	// maxInFlight bounds a consumer's records that are being sent, wait for a slot or wait out a Retry-After.
+	maxInFlight = 1024
+	// maxHeldBytes is a quarter of a consumer's default, since there can be eleven of them.
+	maxHeldBytes = 4 << 20
+
+	countLettersEvery = 30 * time.Second
+	maxLettersCounted = 1000
+)
+
+// Deps are the parts that the service runs on.
+type Deps struct {
+	Kafka    kafka.Config
+	Layout   kafka.Layout // of the topics that New creates
+	Registry *schemas.Registry
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer // optional
+}
+
+// Service sends the webhooks.
+type Service struct {
+	cfg     Config
+	deps    Deps
+	chain   retrytopic.Chain
+	results *schemas.Codec[schemas.PaymentCompleted]
+	shop    *endpoint
+
+	consumers         map[string]*retrytopic.Consumer // by group
+	slots, retrySlots chan struct{}                   // semaphores
+
+	attempts *prometheus.CounterVec
+	letters  prometheus.Gauge
+}
+
+// New checks the settings, and creates the topics that are missing. Nothing is sent until Run.
+func New(ctx context.Context, cfg Config, deps Deps) (s *Service, err error) {
+	if err := cfg.Check(); err != nil {
+		return nil, err
+	}
+	deps.Logger = cmp.Or(deps.Logger, slog.Default())
+	s = &Service{
+		cfg: cfg, deps: deps, consumers: map[string]*retrytopic.Consumer{},
+		slots: make(chan struct{}, cfg.Concurrency), retrySlots: make(chan struct{}, max(cfg.Concurrency/2, 1)),
+	}
+	if s.shop, err = newEndpoint(cfg); err != nil {
+		return nil, err
+	}
+	if s.chain, err = prepareChain(ctx, deps.Kafka, deps.Layout, cfg.RetryDelays); err != nil {
+		return nil, err
+	}
+	if s.results, err = schemas.NewCodec[schemas.PaymentCompleted](ctx, deps.Registry, s.chain.Source); err != nil {
+		return nil, err
+	}
+	s.registerMetrics()
+
+	topics := s.chain.Topics()
+	for i, group := range s.Groups() {
+		// There is no OnGap: the pipeline's would send orders again, and a gap here has lost only webhooks.
+		s.consumers[group], err = retrytopic.NewConsumer(retrytopic.Config{
+			Client: deps.Kafka.ClientOptions(), Group: group, Logger: deps.Logger, KeyName: "order_id",
+			Tuning:   txkafka.Tuning{MaxInFlight: maxInFlight, MaxHeldBytes: maxHeldBytes},
+			Observer: retrytopic.Observer{Observer: kafka.ConsumerMetrics(deps.Metrics, group)},
+		}, s.chain, topics[i], s.deliver)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *Service) registerMetrics() {
+	factory := promauto.With(s.deps.Metrics)
+	s.attempts = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "payonce_webhook_attempts_total",
+		Help: "Attempts to deliver a webhook, by result.",
+	}, []string{"result"})
+	for _, result := range []string{resultDelivered, causeNoAnswer, causeNotAccepted, causeUndecodable} {
+		s.attempts.WithLabelValues(result) // so that rate() sees the first one
+	}
+	s.letters = factory.NewGauge(prometheus.GaugeOpts{
+		Name: "payonce_webhook_dead_letters",
+		Help: "Webhooks that wait for an operator, counted up to 1000.",
+	})
+}
+
+// Groups gives the full names of the consumer groups, in the chain's order.
+func (s *Service) Groups() []string {
+	groups := []string{s.deps.Kafka.Name(sourceGroup)}
+	for _, step := range s.chain.Retries {
+		groups = append(groups, step.Topic)
+	}
+	return groups
+}
+
+// Topics gives the full names of the topics that the service writes to.
+func (s *Service) Topics() []string { return s.chain.Topics()[1:] }
+
+// Mount adds a ready check for each consumer. The shop has none: restarting this service would not mend it.
+func (s *Service) Mount(srv *httpserve.Server) {
+	for group, consumer := range s.consumers {
+		srv.AddReadyCheck(group, consumer.Ready)
+	}
+}
+
+// Run works until ctx ends, and waits out any outage.
+func (s *Service) Run(ctx context.Context) error {
+	defer s.shop.transport.CloseIdleConnections()
+	group, ctx := errgroup.WithContext(ctx)
+	for _, consumer := range s.consumers {
+		group.Go(func() error { return consumer.Run(ctx) })
+	}
+	group.Go(func() error {
+		for s.countLetters(ctx); backoff.Sleep(ctx, countLettersEvery) == nil; {
+			s.countLetters(ctx)
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+// countLetters reads the topic, so that the alert outlasts a restart and ends with a replay.
+func (s *Service) countLetters(ctx context.Context) {
+	count := 0
+	err := EachLetter(ctx, s.deps.Kafka, func(Letter) (done bool) {
+		count++
+		return count == maxLettersCounted
+	})
+	if err == nil {
+		s.letters.Set(float64(count))
+	} else if ctx.Err() == nil {
+		s.deps.Logger.WarnContext(ctx, "cannot count the webhooks' dead letters", "error", err)
+	}
+}
