@@ -35,7 +35,10 @@ func TestAScrapeHasEveryMetricOfTheDashboardAndTheAlerts(t *testing.T) {
 		readFile(t, "../deploy/grafana/dashboards/payonce.json")+readFile(t, "../deploy/prometheus/alerts.yml"), -1)
 	require.Greater(t, len(wanted), 30)
 
-	demo := rig.Exec(t, nil, "demo", "--listen", "127.0.0.1:0", "--rate", "50", "--partitions", "1").AwaitReady()
+	shop := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	t.Cleanup(shop.Close)
+	webhooks := []string{"PAYONCE_WEBHOOK_URL=" + shop.URL, "PAYONCE_WEBHOOK_SECRET=whsec_" + strings.Repeat("test", 8), "PAYONCE_WEBHOOK_RETRY_DELAYS=1s"}
+	demo := rig.Exec(t, webhooks, "demo", "--listen", "127.0.0.1:0", "--rate", "50", "--partitions", "1").AwaitReady()
 	defer func() { assert.Empty(t, wanted, "missing from the scrape") }()
 	testenv.Eventually(t, "every metric", func() bool {
 		scrape := rig.Call(t, http.MethodGet, demo.URL()+"/metrics", "").Body

@@ -156,3 +156,29 @@ groups:
         annotations:
           summary: Records could not be read, so the audit cannot tell what became of some orders.
           runbook: docs/operations.md#auditcannotjudge
+
+      - alert: OrdersWaitForUpgrade
+        expr: max(payonce_orders_waiting_for_upgrade) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: Orders wait until a payment process runs, and no payment or retry process is of an older release.
+          runbook: docs/operations.md#orderswaitforupgrade
+
+      - alert: WebhooksFailing
+        expr: >-
+          sum(rate(payonce_webhook_attempts_total{result!="delivered"}[15m]))
+          > sum(rate(payonce_webhook_attempts_total{result="delivered"}[15m]))
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: Most webhooks fail, so the shop learns of results late.
+          runbook: docs/operations.md#webhooksfailing
+
+      - alert: WebhookDeadLetters
+        expr: max(payonce_webhook_dead_letters) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Webhooks are no longer tried, and wait for an operator.
+          runbook: docs/operations.md#webhookdeadletters

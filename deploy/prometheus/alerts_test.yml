@@ -247,3 +247,46 @@ tests:
             exp_annotations:
               summary: The database refused a dead letter's row, so its order is in no list.
               runbook: docs/operations.md#deadletterrefused
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_orders_waiting_for_upgrade', values: 0x10 3x20 0x10}
+    alert_rule_test:
+      - {alertname: OrdersWaitForUpgrade, eval_time: 19m, exp_alerts: []}
+      - alertname: OrdersWaitForUpgrade
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: Orders wait until a payment process runs, and no payment or retry process is of an older release.
+              runbook: docs/operations.md#orderswaitforupgrade
+      - {alertname: OrdersWaitForUpgrade, eval_time: 35m, exp_alerts: []}
+
+  # For an hour one webhook in eleven fails. Then all do.
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_webhook_attempts_total{result="delivered"}', values: 0+10x60 600x60}
+      - {series: 'payonce_webhook_attempts_total{result="not_accepted"}', values: 0+1x60 70+10x60}
+    alert_rule_test:
+      - {alertname: WebhooksFailing, eval_time: 80m, exp_alerts: []}
+      - alertname: WebhooksFailing
+        eval_time: 105m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Most webhooks fail, so the shop learns of results late.
+              runbook: docs/operations.md#webhooksfailing
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_webhook_dead_letters', values: 0x10 1x20 0x10}
+    alert_rule_test:
+      - {alertname: WebhookDeadLetters, eval_time: 12m, exp_alerts: []}
+      - alertname: WebhookDeadLetters
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Webhooks are no longer tried, and wait for an operator.
+              runbook: docs/operations.md#webhookdeadletters
+      - {alertname: WebhookDeadLetters, eval_time: 35m, exp_alerts: []}
