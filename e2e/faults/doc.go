@@ -19,6 +19,8 @@
 //   - TestCrashAtEachStep: SIGKILL before and after each network call of the relays and the charge handler.
 //   - TestBrokenSafeguardsAreCaught: removes one safeguard at a time, and expects the checker and the audit to notice.
 //
+// In the first two, `payonce notify` sends webhooks to a shop that is in turn up, down, slow and answering 500.
+//
 // All but the first run when any flag is given, or PAYONCE_TEST_REQUIRE_REAL is set. They start parts of
 // their own with scripts/parts.sh. A seed fixes the faults and the orders, though not how they interleave.
 package faults

@@ -92,5 +92,9 @@ func (p *pipeline) stopAndJudge(ctx context.Context, calm []check.Span) (check.E
 			p.trouble("%s", disagreement)
 		}
 	}
+	if p.shop != nil { // after the comparison, since the audit knows nothing of webhooks
+		evidence.Shop = p.shop.evidence()
+		verdict.Violations = append(verdict.Violations, check.JudgeWebhooks(evidence.Records, *evidence.Shop)...)
+	}
 	return evidence, verdict
 }

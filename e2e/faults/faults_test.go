@@ -15,6 +15,7 @@ func TestShortRun(t *testing.T) {
 	ctx, dir := begin(t), folder(t, "short")
 	p := startPipeline(ctx, t, startEmbeddedParts(t), layout{soundBinary(t), filepath.Join(dir, "logs"), shortTiming, 2, 4})
 	p.startAudit(ctx, p.binary)
+	p.startNotify(ctx)
 	r := p.run(ctx, trial{seed: *seedFlag, duration: 8 * time.Second, pace: shortPace, rate: 50, troubled: 0.4})
 	requireSound(t, r, dir)
 }
@@ -39,6 +40,7 @@ func TestFaults(t *testing.T) {
 	binary := soundBinary(t)
 	p := startPipeline(ctx, t, startParts(t, 3, logs), layout{binary, logs, timing, 2, *partitionsFlag})
 	p.startAudit(ctx, p.binary)
+	p.startNotify(ctx)
 	tr := trial{seed: *seedFlag, duration: *durationFlag, pace: fullPace, rate: *rateFlag, troubled: 0.1, recovery: *recoveryFlag}
 	if *timedFlag {
 		tr.warmUp, tr.calm = 20*time.Second, 12*time.Second

@@ -52,6 +52,8 @@ func kindsOfFault(instances int, realParts bool) []*kind {
 	add("SIGTERM", 1, 8, terminate, all...)
 	add("joins and leaves", 4, 14, addInstance, extras...)
 	add(killed, 0, 8, kill, "audit")
+	add(killed, 0, 8, kill, "notify")
+	add("SIGSTOP", 10, 16, pause, "notify")
 	add("away", 5, 15, kill, "registry")
 
 	networks := []string{"provider network"}

@@ -80,6 +80,7 @@ type pipeline struct {
 	processes          map[string]*process // order-1, order-2, order-extra, ..., registry, provider
 	registry, provider *process
 	audit              *process // nil unless startAudit was called
+	shop               *shop    // nil unless startNotify was called
 	providerProxy      *proxy.Proxy
 	witness            *check.Witness
 	book               book

@@ -29,6 +29,8 @@ type report struct {
 	check.Verdict
 	SkippedMarkers int                `json:"skipped_markers"`
 	AuditAgrees    bool               `json:"audit_agrees"`
+	Webhooks       int                `json:"webhook_requests"`
+	ShopFailing    float64            `json:"shop_failing_seconds"`
 	Charges        int                `json:"charges"`
 	Resends        int64              `json:"resends"`
 	Letters        map[string]int     `json:"dead_letters"`
@@ -44,6 +46,12 @@ func (r *report) fill(p *pipeline, evidence check.Evidence, verdict check.Verdic
 	r.Verdict, r.Timeline = verdict, samples(evidence, r.Began, r.Ended)
 	r.AuditAgrees = p.audit != nil && len(p.disagreements) == 0
 	r.Charges, r.Resends = len(evidence.Charges), p.book.resends.Load()
+	if shop := evidence.Shop; shop != nil {
+		r.Webhooks = len(shop.Webhooks)
+		for _, span := range shop.Failing {
+			r.ShopFailing += span.To.Sub(span.From).Seconds()
+		}
+	}
 	r.Letters, r.CPU = map[string]int{}, map[string]float64{}
 	for _, letter := range evidence.Letters {
 		r.Letters[letter.State]++
@@ -115,6 +123,12 @@ func (r *report) markdown() string {
 		for _, kind := range kinds {
 			md.line("| %d | %s | %d |", i+1, kind, len(r.Of(kind)))
 		}
+	}
+	if r.Webhooks > 0 {
+		for _, kind := range check.WebhookKinds {
+			md.line("| webhooks | %s | %d |", kind, len(r.Of(kind)))
+		}
+		md.line("\nThe shop got %d requests. For %.0f s it was down, slow or answering 500.", r.Webhooks, r.ShopFailing)
 	}
 	md.line("\nPromise 5 rests on the %d healthy orders that were accepted at least %s after any fault. Each had %s.\n", r.Timed, catchUpTime, heldUpAfter)
 	if r.AuditAgrees {

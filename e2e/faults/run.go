@@ -55,6 +55,9 @@ func (p *pipeline) run(ctx context.Context, tr trial) report {
 	defer stopSending()
 	traffic.Go(func() { p.sendOrders(answering, sending, tr.seed, tr.rate, tr.troubled) })
 	traffic.Go(func() { p.operate(sending, tr.seed) })
+	if p.shop != nil {
+		traffic.Go(func() { p.shop.failInTurn(sending, tr.pace.unit) })
+	}
 
 	sleep(ctx, tr.warmUp+tr.calm)
 	if tr.recovery {
@@ -79,6 +82,9 @@ func (p *pipeline) run(ctx context.Context, tr trial) report {
 	}
 	p.drain(ctx)
 	r.Ended = time.Now()
+	if p.shop != nil {
+		p.drainWebhooks(ctx)
+	}
 	if r.RealParts {
 		r.SkippedMarkers = p.parts.skippedMarkers()
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // avroReader reads the fields of a record in the Confluent wire format. The first error sticks.
@@ -73,4 +74,16 @@ func decodeResult(value []byte) (Result, error) {
 	r.string() // failure_code
 	r.long()   // completed_at
 	return result, r.err
+}
+
+// bodyFor reads a result that decodeResult has passed. A field that its version lacks is empty.
+func bodyFor(value []byte) Body {
+	r := newAvroReader(value)
+	data := Data{
+		OrderID: r.string(), Status: r.enum("paid", "failed"), Amount: r.long(), Currency: r.string(),
+		ProviderRef: r.string(), FailureCode: r.string(),
+	}
+	completedAt := time.UnixMilli(r.long()).UTC()
+	data.Reference, data.AdviceCode = r.string(), r.string()
+	return Body{"order." + data.Status, completedAt, data}
 }

@@ -68,6 +68,8 @@ type Records struct {
 	Orders  []Event
 	Hops    [][]Event // each retry topic in turn, then the dead-letter queue
 	Results []Result
+	// Bodies has, for each result, the webhook that must announce it.
+	Bodies []Body
 	// Copies counts, by order, the records that the test itself wrote to orders.
 	Copies map[string]int
 	// Unreadable describes each record that did not decode or had the wrong key.
@@ -84,6 +86,7 @@ type Evidence struct {
 	Letters  []Letter
 	Charges  []Charge
 	Records  Records
+	Shop     *Shop // nil in a run without webhooks
 
 	// StateLost says that a store went back in time. Wiped holds what the topics had before each wipe.
 	StateLost bool

@@ -133,7 +133,7 @@ func (w *Witness) file(message *sarama.ConsumerMessage) (orderID string, err err
 		result, err := decodeResult(message.Value)
 		if err == nil {
 			result.SeenAt = time.Now()
-			records.Results = append(records.Results, result)
+			records.Results, records.Bodies = append(records.Results, result), append(records.Bodies, bodyFor(message.Value))
 		}
 		return result.OrderID, err
 	}

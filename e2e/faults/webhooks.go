@@ -1,0 +1,144 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"example.com/payonce/e2e/faults/check"
+	"example.com/payonce/e2e/faults/proxy"
+)
+
+const webhookSecret = "whsec_dGhlIGZhdWx0IHN1aXRlJ3Mgb3duIHNlY3JldA=="
+
+type shopState int
+
+const (
+	shopUp shopState = iota
+	shopDown
+	shopSlow
+	shopAnswers500
+)
+
+// shop receives the webhooks. Its failures are not incidents, since they must not disturb
+// the payments: promise 5 is judged straight through them.
+type shop struct {
+	network *proxy.Proxy
+
+	mu       sync.Mutex
+	state    shopState
+	since    time.Time
+	log      check.Shop
+	accepted map[string]bool // by order
+}
+
+// startNotify runs `payonce notify` beside the pipeline, where the faults reach it too.
+func (p *pipeline) startNotify(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	p.shop = &shop{network: proxy.New(proxy.Stream), accepted: map[string]bool{}}
+	server := httptest.NewServer(p.shop)
+	p.t.Cleanup(server.Close)
+	p.t.Cleanup(p.shop.network.Close)
+	address, err := p.shop.network.Listen(server.Listener.Addr().String())
+	require.NoError(p.t, err)
+
+	// The delays are too short for some webhooks, so that dead letters and their replay are judged too.
+	timeout := p.timing.provider
+	require.NoError(p.t, startAll(ctx, p.add("notify", "notify", "--webhook-url=http://"+address, "--webhook-secret="+webhookSecret,
+		fmt.Sprint("--webhook-timeout=", timeout/2), fmt.Sprint("--webhook-retry-delays=", timeout/2, ",", 2*timeout), "--partitions=2")))
+}
+
+func (s *shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		panic(http.ErrAbortHandler) // the connection was cut, and returning would answer 200
+	}
+	webhook := check.ReadWebhook(webhookSecret, r.Header, body)
+	s.mu.Lock()
+	state := s.state
+	if state == shopUp {
+		webhook.Accepted, s.accepted[webhook.Data.OrderID] = true, true
+	}
+	s.log.Webhooks = append(s.log.Webhooks, webhook)
+	s.mu.Unlock()
+
+	if state == shopSlow {
+		<-r.Context().Done()
+	}
+	if state != shopUp {
+		w.WriteHeader(http.StatusInternalServerError)
+	}
+}
+
+func (s *shop) become(state shopState) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.state != shopUp {
+		s.log.Failing = append(s.log.Failing, check.Span{From: s.since, To: time.Now()})
+	}
+	s.state, s.since = state, time.Now()
+	if s.network.Refuse(state == shopDown); state == shopDown {
+		s.network.Cut()
+	}
+}
+
+// failInTurn leaves the shop down when ctx ends, so that the pipeline has to come to rest without it.
+func (s *shop) failInTurn(ctx context.Context, unit time.Duration) {
+	defer s.become(shopDown)
+	turns := []shopState{shopUp, shopDown, shopSlow, shopAnswers500, shopUp}
+	for turn := 0; ctx.Err() == nil; turn++ {
+		s.become(turns[turn%len(turns)])
+		sleep(ctx, 6*unit)
+	}
+}
+
+// missing counts the orders that have ended, and whose webhook the shop has not accepted.
+func (s *shop) missing(orders []check.Order) (n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, order := range orders {
+		if order.Status != "pending" && !s.accepted[order.ID] {
+			n++
+		}
+	}
+	return n
+}
+
+func (s *shop) evidence() *check.Shop {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return &check.Shop{Webhooks: slices.Clone(s.log.Webhooks), Failing: slices.Clone(s.log.Failing)}
+}
+
+// drainWebhooks has one more order paid while the shop is down. Then it brings the shop back, and replays dead
+// letters until every result has arrived. When none has for long, it gives up, and the checker names the rest.
+func (p *pipeline) drainWebhooks(ctx context.Context) {
+	paying, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	require.NoError(p.t, p.awaitEnd(paying, p.place(paying, check.Healthy)), "an order while the shop is down")
+	orders, err := p.orders(paying, "")
+	require.NoError(p.t, err)
+
+	p.shop.become(shopUp)
+	fewest, moved := len(orders)+1, time.Now()
+	for ; time.Since(moved) < patience/2 && ctx.Err() == nil; sleep(ctx, 2*p.timing.poll()) {
+		switch left := p.shop.missing(orders); {
+		case left == 0:
+			return
+		case left < fewest:
+			fewest, moved = left, time.Now()
+		default:
+			if out, err := p.command(ctx, "webhooks", "replay", "--all").CombinedOutput(); err != nil {
+				p.trouble("payonce webhooks replay: %v: %s", err, out)
+			}
+		}
+	}
+}
