@@ -36,7 +36,7 @@ type cli struct {
 	Provider providerCommand `cmd:"" group:"Stand-ins" help:"Run the mock payment provider."`
 	Registry registryCommand `cmd:"" group:"Stand-ins" help:"Run the embedded schema registry."`
 
-	Load    loadCommand    `cmd:"" group:"Tools" help:"Send orders, then report throughput and latency and check every charge."`
+	Load    loadCommand    `cmd:"" group:"Tools" help:"Send sample orders, report throughput and latency and check every charge. With --file, bill a file of invoices instead."`
 	DLQ     dlqCommand     `cmd:"" name:"dlq" group:"Tools" help:"List, show, replay and discard dead letters."`
 	Recover recoverCommand `cmd:"" group:"Tools" help:"Mend the pipeline after a restored database or a lost Kafka. Safe to run again."`
 	Bind    bindCommand    `cmd:"" group:"Tools" help:"Give the ledger to another provider, account or deployment name."`

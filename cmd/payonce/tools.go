@@ -5,21 +5,63 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/alecthomas/kong"
+
 	"example.com/payonce/internal/apiclient"
+	"example.com/payonce/internal/billing"
 	"example.com/payonce/internal/load"
+	"example.com/payonce/provider"
 	"example.com/payonce/provider/stripe"
+	"example.com/payonce/services/payment"
 )
 
 type loadCommand struct {
-	Load load.Config `embed:""`
+	Load    load.Config   `embed:""`
+	Billing billing.Flags `embed:"" group:"Billing"`
 }
 
-func (c *loadCommand) Run(ctx context.Context) error {
+// firstGiven is the first of these flags that is on the command line, or "". Variables do not count, since one
+// environment serves all commands.
+func firstGiven(line *kong.Context, names ...string) string {
+	for _, step := range line.Path {
+		if step.Flag != nil && !step.Resolved && slices.Contains(names, step.Flag.Name) {
+			return step.Flag.Name
+		}
+	}
+	return ""
+}
+
+// bills is true even for an empty --file, as from a variable that is not set: that must not send sample orders.
+func bills(line *kong.Context) bool { return firstGiven(line, "file") != "" }
+
+func (c *loadCommand) Validate(line *kong.Context) error {
+	if bills(line) {
+		if flag := firstGiven(line, "rate", "orders", "duration", "fates", "concurrency", "provider-url", "json"); flag != "" {
+			return fmt.Errorf("--%s is for sample orders, and cannot be used with --file", flag)
+		}
+		return nil
+	}
+	if flag := firstGiven(line, "results", "dry-run", "ignore-columns", "max-tries"); flag != "" {
+		return fmt.Errorf("--%s needs --file", flag)
+	}
+	return c.Load.Check()
+}
+
+func (c *loadCommand) Run(ctx context.Context, line *kong.Context) error {
+	if bills(line) {
+		amounts, _ := pipeline{process: &process{log: slog.Default()}}.newAdapter(payment.Config{}).(provider.AmountChecker)
+		return billing.Run(ctx, billing.Config{
+			Flags: c.Billing, URL: c.Load.URL, APIKey: c.Load.APIKey, DeadLettersURL: c.Load.DeadLettersURL, AdminKey: c.Load.AdminKey,
+			StallTimeout: c.Load.StallTimeout, Amounts: amounts,
+		}, os.Stdout)
+	}
 	c.Load.ChargeToISO = stripe.ToISO // the mock provider counts as Stripe does
 	_, err := load.Run(ctx, c.Load, os.Stdout)
 	return err

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"errors"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +12,23 @@ import (
 
 	"example.com/payonce/internal/httpserve"
 )
+
+func TestLoadNeverMixesBillingWithSampleOrders(t *testing.T) {
+	t.Setenv("PAYONCE_RATE", "5") // meant for the generator: it neither stops billing nor starts sample orders
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("it called %s", r.URL) }))
+	defer server.Close()
+	for args, want := range map[string]string{
+		"--file=a.csv --orders=5": "--orders is for sample orders",
+		"--file=a.csv --json":     "--json is for sample orders",
+		"--dry-run":               "--dry-run needs --file",
+		"--file=":                 "--file is empty",
+	} {
+		err := run(t.Context(), append([]string{"load", "--url", server.URL}, strings.Fields(args)...))
+		require.ErrorContains(t, err, want)
+		coded, ok := errors.AsType[exitCoder](err)
+		require.True(t, ok && coded.ExitCode() == 2, args)
+	}
+}
 
 func TestHealthNamesTheChecksThatFail(t *testing.T) {
 	t.Parallel()

@@ -48,8 +48,8 @@ type Config struct {
 	pollInterval time.Duration // shortened by tests
 }
 
-// Validate reports the first setting that cannot work.
-func (c Config) Validate() error {
+// Check reports the first setting that cannot work. Were it named Validate, kong would call it for `load --file` too.
+func (c Config) Check() error {
 	c = c.withDefaults()
 	orders, deadLetters, provider := c.servers()
 	if err := cmp.Or(orders.Validate(), deadLetters.Validate(), provider.Validate()); err != nil {

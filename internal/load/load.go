@@ -38,7 +38,7 @@ type run struct {
 // Rate through any outage, in bounded memory and without a check, shows a live
 // count, and returns nil when ctx ends.
 func Run(ctx context.Context, cfg Config, out io.Writer) (Report, error) {
-	if err := cfg.Validate(); err != nil {
+	if err := cfg.Check(); err != nil {
 		return Report{}, err
 	}
 	r, err := newRun(cfg.withDefaults())
