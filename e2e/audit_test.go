@@ -16,6 +16,7 @@ import (
 	"example.com/payonce/e2e/internal/rig"
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/provider"
 	"example.com/payonce/services/audit"
 )
 
@@ -62,7 +63,7 @@ func TestAuditNamesALossADuplicateAChangedAmountAndAStrayCharge(t *testing.T) {
 	require.NoError(t, db.Exec(`UPDATE orders SET amount = amount + 1 WHERE id = ?`, changed.ID).Error)
 
 	stray := rig.Call(t, http.MethodPost, p.Provider.URL+"/v1/payment_intents",
-		"amount=500&currency=usd&payment_method=pm_card_visa&confirm=true&metadata[order_id]=stray",
+		"amount=500&currency=usd&payment_method=pm_card_visa&confirm=true&metadata[order_id]=stray&metadata[deployment]="+provider.DefaultDeployment(p.Kafka.Prefix),
 		"Authorization: Bearer sk_test_e2e", "Content-Type: application/x-www-form-urlencoded")
 	require.Equal(t, http.StatusOK, stray.Status, stray.Body)
 

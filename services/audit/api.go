@@ -2,7 +2,6 @@ package audit
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -19,24 +18,8 @@ func (s *Service) Mount(srv *httpserve.Server) {
 	srv.Handle(httpserve.Operator, "GET "+reportPath, http.HandlerFunc(s.getReport))
 	srv.Handle(httpserve.Operator, "GET "+findingsPath, http.HandlerFunc(s.getFindings))
 	srv.Handle(httpserve.Operator, "GET "+reportPath+"/orders/{id}", http.HandlerFunc(s.getOrder))
+	srv.Handle(httpserve.Operator, "POST "+refreshPath, http.HandlerFunc(s.postRefresh))
 	srv.AddReadyCheck("audit database", s.deps.DB.Ping)
-}
-
-// FetchReport fetches the report of the audit that runs at a URL.
-func FetchReport(ctx context.Context, url, adminKey string) (*Report, error) {
-	service, err := newEndpoint("--url", url, adminKey)
-	if err != nil {
-		return nil, err
-	}
-	defer service.close()
-	var report Report
-	if err := service.get(ctx, reportPath, nil, &report); err != nil {
-		return nil, err
-	}
-	if len(report.Sources) == 0 {
-		return nil, service.unexpected(reportPath)
-	}
-	return &report, nil
 }
 
 func (s *Service) getReport(w http.ResponseWriter, r *http.Request) {
@@ -51,6 +34,7 @@ func (s *Service) getReport(w http.ResponseWriter, r *http.Request) {
 // history is where and when one order was seen.
 type history struct {
 	OrderID     string       `json:"order_id"`
+	Reference   string       `json:"reference,omitempty"`
 	WaitingAt   string       `json:"waiting_at,omitempty"`
 	Unjudged    bool         `json:"unjudged,omitempty"`
 	Seen        []appearance `json:"seen"`
@@ -79,7 +63,7 @@ func (s *Service) getOrder(w http.ResponseWriter, r *http.Request) {
 				s.unavailable(w, r, err)
 				return
 			}
-			rows = append(rows, found...)
+			rows = append(rows, slices.DeleteFunc(found, func(r row) bool { return r.isForeign() })...)
 		}
 	}
 	if len(rows) == 0 {
@@ -92,7 +76,7 @@ func (s *Service) getOrder(w http.ResponseWriter, r *http.Request) {
 }
 
 func (o *orderRecord) history() history {
-	h := history{OrderID: o.id, Seen: []appearance{}, OpenIntents: []string{}, Findings: []Finding{}}
+	h := history{OrderID: o.id, Reference: o.reference(), Seen: []appearance{}, OpenIntents: []string{}, Findings: []Finding{}}
 	for _, f := range o.findings {
 		if f.Kind != unjudged {
 			h.Findings = append(h.Findings, f)

@@ -24,7 +24,7 @@ func BenchmarkWriter(b *testing.B) {
 	s := &Service{cfg: testenv.Defaults[Config](b), store: store{db}}
 
 	require.NoError(b, db.WithLock(b.Context(), serviceName, func(ctx context.Context, session *database.Session) error {
-		w := &writer{Service: s, session: session, state: newCheckpoint()}
+		w := &writer{Service: s, session: session, state: newCheckpoint(), pace: s.newPace()}
 		for b.Loop() {
 			var topics, lists batch
 			for range orders {

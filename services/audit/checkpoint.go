@@ -19,6 +19,8 @@ type checkpoint struct {
 	Suspected    int64               `json:"doubts"` // suspicions that are not confirmed yet
 	Uncopied     int64               `json:"uncopied"`
 	PrunedBefore millis.Time         `json:"pruned_before"`
+	// SetsAside is absent if the last writer was a release that took other systems' charges for findings.
+	SetsAside bool `json:"sets_aside,omitempty"`
 }
 
 // checkpointFormat stores times as numbers. Left to itself, a millis.Time is an RFC 3339 string in JSON.

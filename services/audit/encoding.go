@@ -9,7 +9,7 @@ import (
 // An orderRecord is read and written a few times for every order, so it is stored
 // as varints, not JSON. One function describes the layout for both directions.
 // A new layout needs a new version, and must go on reading the earlier ones.
-const recordVersion = 3
+const recordVersion = 4
 
 func (o *orderRecord) layout(c *coder, version byte) {
 	number(c, &o.created)
@@ -48,7 +48,7 @@ func (o *orderRecord) layout(c *coder, version byte) {
 		c.text(&f.Detail)
 		found := f.FoundAt.UnixMilli()
 		number(c, &found)
-		f.OrderID, f.FoundAt = o.id, time.UnixMilli(found).UTC()
+		f.FoundAt = time.UnixMilli(found).UTC()
 	})
 	if version == 1 {
 		return
@@ -68,12 +68,23 @@ func (o *orderRecord) layout(c *coder, version byte) {
 	if version > 2 {
 		number(c, &o.unread)
 	}
+	if version > 3 {
+		c.flag(&o.uncounted)
+		list(c, &o.claims, func(cl *claim) {
+			c.text(&cl.reference)
+			c.text(&cl.holder)
+		})
+	}
 }
 
 func (o *orderRecord) encode() []byte {
-	version := byte(recordVersion)
-	if o.unread == allRead {
-		version = 2 // the previous release can read this, should it take over during an upgrade
+	// The oldest layout that holds it all lets an earlier release read it, should that take over during an upgrade.
+	version := byte(2)
+	switch {
+	case o.uncounted || len(o.claims) > 0:
+		version = recordVersion
+	case o.unread != allRead:
+		version = 3
 	}
 	c := coder{bytes: append(make([]byte, 0, 256), version)}
 	o.layout(&c, version)
@@ -87,6 +98,9 @@ func decodeOrderRecord(id string, stored []byte) (*orderRecord, error) {
 	o, c := &orderRecord{id: id}, coder{bytes: stored[1:], reading: true}
 	if o.layout(&c, stored[0]); c.damaged || len(c.bytes) > 0 {
 		return nil, fmt.Errorf("the audit's row for order %q is damaged", id)
+	}
+	for i := range o.findings {
+		o.label(&o.findings[i])
 	}
 	return o, nil
 }

@@ -26,24 +26,32 @@ func newEndpoint(flag, address, key string) (*endpoint, error) {
 
 // get decodes the JSON at a path into answer.
 func (e *endpoint) get(ctx context.Context, path string, query url.Values, answer any) error {
+	return e.call(ctx, apiclient.Request{Method: http.MethodGet, Path: path, Query: query}, answer)
+}
+
+// call makes a request that is safe to repeat.
+func (e *endpoint) call(ctx context.Context, req apiclient.Request, answer any) error {
 	isFinal := func(err error) bool {
 		status := refusalStatus(err)
 		return isWrongShape(err) || status != 0 && status < http.StatusInternalServerError && status != http.StatusTooManyRequests
 	}
-	err := withRetries(ctx, isFinal, func(ctx context.Context) error { return e.client.Get(ctx, path, query, answer) })
+	err := withRetries(ctx, new(holdOff), isFinal, func(ctx context.Context) error {
+		_, err := e.client.Do(ctx, req, answer)
+		return err
+	})
 	switch status := refusalStatus(err); {
 	case err == nil:
 		return nil
 	case isWrongShape(err):
-		return e.unexpected(path)
+		return e.unexpected(req.Path)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		err = fmt.Errorf("HTTP %d: the key is missing or wrong", status)
 	}
-	return fmt.Errorf("GET %s%s (%s): %w", e.client.URL(), path, e.flag, err)
+	return fmt.Errorf("%s %s%s (%s): %w", req.Method, e.client.URL(), req.Path, e.flag, err)
 }
 
 func (e *endpoint) unexpected(path string) error {
-	return fmt.Errorf("GET %s%s gave an answer of another shape: check %s", e.client.URL(), path, e.flag)
+	return fmt.Errorf("%s%s gave an answer of another shape: check %s", e.client.URL(), path, e.flag)
 }
 
 func (e *endpoint) close() { e.client.Close() }

@@ -23,6 +23,9 @@ type apiOrder struct {
 	Currency  string    `json:"currency"`
 	Status    string    `json:"status"`
 	CreatedAt time.Time `json:"created_at"`
+
+	Reference   string `json:"reference"`
+	ProviderRef string `json:"provider_ref"`
 }
 
 type orderList struct {
@@ -48,6 +51,14 @@ func (l *orderList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if id, one := strings.CutPrefix(r.URL.Path, "/v1/orders/"); one {
+		if i := slices.IndexFunc(l.orders, func(o apiOrder) bool { return o.ID == id }); i >= 0 {
+			httpserve.WriteJSON(w, http.StatusOK, l.orders[i])
+		} else {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		return
+	}
 	limit, _ := strconv.Atoi(r.FormValue("limit"))
 	from, _ := time.Parse(time.RFC3339, r.FormValue("created_from"))
 	items, next := []apiOrder{}, (*string)(nil)

@@ -123,13 +123,16 @@ func (w *world) accept(o apiOrder, status string) {
 func (w *world) orderRecord(topic string, o apiOrder) *kgo.Record {
 	value, err := w.orders.Encode(schemas.OrderCreated{
 		OrderID: o.ID, CustomerID: "c", Amount: o.Amount, Currency: o.Currency, PaymentMethod: "pm", CreatedAt: o.CreatedAt,
+		Reference: o.Reference,
 	})
 	require.NoError(w.t, err)
 	return &kgo.Record{Topic: w.deps.Kafka.Name(topic), Key: []byte(o.ID), Value: value}
 }
 
 func (w *world) resultRecord(o apiOrder, status schemas.PaymentStatus) *kgo.Record {
-	value, err := w.results.Encode(schemas.PaymentCompleted{OrderID: o.ID, Status: status, Amount: o.Amount, Currency: o.Currency, CompletedAt: time.Now()})
+	value, err := w.results.Encode(schemas.PaymentCompleted{
+		OrderID: o.ID, Status: status, Amount: o.Amount, Currency: o.Currency, CompletedAt: time.Now(), Reference: o.Reference,
+	})
 	require.NoError(w.t, err)
 	return &kgo.Record{Topic: w.deps.Kafka.Name(kafka.PaymentsTopic), Key: []byte(o.ID), Value: value}
 }

@@ -21,24 +21,76 @@ const (
 	intentsPerPage = 100
 )
 
+// providerWork is what the audit's tables want of the provider.
+type providerWork interface {
+	queued(ctx context.Context, q queue, by millis.Time, limit int) ([]row, error)
+	refreshAskedAt(ctx context.Context) (millis.Time, error)
+}
+
 // intentList is the source that reads the provider's intents, by the time of their creation.
 type intentList struct {
 	providerClient
-	store      store
+	store      providerWork
+	pace       *pace
 	deployment string
 	sweepLag   time.Duration
-	lastSweep  millis.Time
-	headIsBusy bool // the last round found more than a page of new intents
+
+	lastRead, lastSweep millis.Time
+	headIsBusy          bool       // the last round found more than a page of new intents
+	resumeAt            openIntent // where the routine look-ups go on
+
+	failure      error // of the last reading
+	failingSince millis.Time
 }
 
+// read leaves the provider alone unless its pace or a request for a refresh says otherwise.
 func (r *intentList) read(ctx context.Context, p *progress, out *batchSender) error {
-	if err := r.sweep(ctx, p, out); err != nil {
+	asked, err := r.store.refreshAskedAt(ctx)
+	if err != nil {
 		return err
 	}
-	if err := r.head(ctx, p, out); err != nil {
+	now, pause := millis.Now(), r.pace.pause(r.lastRead)
+	refreshing := asked > p.Refreshed || r.pace.oneOff && r.lastRead == 0
+	switch {
+	case refreshing && (r.failure == nil || asked > r.lastRead):
+		pause, r.headIsBusy = 0, false // the head must not stay behind this time
+	case r.failure != nil:
+		pause = min(pause, r.lastRead.Sub(r.failingSince)) // a short outage must not show for a whole pause
+	}
+	if next := r.lastRead.Add(pause); now < next {
+		p.RestsUntil = next
+		return r.failure
+	}
+
+	p.RestsUntil, r.lastRead = 0, now
+	if r.failure == nil {
+		r.failingSince = now
+	}
+	if r.failure = r.readList(ctx, p, out); r.failure != nil {
+		return r.failure
+	}
+	if r.failure = r.lookUp(ctx, out, refreshing); r.failure == nil {
+		p.Refreshed = asked
+	}
+	return r.failure
+}
+
+func (r *intentList) readList(ctx context.Context, p *progress, out *batchSender) error {
+	start := millis.Now()
+	swept := wholeSecond(start.Add(-r.sweepLag))
+	if swept <= p.HeadTime {
+		if err := r.sweep(ctx, p, out); err != nil {
+			return err
+		}
+		return r.head(ctx, p, out)
+	}
+	// After a rest or an outage, and on a first run, one list serves as both sweep and head.
+	if _, err := r.window(ctx, out, p.SweptTime, wholeSecond(start).Add(time.Second)); err != nil {
 		return err
 	}
-	return r.lookUp(ctx, out)
+	p.SweptTime, p.HeadTime, p.Through = swept, wholeSecond(start), max(p.Through, start)
+	r.lastSweep, r.headIsBusy = start, false
+	return nil
 }
 
 // sweep reads the list a second time, sweepLag behind the clock. It finds the intents
@@ -53,9 +105,6 @@ func (r *intentList) sweep(ctx context.Context, p *progress, out *batchSender) e
 		return err
 	}
 	p.SweptTime, r.lastSweep = max(p.SweptTime, to), start
-	if to > p.HeadTime { // as on a first run, or after an outage
-		p.HeadTime, r.headIsBusy = to, false
-	}
 	return nil
 }
 
@@ -124,7 +173,7 @@ func (r *intentList) send(ctx context.Context, out *batchSender, intents []provi
 	for chunk := range slices.Chunk(intents, intentsPerPage) {
 		var b batch
 		for _, in := range chunk {
-			if originOf(in, r.deployment) != originOtherDeployment {
+			if origin := originOf(in, r.deployment); origin == originOurs || origin != originOtherDeployment && usableID(in.OrderID) {
 				b.observations = append(b.observations, r.observationOf(in, readAt))
 			}
 		}
@@ -139,8 +188,11 @@ func (r *intentList) send(ctx context.Context, out *batchSender, intents []provi
 func (r *intentList) observationOf(in provider.Intent, readAt millis.Time) observation {
 	id, created, origin := text.Clean(in.ID, maxIDBytes), millis.Of(in.CreatedAt), originOf(in, r.deployment)
 	obs := observation{orderID: in.OrderID, named: origin == originOurs}
+	if obs.named {
+		obs.reference = in.Reference
+	}
 	if !usableID(obs.orderID) {
-		obs.orderID = id // a charge that names no order goes by its own id
+		obs.orderID = id // a charge of ours that names no order goes by its own id
 	}
 	if in.State != provider.IntentSucceeded || origin == originOtherDeployment {
 		obs.intent = openIntent{id: id, created: created, checked: readAt, origin: origin, processing: in.State == provider.IntentProcessing}

@@ -1,8 +1,10 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -16,44 +18,104 @@ import (
 // that whole second is cheaper than a request for each.
 const minIntentsToList = 20
 
-// lookUp reads again the open intents that are due. An intent keeps its place in the
-// list when it is charged, so neither the head nor the sweep would see a late charge.
-func (r *intentList) lookUp(ctx context.Context, out *batchSender) error {
-	due, err := r.store.due(ctx, askProviderAt, millis.Now(), maxLookUpOrders)
+// lookUp reads again the open intents that are due, or for a refresh all of them. An intent keeps its
+// place in the list when it is charged, so neither the head nor the sweep would see a late charge.
+func (r *intentList) lookUp(ctx context.Context, out *batchSender, all bool) error {
+	by, routineCalls := millis.Now(), r.pace.routineCalls(millis.Now())
+	if all {
+		by, routineCalls, r.resumeAt = math.MaxInt64, maxLookUpRequests, openIntent{}
+	}
+	due, err := r.store.queued(ctx, askProviderAt, by, maxLookUpOrders)
 	if err != nil {
 		return err
 	}
-	var seconds []millis.Time // the most overdue first
-	bySecond := map[millis.Time][]observation{}
+	var awaited, routine []observation
 	for _, o := range due {
 		for _, in := range o.intents {
-			second := wholeSecond(in.created)
-			if bySecond[second] == nil {
-				seconds = append(seconds, second)
+			if obs := (observation{orderID: o.id, intent: in}); o.next.askProvider == atOnce {
+				awaited = append(awaited, obs)
+			} else {
+				routine = append(routine, obs)
 			}
-			bySecond[second] = append(bySecond[second], observation{orderID: o.id, intent: in})
 		}
+	}
+	slices.SortFunc(awaited, newestFirst)
+	if _, err := r.lookUpSome(ctx, out, awaited, maxLookUpRequests); err != nil {
+		return err
 	}
 
+	// Each round goes on where the last one stopped, so that the oldest get their turn.
+	slices.SortFunc(routine, newestFirst)
+	if i, _ := slices.BinarySearchFunc(routine, observation{intent: r.resumeAt}, newestFirst); i < len(routine) {
+		routine = routine[i:]
+	}
+	left, err := r.lookUpSome(ctx, out, routine, routineCalls)
+	if r.resumeAt = (openIntent{}); len(left) > 0 {
+		r.resumeAt = left[0].intent
+	}
+	return err
+}
+
+func newestFirst(a, b observation) int {
+	return cmp.Or(cmp.Compare(b.intent.created, a.intent.created), cmp.Compare(b.intent.id, a.intent.id))
+}
+
+// lookUpSome spends about so many calls on intents that are sorted newest first, and returns those that are left.
+// Open intents often lie close together, as in a billing run. So it lists for as long as a page answers for several.
+func (r *intentList) lookUpSome(ctx context.Context, out *batchSender, wanted []observation, calls int) ([]observation, error) {
 	readers, ctx := errgroup.WithContext(ctx)
 	readers.SetLimit(providerReaders)
-	requests := 0
-	for _, second := range seconds {
-		if requests >= maxLookUpRequests {
-			break
+	for pagesPay := r.listsPeriods(); len(wanted) > 0 && calls > 0; {
+		first, second := wanted[0], wholeSecond(wanted[0].intent.created)
+		n := slices.IndexFunc(wanted, func(obs observation) bool { return obs.intent.created < second })
+		if n < 0 {
+			n = len(wanted)
 		}
-		wanted := bySecond[second]
-		if len(wanted) >= minIntentsToList && r.listsPeriods() {
-			requests += minIntentsToList
-			readers.Go(func() error { return r.lookUpInSecond(ctx, out, second, wanted) })
-			continue
-		}
-		for _, obs := range wanted {
-			requests++
-			readers.Go(func() error { return r.lookUpOne(ctx, out, obs) })
+		switch {
+		case n >= minIntentsToList && r.listsPeriods():
+			crowd := wanted[:n]
+			readers.Go(func() error { return r.lookUpInSecond(ctx, out, second, crowd) })
+			wanted, calls = wanted[n:], calls-minIntentsToList
+		case pagesPay && len(wanted) > 1:
+			left, err := r.lookUpOnPage(ctx, out, wanted)
+			if err != nil {
+				return nil, cmp.Or(readers.Wait(), err)
+			}
+			answered := len(wanted) - len(left)
+			// A page that answers for none is not counted, or a single call would never get further.
+			wanted, calls, pagesPay = left, calls-min(answered, 1), answered > 1
+		default:
+			readers.Go(func() error { return r.lookUpOne(ctx, out, first) })
+			wanted, calls = wanted[1:], calls-1
 		}
 	}
-	return readers.Wait()
+	return wanted, readers.Wait()
+}
+
+// lookUpOnPage lists one page back from the newest of the intents, and returns those that it did not reach.
+// One that the provider no longer lists stays open.
+func (r *intentList) lookUpOnPage(ctx context.Context, out *batchSender, wanted []observation) (left []observation, err error) {
+	asked := millis.Now()
+	page, err := r.list(ctx, wholeSecond(wanted[len(wanted)-1].intent.created), wholeSecond(wanted[0].intent.created).Add(time.Second), "")
+	if err != nil {
+		return nil, err
+	}
+	listed, reached := map[string]provider.Intent{}, millis.Time(math.MaxInt64)
+	for _, in := range page.Intents {
+		listed[in.ID], reached = in, millis.Of(in.CreatedAt)
+	}
+	var answers []observation
+	for _, obs := range wanted {
+		obs.asked = asked
+		if in, found := listed[obs.intent.id]; found {
+			answers = append(answers, r.updated(obs, in))
+		} else if page.Next == "" || wholeSecond(obs.intent.created) > reached {
+			answers = append(answers, obs)
+		} else {
+			left = append(left, obs)
+		}
+	}
+	return left, out.send(ctx, batch{observations: answers})
 }
 
 // lookUpOne retrieves an intent. One that the provider no longer knows stays open.

@@ -38,6 +38,9 @@ type schedule struct {
 
 // evaluate replaces the order's verdict, and says when the order next needs work.
 func (j *judge) evaluate(o *orderRecord) (next schedule) {
+	if o.isForeign() {
+		return j.setAside(o)
+	}
 	findings, earlier := o.contradictions(), o.suspicions
 	o.suspicions, o.waitingAt, o.uncopied = nil, "", 0
 	if last := o.furthest(); last != nil && o.first(completed) == nil {
@@ -88,6 +91,9 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 		}
 	}
 	for _, in := range o.intents {
+		if result := o.first(completed); result != nil && in.checked < result.at {
+			next.askProvider = atOnce // the result should have closed it
+		}
 		next.askProvider = millis.Earliest(next.askProvider, j.nextLookUp(in.created, in.checked, 0))
 	}
 
@@ -174,7 +180,7 @@ func (j *judge) advance(o *orderRecord, g gap, s *suspicion) (again millis.Time)
 // doubled (exponential backoff), but not before the sweep has had its chance to read it.
 func (j *judge) nextLookUp(since, checked, wanted millis.Time) millis.Time {
 	if checked < wanted {
-		return wanted
+		return atOnce
 	}
 	from := max(since, checked)
 	return from.Add(min(max(from.Sub(since), 2*j.sweepLag), maxLookUpPause))
@@ -184,7 +190,8 @@ func (j *judge) nextLookUp(since, checked, wanted millis.Time) millis.Time {
 func (j *judge) replaceFindings(o *orderRecord, findings []Finding) {
 	for i := range findings {
 		f := &findings[i]
-		f.OrderID, f.FoundAt = o.id, j.now.Time()
+		o.label(f)
+		f.FoundAt = j.now.Time()
 		for _, old := range o.findings {
 			if old.Kind == f.Kind && old.Stage == f.Stage {
 				f.FoundAt = old.FoundAt

@@ -50,7 +50,7 @@ func TestPaidWithoutChargeWaitsForAFreshLookAtTheIntent(t *testing.T) {
 	o := seenAt(ordered, completed)
 	open := observation{intent: openIntent{id: "pi", created: 1000, checked: 1500}}
 	o.observe(open)
-	assert.EqualValues(t, 2000, evaluateAt(o, 2000, 2000, nil).askProvider)
+	assert.Equal(t, atOnce, evaluateAt(o, 2000, 2000, nil).askProvider)
 	evaluateAt(o, 3000, 3000, nil)
 	assert.Empty(t, o.findings)
 
@@ -134,12 +134,13 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	t.Parallel()
 	require.NoError(t, testenv.Defaults[Config](t).Validate())
 	for flag, spoil := range map[string]func(*Config){
-		"--audit-grace":       func(c *Config) { c.Grace = 0 },
-		"--audit-retention":   func(c *Config) { c.Retention = c.Grace },
-		"--audit-bucket":      func(c *Config) { c.Bucket = time.Millisecond },
-		"--audit-interval":    func(c *Config) { c.Interval = 0 },
-		"needs --region":      func(c *Config) { c.AggregateBrokers = []string{"127.0.0.1:9092"} },
-		"--aggregate-brokers": func(c *Config) { c.Region, c.AggregateBrokers = "eu", []string{"kafka://a"} },
+		"--audit-grace":         func(c *Config) { c.Grace = 0 },
+		"--audit-retention":     func(c *Config) { c.Retention = c.Grace },
+		"--audit-bucket":        func(c *Config) { c.Bucket = time.Millisecond },
+		"--audit-interval":      func(c *Config) { c.Interval = 0 },
+		"--audit-idle-interval": func(c *Config) { c.IdleInterval = 0 },
+		"needs --region":        func(c *Config) { c.AggregateBrokers = []string{"127.0.0.1:9092"} },
+		"--aggregate-brokers":   func(c *Config) { c.Region, c.AggregateBrokers = "eu", []string{"kafka://a"} },
 	} {
 		cfg := testenv.Defaults[Config](t)
 		spoil(&cfg)

@@ -10,15 +10,17 @@ import (
 
 // An observation is what one source says of one order.
 type observation struct {
-	orderID string
-	created millis.Time
-	event   event // unless intent, unlisted or unread is set
+	orderID   string
+	created   millis.Time
+	reference string
+	event     event // unless intent, unlisted or unread is set
 
 	unread   unread      // why only the record's key could be read
 	named    bool        // the intent bears our deployment's name
 	intent   openIntent  // set for an intent that is not charged
 	canceled bool        // that intent is cancelled, or has become another deployment's
 	unlisted bool        // the order API no longer has the order
+	recalled bool        // the order API has it, and the audit had pruned it
 	asked    millis.Time // when the order was looked up, if this comes from a look-up
 
 	// lostThrough says that Kafka has lost this stage's records up to that time, so one of them may come again.
@@ -30,6 +32,7 @@ type observation struct {
 // A topic is read only once, so a repeat there is a real duplicate, and counts, unless Kafka has lost the first.
 func (o *orderRecord) observe(obs observation) (e event, isNew bool) {
 	o.created = millis.Earliest(o.created, obs.created)
+	o.addClaim(obs.reference)
 	e = obs.event
 	if obs.named {
 		o.hasNamedIntent = true
@@ -47,6 +50,10 @@ func (o *orderRecord) observe(obs observation) (e event, isNew bool) {
 			if known != nil && !obs.unlisted && e.status != pending {
 				known.status = e.status
 			}
+			return e, false
+		}
+		if obs.recalled {
+			o.restore(e)
 			return e, false
 		}
 	case e.stage == ordered, e.stage == completed:

@@ -25,16 +25,18 @@ type orderAPI struct {
 }
 
 type listedOrder struct {
-	ID        string    `json:"id"`
-	Amount    int64     `json:"amount"`
-	Currency  string    `json:"currency"`
-	Status    string    `json:"status"`
-	CreatedAt time.Time `json:"created_at"`
+	ID          string    `json:"id"`
+	Amount      int64     `json:"amount"`
+	Currency    string    `json:"currency"`
+	Status      string    `json:"status"`
+	CreatedAt   time.Time `json:"created_at"`
+	Reference   string    `json:"reference"`
+	ProviderRef string    `json:"provider_ref"`
 }
 
 func (o listedOrder) observation() observation {
 	created := millis.Of(o.CreatedAt)
-	return observation{orderID: o.ID, created: created, event: event{
+	return observation{orderID: o.ID, created: created, reference: o.Reference, event: event{
 		stage: accepted, at: created, amount: o.Amount, currency: currencyCode(o.Currency), status: o.Status,
 	}}
 }
@@ -99,13 +101,33 @@ func (a *orderAPI) head(ctx context.Context, p *progress, out *batchSender) erro
 	}
 }
 
-// lookUp reads the status of orders that have a result and were last seen pending.
-// After a backlog they lie close together, so one page answers for many.
+// lookUp asks about the single orders that are due.
 func (a *orderAPI) lookUp(ctx context.Context, out *batchSender) error {
 	wanted, err := a.store.due(ctx, askOrdersAt, millis.Now(), maxLookUpOrders)
 	if err != nil {
 		return err
 	}
+	unlisted := func(o *orderRecord) bool { return o.first(accepted) == nil }
+	recalls := 0
+	for _, o := range wanted {
+		if !unlisted(o) || recalls == maxLookUpRequests {
+			continue
+		}
+		recalls++
+		answer, err := a.recall(ctx, o)
+		if err != nil {
+			return err
+		}
+		if err := out.send(ctx, batch{observations: []observation{answer}}); err != nil {
+			return err
+		}
+	}
+	return a.readStatuses(ctx, out, slices.DeleteFunc(wanted, unlisted))
+}
+
+// readStatuses reads orders that have a result and were last seen pending.
+// After a backlog they lie close together, so one page answers for many.
+func (a *orderAPI) readStatuses(ctx context.Context, out *batchSender, wanted []*orderRecord) error {
 	slices.SortFunc(wanted, func(a, b *orderRecord) int { return strings.Compare(a.id, b.id) })
 	for requests, after := 0, ""; len(wanted) > 0 && requests < maxLookUpRequests; requests++ {
 		asked, from := millis.Now(), wanted[0].first(accepted).at.Time().Format(time.RFC3339Nano)

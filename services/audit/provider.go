@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,24 +17,30 @@ import (
 var errCannotList = errors.New("the provider's adapter cannot list intents, so the audit cannot see charges: " +
 	"implement provider.Lister, as docs/guides/own-provider.md shows")
 
+// rateLimitPause leaves the account's calls to the payments after a 429 that names no time.
+const rateLimitPause = time.Second
+
 // providerClient makes the audit's calls to the provider, each with a timeout and retries.
-type providerClient struct{ adapter provider.Provider }
+type providerClient struct {
+	adapter provider.Provider
+	hold    holdOff
+}
 
 // listsPeriods reports whether the adapter can list one period on its own, newest first.
 // A Finder can only list everything since a time, and in any order.
-func (c providerClient) listsPeriods() bool {
+func (c *providerClient) listsPeriods() bool {
 	_, ok := c.adapter.(provider.Lister)
 	return ok
 }
 
 // list reads one page of the intents that were created from one time up to another.
-func (c providerClient) list(ctx context.Context, from, to millis.Time, cursor string) (page provider.Page, err error) {
+func (c *providerClient) list(ctx context.Context, from, to millis.Time, cursor string) (page provider.Page, err error) {
 	start, end := time.UnixMilli(int64(from)), time.UnixMilli(int64(to))
 	switch adapter := c.adapter.(type) {
 	case provider.Lister:
-		page, err = callProvider(ctx, func(ctx context.Context) (provider.Page, error) { return adapter.ListBetween(ctx, start, end, cursor) })
+		page, err = callProvider(ctx, &c.hold, func(ctx context.Context) (provider.Page, error) { return adapter.ListBetween(ctx, start, end, cursor) })
 	case provider.Finder:
-		page, err = callProvider(ctx, func(ctx context.Context) (provider.Page, error) { return adapter.List(ctx, start, cursor) })
+		page, err = callProvider(ctx, &c.hold, func(ctx context.Context) (provider.Page, error) { return adapter.List(ctx, start, cursor) })
 		page.Intents = slices.DeleteFunc(slices.Clone(page.Intents), func(in provider.Intent) bool { return !in.CreatedAt.Before(end) })
 	default:
 		return page, errCannotList
@@ -49,22 +56,25 @@ func (c providerClient) list(ctx context.Context, from, to millis.Time, cursor s
 	return page, nil
 }
 
-func (c providerClient) retrieve(ctx context.Context, intentID string) (provider.Intent, error) {
-	return callProvider(ctx, func(ctx context.Context) (provider.Intent, error) { return c.adapter.Retrieve(ctx, intentID) })
+func (c *providerClient) retrieve(ctx context.Context, intentID string) (provider.Intent, error) {
+	return callProvider(ctx, &c.hold, func(ctx context.Context) (provider.Intent, error) { return c.adapter.Retrieve(ctx, intentID) })
 }
 
-func (c providerClient) close() {
+func (c *providerClient) close() {
 	if pool, ok := c.adapter.(interface{ CloseIdleConnections() }); ok {
 		pool.CloseIdleConnections()
 	}
 }
 
-func callProvider[T any](ctx context.Context, call func(context.Context) (T, error)) (answer T, err error) {
+func callProvider[T any](ctx context.Context, hold *holdOff, call func(context.Context) (T, error)) (answer T, err error) {
 	isFinal := func(err error) bool {
 		return errors.Is(err, provider.ErrKeyRefused) || errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrNotFound)
 	}
-	err = withRetries(ctx, isFinal, func(ctx context.Context) (err error) {
+	err = withRetries(ctx, hold, isFinal, func(ctx context.Context) (err error) {
 		answer, err = call(ctx)
+		if wait := provider.RetryAfter(err); wait > 0 || errors.Is(err, provider.ErrRateLimited) {
+			hold.extend(cmp.Or(wait, rateLimitPause))
+		}
 		return err
 	})
 	if err != nil {

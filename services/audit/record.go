@@ -64,6 +64,8 @@ type orderRecord struct {
 	intents []openIntent
 	// hasNamedIntent is set once an intent with our deployment's name was seen, in any state.
 	hasNamedIntent bool
+	claims         []claim
+	uncounted      bool // it is foreign, so its charges are not in the totals
 
 	statusChecked millis.Time // when the order API was last asked for this order alone
 	// prunedBefore is how far pruning had got when this orderRecord was made. If the

@@ -20,7 +20,9 @@ type Report struct {
 	// JudgedThrough is the time through which all of the region's sources have
 	// been read. It is absent until each has been read once.
 	JudgedThrough time.Time `json:"judged_through,omitzero"`
-	GraceSeconds  float64   `json:"grace_seconds"`
+	// Refreshed is the asked_at of the last request for a refresh that has been answered.
+	Refreshed    time.Time `json:"refreshed,omitzero"`
+	GraceSeconds float64   `json:"grace_seconds"`
 
 	// Each list holds the oldest 100 findings of its kind; Totals counts them all.
 	Lost                []Finding        `json:"lost"`
@@ -53,6 +55,9 @@ type Finding struct {
 	Stage   string    `json:"stage"`
 	Detail  string    `json:"detail"`
 	FoundAt time.Time `json:"found_at"`
+	// Reference is the order's, if it has one. OtherOrderID is set if that order has paid it too.
+	Reference    string `json:"reference,omitempty"`
+	OtherOrderID string `json:"other_order_id,omitempty"`
 }
 
 // Source says how fresh the audit's knowledge of one source is.
@@ -61,6 +66,9 @@ type Source struct {
 	ReadThrough   time.Time `json:"read_through,omitzero"`
 	BehindSeconds float64   `json:"behind_seconds"`
 	Error         string    `json:"error,omitempty"`
+	// Resting says that the audit leaves the provider alone for now, since no order moves.
+	// What it knows is still only as new as ReadThrough.
+	Resting bool `json:"resting,omitempty"`
 	// BlindBefore is set when records up to that time were deleted unread.
 	BlindBefore time.Time `json:"blind_before,omitzero"`
 }
@@ -140,8 +148,8 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 	}
 	r := &Report{
 		JudgedThrough: state.watermark().Time(), GraceSeconds: s.cfg.Grace.Seconds(), BucketSeconds: s.cfg.Bucket.Seconds(),
-		Suspected: state.Suspected,
-		Totals:    map[string]int64{}, Waiting: map[string]int64{}, Buckets: []Bucket{},
+		Suspected: state.Suspected, Refreshed: state.Sources[providerSource].Refreshed.Time(),
+		Totals: map[string]int64{}, Waiting: map[string]int64{}, Buckets: []Bucket{},
 		Stages: s.describeStages(state.Stages),
 	}
 	for i, list := range []*[]Finding{
@@ -197,6 +205,7 @@ func (s *Service) listKind(ctx context.Context, state *checkpoint, kind string) 
 
 func (s *Service) describeSource(name string, p progress) Source {
 	source := Source{Name: name, ReadThrough: p.Through.Time(), Error: p.Error}
+	source.Resting = p.Error == "" && millis.Now() < p.RestsUntil.Add(3*idleSaveInterval)
 	if p.Through != 0 {
 		// A one-off check is about the time at which it began.
 		source.BehindSeconds = max(millis.Earliest(s.checkStart, millis.Now()).Sub(p.Through), 0).Seconds()

@@ -37,6 +37,12 @@ func (o *orderRecord) contradictions() (found []Finding) {
 	if n := o.count(charged); n > 1 {
 		add(duplicated, charged, "The provider charged it %d times.", n)
 	}
+	if c := o.lostClaim(); c != nil {
+		found = append(found, Finding{
+			Kind: duplicated, Stage: referenceStage,
+			Detail: fmt.Sprintf("Reference %q was paid twice: by order %s and by order %s.", c.reference, c.holder, o.id),
+		})
+	}
 	if was, is := o.changedAmount(); is != nil {
 		add(mismatched, is.stage, "It is for %s at %s, but for %s at %s.",
 			money.Format(was.amount, was.currency), was.stage, money.Format(is.amount, is.currency), is.stage)

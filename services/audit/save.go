@@ -46,13 +46,15 @@ func saveFindings(tx *gorm.DB, orderIDs []string, findings []Finding) error {
 		}
 	}
 	for chunk := range slices.Chunk(findings, rowsPerStatement) {
-		err := tx.Exec(`INSERT INTO audit_findings (order_id, kind, stage, detail, found_at) SELECT * FROM ? AS new`,
+		err := tx.Exec(`INSERT INTO audit_findings (order_id, kind, stage, detail, found_at, reference, other_order_id) SELECT * FROM ? AS new`,
 			database.Rows(chunk,
 				database.Text("order_id", func(f Finding) string { return f.OrderID }),
 				database.Text("kind", func(f Finding) string { return f.Kind }),
 				database.Text("stage", func(f Finding) string { return f.Stage }),
 				database.Text("detail", func(f Finding) string { return f.Detail }),
 				database.Int64("found_at", func(f Finding) int64 { return f.FoundAt.UnixMilli() }),
+				database.Text("reference", func(f Finding) string { return f.Reference }),
+				database.Text("other_order_id", func(f Finding) string { return f.OtherOrderID }),
 			)).Error
 		if err != nil {
 			return err

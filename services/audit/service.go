@@ -166,7 +166,11 @@ func (s *Service) audit(ctx context.Context, session *database.Session) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	sources, batches := s.sources(), make(chan batch, providerReaders)
+	w := &writer{Service: s, session: session, state: state, pace: s.newPace()}
+	if err := w.setAsideStored(ctx); err != nil {
+		return err
+	}
+	sources, batches := s.sources(w.pace), make(chan batch, providerReaders)
 	for name, src := range sources {
 		p := state.Sources[name]
 		if p.Error, p.ReadableSince = "", millis.Now(); s.checkStart != 0 {
@@ -176,7 +180,7 @@ func (s *Service) audit(ctx context.Context, session *database.Session) error {
 		p = p.clone()
 		readers.Go(func() { s.readInRounds(ctx, src, p, &batchSender{name, batches}) })
 	}
-	return (&writer{Service: s, session: session, state: state}).run(ctx, batches, len(sources))
+	return w.run(ctx, batches, len(sources))
 }
 
 func (s *Service) sourceNames() []string {
@@ -187,7 +191,7 @@ func (s *Service) sourceNames() []string {
 	return names
 }
 
-func (s *Service) sources() map[string]source {
+func (s *Service) sources(pace *pace) map[string]source {
 	region := s.topicsIn(s.deps.Kafka, "--brokers")
 	for _, st := range s.stages() {
 		if name := st.String(); st == ordered || st == completed || st.isHop() {
@@ -201,7 +205,7 @@ func (s *Service) sources() map[string]source {
 	deployment := cmp.Or(strings.TrimSpace(s.deps.Deployment), provider.DefaultDeployment(s.deps.Kafka.Prefix))
 	sources := map[string]source{
 		ordersSource:   &orderAPI{endpoint: s.orderAPI, store: s.store, sweepLag: s.cfg.sweepLag()},
-		providerSource: &intentList{providerClient: providerClient{s.deps.Provider}, store: s.store, deployment: deployment, sweepLag: s.cfg.sweepLag()},
+		providerSource: &intentList{providerClient: providerClient{adapter: s.deps.Provider}, store: s.store, deployment: deployment, sweepLag: s.cfg.sweepLag(), pace: pace},
 		topicsSource:   region,
 	}
 	if s.cfg.mirrored() {

@@ -38,6 +38,8 @@ type progress struct {
 	Through       millis.Time `json:"through"`
 	ReadableSince millis.Time `json:"readable_since"`
 	Error         string      `json:"error,omitempty"`
+	RestsUntil    millis.Time `json:"rests_until,omitempty"` // set while the provider is left unread
+	Refreshed     millis.Time `json:"refreshed,omitempty"`   // the last request for a refresh that it has answered
 
 	// A list is read twice: new items at its head, and the same items again by a sweep, sweepLag
 	// later. The order API's list goes by id, and the provider's by time.

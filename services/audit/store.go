@@ -23,7 +23,10 @@ const (
 	askProviderAt queue = "ask_provider_at"
 )
 
-// store reads the audit's tables. Only the holder of the lock writes them, through save.go.
+// atOnce puts an order at the front of a queue.
+const atOnce millis.Time = 1
+
+// store reads the audit's tables. Only the holder of the lock writes them, but for audit_refresh.
 type store struct{ db *database.DB }
 
 // A row is an orderRecord with its schedule. The column that holds the encoded orderRecord is named dossier.
@@ -122,16 +125,19 @@ func (s store) findingsAfter(ctx context.Context, kind string, after Finding, li
 
 func (s store) selectFindings(ctx context.Context, where string, args ...any) ([]Finding, error) {
 	var rows []struct {
-		OrderID, Kind, Stage, Detail string
-		FoundAt                      int64
+		OrderID, Kind, Stage, Detail, Reference, OtherOrderID string
+		FoundAt                                               int64
 	}
-	err := s.db.WithContext(ctx).Raw(`SELECT order_id, kind, stage, detail, found_at FROM audit_findings WHERE `+where, args...).Scan(&rows).Error
+	err := s.db.WithContext(ctx).Raw(`SELECT order_id, kind, stage, detail, found_at, reference, other_order_id FROM audit_findings WHERE `+where, args...).Scan(&rows).Error
 	if err != nil {
 		return nil, fmt.Errorf("read the audit's findings: %w", err)
 	}
 	found := make([]Finding, len(rows))
 	for i, r := range rows {
-		found[i] = Finding{OrderID: r.OrderID, Kind: r.Kind, Stage: r.Stage, Detail: r.Detail, FoundAt: millis.Time(r.FoundAt).Time()}
+		found[i] = Finding{
+			OrderID: r.OrderID, Kind: r.Kind, Stage: r.Stage, Detail: r.Detail, FoundAt: millis.Time(r.FoundAt).Time(),
+			Reference: r.Reference, OtherOrderID: r.OtherOrderID,
+		}
 	}
 	return found, nil
 }

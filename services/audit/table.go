@@ -49,9 +49,9 @@ func (r *Report) WriteTable(out io.Writer) error {
 
 	if findings := append(r.Findings(), r.UnjudgedOrders...); len(findings) > 0 {
 		line()
-		line("FINDING", "ORDER", "STAGE", "DETAIL")
+		line("FINDING", "ORDER", "STAGE", "REFERENCE", "DETAIL")
 		for _, f := range findings {
-			line(f.Kind, f.OrderID, f.Stage, f.Detail)
+			line(f.Kind, f.OrderID, f.Stage, cmp.Or(f.Reference, "-"), f.Detail)
 		}
 	}
 	line()

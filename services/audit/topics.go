@@ -124,7 +124,7 @@ func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, p *p
 		var result schemas.PaymentCompleted
 		result, err = t.results.Decode(ctx, r.Value, schemaID)
 		seen.orderID, e.amount, e.currency, e.status = result.OrderID, result.Amount, currencyCode(result.Currency), failed
-		e.providerRef = text.Clean(result.ProviderRef, maxIDBytes)
+		e.providerRef, seen.reference = text.Clean(result.ProviderRef, maxIDBytes), result.Reference
 		if result.Status == schemas.StatusPaid {
 			e.status = paid
 		}
@@ -132,6 +132,7 @@ func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, p *p
 		var order schemas.OrderCreated
 		order, err = t.orders.Decode(ctx, r.Value, schemaID)
 		seen.orderID, e.amount, e.currency = order.OrderID, order.Amount, currencyCode(order.Currency)
+		seen.reference = order.Reference
 		if order.CreatedAt.UnixMilli() > 0 { // a producer that leaves it out sends 0
 			seen.created = millis.Of(order.CreatedAt)
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/payonce/internal/millis"
+	"example.com/payonce/internal/money"
 )
 
 // truncate rounds a time down to a multiple of width, such as the start of its bucket.
@@ -43,6 +44,19 @@ type stageTotals struct {
 	Undecodable int64            `json:"undecodable"`
 	Sums        map[string]int64 `json:"sums"`
 	Delays      histogram        `json:"delays"`
+}
+
+// add counts an event, or with sign -1 takes it out.
+func (t *stageTotals) add(e event, sign int64) {
+	t.Count += sign
+	if _, err := money.Currency(e.currency); err != nil || e.amount <= 0 {
+		return
+	}
+	if sign > 0 {
+		t.addAmount(e.amount, e.currency)
+	} else if t.Sums[e.currency] -= e.amount; t.Sums[e.currency] <= 0 {
+		delete(t.Sums, e.currency)
+	}
 }
 
 // addAmount stops at the largest sum rather than wrap: any producer can send any amount.

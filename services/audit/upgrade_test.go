@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"context"
 	"io/fs"
 	"testing"
 	"testing/fstest"
@@ -9,22 +10,30 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/testenv"
 )
 
-func TestOrdersThatTheFirstReleaseLeftUnjudgedAreJudgedAgain(t *testing.T) {
-	t.Parallel()
+// releasedDatabase has the migrations whose names match a pattern.
+func releasedDatabase(t *testing.T, pattern string) *database.DB {
 	db, err := database.Open(t.Context(), database.Config{URL: testenv.DatabaseURL(t)})
 	require.NoError(t, err)
-	defer db.Close()
+	t.Cleanup(func() { _ = db.Close() })
 	released := fstest.MapFS{}
-	for _, name := range []string{"migrations/postgres/00001_audit.sql", "migrations/sqlite/00001_audit.sql"} {
+	names, err := fs.Glob(migrations, "migrations/*/"+pattern)
+	require.NoError(t, err)
+	for _, name := range names {
 		data, err := fs.ReadFile(migrations, name)
 		require.NoError(t, err)
 		released[name] = &fstest.MapFile{Data: data}
 	}
 	require.NoError(t, db.Migrate(t.Context(), serviceName, released))
+	return db
+}
 
+func TestOrdersThatTheFirstReleaseLeftUnjudgedAreJudgedAgain(t *testing.T) {
+	t.Parallel()
+	db := releasedDatabase(t, "00001_*")
 	skipped, finished := seenAt(accepted), seenAt(accepted, ordered, completed, charged)
 	skipped.id, skipped.waitingAt = "skipped", unjudged
 	var rows []row
@@ -57,4 +66,50 @@ func TestAReleasedCheckpointIsReadAndWrittenAsItWas(t *testing.T) {
 	written, err := c.encode()
 	require.NoError(t, err)
 	assert.Equal(t, released, written)
+}
+
+func TestStoredFindingsAboutOtherSystemsChargesClear(t *testing.T) {
+	t.Parallel()
+	db := releasedDatabase(t, "0000[1-3]_*")
+	tx := db.WithContext(t.Context())
+	stored := func(id string, version byte, by origin, named bool, stages ...stage) {
+		o := seenAt(append(stages, charged)...)
+		o.id, o.hasNamedIntent, o.first(charged).origin = id, named, by
+		o.suspicions = []suspicion{{kind: chargedWithoutOrder, stage: charged, since: 1000, raised: 2000, confirmed: true}}
+		o.findings = []Finding{{Kind: chargedWithoutOrder, Stage: "charged", Detail: "as released", FoundAt: millis.Time(3000).Time()}}
+		c := coder{bytes: []byte{version}}
+		o.layout(&c, version)
+		require.NoError(t, saveRows(tx, []row{{o, c.bytes, schedule{}}}))
+		require.NoError(t, tx.Exec(`INSERT INTO audit_findings VALUES (?, ?, 'charged', 'as released', 3000)`, id, chargedWithoutOrder).Error)
+	}
+	stored("first-release", 1, originOurs, false) // which stored no origin
+	stored("outside", 2, originOutside, false)
+	stored("bare", 3, originBare, false)
+	stored("named", 2, originOurs, true)
+	stored("with-a-result", 1, originOurs, false, completed)
+	require.NoError(t, tx.Exec(`UPDATE audit_checkpoint SET state = ?`,
+		`{"sources":{"order-api":{"through":9000},"provider":{"through":9000},"topics":{"through":9000}},`+
+			`"stages":{"4":{"count":5,"sums":{"USD":25},"delays":{}}},"findings":{"charged_without_order":5}}`).Error)
+
+	require.NoError(t, Migrate(t.Context(), db))
+	s := &Service{cfg: testenv.Defaults[Config](t), store: store{db}}
+	for range 2 { // as after a restart
+		require.NoError(t, db.WithLock(t.Context(), serviceName, func(ctx context.Context, session *database.Session) error {
+			state, err := s.store.checkpoint(ctx)
+			require.NoError(t, err)
+			w := &writer{Service: s, session: session, state: state, pace: s.newPace()}
+			require.NoError(t, w.setAsideStored(ctx))
+			return w.commit(ctx, []batch{{observations: []observation{{orderID: "bare", event: event{stage: charged, intent: "charged"}}}}})
+		}))
+		r, err := s.makeReport(t.Context())
+		require.NoError(t, err)
+		require.Len(t, r.Findings(), 2)
+		for i, id := range []string{"named", "with-a-result"} {
+			assert.Equal(t, id, r.ChargedWithoutOrder[i].OrderID)
+			assert.EqualValues(t, 3000, r.ChargedWithoutOrder[i].FoundAt.UnixMilli())
+		}
+		charges := r.Stages[len(r.Stages)-1]
+		assert.EqualValues(t, 2, charges.Count)
+		assert.Equal(t, map[string]int64{"USD": 10}, charges.Sums)
+	}
 }

@@ -12,7 +12,6 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/millis"
-	"example.com/payonce/internal/money"
 )
 
 const (
@@ -32,6 +31,7 @@ type writer struct {
 	*Service
 	session *database.Session
 	state   *checkpoint
+	pace    *pace
 
 	pruneAt millis.Time
 	behind  bool // more orders are due for judging or pruning than one transaction took
@@ -42,6 +42,7 @@ type changes struct {
 	rows            []row
 	findingsChanged []string // order ids
 	findings        []Finding
+	holders         []claim
 	buckets         map[millis.Time]totalsByStage
 }
 
@@ -102,7 +103,8 @@ func (w *writer) commit(ctx context.Context, batches []batch) error {
 			w.totalsOf(c, e).Undecodable++
 		}
 		if b.progress != nil {
-			changed = changed || b.progress.Error != w.state.Sources[b.source].Error
+			old := w.state.Sources[b.source]
+			changed = changed || b.progress.Error != old.Error || b.progress.Refreshed != old.Refreshed
 			w.state.Sources[b.source] = *b.progress
 		}
 	}
@@ -113,7 +115,13 @@ func (w *writer) commit(ctx context.Context, batches []batch) error {
 		return err
 	}
 	for _, r := range rows {
-		w.update(c, j, r, observations[r.id])
+		w.apply(c, r.orderRecord, observations[r.id])
+	}
+	if c.holders, err = w.store.settleClaims(ctx, rows); err != nil {
+		return err
+	}
+	for _, r := range rows {
+		w.update(c, j, r)
 	}
 	if err := w.mergeTotals(ctx, c); err != nil {
 		return err
@@ -175,18 +183,29 @@ func (w *writer) rowsFor(ctx context.Context, observations map[string][]*observa
 	return append(rows, slices.DeleteFunc(due, func(r row) bool { return observations[r.id] != nil })...), err
 }
 
-// update applies an order's observations, judges it, and adds what changed to c.
-func (w *writer) update(c *changes, j *judge, r row, observations []*observation) {
-	o, oldFindings := r.orderRecord, r.findings
-	w.state.count(o, -1)
-	for _, obs := range observations {
-		if e, isNew := o.observe(*obs); isNew {
-			t := w.totalsOf(c, e)
-			t.Count++
-			if _, err := money.Currency(e.currency); err == nil && e.amount > 0 {
-				t.addAmount(e.amount, e.currency)
+// apply adds an order's observations to it, and counts its new events unless it is foreign.
+func (w *writer) apply(c *changes, o *orderRecord, observations []*observation) {
+	w.state.count(o, -1) // update counts its new verdict
+	var fresh []event
+	if o.isForeign() {
+		fresh = slices.Clone(o.events)
+		if !o.uncounted { // an earlier release counted them
+			for _, e := range fresh {
+				w.state.Stages.of(charged).add(e, -1)
 			}
 		}
+	}
+	for _, obs := range observations {
+		if e, isNew := o.observe(*obs); isNew {
+			fresh = append(fresh, e)
+		}
+	}
+	if o.uncounted = o.isForeign(); o.uncounted {
+		return
+	}
+	for _, e := range fresh {
+		w.totalsOf(c, e).add(e, 1)
+		w.pace.noteWork(millis.Now())
 	}
 	// A delay runs from the order's creation. A result does not carry that time, so if it
 	// is read before its order, its delay is counted later.
@@ -196,8 +215,19 @@ func (w *writer) update(c *changes, j *judge, r row, observations []*observation
 			w.totalsOf(c, *e).Delays.add(e.at.Sub(o.created))
 		}
 	}
+}
+
+// update judges an order after apply, and adds what changed to c.
+func (w *writer) update(c *changes, j *judge, r row) {
+	o, oldFindings, oldSuspicions := r.orderRecord, r.findings, r.suspicions
 	next := j.evaluate(o)
 	w.state.count(o, 1)
+	if !slices.Equal(oldSuspicions, o.suspicions) {
+		w.pace.noteWork(j.now)
+	}
+	if r.encoded == nil && o.uncounted && len(o.events)+len(o.intents) == 0 {
+		return // somebody else's cancelled intent needs no row
+	}
 
 	if encoded := o.encode(); next != r.next || !bytes.Equal(encoded, r.encoded) {
 		c.rows = append(c.rows, row{o, encoded, next})
@@ -240,6 +270,9 @@ func (w *writer) save(tx *gorm.DB, c *changes, pruning bool) error {
 		return err
 	}
 	if err := saveFindings(tx, c.findingsChanged, c.findings); err != nil {
+		return err
+	}
+	if err := saveHolders(tx, c.holders); err != nil {
 		return err
 	}
 	if err := saveBuckets(tx, c.buckets); err != nil {

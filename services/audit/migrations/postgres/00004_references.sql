@@ -1,0 +1,9 @@
+-- +goose Up
+-- The first order that was seen to be paid or charged for each reference. It outlasts that order's row.
+CREATE TABLE audit_references (
+    reference text COLLATE "C" PRIMARY KEY,
+    order_id  text NOT NULL
+);
+
+ALTER TABLE audit_findings ADD COLUMN reference text NOT NULL DEFAULT '';
+ALTER TABLE audit_findings ADD COLUMN other_order_id text NOT NULL DEFAULT '';
