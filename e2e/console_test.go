@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -21,17 +23,20 @@ import (
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/internal/rig"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/services/audit"
 )
 
 func TestConsoleTakesABrokenOrderFromTheDLQToPaidOnce(t *testing.T) {
 	t.Parallel()
 	b := openBrowser(t)
-	url := rig.Exec(t, nil, "demo", "--listen=127.0.0.1:0", "--rate=0", "--retry-delays=50ms,100ms", "--audit-interval=100ms").AwaitReady().URL()
+	url := rig.Exec(t, nil, "demo", "--listen=127.0.0.1:0", "--rate=0", "--retry-delays=50ms,100ms", "--audit-interval=100ms", "--deployment=shop").
+		AwaitReady().URL()
 	charges := func() []check.Charge { return rig.Get[[]check.Charge](t, url+"/provider/mock/charges") }
 
 	b.visit(url)
+	b.fill("#reference", "INV 7/a")
 	b.click("#pm_mock_broken")
-	b.see(".story", "Accepted", "payment-retry-0", "payment-retry-1", "processing_error", "Dead letter", "Waiting for an operator")
+	b.see(".story", "Accepted", "Reference INV 7/a", "payment-retry-0", "payment-retry-1", "processing_error", "Dead letter", "Waiting for an operator")
 	b.see("[data-stage=payment-dlq]", "1 open")
 	require.Empty(t, charges())
 
@@ -47,7 +52,27 @@ func TestConsoleTakesABrokenOrderFromTheDLQToPaidOnce(t *testing.T) {
 	require.Len(t, charges(), 1)
 	assert.EqualValues(t, 1999, charges()[0].Amount)
 
-	b.click(".story p a")
+	// It takes minutes of idleness to get here, so the report is aged on its way to the page.
+	evaluate[bool](b, `((send) => {
+		window.fetch = async (url, options) => {
+			const answer = await send(url, options);
+			if (url.endsWith('/refresh')) window.fetch = send;
+			if (!url.endsWith('/v1/audit')) return answer;
+			const report = await answer.json();
+			Object.assign(report.sources.find((s) => s.name === 'provider'), { resting: true, behind_seconds: 300, read_through: new Date(Date.now() - 300_000) });
+			return Response.json(report);
+		};
+		return true;
+	})(window.fetch)`)
+	b.see("#twice", "As of 5 min ago")
+	b.see(".story", "as of 5 min ago")
+	assert.False(t, evaluate[bool](b, `!!document.querySelector('.tile.good')`))
+	require.Zero(t, rig.Get[audit.Report](t, url+"/v1/audit").Refreshed, "an open page asks for no refresh")
+	b.click("#resting button")
+	testenv.Eventually(t, "the refresh", func() bool { return !rig.Get[audit.Report](t, url+"/v1/audit").Refreshed.IsZero() })
+	b.see("#twice.good", "of 1 at the provider")
+
+	b.click(".story p a[href*=dead-letters]")
 	b.see("#history", "Replay by console", "the issuer is back")
 
 	// The zero above can be something else.
@@ -57,7 +82,29 @@ func TestConsoleTakesABrokenOrderFromTheDLQToPaidOnce(t *testing.T) {
 	require.Equal(t, http.StatusOK, again.Status, again.Body)
 	b.click("nav [href='#/audit']")
 	b.see("#twice.bad", "\n1\n")
-	b.see("#findings", charges()[0].OrderID, "charged it 2 times")
+	b.see("#findings", charges()[0].OrderID, "INV 7/a", "charged it 2 times")
+
+	first := charges()[0].OrderID
+	b.click("nav [href='#/']")
+	b.fill("#reference", "INV 7/a")
+	b.click("#pm_card_visa")
+	b.see("#refused", "Refused with 409", first)
+	b.fill("#search", "INV 7/a"+kb.Enter)
+	b.see("#orders", first, "paid")
+	b.click("nav [href='#/orders']")
+	b.see("#orders", "No orders match")
+	b.fill("[name=reference]", "INV 7/a"+kb.Enter)
+	b.click("#orders td a")
+	b.see("#details", "INV 7/a", "pi_")
+
+	// Only the provider knows that this one was for the same invoice.
+	again = rig.Call(t, http.MethodPost, url+"/provider/v1/payment_intents",
+		"amount=1999&currency=usd&payment_method=pm_card_visa&confirm=true&metadata[order_id]=second&metadata[reference]=INV+7/a&metadata[deployment]=shop",
+		"Authorization: Bearer sk_test_e2e", "Content-Type: application/x-www-form-urlencoded")
+	require.Equal(t, http.StatusOK, again.Status, again.Body)
+	b.click("nav [href='#/audit']")
+	b.see("#findings", `Reference "INV 7/a" was paid twice: by order `+first+" and by order second.")
+	b.see("#twice.bad", "\n2\n")
 }
 
 func TestConsoleShowsMarkupAndEscapesAsTextAndActsInBulk(t *testing.T) {
@@ -70,7 +117,18 @@ func TestConsoleShowsMarkupAndEscapesAsTextAndActsInBulk(t *testing.T) {
 
 	order := rig.NewOrder(check.Broken)
 	order.CustomerID = markup
-	p.AwaitLetter(p.Submit(order))
+	place := func(key string, fields map[string]any) string {
+		maps.Copy(fields, map[string]any{"customer_id": order.CustomerID, "amount": order.Amount, "currency": order.Currency})
+		body, err := json.Marshal(fields)
+		require.NoError(t, err)
+		answer := rig.Call(t, http.MethodPost, p.Order.URL()+"/v1/orders", string(body), "Idempotency-Key: "+key)
+		require.Equal(t, http.StatusAccepted, answer.Status, answer.Body)
+		return rig.Decode[check.Order](t, answer).ID
+	}
+	order.ID = place("broken", map[string]any{
+		"payment_method": order.PaymentMethod, "reference": "INV" + markup, "metadata": map[string]string{"<b>plan</b>": markup},
+	})
+	letter := p.AwaitLetter(order)
 	testenv.Produce(t, p.Kafka, &kgo.Record{
 		Topic: p.Kafka.Name(rig.DLQ), Key: []byte(hostile), Value: []byte("<b>not Avro</b>"),
 		Headers: []kgo.RecordHeader{{Key: "note" + hostile, Value: []byte("value" + hostile)}, {Key: "payonce-error", Value: []byte(hostile)}},
@@ -87,7 +145,15 @@ func TestConsoleShowsMarkupAndEscapesAsTextAndActsInBulk(t *testing.T) {
 	b.see("#twice", "Unknown without the audit")
 	b.do(chromedp.KeyEvent("/"))
 	b.fill("#search:focus", order.ID+kb.Enter)
-	asText("#details", markup, fmt.Sprintf("10,%03d.%02d USD", order.Amount/100%1000, order.Amount%100))
+	asText("#details", markup, fmt.Sprintf("10,%03d.%02d USD", order.Amount/100%1000, order.Amount%100), "INV"+markup, "<b>plan</b>: "+markup)
+	b.visit(console + "/#/dead-letters/" + letter.ID)
+	asText("#content", "INV"+markup, "<b>plan</b>: "+markup, "provider_customer")
+	b.visit(console + "/#/orders/" + place("declined", map[string]any{"payment_method": check.Declined}))
+	b.see(".story", "this card may work later")
+	b.see("#details", "try_again_later")
+	b.visit(console + "/#/orders/" + place("unknown", map[string]any{"payment_method": check.Healthy, "provider_customer": "cus_gone"}))
+	b.see(".story", "provider_customer_unknown", "does not know the customer")
+	b.see("#details", "cus_gone")
 	b.visit(console + "/#/dead-letters/" + letters[0].ID)
 	asText("#failure", shown)
 	asText("#record", "note"+shown, "value"+shown)

@@ -58,7 +58,7 @@ func (c Config) upstreams() []upstream {
 		{"payment", "payment service", cmp.Or(clean(c.PaymentURL), clean(c.RetryURL)), []string{
 			"GET /v1/payments/{id}", "GET /v1/charging", "PUT /v1/charging", "GET /readyz",
 		}},
-		{"audit", "audit", clean(c.AuditURL), []string{"GET /v1/audit", "GET /v1/audit/orders/{id}"}},
+		{"audit", "audit", clean(c.AuditURL), []string{"GET /v1/audit", "GET /v1/audit/orders/{id}", "POST /v1/audit/refresh"}},
 		{"mock", "mock provider", clean(c.MockURL), []string{"GET /mock/faults", "PUT /mock/faults"}},
 	}
 }

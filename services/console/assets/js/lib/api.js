@@ -8,9 +8,9 @@ export const session = {
 };
 
 export class Problem extends Error {
-  constructor(status, detail, field) {
+  constructor(status, detail, field, duplicateOf) {
     super(`${detail[0].toUpperCase()}${detail.slice(1)}.`);
-    Object.assign(this, { status, field });
+    Object.assign(this, { status, field, duplicateOf });
   }
 }
 
@@ -36,7 +36,7 @@ export async function call(path, { method = 'GET', body, headers = {} } = {}) {
 
   const answer = parse(text);
   if (response.ok && answer) return answer;
-  throw new Problem(response.status, answer?.detail || `an unexpected answer came, with status ${response.status}`, answer?.field);
+  throw new Problem(response.status, answer?.detail || `an unexpected answer came, with status ${response.status}`, answer?.field, answer?.duplicate_of);
 }
 
 // An integer that a JavaScript number would round stays a string.

@@ -1,20 +1,22 @@
 // The audit's findings, its stages, and how fresh its knowledge is.
 
 import { h } from '../lib/dom.js';
-import { findingCount, unread, useAudit } from '../lib/feeds.js';
+import { findingCount, resting, unread, useAudit } from '../lib/feeds.js';
 import { count, duration, moment, money, NONE, plural, words } from '../lib/format.js';
-import { badge, card, empty, heading, loaded, orderLink, table, when } from '../parts/ui.js';
+import { restingNotice } from '../parts/resting.js';
+import { badge, card, empty, heading, loaded, orderLink, referenceLink, table, when } from '../parts/ui.js';
 import { judgedTiles, unjudgedNotice } from '../parts/unjudged.js';
 
 export const audit = () => [
   heading('Audit', 'A second opinion. It reads the order API, the topics and the provider for itself, and compares them order by order.'),
-  loaded(useAudit(), (report) => [h('div.tiles.wide', judgedTiles()), findings(report), unjudged(report), stages(report), sources(report)]),
+  loaded(useAudit(), (report) => [h('div.tiles.wide', judgedTiles()), restingNotice(), findings(report), unjudged(report), stages(report), sources(report)]),
 ];
 
 function findings(report) {
   const listed = Object.keys(report.totals).flatMap((kind) => report[kind]);
   const total = findingCount(report);
-  const none = unread(report).length ? empty('No findings so far', 'The audit is behind on a source, so this proves little.')
+  const none = resting(report) ? empty('No findings so far', 'A charge made by hand since the provider was last read would not show yet.')
+    : unread(report).length ? empty('No findings so far', 'The audit is behind on a source, so this proves little.')
     : report.unjudged > 0 ? empty('Nothing proven', 'Some orders cannot be judged, so this proves little.')
     : empty('No findings', `An order is reported as lost only after its next event is over ${duration(report.grace_seconds * 1000)} late.`);
 
@@ -29,8 +31,9 @@ function unjudged({ unjudged: total, unjudged_orders: listed = [] }) {
 
 const findingTable = (listed, tone) => table([
   ['Kind', (f) => badge(words(f.kind), tone)],
-  ['Order', (f) => orderLink(f.order_id)],
-  ['Stage', (f) => h('code', f.stage)],
+  ['Order', (f) => [orderLink(f.order_id), f.other_order_id && h('small', 'and ', orderLink(f.other_order_id))]],
+  ['Reference', (f) => referenceLink(f.reference)],
+  ['Stage', (f) => h('code', f.stage), 'nowrap'],
   ['Detail', (f) => f.detail],
   ['Found', (f) => when(f.found_at), 'end'],
 ], listed);
@@ -54,7 +57,7 @@ function sources(report) {
   const behind = unread(report);
   return card({ id: 'sources', title: 'Sources' }, table([
     ['Source', (s) => h('code', s.name), 'nowrap'],
-    ['State', (s) => [s.error ? badge('failing', 'bad') : behind.includes(s) ? badge('behind', 'warn') : badge('current', 'good'), h('small', s.error)]],
+    ['State', (s) => [s.error ? badge('failing', 'bad') : !behind.includes(s) ? badge('current', 'good') : s.resting ? badge('resting', 'info') : badge('behind', 'warn'), h('small', s.error)]],
     ['Read through', (s) => [moment(s.read_through), s.blind_before && h('small', `Records up to ${moment(s.blind_before)} were deleted unread.`)]],
     ['Behind by', (s) => (s.read_through ? duration(s.behind_seconds * 1000) : NONE), 'end'],
   ], report.sources));

@@ -1,12 +1,12 @@
 // One dead letter: why it is here, what it holds, and who did what to it.
 
 import { h } from '../lib/dom.js';
-import { count, moment, money, words } from '../lib/format.js';
+import { count, moment, money, NONE, words } from '../lib/format.js';
 import { use } from '../lib/live.js';
 import { hrefOf } from '../lib/route.js';
 import { asDump, asText } from '../parts/bytes.js';
 import { letterButtons } from '../parts/letter-actions.js';
-import { badge, card, doubt, empty, facts, heading, loaded, orderLink, table } from '../parts/ui.js';
+import { badge, card, doubt, empty, facts, heading, loaded, metadata, orderLink, referenceLink, table } from '../parts/ui.js';
 
 const HEADERS_SHOWN = 100;
 
@@ -34,8 +34,14 @@ const failure = (l) => card({ id: 'failure', title: 'What went wrong' }, facts([
   ['Arrived', moment(l.dead_at)],
 ]));
 
+function shown(name, value) {
+  if (name === 'reference') return referenceLink(value);
+  if (name === 'metadata') return metadata(value);
+  return value === '' ? NONE : h('code', typeof value === 'object' ? JSON.stringify(value) : String(value));
+}
+
 const content = (l) => card({ id: 'content', title: 'Content' },
-  l.content ? facts(Object.entries(l.content).map(([name, value]) => [name, h('code', typeof value === 'object' ? JSON.stringify(value) : String(value))]))
+  l.content ? facts(Object.entries(l.content).map(([name, value]) => [name, shown(name, value)]))
     : [h('div.notice.warn', l.content_error ? `It could not be decoded just now: ${l.content_error}` : 'It cannot be decoded. These are its bytes.'), asDump(l.record.value)]);
 
 const stated = ({ outcome, provider_ref: ref }) => (outcome ? ` as ${outcome}${ref ? ` (${ref})` : ''}` : '');

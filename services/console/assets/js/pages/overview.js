@@ -9,6 +9,7 @@ import { pauseButton } from '../parts/charging.js';
 import { faults } from '../parts/faults.js';
 import { pipeline } from '../parts/pipeline.js';
 import { playground } from '../parts/playground.js';
+import { restingNotice } from '../parts/resting.js';
 import { trends } from '../parts/trends.js';
 import { heading, tile } from '../parts/ui.js';
 import { judgedTiles, unjudgedNotice } from '../parts/unjudged.js';
@@ -18,7 +19,7 @@ export function overview() {
   return [
     heading('Overview', 'Orders flow through Kafka to the payment provider. An independent audit checks that none is lost or charged twice.', pauseButton()),
     h('div', { class: mock ? 'with-aside' : 'stack' },
-      h('div.stack', h('div.tiles', judgedTiles(), lettersTile()), unjudgedNotice(), pipeline()),
+      h('div.stack', h('div.tiles', judgedTiles(), lettersTile()), unjudgedNotice(), restingNotice(), pipeline()),
       mock && h('aside', playground()),
       h('div.stack', mock && faults(), trends())),
   ];

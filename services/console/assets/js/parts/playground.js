@@ -5,7 +5,7 @@ import { h } from '../lib/dom.js';
 import { redraw } from '../lib/live.js';
 import { hrefOf } from '../lib/route.js';
 import { story, useOrder } from './story.js';
-import { button, card, notice } from './ui.js';
+import { button, card, field, notice, orderLink } from './ui.js';
 
 const FATES = [
   ['pm_card_visa', 'Good card', 'Paid at once', 'Two calls to the provider, and one result.'],
@@ -24,7 +24,7 @@ const TOUR = [
   ['Switch on an outage', 'The breaker opens and orders wait in Kafka. Switch it off, and the backlog drains.'],
 ];
 
-let sent = null; // the latest request: {method, lesson, key, id, times, problem}
+let sent = null; // the latest request: {method, lesson, key, reference, id, times, problem}
 
 async function send(request) {
   sent = request;
@@ -32,7 +32,7 @@ async function send(request) {
     const order = await call('orders/v1/orders', {
       method: 'POST',
       headers: { 'Idempotency-Key': request.key },
-      body: { customer_id: 'console', amount: 1999, currency: 'USD', payment_method: request.method },
+      body: { customer_id: 'console', amount: 1999, currency: 'USD', payment_method: request.method, reference: request.reference || undefined },
     });
     Object.assign(request, { times: order.id === request.id ? request.times + 1 : 1, id: order.id, problem: null });
   } catch (problem) {
@@ -43,17 +43,24 @@ async function send(request) {
 
 const newKey = () => `console-${crypto.getRandomValues(new Uint32Array(4)).join('-')}`;
 
+const typedReference = () => document.getElementById('reference').value.trim();
+
 export const playground = () => card({ id: 'playground', title: 'Send an order', text: 'Pick its fate, and watch what becomes of it.' },
+  field('Reference, which is paid only once', h('input', { id: 'reference', placeholder: 'Optional, such as INV-1001', autocomplete: 'off', maxlength: 255 })),
   h('div.fates', FATES.map(([method, title, text, lesson]) =>
-    h('button', { type: 'button', id: method, 'aria-pressed': String(sent?.method === method), onclick: () => send({ method, lesson, key: newKey() }) },
+    h('button', { type: 'button', id: method, 'aria-pressed': String(sent?.method === method), onclick: () => send({ method, lesson, key: newKey(), reference: typedReference() }) },
       h('strong', title), h('small', text)))),
   sent ? followed(sent) : tour());
 
 const tour = () => h('div.tour', h('h3', 'A one-minute tour'), h('ol', TOUR.map(([title, text]) => h('li', h('strong', title), h('p', text)))));
 
+const refusal = (problem) => (problem.duplicateOf
+  ? h('div.notice.warn', { id: 'refused' }, h('span', 'Refused with 409, so nothing is charged. Order ', orderLink(problem.duplicateOf), ' has this reference, and is pending or paid.'))
+  : notice(problem));
+
 const followed = (request) => h('div.followed',
-  h('p.lesson', request.lesson, ' ', h('span.muted', NEXT[request.method])),
-  request.problem && notice(request.problem),
+  !request.problem && h('p.lesson', request.lesson, ' ', h('span.muted', NEXT[request.method])),
+  request.problem && refusal(request.problem),
   request.id && story(useOrder(request.id)),
   request.times > 1 && h('div.notice.good', { id: 'repeated' }, `Sent ${request.times} times with one Idempotency-Key. It is still one order.`),
   h('div.actions',

@@ -1,12 +1,14 @@
 // One order's story, put together from what each service knows of it.
 
 import { query } from '../lib/api.js';
+import { adviceWords, failureWords } from '../lib/codes.js';
 import { h } from '../lib/dom.js';
-import { clock, duration, moment, plural, words } from '../lib/format.js';
+import { resting, useAudit } from '../lib/feeds.js';
+import { ago, clock, duration, moment, plural, words } from '../lib/format.js';
 import { use } from '../lib/live.js';
 import { hrefOf } from '../lib/route.js';
 import { letterButtons, needsPerson } from './letter-actions.js';
-import { notice } from './ui.js';
+import { notice, referenceLink } from './ui.js';
 
 export function useOrder(id) {
   const part = encodeURIComponent(id);
@@ -37,7 +39,10 @@ export function story(feeds) {
 
 function stepsSoFar({ order, payment, letters }) {
   const steps = [];
-  if (order.data) steps.push({ tone: 'info', title: 'Accepted', at: order.data.created_at, text: 'Stored with its event in one transaction.' });
+  if (order.data) {
+    const { created_at: at, reference } = order.data;
+    steps.push({ tone: 'info', title: 'Accepted', at, text: 'Stored with its event in one transaction.', more: reference && h('p', 'Reference ', referenceLink(reference)) });
+  }
 
   const { attempts = [], attempts_omitted: omitted = 0, status } = payment.data ?? {};
   attempts.forEach(({ topic, at, cause, answer }, i) => steps.push({
@@ -60,10 +65,16 @@ function ending({ order, payment, letters, audit }) {
   const result = [order.data, payment.data].find((known) => known && known.status !== 'pending');
   const charges = audit.data?.seen.filter((seen) => seen.stage === 'charged').length;
   if (result?.status === 'paid') {
-    const checked = charges ? `The audit found ${plural(charges, 'charge')} at the provider.` : 'The audit has not confirmed the charge yet.';
+    const report = useAudit().data;
+    const age = report && resting(report) ? `, as of ${ago(resting(report).read_through)}` : '';
+    const checked = charges ? `The audit found ${plural(charges, 'charge')} at the provider${age}.` : 'The audit has not confirmed the charge yet.';
     return { tone: `end ${charges > 1 ? 'bad' : 'good'}`, title: 'Paid', text: checked };
   }
-  if (result) return { tone: 'end bad', title: 'Failed', text: `${result.failure_code}. It will never be charged.` };
+  if (result) {
+    const { failure_code: code, advice_code: advice } = result;
+    const sentences = [`${code}.`, failureWords(code), 'It will never be charged.', advice && (adviceWords(advice) ?? `The bank’s advice: ${advice}.`)];
+    return { tone: 'end bad', title: 'Failed', text: sentences.filter(Boolean).join(' ') };
+  }
 
   const doubt = payment.data?.in_doubt ? ' Money may have moved.' : '';
   const open = letters.data?.items.filter((letter) => letter.state === 'open') ?? [];

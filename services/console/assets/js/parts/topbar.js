@@ -19,7 +19,7 @@ export function topbar(pages, current) {
       return h('a', { href: hrefOf(page), 'aria-current': page === current && 'page' }, title, n > 0 && badge(count(n), tone));
     })),
     h('form', { role: 'search', onsubmit: submitted(search) },
-      h('input', { id: 'search', name: 'id', placeholder: 'Find an order by id', 'aria-label': 'Find an order by id', autocomplete: 'off', maxlength: 255 }),
+      h('input', { id: 'search', name: 'id', placeholder: 'Order id or reference', 'aria-label': 'Find an order by id or reference', autocomplete: 'off', maxlength: 255 }),
       h('kbd', '/')),
     h('button.button.icon', { id: 'theme', type: 'button', 'aria-label': 'Switch between light and dark', title: 'Light or dark', onclick: switchTheme },
       h('svg', { viewBox: '0 0 16 16' }, h('circle', { cx: 8, cy: 8, r: 6.5 }), h('path', { d: 'M8 1.5a6.5 6.5 0 0 1 0 13z' }))),

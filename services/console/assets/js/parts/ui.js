@@ -16,6 +16,7 @@ export const button = (label, onclick, kind) => h('button.button', { type: 'butt
 export const field = (label, control) => h('label.field', h('span', label), control);
 export const when = (time) => h('time', { datetime: time, title: moment(time) }, ago(time));
 export const orderLink = (id) => (id ? h('a.id', { href: hrefOf('orders', id) }, id) : NONE);
+export const referenceLink = (reference) => (reference ? h('a.id', { href: hrefOf('orders', '', { reference }) }, reference) : NONE);
 export const empty = (title, text) => h('div.empty', h('strong', title), h('p', text));
 export const doubt = (inDoubt) => (inDoubt ? badge('may have moved', 'warn') : h('span.muted.nowrap', 'no charge known'));
 
@@ -29,6 +30,9 @@ export const tile = ({ label, value, note, tone, href, id }) =>
   h(href ? 'a.tile' : 'div.tile', { href, id, class: tone }, h('span', label), h('strong', value), h('small', note));
 
 export const facts = (pairs) => h('dl.facts', pairs.filter(Boolean).map(([name, value]) => [h('dt', name), h('dd', value)]));
+
+export const metadata = (pairs) =>
+  (Object.keys(pairs ?? {}).length ? h('ul', Object.entries(pairs).map(([key, value]) => h('li', h('code', key), ': ', value))) : NONE);
 
 export const amounts = (pairs) =>
   (pairs.length ? h('ul.amounts', pairs.map(([currency, amount]) => h('li', money(amount, currency)))) : NONE);
