@@ -30,6 +30,7 @@ type order struct {
 	AdviceCode  string    `json:"advice_code"`
 	ProviderRef string    `json:"provider_ref"`
 	CreatedAt   time.Time `json:"created_at"`
+	CompletedAt time.Time `json:"completed_at"`
 }
 
 // api makes the calls of a run.
@@ -61,12 +62,21 @@ func (a *api) history(ctx context.Context, reference string) (orders []order, er
 	return orders, err
 }
 
-// pendingSince is the ids of the pending orders that were created at or after a time.
-func (a *api) pendingSince(ctx context.Context, from time.Time) (map[string]bool, error) {
+// endedSince is the orders that were created at or after one time, and ended at or after another.
+func (a *api) endedSince(ctx context.Context, created, completed time.Time) (orders []order, err error) {
+	err = a.repeat(ctx, func() error {
+		orders = nil
+		query := url.Values{"created_from": {created.Format(time.RFC3339Nano)}, "completed_from": {completed.Format(time.RFC3339Nano)}}
+		return list(ctx, a.orders, "/v1/orders", query, func(o order) { orders = append(orders, o) })
+	})
+	return orders, err
+}
+
+// pending is the ids of all pending orders.
+func (a *api) pending(ctx context.Context) (map[string]bool, error) {
 	ids := map[string]bool{}
 	return ids, a.repeat(ctx, func() error {
-		query := url.Values{"status": {pending}, "created_from": {from.UTC().Format(time.RFC3339Nano)}}
-		return list(ctx, a.orders, "/v1/orders", query, func(o struct{ ID string }) { ids[o.ID] = true })
+		return list(ctx, a.orders, "/v1/orders", url.Values{"status": {pending}}, func(o struct{ ID string }) { ids[o.ID] = true })
 	})
 }
 

@@ -21,7 +21,7 @@ import (
 )
 
 // shop is an order API for what the real one does only by chance. An order's payment method is its status or its
-// failure code. It has no dead letters to list.
+// failure code. It has no dead letters to list, and every poll misses its orders, which leaves them to the sweep.
 type shop struct {
 	mu     sync.Mutex
 	orders []order
@@ -41,7 +41,7 @@ func (s *shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		})
 		_ = json.NewEncoder(w).Encode(map[string]any{"items": items})
 	case "POST /v1/orders":
-		o, key := order{ID: fmt.Sprint("o", len(s.orders))}, r.Header.Get("Idempotency-Key")
+		o, key := order{ID: fmt.Sprint("o", len(s.orders)), CreatedAt: time.Now()}, r.Header.Get("Idempotency-Key")
 		_ = json.NewDecoder(r.Body).Decode(&o)
 		if o.Status = o.PaymentMethod; o.Status != paid && o.Status != pending {
 			o.Status, o.FailureCode = failed, o.PaymentMethod
