@@ -40,7 +40,7 @@ func Proxy(t testing.TB, target string, see func(*http.Response)) string {
 // Billing is what a file's billing cost the provider and the orders that customers placed meanwhile.
 type Billing struct {
 	Calls, Limited int           // calls to the provider, and the 429s among them
-	Took           time.Duration // from the first charge to the last
+	Took           time.Duration // from the first intent to the last charge
 	PeakMB         float64       // of load
 
 	// For each customer's order, from its acceptance to its charge: the time, and how many of the file's rows were charged.
@@ -74,15 +74,14 @@ func BillAtRate(t testing.TB, rows, rate, liveEvery int, settings ...string) Bil
 
 		mu.Lock()
 		defer mu.Unlock()
-		b.Calls++
+		if b.Calls++; first.IsZero() && r.Request.Method == http.MethodPost {
+			first = time.Now()
+		}
 		switch {
 		case r.StatusCode == http.StatusTooManyRequests:
 			b.Limited++
 		case isCharge && intent.Amount == rowAmount:
-			if charged++; charged == 1 {
-				first = time.Now()
-			}
-			b.Took = time.Since(first)
+			charged, b.Took = charged+1, time.Since(first)
 		case isCharge:
 			b.Waits, b.Passed, live.waiting = append(b.Waits, time.Since(live.since)), append(b.Passed, charged-live.charged), false
 		}
