@@ -81,10 +81,10 @@ func (p *pipeline) run(ctx context.Context, tr trial) report {
 		require.NoError(p.t, service.awaitReady(answering))
 	}
 	p.drain(ctx)
-	r.Ended = time.Now()
 	if p.shop != nil {
 		p.drainWebhooks(ctx)
 	}
+	r.Ended = time.Now()
 	if r.RealParts {
 		r.SkippedMarkers = p.parts.skippedMarkers()
 	}

@@ -112,18 +112,37 @@ func (s *shop) missing(orders []check.Order) (n int) {
 	return n
 }
 
+func (s *shop) requests() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.log.Webhooks)
+}
+
 func (s *shop) evidence() *check.Shop {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return &check.Shop{Webhooks: slices.Clone(s.log.Webhooks), Failing: slices.Clone(s.log.Failing)}
 }
 
-// drainWebhooks has one more order paid while the shop is down. Then it brings the shop back, and replays dead
-// letters until every result has arrived. When none has for long, it gives up, and the checker names the rest.
+// payWhileShopFails has an order paid in each of the shop's failures. During the faults,
+// a whole turn can pass while the pipeline or notify is stalled, and then proves nothing.
+func (p *pipeline) payWhileShopFails(ctx context.Context) {
+	for _, state := range []shopState{shopDown, shopSlow, shopAnswers500} {
+		p.shop.become(state)
+		before := p.shop.requests()
+		require.NoError(p.t, p.awaitEnd(ctx, p.place(ctx, check.Healthy)), "an order while the shop fails")
+		for state != shopDown && p.shop.requests() == before {
+			require.True(p.t, sleep(ctx, 20*time.Millisecond), "no webhook reaches the shop")
+		}
+	}
+}
+
+// drainWebhooks brings the shop back at last, and replays dead letters until every result has arrived.
+// When none has for long, it gives up, and the checker names the rest.
 func (p *pipeline) drainWebhooks(ctx context.Context) {
 	paying, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	require.NoError(p.t, p.awaitEnd(paying, p.place(paying, check.Healthy)), "an order while the shop is down")
+	p.payWhileShopFails(paying)
 	orders, err := p.orders(paying, "")
 	require.NoError(p.t, err)
 
