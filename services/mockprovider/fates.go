@@ -34,7 +34,7 @@ const noMethod method = 0
 var fates = []fate{
 	noMethod: {},
 	{name: "pm_card_visa"},
-	{name: "pm_card_visa_chargeDeclined", decline: declined("generic_decline", "The card was declined.")},
+	{name: "pm_card_visa_chargeDeclined", decline: decline{"card_declined", "generic_decline", "do_not_try_again", "The card was declined."}},
 	{name: "pm_card_visa_chargeDeclinedInsufficientFunds", decline: insufficientFunds},
 	{name: "pm_card_authenticationRequired", decline: decline{"authentication_required", "authentication_required", "", "The cardholder must authenticate."}},
 	{name: "pm_mock_flaky_1", decline: processingError, declines: 1},
