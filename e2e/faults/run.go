@@ -53,7 +53,7 @@ func (p *pipeline) run(ctx context.Context, tr trial) report {
 	defer giveUp()
 	sending, stopSending := context.WithCancel(answering)
 	defer stopSending()
-	traffic.Go(func() { p.sendOrders(answering, sending, tr.seed, tr.rate, tr.troubled) })
+	traffic.Go(func() { p.sendOrders(answering, sending, tr) })
 	traffic.Go(func() { p.operate(sending, tr.seed) })
 	if p.shop != nil {
 		traffic.Go(func() { p.shop.failInTurn(sending, tr.pace.unit) })

@@ -68,19 +68,19 @@ func sampleOrder(dice *rand.Rand, troubled float64) check.Content {
 
 func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
 
-// sendOrders sends rate orders a second until stop ends, and returns when each has been answered or ctx ends.
-func (p *pipeline) sendOrders(ctx, stop context.Context, seed uint64, rate int, troubled float64) {
+// sendOrders sends the trial's orders until stop ends, and returns when each has been answered or ctx ends.
+func (p *pipeline) sendOrders(ctx, stop context.Context, tr trial) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
-	dice, slots, began := rand.New(rand.NewPCG(seed, 1)), make(chan struct{}, clients), time.Now()
+	dice, slots, began := rand.New(rand.NewPCG(tr.seed, 1)), make(chan struct{}, clients), time.Now()
 	for sent := 0; sleep(stop, 50*time.Millisecond); {
-		for due := int(time.Since(began).Seconds() * float64(rate)); sent < due; sent++ {
+		for due := int(time.Since(began).Seconds() * float64(tr.rate)); sent < due; sent++ {
 			select {
 			case slots <- struct{}{}:
 			case <-stop.Done():
 				return
 			}
-			order, twice := sampleOrder(dice, troubled), dice.IntN(50) == 0
+			order, twice := sampleOrder(dice, tr.troubled), dice.IntN(50) == 0
 			order.CustomerID = p.newCustomer()
 			sending.Go(func() {
 				defer func() { <-slots }()
@@ -89,9 +89,15 @@ func (p *pipeline) sendOrders(ctx, stop context.Context, seed uint64, rate int, 
 			if twice {
 				sending.Go(func() { p.send(ctx, order) })
 			}
+			// Some invoices are billed twice at once. After a loss of both databases both could be paid, so only the seeded faults have them.
+			if hasRival(order) && tr.instead == nil {
+				sending.Go(func() { p.send(ctx, order.Rival()) })
+			}
 		}
 	}
 }
+
+func hasRival(order check.Content) bool { return order.Amount%50 == 0 }
 
 func (p *pipeline) newCustomer() string { return fmt.Sprint("customer-", p.book.customers.Add(1)) }
 
@@ -100,23 +106,31 @@ func (p *pipeline) place(ctx context.Context, method string) string {
 	return p.send(ctx, check.Content{CustomerID: p.newCustomer(), Amount: 1999, Currency: "USD", PaymentMethod: method})
 }
 
-// send repeats an order under one key until it is accepted.
+// send repeats an order under one key until it is accepted, or is refused because its rival was.
 func (p *pipeline) send(ctx context.Context, order check.Content) (id string) {
 	return p.sendTo(ctx, order, func() *process { return p.any("order") })
 }
 
 func (p *pipeline) sendTo(ctx context.Context, order check.Content, pick func() *process) (id string) {
+	body := struct {
+		check.Content
+		Reference string `json:"reference,omitempty"`
+	}{order, order.Invoice()}
 	var err error
 	for wait := 20 * time.Millisecond; ctx.Err() == nil; wait = min(2*wait, 2*time.Second) {
 		var answer check.Order
 		try, cancel := context.WithTimeout(ctx, clientTimeout)
-		err = call(try, http.MethodPost, pick().url()+"/v1/orders", order, &answer, "Idempotency-Key", "key-of-"+order.CustomerID)
+		err = call(try, http.MethodPost, pick().url()+"/v1/orders", body, &answer, "Idempotency-Key", "key-of-"+order.CustomerID)
 		cancel()
 		if err == nil {
 			p.book.add(check.Accepted{ID: answer.ID, Content: order, At: time.Now()})
 			return answer.ID
 		}
-		if no, ok := errors.AsType[refusal](err); ok && no.status < 500 && no.status != http.StatusConflict && no.status != http.StatusTooManyRequests {
+		no, refused := errors.AsType[refusal](err)
+		if refused && no.status == http.StatusConflict && hasRival(order) {
+			return ""
+		}
+		if refused && no.status < 500 && no.status != http.StatusTooManyRequests {
 			break
 		}
 		p.book.resends.Add(1)

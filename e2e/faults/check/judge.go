@@ -127,6 +127,7 @@ func Judge(e Evidence) Verdict {
 		d.checkOnce()
 		d.checkNotHeldUp(e.Calm, e.Patience)
 	}
+	checkInvoices(dossiers)
 	return verdict
 }
 

@@ -76,6 +76,12 @@ func TestEachViolationIsReported(t *testing.T) {
 		{"pending out of view", Lost, "waiting", func(e *Evidence) { remove(&e.Letters, 0) }},
 		{"pending after a discard", Lost, "waiting", func(e *Evidence) { e.Letters[0].State = "discarded" }},
 		{"two charges", ChargedTwice, "paid", func(e *Evidence) { again(&e.Charges, 0) }},
+		{"one reference paid by two orders", ChargedTwice, "rival", func(e *Evidence) {
+			rival := e.Orders[3].Rival()
+			e.Accepted, e.Orders = append(e.Accepted, Accepted{"rival", rival, start}), append(e.Orders, Order{ID: "rival", Content: rival, Status: "paid"})
+			e.Records.Orders, e.Charges = append(e.Records.Orders, Event{"rival", rival}), append(e.Charges, Charge{"rival", 500000, "ugx"})
+			e.Records.Results = append(e.Records.Results, Result{"rival", "paid", 5000, "UGX", start})
+		}},
 		{"a resend made another order", DuplicateOrder, "twin", func(e *Evidence) {
 			twin := e.Orders[1].Content
 			e.Orders = append(e.Orders, Order{ID: "twin", Content: twin, Status: "failed"})
