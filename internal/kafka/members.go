@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,35 +14,36 @@ import (
 	"example.com/payonce/retrytopic"
 )
 
-// Consumers says which processes consume a chain's orders.
-type Consumers struct {
-	// Outdated names one that is of an older release, or is "".
-	Outdated string
-	// Stopped is set if the payment group has had members, and has none now.
+// A Group is one of the consumer groups that handle orders.
+type Group struct {
+	Name string
+	// OutdatedHost is the host of a member that is of an older release, or "".
+	OutdatedHost string
+	// Stopped is set if the group has had members, and has none now.
 	Stopped bool
 }
 
-// DescribeConsumers asks the brokers for the members of the chain's groups.
-func (c Config) DescribeConsumers(ctx context.Context, client *kgo.Client, chain retrytopic.Chain) (found Consumers, err error) {
+// DescribeGroups asks the brokers for the members of a chain's groups. The payment group comes first.
+func (c Config) DescribeGroups(ctx context.Context, client *kgo.Client, chain retrytopic.Chain) ([]Group, error) {
 	ctx, cancel := context.WithTimeout(ctx, kafkaclient.NetworkTimeout)
 	defer cancel()
 	names := chain.WithPrefix(c.Prefix).Topics() // each topic but the first has a group of its own name
 	names[0] = c.Name(PaymentGroup)
-	groups, err := kadm.NewClient(client).DescribeGroups(ctx, names...)
+	described, err := kadm.NewClient(client).DescribeGroups(ctx, names...)
 	if err != nil {
-		return found, fmt.Errorf("describe the consumer groups: %w", err)
+		return nil, fmt.Errorf("describe the consumer groups: %w", err)
 	}
-	for _, name := range names {
-		group := groups[name]
-		if group.Err != nil && !errors.Is(group.Err, kerr.GroupIDNotFound) {
-			return found, fmt.Errorf("describe group %s: %w", name, group.Err)
+	groups := make([]Group, len(names))
+	for i, name := range names {
+		if err := described[name].Err; err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+			return nil, fmt.Errorf("describe group %s: %w", name, err)
 		}
-		for _, member := range group.Members {
+		groups[i] = Group{Name: name, Stopped: described[name].State == "Empty"}
+		for _, member := range described[name].Members {
 			if kafkaclient.Outdated(member.ClientID) {
-				found.Outdated = fmt.Sprintf("in group %s, on host %s", name, member.ClientHost)
+				groups[i].OutdatedHost = cmp.Or(member.ClientHost, "unknown")
 			}
 		}
 	}
-	found.Stopped = groups[names[0]].State == "Empty"
-	return found, nil
+	return groups, nil
 }

@@ -85,9 +85,10 @@ func (e *evidence) content() (Order, bool) {
 	best := accounts[max(0, slices.IndexFunc(accounts, Order.whole))]
 	for _, other := range accounts {
 		best.KeyHash = cmp.Or(best.KeyHash, other.KeyHash)
-		if !best.hasOptions() { // a process of an older release stores none
-			best.ProviderCustomer, best.Reference, best.Metadata = other.ProviderCustomer, other.Reference, other.Metadata
-		}
+	}
+	// A ledger of an older release lacks the optional fields. An intent's are no better, since anyone can edit them.
+	if i := slices.IndexFunc(e.events, func(o Order) bool { return sameMoney(o, best) }); i >= 0 && !best.hasOptions() {
+		best.ProviderCustomer, best.Reference, best.Metadata = e.events[i].ProviderCustomer, e.events[i].Reference, e.events[i].Metadata
 	}
 	return best, true
 }

@@ -19,6 +19,7 @@ const maxLookUpPause = time.Hour
 type judge struct {
 	now          millis.Time
 	watermark    millis.Time // every regional source has been read through this time
+	heldAt       millis.Time // when orders last waited for an upgrade
 	checkStart   millis.Time // when a one-off check began; it ignores a grace that ends later
 	grace        time.Duration
 	confirmAfter time.Duration // from suspicion to finding
@@ -137,6 +138,9 @@ func (j *judge) advance(o *orderRecord, g gap, s *suspicion) (again millis.Time)
 		// The grace runs only while the aggregate can be read.
 		due, watermark = max(due, j.aggregate.ReadableSince.Add(j.grace)), min(watermark, j.aggregate.Through)
 		away = j.aggregate.Error != ""
+	}
+	if g.stage == accepted && g.missing == ordered {
+		due = max(due, j.heldAt.Add(j.grace))
 	}
 	// A one-off check cannot wait to see whether a deleted record was only late.
 	if g.urgent || j.checkStart != 0 && g.blind && g.kind == lost && g.record == nil {

@@ -45,6 +45,17 @@ func TestAGapNeedsItsGraceAndASecondReading(t *testing.T) {
 	assert.Equal(t, millis.Time(9999).Time(), o.findings[0].FoundAt)
 }
 
+func TestAnOrderThatWaitsForAnUpgradeIsLostOnlyAGraceAfterThat(t *testing.T) {
+	t.Parallel()
+	o := seenAt(accepted)
+	o.first(accepted).status = pending
+	for _, now := range []millis.Time{5000, 6000, 6099, 6100, 6150} {
+		assert.Empty(t, o.findings)
+		(&judge{now: now, watermark: now, heldAt: min(now, 6000), grace: 100 * time.Millisecond, confirmAfter: 50 * time.Millisecond}).evaluate(o)
+	}
+	assert.Len(t, o.findings, 1)
+}
+
 func TestPaidWithoutChargeWaitsForAFreshLookAtTheIntent(t *testing.T) {
 	t.Parallel()
 	o := seenAt(ordered, completed)

@@ -22,6 +22,7 @@ type orderAPI struct {
 	store     store
 	sweepLag  time.Duration
 	lastSweep millis.Time
+	heldAt    millis.Time
 }
 
 type listedOrder struct {
@@ -94,7 +95,7 @@ func (a *orderAPI) head(ctx context.Context, p *progress, out *batchSender) erro
 				through = min(start, last.created)
 			}
 		}
-		p.Through = max(p.Through, through)
+		p.Through, p.HeldAt = max(p.Through, through), max(p.HeldAt, a.heldAt)
 		if err := out.send(ctx, batch{observations: orders, progress: p}); err != nil || through >= start.Add(-time.Second) {
 			return err
 		}
@@ -160,6 +161,7 @@ func (a *orderAPI) page(ctx context.Context, query url.Values, limit int) (order
 	var page struct {
 		Items []listedOrder `json:"items"`
 		Next  string        `json:"next"`
+		Held  bool          `json:"waiting_for_upgrade"`
 	}
 	query.Set("limit", strconv.Itoa(limit))
 	if err := a.get(ctx, ordersPath, query, &page); err != nil {
@@ -167,6 +169,9 @@ func (a *orderAPI) page(ctx context.Context, query url.Values, limit int) (order
 	}
 	if page.Items == nil {
 		return nil, false, a.unexpected(ordersPath)
+	}
+	if page.Held {
+		a.heldAt = millis.Now()
 	}
 	orders = make([]observation, len(page.Items))
 	for i, o := range page.Items {

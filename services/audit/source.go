@@ -41,6 +41,9 @@ type progress struct {
 	RestsUntil    millis.Time `json:"rests_until,omitempty"` // set while the provider is left unread
 	Refreshed     millis.Time `json:"refreshed,omitempty"`   // the last request for a refresh that it has answered
 
+	// HeldAt is when the order API last said that it keeps orders from Kafka for an upgrade.
+	HeldAt millis.Time `json:"held_at,omitempty"`
+
 	// A list is read twice: new items at its head, and the same items again by a sweep, sweepLag
 	// later. The order API's list goes by id, and the provider's by time.
 	HeadID    string      `json:"head_id,omitempty"`

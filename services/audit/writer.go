@@ -144,7 +144,7 @@ func (w *writer) commit(ctx context.Context, batches []batch) error {
 
 func (w *writer) newJudge() *judge {
 	j := &judge{
-		now: millis.Now(), watermark: w.state.watermark(), checkStart: w.checkStart,
+		now: millis.Now(), watermark: w.state.watermark(), checkStart: w.checkStart, heldAt: w.state.Sources[ordersSource].HeldAt,
 		grace: w.cfg.Grace, confirmAfter: w.cfg.Grace / 2, sweepLag: w.cfg.sweepLag(),
 		delays: w.delays, topics: w.state.Sources[topicsSource],
 	}

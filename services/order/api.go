@@ -114,6 +114,9 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, error) {
 	}
 	span.SetAttributes(attribute.String("order_id", got.order.ID))
 
+	if got.order.restored() {
+		asked.Metadata = got.order.Metadata // it may have come back from the provider, where anyone can edit it
+	}
 	if field := asked.firstDifference(got.order.content); field != "" {
 		return nil, unprocessable(keyHeader, "this Idempotency-Key belongs to an order with another "+field+": use a new key for a new order")
 	}
@@ -143,7 +146,9 @@ func (s *Service) list(_ http.ResponseWriter, r *http.Request) (any, error) {
 	if p != nil {
 		return nil, p
 	}
-	return s.reader.list(r.Context(), f)
+	found, err := s.reader.list(r.Context(), f)
+	found.Held = s.gate.count.Load() > 0
+	return found, err
 }
 
 // storageProblem keeps the database's own words for the log. An outage fails

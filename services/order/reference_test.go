@@ -102,6 +102,7 @@ func TestARecoveryKeepsBothOrdersOfAReferenceAndEitherHoldsIt(t *testing.T) {
 
 	in.end(later.ID, schemas.StatusFailed, "duplicate_reference")
 	in.requireTakenBy(lost.ID, "third", invoice("INV-1"))
+	assert.Equal(t, lost.ID, in.place("lost", withFields(`"reference":"INV-1","metadata":{"dropped by the provider":""}`)).ID)
 }
 
 func TestTheOptionalFieldsAreCheckedKeptAndCompared(t *testing.T) {

@@ -130,7 +130,8 @@ func findHolders(tx *gorm.DB, proposed []order) ([]receipt, error) {
 		}
 	}
 	if len(references) > 0 {
-		err := eachOrder(tx, `WHERE `+holdsReference+` AND reference IN (SELECT value FROM ? AS proposed) ORDER BY id DESC`,
+		// As in insertOrFind, the inner subquery keeps to the index whatever the statistics say.
+		err := eachOrder(tx, `WHERE id IN (SELECT (SELECT id FROM orders WHERE `+holdsReference+` AND reference = value LIMIT 1) FROM ? AS proposed)`,
 			[]any{values(references)}, func(o order) { byReference[o.Reference] = o })
 		if err != nil {
 			return nil, err

@@ -36,6 +36,8 @@ func newReader(db *database.DB) *reader {
 type page struct {
 	Items []order `json:"items"`
 	Next  *string `json:"next"`
+	// Held tells the audit why an order may be on no topic: see upgrade.go.
+	Held bool `json:"waiting_for_upgrade,omitempty"`
 }
 
 // statusConditions are literal so that planners match them to the partial
@@ -48,7 +50,11 @@ var statusConditions = map[status]string{
 }
 
 func (r *reader) list(ctx context.Context, f filter) (page, error) {
-	where, args := `WHERE id > ?`+statusConditions[f.status], []any{f.afterID}
+	id := `id`
+	if !f.completedFrom.IsZero() {
+		id = `id || ''` // keeps planners off the primary key, along which they would pass every older order
+	}
+	where, args := `WHERE `+id+` > ?`+statusConditions[f.status], []any{f.afterID}
 	and := func(wanted bool, condition string, arg any) {
 		if wanted {
 			where, args = where+` AND `+condition, append(args, arg)
@@ -58,12 +64,12 @@ func (r *reader) list(ctx context.Context, f filter) (page, error) {
 	if f.status == pending && !r.db.Postgres() {
 		customer = "+customer_id" // keeps SQLite off the customer's index, which holds all their history
 	}
-	and(f.beforeID != "", `id < ?`, f.beforeID)
+	and(f.beforeID != "", id+` < ?`, f.beforeID)
 	and(f.customerID != "", customer+` = ?`, f.customerID)
 	and(f.reference != "", hasReference+` AND reference = ?`, f.reference)
 	and(f.failureCode != "", `status = 'failed' AND lower(failure_code) = ?`, f.failureCode)
 	and(!f.completedFrom.IsZero(), `completed_at >= ?`, f.completedFrom)
-	if where += ` ORDER BY id`; f.newestFirst {
+	if where += ` ORDER BY ` + id; f.newestFirst {
 		where += ` DESC`
 	}
 

@@ -24,6 +24,8 @@ const (
 
 func hashedKey(key string) string { return hashedKeyPrefix + recovery.HashKey(key) }
 
+func (o order) restored() bool { return strings.HasPrefix(o.key, hashedKeyPrefix) }
+
 // keyHash is "" for an order that has no key.
 func (o order) keyHash() string {
 	if hash, hashed := strings.CutPrefix(o.key, hashedKeyPrefix); hashed {

@@ -1,9 +1,11 @@
 package order
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,7 +32,9 @@ const (
 
 // needsUpgrade reports whether a consumer from before kafkaclient.ClientID's revision would mishandle the order.
 func (c content) needsUpgrade() bool {
-	return c.ProviderCustomer != "" || c.Reference != "" || len(c.Metadata) > 0
+	// Those releases fail an amount of over eight digits in Stripe's units, which give ISK and UGX two more.
+	tooLarge := c.Amount > 99_999_999 || c.Amount > 999_999 && (c.Currency == "ISK" || c.Currency == "UGX")
+	return tooLarge || c.ProviderCustomer != "" || c.Reference != "" || len(c.Metadata) > 0
 }
 
 // upgradeGate moves waiting events to the outbox whenever every consumer is new.
@@ -44,6 +48,11 @@ type upgradeGate struct {
 
 	open  atomic.Bool // it is closed until Kafka has answered
 	count atomic.Int64
+
+	// A process that has stopped may come back as the release that it was. So a group stays suspect until a new
+	// process has joined it. At first that holds for the payment group, of which we know nothing.
+	mu       sync.Mutex
+	suspects map[string]bool
 }
 
 // holds reports whether an order's event must wait.
@@ -67,7 +76,7 @@ func (g *upgradeGate) run(ctx context.Context) error {
 			pause = openGatePause
 		case !open && waiting > 0:
 			waitLog.Do(func() {
-				g.log.WarnContext(ctx, "orders with a reference, metadata or a provider_customer wait until every consumer is new", "orders", waiting, "cause", err)
+				g.log.WarnContext(ctx, "orders that an older release would mishandle wait until every consumer is new", "orders", waiting, "cause", err)
 			})
 		}
 		if backoff.Sleep(ctx, pause) != nil {
@@ -78,18 +87,28 @@ func (g *upgradeGate) run(ctx context.Context) error {
 
 // check opens or closes the gate. Its error says why the gate has not been opened.
 func (g *upgradeGate) check(ctx context.Context, client *kgo.Client) error {
-	consumers, err := g.kafka.DescribeConsumers(ctx, client, g.chain)
-	switch {
-	case err != nil:
+	groups, err := g.kafka.DescribeGroups(ctx, client, g.chain)
+	if err != nil {
 		return err
-	case consumers.Outdated != "":
-		g.open.Store(false)
-		return errors.New("a process of an older release is " + consumers.Outdated)
-	case consumers.Stopped: // it may come back as the release that it was, so the gate stays as it is
-		return errors.New("no payment process is running")
 	}
-	g.open.Store(true)
-	return nil
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.suspects == nil {
+		g.suspects = map[string]bool{groups[0].Name: true}
+	}
+	for _, group := range groups {
+		switch {
+		case group.OutdatedHost != "":
+			g.suspects[group.Name] = true
+			err = fmt.Errorf("group %s has a process of an older release, on host %s", group.Name, group.OutdatedHost)
+		case group.Stopped && g.suspects[group.Name]:
+			err = cmp.Or(err, fmt.Errorf("group %s has no process running", group.Name))
+		default:
+			delete(g.suspects, group.Name)
+		}
+	}
+	g.open.Store(err == nil)
+	return err
 }
 
 // release lets the waiting events go if the gate is open, and counts those that are left.

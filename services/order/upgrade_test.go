@@ -47,6 +47,7 @@ func TestOrdersWithNewFieldsWaitUntilEveryConsumerIsNew(t *testing.T) {
 	for _, field := range []string{`"provider_customer":"cus_1"`, `"reference":"INV-1"`, `"metadata":{"a":"b"}`} {
 		waiting = append(waiting, in.place(field, withFields(field)).ID)
 	}
+	waiting = append(waiting, in.place("large", with("1999", "150000000")).ID)
 	plain := in.place("plain", sample)
 	published := func() (ids []string) {
 		for _, record := range p.published() {
@@ -55,7 +56,8 @@ func TestOrdersWithNewFieldsWaitUntilEveryConsumerIsNew(t *testing.T) {
 		return ids
 	}
 	testenv.Eventually(t, "the plain order to pass", func() bool { return len(published()) > 0 })
-	in.awaitMetric("payonce_orders_waiting_for_upgrade 3")
+	in.awaitMetric("payonce_orders_waiting_for_upgrade 4")
+	require.Contains(t, in.fetch("/v1/orders").Body.String(), `"waiting_for_upgrade":true`)
 	pending, _, err := pendingOrders{db: p.deps.DB}.Pending(t.Context(), "", plain.ID)
 	require.NoError(t, err)
 	require.Len(t, pending, 1, "a gap sends none of those that wait")
@@ -65,17 +67,16 @@ func TestOrdersWithNewFieldsWaitUntilEveryConsumerIsNew(t *testing.T) {
 		require.ErrorContains(t, in.gate.check(t.Context(), client), cause)
 		require.False(t, in.gate.open.Load())
 	}
-	stopRetry()
-	requireClosed("older release is in group " + p.deps.Kafka.Name(kafka.PaymentGroup) + ",")
 	stopPayment()
-	requireClosed("no payment process")
-	stopRetry = p.join(kafka.RetryTopic(0), released)
+	requireClosed(kafka.RetryTopic(0) + " has a process of an older release")
+	stopRetry()
+	requireClosed(kafka.PaymentGroup + " has no process")
 	p.join(kafka.PaymentGroup, kafkaclient.ClientID)
-	requireClosed(kafka.RetryTopic(0))
+	requireClosed(kafka.RetryTopic(0) + " has no process")
 	require.Equal(t, []string{plain.ID}, published())
 
-	stopRetry()
-	testenv.Eventually(t, "the others to follow", func() bool { return len(published()) == 4 })
+	p.join(kafka.RetryTopic(0), kafkaclient.ClientID)
+	testenv.Eventually(t, "the others to follow", func() bool { return len(published()) == 5 })
 	require.Equal(t, append([]string{plain.ID}, waiting...), published())
 	in.awaitMetric("payonce_orders_waiting_for_upgrade 0")
 }

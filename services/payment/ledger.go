@@ -210,6 +210,9 @@ func (l *ledger) settleAndEnqueue(tx *gorm.DB, wanted []payment) ([]payment, err
 		return nil, err
 	}
 	written := slices.DeleteFunc(slices.Clone(payments), func(p payment) bool { return !p.written })
+	if err := claimForPaid(tx, written); err != nil {
+		return nil, err
+	}
 	return payments, l.enqueueResults(tx, kafka.PaymentsTopic, written)
 }
 

@@ -132,7 +132,7 @@ func (t ledgerTable) Restore(ctx context.Context, repairs []recovery.Repair) err
 			return err
 		}
 		for i, p := range payments {
-			if err := restoreClaim(tx, p, p.Status == statusPaid || repairs[i].Processing); err != nil {
+			if err := restoreClaim(tx, p, repairs[i].Processing); err != nil {
 				return err
 			}
 		}

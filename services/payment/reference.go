@@ -3,6 +3,8 @@ package payment
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"gorm.io/gorm"
 
@@ -53,12 +55,24 @@ func claimFrom(tx *gorm.DB, payments []payment, losers ...status) ([]string, err
 	return holders, err
 }
 
-// restoreClaim gives a payment that a recovery has put back its reference again. If it has moved money, it takes
-// that from a rival which is still pending, so that the rival fails. Of two that are paid, either may hold it.
-func restoreClaim(tx *gorm.DB, p payment, movesMoney bool) (err error) {
+// claimForPaid is for a payment that turns out to be paid without holding its reference: somebody charged it by
+// hand, or a restore has lost its claim. It takes the reference from a rival that is still pending, which then fails.
+func claimForPaid(tx *gorm.DB, payments []payment) error {
+	paid := slices.DeleteFunc(slices.Clone(payments), func(p payment) bool { return p.Status != statusPaid || p.Reference == "" })
+	if len(paid) == 0 {
+		return nil
+	}
+	// Sorted as the claims' Batcher sorts them, so that all instances lock rows in the same order.
+	slices.SortFunc(paid, func(a, b payment) int { return strings.Compare(a.Reference, b.Reference) })
+	_, err := claimFrom(tx, slices.CompactFunc(paid, func(a, b payment) bool { return a.Reference == b.Reference }), statusFailed, statusPending)
+	return err
+}
+
+// restoreClaim gives a payment that a recovery has put back its reference again. One that is being charged counts as paid.
+func restoreClaim(tx *gorm.DB, p payment, processing bool) (err error) {
 	switch {
 	case p.Reference == "" || p.Status == statusFailed:
-	case movesMoney:
+	case p.Status == statusPaid || processing:
 		_, err = claimFrom(tx, []payment{p}, statusFailed, statusPending)
 	default:
 		_, err = claimFrom(tx, []payment{p}, statusFailed)

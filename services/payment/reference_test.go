@@ -3,6 +3,7 @@ package payment
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -11,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"pgregory.net/rapid"
 
+	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/recovery"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
@@ -89,6 +92,39 @@ func TestAnyInterleavingOfRivalsChargesAReferenceAtMostOnce(t *testing.T) {
 		require.LessOrEqual(t, charges, 1)
 		clear(r.fake.intents)
 	})
+}
+
+func TestAPaymentThatTurnsOutToBePaidTakesItsReferenceFromAPendingRival(t *testing.T) {
+	t.Parallel()
+	r, ctx := newRig(t, withFullProvider), t.Context()
+	rival := r.record(t, invoice("rival", cardBroken, "INV-1"))
+	require.Equal(t, "retry "+causeDeclined, r.try(ctx, rival))
+	byHand := r.fake.add(provider.Intent{State: provider.IntentSucceeded, OrderID: "by hand", Amount: 1999, Currency: "USD"})
+	outcome, err := r.Resolve(ctx, r.record(t, invoice("by hand", cardGood, "INV-1")), deadletter.Resolution{Outcome: deadletter.Succeeded, Ref: byHand.ID})
+	require.NoError(t, err)
+	require.Equal(t, deadletter.Succeeded, outcome)
+
+	rival.Topic = r.deps.Chain.Retries[0].Topic
+	require.Equal(t, "settled", r.try(ctx, rival))
+	r.requireResult(t, "rival", codeDuplicateReference)
+}
+
+func TestASalvagedOrderFitsTheSmallestTopicAndKeepsItsMetadataInTheLedger(t *testing.T) {
+	t.Parallel()
+	r, ctx := newRig(t, withFullProvider), t.Context()
+	large := event("o1", cardBroken)
+	large.Metadata = map[string]string{}
+	for i := range 20 {
+		large.Metadata[fmt.Sprint(i)] = strings.Repeat("x", 500)
+	}
+	record := r.record(t, large)
+	require.Equal(t, "retry "+causeDeclined, r.try(ctx, record))
+	_, value, err := r.Salvage(ctx, record, causeDeclined)
+	require.NoError(t, err)
+	require.Less(t, len(value), kafka.MinBatchBytes/2)
+	p, _, err := r.ledger.find(ctx, "o1")
+	require.NoError(t, err)
+	require.Equal(t, large.Metadata, p.asStored(provider.Order{}).Metadata)
 }
 
 func TestARecoveryGivesAReferenceToTheOrderThatMovedMoney(t *testing.T) {

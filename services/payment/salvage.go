@@ -35,6 +35,9 @@ func (s *Service) Salvage(ctx context.Context, record *kgo.Record, cause string)
 		return nil, nil, err
 	}
 	event.Currency = order.Currency // which may have been padded
+	if len(p.Metadata) > 0 {
+		event.Metadata = nil // it may be what made the record too large, and a replay takes the ledger's
+	}
 	value, err = s.orders.Encode(event)
 	return []byte(order.ID), value, err
 }
