@@ -103,6 +103,7 @@ func TestTheExampleShopSellsOnceThroughTheDemo(t *testing.T) {
 	}
 	buyTwice(check.Healthy, "Thank you, &lt;b&gt;Ann.")
 	declined := buyTwice(check.Declined, "Not paid")
+	require.Equal(t, http.StatusNotFound, rig.Call(t, http.MethodPost, base+"/purchases/invoice-7", "").Status)
 	require.Len(t, rig.List[check.Order](t, demo.URL()+"/v1/orders?limit=10"), 2)
 	charges := rig.Get[[]check.Charge](t, demo.URL()+"/provider/mock/charges")
 	require.Len(t, charges, 1)

@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -69,6 +70,10 @@ func main() {
 // so a double click or a reload is one order.
 func (s *shop) buy(w http.ResponseWriter, r *http.Request) {
 	reference, name := r.PathValue("reference"), r.PostFormValue("name")
+	if !strings.HasPrefix(reference, "cart-") { // or a customer could name one of the shop's other invoices
+		http.NotFound(w, r)
+		return
+	}
 	s.mu.Lock()
 	if s.purchases[reference] == nil { // stored first, since the webhook can come before the answer
 		s.purchases[reference] = &purchase{Name: name, Status: "pending"}

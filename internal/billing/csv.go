@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"example.com/payonce/internal/money"
 )
 
 // unnamed stands for a column with an empty heading, which is fine as long as it holds nothing.
@@ -18,6 +16,8 @@ const unnamed = "(unnamed)"
 
 // sepLine is Excel's way to name a file's separator.
 var sepLine = regexp.MustCompile(`(?i)^"?sep=([,;\t|])`)
+
+var restOfNumber = regexp.MustCompile(`^\s*\d[\d.,]*\s*$`)
 
 // separator is the one that the start of the file declares, or else the first that it uses.
 func separator(head string) (comma rune, declared bool) {
@@ -71,7 +71,7 @@ func readCSV(in io.Reader, head string, ignored []string, visit visitor) error {
 		}
 		var values cells
 		if err == nil {
-			values, err = readRecord(record, columns)
+			values, err = readRecord(record, columns, comma)
 		}
 		if err := visit(line, values, err); err != nil {
 			return err
@@ -110,12 +110,16 @@ func readHeader(record, ignored []string) ([]string, error) {
 }
 
 // readRecord lets a record differ from the header only by empty cells under no heading.
-func readRecord(record, columns []string) (cells, error) {
+func readRecord(record, columns []string, comma rune) (cells, error) {
 	if len(record) < len(columns) && slices.ContainsFunc(columns[len(record):], func(name string) bool { return name != unnamed }) {
 		return nil, fmt.Errorf("has %d values, but the header has %d: the row may be cut short", len(record), len(columns))
 	}
 	values := cells{}
 	for i, value := range record {
+		// Two stray quotes, such as ditto marks, make one value of all the rows between them.
+		if strings.Contains(value, "\n") && strings.Count(value, string(comma)) >= len(columns)-1 {
+			return nil, fmt.Errorf("has a value in column %d that seems to hold whole rows: look for a stray quote", i+1)
+		}
 		value = strings.TrimSpace(value)
 		if i >= len(columns) || columns[i] == unnamed {
 			if value != "" {
@@ -125,10 +129,8 @@ func readRecord(record, columns []string) (cells, error) {
 		}
 		values[columns[i]] = value
 		// An unquoted 1,999 would be read as 1, and push an empty last cell past the header.
-		if len(record) > len(columns) && strings.HasPrefix(columns[i], "amount") {
-			if _, err := money.ParseMinor(strings.TrimSpace(record[i+1])); err == nil {
-				return nil, fmt.Errorf("has more values than the header, and its amount may be split in two: %.20q and %.20q", value, record[i+1])
-			}
+		if len(record) > len(columns) && strings.HasPrefix(columns[i], "amount") && restOfNumber.MatchString(record[i+1]) {
+			return nil, fmt.Errorf("has more values than the header, and its amount may be split in two: %.20q and %.20q", value, record[i+1])
 		}
 	}
 	return values, nil

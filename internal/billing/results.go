@@ -40,6 +40,8 @@ func resultsPath(cfg Config) (string, error) {
 		return path, nil
 	case err != nil:
 		return "", err
+	case cfg.DryRun && existing.Size() > 0:
+		return "", fmt.Errorf("%s exists, and a dry run replaces no file: give --results another path", path)
 	case os.SameFile(input, existing) || !existing.Mode().IsRegular() || existing.Size() > 0 && !holdsResults(path):
 		return "", fmt.Errorf("%s is not a results file as a run left it, and is not replaced: give --results another path", path)
 	}

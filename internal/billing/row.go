@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"example.com/payonce/internal/metadata"
@@ -47,8 +48,8 @@ type cells map[string]string
 
 var errNotUTF8 = errors.New(`is not UTF-8 text (it may be Windows-1252): save the file as "CSV UTF-8"`)
 
-// mangled matches what a spreadsheet saves in place of a long number or a failed formula.
-var mangled = regexp.MustCompile(`^(\d([.,]\d+)?[eE]\+\d+|#N/A|#[A-Z/0]+[!?]|#{3,})$`)
+// mangled matches what a spreadsheet saves in place of a long number or a failed formula, in any language.
+var mangled = regexp.MustCompile(`^(\d([.,]\d+)?[eE]\+\d+|#\D+|#\D+0[!?]|Err:\d+)$`)
 
 func (c cells) row(amounts provider.AmountChecker) (*row, error) {
 	r, pairs := &row{}, metadata.Pairs{}
@@ -77,6 +78,14 @@ func (c cells) row(amounts provider.AmountChecker) (*row, error) {
 			return r, fmt.Errorf("%s %q looks like a value that a spreadsheet has lost: export it again, with the column formatted as text", field.name, value)
 		}
 		*field.into = strings.Clone(value) // or it would keep its whole line in memory
+	}
+
+	// Each of these would be another invoice than the one that it looks like, and so a second charge.
+	if strings.HasPrefix(r.Reference, "'") {
+		return r, fmt.Errorf("reference %q begins with an apostrophe, as in a results file: remove it", r.Reference)
+	}
+	if strings.ContainsFunc(r.Reference, func(c rune) bool { return unicode.In(c, unicode.Cc, unicode.Cf) }) {
+		return r, fmt.Errorf("reference %+q holds a line break or an invisible character: remove it", r.Reference)
 	}
 
 	var err error

@@ -39,6 +39,8 @@ var (
 		"stop_payment_order", "revocation_of_authorization", "revocation_of_all_authorizations",
 		"canceled", "canceled_by_request", "duplicate_reference", "duplicate_request",
 	}
+	// amountCodes speak of the amount or the currency, and not of the card.
+	amountCodes = []string{"amount_too_small", "amount_too_large", "amount_not_supported", "invalid_amount", "invalid_currency", "currency_not_supported"}
 	finalAdvice = []string{"do_not_try_again", "confirm_card_data"}
 )
 
@@ -78,13 +80,14 @@ func worthAnotherTry(row charge, failures []order, maxTries int) (again bool, wh
 		if o.FailureCode == "discarded" {
 			return false, "an operator discarded its order"
 		}
-		if o.PaymentMethod == row.PaymentMethod && o.ProviderCustomer == row.ProviderCustomer {
+		corrected := slices.Contains(amountCodes, o.FailureCode) && (o.Amount != row.Amount || o.Currency != row.Currency)
+		if !corrected && o.PaymentMethod == row.PaymentMethod && o.ProviderCustomer == row.ProviderCustomer {
 			last, tries = o, tries+1
 		}
 	}
 	switch {
 	case tries == 0:
-		return true, "the row names another payment method"
+		return true, "the row names another payment method or amount"
 	case slices.Contains(finalCodes, last.FailureCode), slices.Contains(finalAdvice, last.AdviceCode),
 		!slices.Contains(temporaryCodes, last.FailureCode) && last.AdviceCode != "try_again_later":
 		return false, "not worth another try on this payment method"

@@ -12,6 +12,8 @@ func TestWhichRowsAreBilledAgain(t *testing.T) {
 	row := charge{Reference: "r", CustomerID: "c", Amount: 5, Currency: "USD", PaymentMethod: "pm"}
 	otherCard, otherHolder := row, row
 	otherCard.PaymentMethod, otherHolder.ProviderCustomer = "pm_old", "cus_old"
+	otherAmount := row
+	otherAmount.Amount = 1
 	failure := func(c charge, code, advice string) order {
 		return order{charge: c, Status: failed, FailureCode: code, AdviceCode: advice}
 	}
@@ -31,6 +33,9 @@ func TestWhichRowsAreBilledAgain(t *testing.T) {
 		"another provider_customer":          {[]order{failure(otherHolder, "resource_missing", "")}, true},
 		"back to the stolen card":            {[]order{failure(row, "stolen_card", ""), failure(otherCard, "insufficient_funds", "")}, false},
 		"another card after a discard":       {[]order{failure(otherCard, "discarded", "")}, false},
+		"a corrected amount":                 {[]order{failure(otherAmount, "amount_too_small", "")}, true},
+		"the same amount":                    {[]order{failure(row, "amount_too_small", "")}, false},
+		"another amount on a stolen card":    {[]order{failure(otherAmount, "stolen_card", "")}, false},
 		"under the cap":                      {slices.Repeat([]order{noFunds}, 2), true},
 		"at the cap":                         {slices.Repeat([]order{noFunds}, 3), false},
 		"paid, before a duplicate's failure": {[]order{{charge: otherCard, Status: paid}, noFunds}, false},

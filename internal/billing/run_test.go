@@ -104,6 +104,12 @@ func TestADryRunSendsAndWritesNothing(t *testing.T) {
 	assert.Regexp(t, `would send +1 row +1.00 USD`, out)
 	assert.Len(t, s.orders, 1)
 	assert.NoFileExists(t, cfg.File+".results.csv")
+
+	cfg.Results = cfg.File + ".plan.csv"
+	for _, want := range []int{0, exitInvalid} { // the second would replace a file
+		code, out = bill(t.Context(), cfg)
+		assert.Equal(t, want, code, out)
+	}
 }
 
 func TestNothingIsSentUnlessTheResultsCanBeWritten(t *testing.T) {

@@ -44,6 +44,8 @@ func (c Config) Check() error {
 		return errors.New("--webhook-secret must be whsec_ and then base64: make one with " + secretRecipe)
 	case len(key) < 24 || len(key) > 64:
 		return fmt.Errorf("--webhook-secret must hold 24 to 64 bytes, not %d: make one with %s", len(key), secretRecipe)
+	case c.Since.After(time.Now()):
+		return fmt.Errorf("--webhook-since is in the future, so new results would never be sent: it is now %s", time.Now().UTC().Format(time.RFC3339))
 	case c.Timeout <= 0:
 		return fmt.Errorf("--webhook-timeout must be above 0s, not %s", c.Timeout)
 	case c.Concurrency < 1 || c.Concurrency > maxInFlight:

@@ -40,14 +40,26 @@ func (s *Service) deliver(msg *message.Message) (err error) {
 		s.attempts.WithLabelValues(cause).Inc()
 	}
 
-	// A retry topic has one delay for all its records, so Retry-After is waited out here, before the hop.
-	// The record holds no slot meanwhile, and other events pass it.
+	s.rest(ctx, retryAfter, firstTry)
+	return err
+}
+
+// rest waits out a Retry-After before the hop, since a retry topic has one delay for all its records. The record
+// holds no slot meanwhile. Only so many first tries may wait, or they would keep new results out of their consumer.
+func (s *Service) rest(ctx context.Context, wait time.Duration, firstTry bool) {
+	if firstTry {
+		select {
+		case s.resting <- struct{}{}:
+			defer func() { <-s.resting }()
+		default:
+			return
+		}
+	}
 	select {
-	case <-time.After(retryAfter):
+	case <-time.After(wait):
 	case <-txkafka.Stopping(ctx):
 	case <-ctx.Done():
 	}
-	return err
 }
 
 // send waits for a slot, and makes one attempt. Retries may have only half of the slots,

@@ -5,6 +5,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -98,6 +99,7 @@ func TestAWrongSettingIsNamedAndNoSecretIsRepeated(t *testing.T) {
 			func(c *Config) { c.Secret = "whsec_hunter22" },
 			func(c *Config) { c.Secret = strings.Repeat("hunter22", 11) },
 		},
+		"in the future":          {func(c *Config) { c.Since = time.Now().Add(time.Hour) }},
 		"--webhook-timeout":      {func(c *Config) { c.Timeout = 0 }},
 		"--webhook-concurrency":  {func(c *Config) { c.Concurrency = 0 }},
 		"--webhook-retry-delays": {func(c *Config) { c.RetryDelays = nil }},
@@ -112,4 +114,17 @@ func TestAWrongSettingIsNamedAndNoSecretIsRepeated(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestFirstTriesThatWaitLeaveRoomForNewResults(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &Service{resting: make(chan struct{}, 1)}
+		go s.rest(t.Context(), time.Minute, true)
+		synctest.Wait()
+		began := time.Now()
+		s.rest(t.Context(), time.Minute, true)
+		assert.Zero(t, time.Since(began))
+		s.rest(t.Context(), time.Minute, false)
+		assert.Equal(t, time.Minute, time.Since(began))
+	})
 }

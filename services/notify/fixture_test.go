@@ -25,7 +25,7 @@ import (
 
 var (
 	secret      = "whsec_" + strings.Repeat("test", 8)
-	completedAt = time.Date(2030, 1, 2, 3, 4, 5, 6e6, time.UTC)
+	completedAt = time.Date(2020, 1, 2, 3, 4, 5, 6e6, time.UTC)
 )
 
 // request is one that the shop has verified.

@@ -50,8 +50,8 @@ type Service struct {
 	results *schemas.Codec[schemas.PaymentCompleted]
 	shop    *endpoint
 
-	consumers         map[string]*retrytopic.Consumer // by group
-	slots, retrySlots chan struct{}                   // semaphores
+	consumers                  map[string]*retrytopic.Consumer // by group
+	slots, retrySlots, resting chan struct{}                   // semaphores
 
 	attempts *prometheus.CounterVec
 	letters  prometheus.Gauge
@@ -66,6 +66,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (s *Service, err error) {
 	s = &Service{
 		cfg: cfg, deps: deps, consumers: map[string]*retrytopic.Consumer{},
 		slots: make(chan struct{}, cfg.Concurrency), retrySlots: make(chan struct{}, max(cfg.Concurrency/2, 1)),
+		resting: make(chan struct{}, maxInFlight/2),
 	}
 	if s.shop, err = newEndpoint(cfg); err != nil {
 		return nil, err

@@ -36,7 +36,7 @@ func TestAResultHasOneBodyAndOneIDHoweverOftenItIsPublished(t *testing.T) {
 	f.publish(result)
 
 	got := f.await(order, 2)[0]
-	require.JSONEq(t, `{"type":"order.failed","timestamp":"2030-01-02T03:04:05.006Z","data":{
+	require.JSONEq(t, `{"type":"order.failed","timestamp":"2020-01-02T03:04:05.006Z","data":{
 		"order_id":"a.b\r\nc","reference":"invoice-7","status":"failed","amount":1999,"currency":"USD",
 		"provider_ref":"pi_1","failure_code":"card_declined","advice_code":"try_again_later"}}`, got.body)
 	require.Equal(t, "msg_e2a5cabd628009820818756751172ded", got.id, "shops have stored the ids of released versions")
