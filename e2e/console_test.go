@@ -148,7 +148,7 @@ func TestConsoleShowsMarkupAndEscapesAsTextAndActsInBulk(t *testing.T) {
 	asText("#details", markup, fmt.Sprintf("10,%03d.%02d USD", order.Amount/100%1000, order.Amount%100), "INV"+markup, "<b>plan</b>: "+markup)
 	b.visit(console + "/#/dead-letters/" + letter.ID)
 	asText("#content", "INV"+markup, "<b>plan</b>: "+markup, "provider_customer")
-	b.visit(console + "/#/orders/" + place("declined", map[string]any{"payment_method": check.Declined}))
+	b.visit(console + "/#/orders/" + place("declined", map[string]any{"payment_method": check.NoFunds}))
 	b.see(".story", "this card may work later")
 	b.see("#details", "try_again_later")
 	b.visit(console + "/#/orders/" + place("unknown", map[string]any{"payment_method": check.Healthy, "provider_customer": "cus_gone"}))

@@ -70,6 +70,7 @@ func TestAfterAProviderOutageAllIsPaidWithNoDeadLetterAndNoStampede(t *testing.T
 			p.Provider.SetFaults(switches)
 			orders := foreignOrders(60, check.Healthy)
 			p.Write(0, orders...)
+			p.Payment.AwaitMetric(1, "payonce_breaker_open") // before that, payments also wait for slow start
 			p.Payment.AwaitMetric(len(orders)-2, "payonce_payments_waiting")
 
 			// From here on, the rest of an outage of any length is one trial call after another.

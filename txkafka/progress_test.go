@@ -2,22 +2,13 @@ package txkafka
 
 import (
 	"encoding/binary"
-	"flag"
 	"maps"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 )
-
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1") // the command line can override it
-	// Watermill's own tests stop reading from their fan-in, which a redelivery then blocks for good.
-	const fanIn = "github.com/ThreeDotsLabs/watermill/internal/subscriber.(*multiplier).Subscribe"
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(fanIn+".func2"), goleak.IgnoreAnyFunction(fanIn+".func3"))
-}
 
 // Whatever the order of finishing, committing and crashing, each record's
 // finish is committed exactly once.

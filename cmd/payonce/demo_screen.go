@@ -109,7 +109,7 @@ func (c *demoCommand) printInvitation(base string) {
 	}
 	fmt.Printf(`Place an order. Send it twice: it is charged once.
 
-  curl %s/v1/orders%s -H 'Idempotency-Key: my-first-order' -H 'Content-Type: application/json' -d '{"customer_id":"c1","amount":1999,"currency":"USD","payment_method":"pm_card_visa"}'
+  curl %s/v1/orders%s -H 'Idempotency-Key: my-first-order' -H 'Content-Type: application/json' -d '{"customer_id":"c1","amount":1999,"currency":"USD","payment_method":"pm_card_visa","reference":"invoice-1"}'
 
 `, base, key)
 }

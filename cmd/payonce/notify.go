@@ -94,7 +94,7 @@ func (c *webhooksCommand) Run(ctx context.Context) error {
 		return usageError{fmt.Errorf("say which letters to %s: either --all, or --order or --cause", c.Action)}
 	}
 	if len(c.Kafka.Brokers) == 0 {
-		return usageError{errors.New("set --brokers to Kafka's address, such as 127.0.0.1:9092")}
+		return usageError{errors.New("set --brokers to Kafka's address, such as 127.0.0.1:9092: a demo shows its own as it starts")}
 	}
 	if err := c.Kafka.Ping(ctx); err != nil {
 		return err
@@ -107,10 +107,14 @@ func (c *webhooksCommand) Run(ctx context.Context) error {
 		act, done = notify.Discard, "Discarded"
 	}
 	count, err := act(ctx, c.Kafka, c.picks)
-	if err == nil {
-		fmt.Printf("%s: %d\n", done, count)
+	switch {
+	case err != nil:
+		return err
+	case count == 0 && !c.All:
+		return fmt.Errorf("no letter matches: `%s webhooks list` shows each one's order id and cause", name)
 	}
-	return err
+	fmt.Printf("%s: %d\n", done, count)
+	return nil
 }
 
 func (c *webhooksCommand) list(ctx context.Context) error {

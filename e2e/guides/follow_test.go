@@ -1,8 +1,11 @@
 package guides
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -31,6 +34,28 @@ func copyCheckout(t *testing.T) (dir string) {
 		}
 	}
 	return dir
+}
+
+// overlayOf lets go build lay a copy over the checkout. Built in its own folder, all of the copy would be compiled in every run.
+func overlayOf(t *testing.T, dir string) (path string) {
+	checkout, err := filepath.Abs(root)
+	require.NoError(t, err)
+	replace := map[string]string{}
+	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		copied, err := os.ReadFile(filepath.Join(dir, name))
+		if original, _ := os.ReadFile(filepath.Join(checkout, name)); !bytes.Equal(copied, original) { // a new file has no original
+			replace[filepath.Join(checkout, name)] = filepath.Join(dir, name)
+		}
+		return err
+	}))
+	overlay, err := json.Marshal(map[string]any{"Replace": replace})
+	require.NoError(t, err)
+	path = filepath.Join(t.TempDir(), "overlay.json")
+	require.NoError(t, os.WriteFile(path, overlay, 0o600))
+	return path
 }
 
 var (

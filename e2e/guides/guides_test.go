@@ -34,7 +34,7 @@ func TestTheGuidesAddAFieldAndAConsumer(t *testing.T) {
 
 	followOrSkip(t, dir, "add-a-consumer.md")
 	binary := filepath.Join(t.TempDir(), "payonce")
-	require.NoError(t, child.Build{Dir: dir, Package: child.Payonce, Output: binary}.Run(t.Context()))
+	require.NoError(t, child.Build{Package: child.Payonce, Output: binary, Flags: []string{"-overlay", overlayOf(t, dir)}}.Run(t.Context()))
 	ctx, cancel := context.WithTimeout(t.Context(), 2*testenv.Patience)
 	defer cancel()
 	demo := start(t, binary, "demo", "--rate=0", "--listen=127.0.0.1:0", "--partitions=1")

@@ -133,6 +133,7 @@ func (s *shop) receive(w http.ResponseWriter, r *http.Request) {
 	}
 	body, err := io.ReadAll(r.Body)
 	if err != nil || s.verifier.Verify(body, r.Header) != nil || json.Unmarshal(body, &event) != nil {
+		log.Print("refused a webhook that is not signed with our secret")
 		http.Error(w, "not a signed webhook", http.StatusBadRequest)
 		return
 	}
@@ -143,6 +144,8 @@ func (s *shop) receive(w http.ResponseWriter, r *http.Request) {
 	if isResult && !s.seen[id] && p != nil && data.Amount == price && data.Currency == currency {
 		s.seen[id], p.Status, p.FailureCode = true, data.Status, data.FailureCode
 		log.Printf("purchase %q: %s", data.Reference, data.Status) // a real shop ships the goods here, if it is paid
+	} else {
+		log.Printf("ignored %q for %q: it is a repeat, or about no purchase of ours", event.Type, data.Reference)
 	}
 }
 

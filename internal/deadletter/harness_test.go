@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -30,9 +29,7 @@ import (
 
 // TestMain lets more tests overlap than there are cores: they mostly wait for consumer groups.
 func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
+	testenv.RaiseParallelism(8)
 	m.Run()
 }
 

@@ -5,8 +5,10 @@ package testenv
 
 import (
 	"crypto/rand"
+	"flag"
 	"log/slog"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -57,3 +59,13 @@ func RegistryURL(t testing.TB) string {
 }
 
 func uniqueName() string { return "test" + strings.ToLower(rand.Text()[:10]) }
+
+// RaiseParallelism lets n of a package's tests run at once, unless the command line says otherwise. Call it in
+// TestMain. go test's own default is one test a core, which is too few for tests that mostly wait.
+func RaiseParallelism(n int) {
+	given := false
+	flag.Visit(func(f *flag.Flag) { given = given || f.Name == "test.parallel" })
+	if !given { // if the flags are parsed after this, they override it
+		_ = flag.Set("test.parallel", strconv.Itoa(n))
+	}
+}

@@ -137,7 +137,7 @@ func TestDeclinesCarryAdvice(t *testing.T) {
 	m := start(t, Config{})
 	for fate, want := range map[string]string{
 		"pm_mock_funds_later": "try_again_later", "pm_mock_do_not_try_again": "do_not_try_again", "pm_card_authenticationRequired": "",
-		"pm_card_visa_chargeDeclined": "do_not_try_again",
+		"pm_card_visa_chargeDeclined": "do_not_try_again", "pm_card_chargeCustomerFail": "do_not_try_again",
 	} {
 		_, answer := m.raw("POST", "/v1/payment_intents/"+m.create(fate)+"/confirm", "sk_test_any", "")
 		type advice struct {

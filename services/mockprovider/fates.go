@@ -19,6 +19,7 @@ const tryAgainLater = "try_again_later"
 
 var (
 	processingError   = decline{"processing_error", "processing_error", tryAgainLater, "The card could not be processed. Try again."}
+	genericDecline    = decline{"card_declined", "generic_decline", "do_not_try_again", "The card was declined."}
 	insufficientFunds = declined("insufficient_funds", "The card has insufficient funds.")
 )
 
@@ -34,7 +35,7 @@ const noMethod method = 0
 var fates = []fate{
 	noMethod: {},
 	{name: "pm_card_visa"},
-	{name: "pm_card_visa_chargeDeclined", decline: decline{"card_declined", "generic_decline", "do_not_try_again", "The card was declined."}},
+	{name: "pm_card_visa_chargeDeclined", decline: genericDecline},
 	{name: "pm_card_visa_chargeDeclinedInsufficientFunds", decline: insufficientFunds},
 	{name: "pm_card_authenticationRequired", decline: decline{"authentication_required", "authentication_required", "", "The cardholder must authenticate."}},
 	{name: "pm_mock_flaky_1", decline: processingError, declines: 1},
@@ -48,6 +49,7 @@ var fates = []fate{
 	{name: "pm_mock_slow_declined", decline: insufficientFunds, slow: true},
 	{name: "pm_mock_funds_later", decline: insufficientFunds, untilHealed: true},
 	{name: "pm_mock_do_not_try_again", decline: decline{"processing_error", "processing_error", "do_not_try_again", "The card could not be processed."}},
+	{name: "pm_card_chargeCustomerFail", decline: genericDecline},
 }
 
 func methodNamed(name string) (method, bool) {

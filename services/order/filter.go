@@ -49,6 +49,10 @@ func readFilter(r *http.Request) (filter, *httpserve.Problem) {
 		}},
 		httpserve.Limit(&f.limit, maxLimit),
 	)
+	// A shop's unset variable would otherwise list other invoices' orders as its own.
+	if p == nil && f.reference == "" && r.URL.Query().Has("reference") {
+		p = badRequest("reference", "is empty: leave it out to list all orders")
+	}
 	f.failureCode = strings.ToLower(f.failureCode)
 	if !f.newestFirst {
 		f.afterID = max(f.afterID, cursor)

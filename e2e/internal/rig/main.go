@@ -6,7 +6,6 @@ package rig
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,11 +18,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/payonce/internal/child"
+	"example.com/payonce/internal/testenv"
 )
 
-// parallelTests replaces go test's default of one test a core, since these mostly wait.
-// PostgreSQL's connections bound it.
-const parallelTests = "10"
+// parallelTests is bounded by PostgreSQL's connections.
+const parallelTests = 10
 
 var (
 	workDir string
@@ -32,12 +31,7 @@ var (
 
 // Main is the suite's TestMain.
 func Main(m *testing.M) int {
-	flag.Parse()
-	given := false
-	flag.Visit(func(f *flag.Flag) { given = given || f.Name == "test.parallel" })
-	if !given {
-		_ = flag.Set("test.parallel", parallelTests)
-	}
+	testenv.RaiseParallelism(parallelTests)
 
 	var err error
 	if workDir, err = os.MkdirTemp("", "payonce-e2e-"); err != nil {
