@@ -15,16 +15,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/payonce/e2e/internal/rig"
+	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/testenv"
 )
 
 func TestBillingAMonthChargesNoInvoiceTwice(t *testing.T) {
 	t.Parallel()
-	const (
+	rows := 400 // the embedded parts have a time budget, and real ones bill the whole month
+	if testenv.RealDatabase() {
 		rows = 2000
-		// One row in a hundred has each of these fates. Only the last is not mended by healing the mock.
-		noFunds, deadLetter, flaky, forGood = 0, 1, 2, 3
-	)
+	}
+	// One row in a hundred has each of these fates. Only the last is not mended by healing the mock.
+	const noFunds, deadLetter, flaky, forGood = 0, 1, 2, 3
 	mock := rig.Exec(t, nil, "provider", "--listen=127.0.0.1:0").URL() // the rig's own would keep every call
 	p := rig.Start(t, "PAYONCE_PROVIDER_URL="+mock)
 	cards := map[int]string{
@@ -72,11 +74,11 @@ func TestBillingAMonthChargesNoInvoiceTwice(t *testing.T) {
 	march := write("march")
 	var posts atomic.Int64
 	first := bill(march, rig.Proxy(t, p.Order.URL(), func(r *http.Response) {
-		if r.Request.Method == http.MethodPost && posts.Add(1) > rows/2 {
+		if r.Request.Method == http.MethodPost && posts.Add(1) > int64(rows/2) {
 			<-r.Request.Context().Done()
 		}
 	}))
-	testenv.Eventually(t, "half of the rows to be sent", func() bool { return posts.Load() > rows/2 })
+	testenv.Eventually(t, "half of the rows to be sent", func() bool { return posts.Load() > int64(rows/2) })
 	first.Kill()
 
 	require.Equal(t, 3, bill(march, p.Order.URL()).Wait())
@@ -97,11 +99,17 @@ func TestBillingAMonthChargesNoInvoiceTwice(t *testing.T) {
 		assert.Len(t, intents[fmt.Sprint("march-invoice-", i)], 1, "a card with advice not to try again")
 	}
 
+	// The next month differs only in its references. Every row is tried, and only the dead cards fail.
 	april := write("april")
 	next := bill(april, p.Order.URL())
 	require.Equal(t, 3, next.Wait())
 	account(april, declined)
-	assert.Regexp(t, `paid +1980 rows +39599.40 USD\nfailed +20 rows +390.60 USD`, next.Output())
+	totals := map[bool]int64{}
+	for i := range rows {
+		totals[i%100 != forGood] += int64(1000 + i)
+	}
+	assert.Regexp(t, fmt.Sprintf(`paid +%d rows +%s\nfailed +%d rows +%s`,
+		rows-rows/100, money.Format(totals[true], "USD"), rows/100, money.Format(totals[false], "USD")), next.Output())
 }
 
 func TestBillingAtTheRateLimitLetsCustomersThrough(t *testing.T) {

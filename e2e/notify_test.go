@@ -63,7 +63,7 @@ func TestAnOperatorListsAndReplaysAWebhookThatTheShopRefused(t *testing.T) {
 	testenv.Eventually(t, "the dead letter", func() bool { listed = webhooks(0, "list"); return listed != "" })
 	require.Regexp(t, `"order_id":"`+order.ID+`".*"the shop answered 404"`, listed)
 	require.Contains(t, webhooks(2, "discard"), "--all")
-	require.Equal(t, "Discarded: 0\n", webhooks(0, "discard", "--order=another"))
+	require.Contains(t, webhooks(1, "discard", "--order=another"), "no letter matches")
 
 	mended.Store(true)
 	require.Equal(t, "Replayed: 1\n", webhooks(0, "replay", "--cause=not_accepted"))
