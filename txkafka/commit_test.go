@@ -24,6 +24,7 @@ import (
 // These tests need a broker that fails on cue, so they always use kfake.
 // e2e/faults does the like to real brokers through a proxy.
 func TestOutputsAppearOnceWhateverBefallsACommit(t *testing.T) {
+	t.Parallel()
 	type fault func(*lossyListener, kmsg.Request) (kmsg.Response, error, bool)
 	hangUp := func(*lossyListener, kmsg.Request) (kmsg.Response, error, bool) {
 		return nil, errors.New("hang up"), true

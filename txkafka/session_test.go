@@ -18,6 +18,7 @@ import (
 )
 
 func TestATopicThatIsDeletedAndMadeAgainIsPickedUp(t *testing.T) {
+	t.Parallel()
 	for _, topic := range []string{"in", "out"} {
 		t.Run(topic, func(t *testing.T) {
 			r := newRig(t, 1)

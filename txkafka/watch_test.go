@@ -49,6 +49,7 @@ func TestANewGroupOnlyWarnsOfWhatWasDeletedBeforeIt(t *testing.T) {
 }
 
 func TestAPositionMovesPastAGapOnlyOnceTheGapIsReported(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ position, deleteTo int64 }{
 		"from a position":         {2, 7},
 		"from no position":        {-1, 7},

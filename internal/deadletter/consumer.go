@@ -76,8 +76,10 @@ func (c *consumer) saramaConfig() (*sarama.Config, error) {
 	config := c.kafka.Sarama()
 	// The subscriber keeps a partition until its message is acked, even through a rebalance. A member that waits for
 	// its database must not hold up the group for long.
-	config.Consumer.Group.Rebalance.Timeout = 10 * time.Second
-	config.Net.ReadTimeout = config.Consumer.Group.Rebalance.Timeout + 2*time.Second
+	config.Consumer.Group.Rebalance.Timeout = max(5*time.Second, 3*config.Consumer.Group.Heartbeat.Interval)
+	// The embedded broker starts that timeout again when a second member joins. If the first gave up
+	// meanwhile, it would join anew, and the two would keep each other waiting for ever.
+	config.Net.ReadTimeout = 2*config.Consumer.Group.Rebalance.Timeout + 2*time.Second
 	// Sarama has one connection to a broker, so a heartbeat can wait behind two fetches. Both must fit in a session.
 	config.Consumer.MaxWaitTime = min(time.Second, config.Consumer.Group.Heartbeat.Interval)
 	config.ChannelBufferSize = 0 // a record can take megabytes, and each partition has a buffer of its own

@@ -21,8 +21,8 @@ import (
 	"example.com/payonce/internal/testenv"
 )
 
-// parallelTests is bounded by PostgreSQL's connections.
-const parallelTests = 10
+// parallelTests keeps two cores busy. With more, the packages that run beside this one would starve, and then run alone at the end.
+const parallelTests = 6
 
 var (
 	workDir string
