@@ -50,11 +50,7 @@ var statusConditions = map[status]string{
 }
 
 func (r *reader) list(ctx context.Context, f filter) (page, error) {
-	id := `id`
-	if !f.completedFrom.IsZero() {
-		id = `id || ''` // keeps planners off the primary key, along which they would pass every older order
-	}
-	where, args := `WHERE `+id+` > ?`+statusConditions[f.status], []any{f.afterID}
+	where, args := `WHERE true`+statusConditions[f.status], []any{}
 	and := func(wanted bool, condition string, arg any) {
 		if wanted {
 			where, args = where+` AND `+condition, append(args, arg)
@@ -64,12 +60,16 @@ func (r *reader) list(ctx context.Context, f filter) (page, error) {
 	if f.status == pending && !r.db.Postgres() {
 		customer = "+customer_id" // keeps SQLite off the customer's index, which holds all their history
 	}
-	and(f.beforeID != "", id+` < ?`, f.beforeID)
+	and(f.afterID != "", `id > ?`, f.afterID)
+	and(f.beforeID != "", `id < ?`, f.beforeID)
 	and(f.customerID != "", customer+` = ?`, f.customerID)
 	and(f.reference != "", hasReference+` AND reference = ?`, f.reference)
 	and(f.failureCode != "", `status = 'failed' AND lower(failure_code) = ?`, f.failureCode)
 	and(!f.completedFrom.IsZero(), `completed_at >= ?`, f.completedFrom)
-	if where += ` ORDER BY ` + id; f.newestFirst {
+	if where += ` ORDER BY id`; !f.completedFrom.IsZero() {
+		where += ` || ''` // or planners would walk the primary key for its order, past every older row
+	}
+	if f.newestFirst {
 		where += ` DESC`
 	}
 
