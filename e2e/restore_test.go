@@ -97,6 +97,7 @@ func TestTheLedgerIsEmptiedAtEachStepOfACharge(t *testing.T) {
 			}
 			p.Provider.SetFaults(c.faults)
 			p.Payment, p.Retry = p.Exec("payment"), p.Exec("retry")
+			p.AwaitReady() // a process that started after a deletion would rightly raise the alarm
 
 			for card, status := range map[string]string{check.Healthy: "paid", check.Declined: "failed"} {
 				for _, op := range []rig.Op{rig.Create, rig.Confirm, rig.Cancel} {
