@@ -116,7 +116,7 @@ func TestTheGatewayAdmitsThatItMissedTheAnswerToACommitAndResendingChargesOnce(t
 		return rig.Call(t, http.MethodPost, orders, gatewayOrders(order.ID, order.Amount), gatewayJSON)
 	}
 
-	held := link.HoldCommit(proxy.Answered)
+	held := link.HoldCommit(proxy.Answered, order)
 	up := make(chan func(), 1)
 	go func() {
 		defer close(up)

@@ -162,8 +162,9 @@ func TestARelayThatKafkaForgetsOrThatDiesBeforeItsCommitRaisesNoAlarm(t *testing
 	for _, stage := range []proxy.Stage{proxy.Sent, proxy.Answered} {
 		p.Order.Stop()
 		p.Order = p.Exec("order", kafka.Flag).AwaitReady()
-		commit := kafka.HoldCommit(stage)
-		orders = append(orders, p.Place(check.Healthy))
+		o := rig.NewOrder(check.Healthy)
+		commit := kafka.HoldCommit(stage, o)
+		orders = append(orders, p.Submit(o))
 		held := commit()
 		p.Order.Kill()
 		held.Drop()

@@ -63,13 +63,14 @@ func TestAnOutboxRowThatCommitsAfterALaterOneIsSentToo(t *testing.T) {
 func killAfterCommit(t *testing.T) (*rig.Pipeline, []*rig.Order) {
 	p := rig.Prepare(t)
 	link := p.KafkaLink()
-	commit := link.HoldCommit(proxy.Answered)
+	first := rig.NewOrder(check.Healthy)
+	commit := link.HoldCommit(proxy.Answered, first)
 	p.Order = p.Exec("order", link.Flag)
-	orders := p.PlaceMany(10, check.Healthy)
+	orders := append([]*rig.Order{p.Submit(first)}, p.PlaceMany(9, check.Healthy)...)
 
 	commit()
 	p.Order.Kill()
-	p.AwaitRecord(orders[0], rig.Orders)
+	p.AwaitRecord(first, rig.Orders)
 	return p, orders
 }
 

@@ -108,14 +108,19 @@ func TestPromise4AReaderSeesEachEventOnceAndOneResultPerOrder(t *testing.T) {
 	fates := []string{check.Healthy, check.Declined, check.FlakyOnce, check.Broken}
 
 	// Each dies with records in the log that it has not committed.
-	orderCommit, paymentCommit := orderLink.HoldCommit(proxy.Sent), paymentLink.HoldCommit(proxy.Sent)
-	orders := p.PlaceMany(4, fates...) // few, so that the kill comes before the held commit times out
+	first := rig.NewOrder(fates[0])
+	orderCommit := orderLink.HoldCommit(proxy.Sent, first)
+	// They are few, so that the kill comes before the held commit times out.
+	orders := append([]*rig.Order{p.Submit(first)}, p.PlaceMany(3, fates[1:]...)...)
 	uncommitted := orderCommit()
 	p.Order.Kill()
 	uncommitted.Drop()
 	require.Empty(t, p.Read(rig.Orders))
 	p.Order = p.Order.Again()
-	orders = append(orders, p.PlaceMany(16, fates...)...)
+	orders = append(orders, p.PlaceMany(15, fates...)...)
+	last := rig.NewOrder(check.Broken)
+	paymentCommit := paymentLink.HoldCommit(proxy.Sent, last)
+	orders = append(orders, p.Submit(last))
 	uncommitted = paymentCommit()
 	p.Payment.Kill()
 	uncommitted.Drop()

@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Protocol tells the proxy where messages begin and end.
@@ -37,6 +39,31 @@ type Request struct {
 
 // Contains reports whether text, such as a topic, a transactional id or a URL path, is in the request.
 func (r Request) Contains(text string) bool { return bytes.Contains(r.Bytes, []byte(text)) }
+
+// TransactionalID names the producer of a Produce or an EndTxn request. It is empty for any other.
+func (r Request) TransactionalID() string {
+	request := kmsg.RequestForKey(r.Key)
+	if request == nil {
+		return ""
+	}
+	request.SetVersion(int16(binary.BigEndian.Uint16(r.Bytes[6:])))
+	body := r.Bytes[14+len(r.clientID):]
+	if request.IsFlexible() {
+		body = body[1:] // the header's tagged fields, of which no client sends any
+	}
+	if request.ReadFrom(body) != nil {
+		return ""
+	}
+	switch request := request.(type) {
+	case *kmsg.EndTxnRequest:
+		return request.TransactionalID
+	case *kmsg.ProduceRequest:
+		if request.TransactionID != nil {
+			return *request.TransactionID
+		}
+	}
+	return ""
+}
 
 func (p Protocol) read(r *bufio.Reader) ([]byte, error) {
 	if p == Stream {

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/binary"
@@ -41,9 +42,17 @@ func (l *Link) Down() (up func()) {
 	return func() { l.proxy.Refuse(false) }
 }
 
-// HoldCommit traps the next commit of a Kafka transaction. Call the result to wait for it.
-func (l *Link) HoldCommit(stage proxy.Stage) func() *proxy.Caught {
-	trap := l.proxy.Trap(stage, func(r proxy.Request) bool { return r.Key == kmsg.EndTxn.Int16() })
+// HoldCommit traps the commit of the next Kafka transaction that writes a record of the order.
+// Other commits pass, since a relay can send a heartbeat at any time. Call the result to wait for it.
+func (l *Link) HoldCommit(stage proxy.Stage, o *Order) func() *proxy.Caught {
+	// Only the order API's answer brings the id of an order that is yet to be placed. Its event has its customer.
+	mark, writer := cmp.Or(o.ID, o.CustomerID), ""
+	trap := l.proxy.Trap(stage, func(r proxy.Request) bool {
+		if r.Key == kmsg.Produce.Int16() && r.Contains(mark) {
+			writer = r.TransactionalID()
+		}
+		return r.Key == kmsg.EndTxn.Int16() && writer != "" && r.TransactionalID() == writer
+	})
 	return func() *proxy.Caught {
 		l.t.Helper()
 		ctx, cancel := context.WithTimeout(l.t.Context(), testenv.Patience)
