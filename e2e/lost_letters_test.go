@@ -48,9 +48,10 @@ func TestAReplayThatARestoreForgotCanBeMadeAgain(t *testing.T) {
 	p.AwaitLetter(o)
 	p.RequirePaidOnce(p.Place(check.Healthy))
 	p.Restart(func() {}) // every service has now seen the count that the restore takes back
-	auditor := p.Exec("audit", "--serve", "--orders-url", p.Order.URL())
 
 	restore()
+	// The audit makes its tables as it starts, and pg_restore cannot drop a schema with tables that its dump lacks.
+	auditor := p.Exec("audit", "--serve", "--orders-url", p.Order.URL())
 	early := rig.Call(t, http.MethodPost, p.Retry.URL()+"/v1/dead-letters/"+letter.ID+"/replay", `{}`)
 	require.Equal(t, http.StatusServiceUnavailable, early.Status)
 	require.Contains(t, early.Body, "payonce recover")
