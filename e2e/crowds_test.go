@@ -60,8 +60,3 @@ func TestReplaysThatWaitForTheirShareLeaveRoomForLiveRetries(t *testing.T) {
 	p.Retry = p.Exec("retry")
 	p.RequirePaidOnce(replayed...)
 }
-
-func TestResumingWithABacklogDrawsFew429s(t *testing.T) {
-	t.Parallel()
-	require.Less(t, rig.ResumeAtLimit(t, 3000, 50).Limited, int64(100))
-}

@@ -64,7 +64,8 @@ func BenchmarkALiveRetryBehindTenThousandReplays(b *testing.B) {
 // The service is not told the provider's limit. Its 429s are counted until the whole backlog is paid, which takes four minutes.
 func BenchmarkResumingWithThreeThousandWaiting(b *testing.B) {
 	for b.Loop() {
-		run := rig.ResumeAtLimit(b, 3000, 3000)
+		run := rig.ResumeAtLimit(b, 3000)
+		require.Less(b, run.LimitedEarly, int64(100))
 		b.ReportMetric(float64(run.LimitedEarly), "429s-in-10-s")
 		b.ReportMetric(float64(run.Limited), "429s")
 		b.ReportMetric(run.Took.Seconds(), "s-to-pay-all")

@@ -18,8 +18,8 @@ type Resumption struct {
 	Took                  time.Duration
 }
 
-// ResumeAtLimit resumes charging with a backlog, at a provider that takes 25 calls a second, and waits for some charges.
-func ResumeAtLimit(t testing.TB, waiting, charges int) Resumption {
+// ResumeAtLimit resumes charging with a backlog, at a provider that takes 25 calls a second, and waits until all is charged.
+func ResumeAtLimit(t testing.TB, waiting int) Resumption {
 	t.Helper()
 	var limited, charged atomic.Int64
 	mock := Exec(t, nil, "provider", "--listen=127.0.0.1:0", "--provider-latency=50ms").URL()
@@ -41,11 +41,11 @@ func ResumeAtLimit(t testing.TB, waiting, charges int) Resumption {
 	require.Equal(t, http.StatusOK, Call(t, http.MethodPut, mock+"/mock/faults", `{"rate_limit":25}`).Status)
 	require.Equal(t, http.StatusOK, Call(t, http.MethodPut, p.Payment.URL()+"/v1/charging", `{"paused":false}`).Status)
 	var run Resumption
-	for began := time.Now(); charged.Load() < int64(charges); time.Sleep(20 * time.Millisecond) {
+	for began := time.Now(); charged.Load() < int64(waiting); time.Sleep(20 * time.Millisecond) {
 		if run.Took, run.Limited = time.Since(began), limited.Load(); run.Took < 10*time.Second {
 			run.LimitedEarly = run.Limited
 		}
-		require.Less(t, run.Took, time.Minute+time.Duration(charges)*time.Second/5, "waiting for the charges")
+		require.Less(t, run.Took, time.Minute+time.Duration(waiting)*time.Second/5, "waiting for the charges")
 	}
 	return run
 }

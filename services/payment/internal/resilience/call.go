@@ -70,7 +70,7 @@ func (c *Caller) record(op Operation, began time.Time, err error) error {
 		switch {
 		case err == nil, declined:
 			g.breaker.answered(now, op, began)
-			g.limiter.passed(now)
+			g.limiter.passed(now, began)
 		case errors.Is(err, provider.ErrRateLimited):
 			g.limiter.limited(now, began)
 			g.limiter.hold(now, provider.RetryAfter(err))

@@ -35,6 +35,8 @@ type world struct {
 	guard *Guard
 	began time.Time
 
+	latency time.Duration // of every answer, a 429 too
+
 	mu    sync.Mutex
 	fault func(op Operation, orderID string) error
 	calls []call
@@ -52,7 +54,7 @@ const allAttempts = 3 // orders and two retry topics
 func simulate(t *testing.T, rate float64, scenario func(*testing.T, *world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{ctx: t.Context(), began: time.Now(), spent: map[string]int{}, paid: map[string]time.Duration{}}
+		w := &world{ctx: t.Context(), began: time.Now(), latency: 50 * time.Millisecond, spent: map[string]int{}, paid: map[string]time.Duration{}}
 		w.guard = NewGuard(Config{Timeout: 5 * time.Second, Rate: rate, ReplayShare: 0.25, Now: time.Now, Observe: func(Operation, time.Duration) {}})
 		scenario(t, w)
 	})
@@ -67,7 +69,7 @@ func (w *world) answer(ctx context.Context, op Operation, orderID string) error 
 	}
 	w.mu.Unlock()
 
-	latency := 50 * time.Millisecond
+	latency := w.latency
 	if errors.Is(err, context.DeadlineExceeded) {
 		latency = time.Hour
 	}

@@ -33,6 +33,7 @@ type limiter struct {
 	cutFrom      float64
 	cutAt        time.Time
 	sentSinceCut float64
+	firstGuess   bool // cutFrom is a count of recent calls, some of which may yet be refused
 
 	// The calls of this round and the one before, and the answers of this one.
 	round                      time.Time
@@ -80,24 +81,29 @@ func (l *limiter) take(now time.Time, replay bool) {
 	l.calls.take(now, rate)
 }
 
-// passed records a call that the provider has answered.
-func (l *limiter) passed(now time.Time) {
-	l.roll(now)
-	l.answered++
+// passed records the answer to a call that began at began. A call of the last round counts as taken already.
+func (l *limiter) passed(now, began time.Time) {
+	if l.roll(now); !began.Before(l.round) {
+		l.answered++
+	}
 }
 
 // limited records a 429 for a call that began at began.
 func (l *limiter) limited(now, began time.Time) {
+	if l.firstGuess && !began.After(l.cutAt) {
+		l.cutFrom = max(l.cutFrom-1/startRound.Seconds(), minRate/cutFactor)
+	}
 	if began.Before(l.cutAt.Add(cutInterval)) {
 		return // the last cut has not had time to work
 	}
 	l.roll(now)
 	rate, since := l.rate(now), now.Sub(l.cutAt)
-	if recent := (l.sent + l.sentBefore) / startRound.Seconds(); since < cutMemory && rate <= 2*recent {
+	recent := (l.sent + l.sentBefore) / startRound.Seconds()
+	if l.firstGuess = since >= cutMemory || rate > 2*recent; l.firstGuess {
+		l.cutFrom = min(rate, recent)
+	} else {
 		// Between two 429s we have used all that the provider allows, so that average is the best guess at its limit.
 		l.cutFrom = max(cutFactor*rate, min(rate, l.sentSinceCut/since.Seconds()))
-	} else {
-		l.cutFrom = min(rate, recent)
 	}
 	l.cutFrom, l.cutAt, l.sentSinceCut = max(l.cutFrom, minRate/cutFactor), now, 0
 }

@@ -28,18 +28,38 @@ func (w *world) limitTo(perSecond int) (refused func() int) {
 	}
 }
 
+// resumeBacklog lets 3,000 payments loose on a provider that takes 25 calls a second.
+func (w *world) resumeBacklog() (refused func() int) {
+	refused = w.limitTo(25)
+	w.guard.update(func(time.Time) { w.guard.paused = true })
+	w.send("o", 3000, cardGood)
+	time.Sleep(time.Minute)
+	w.guard.update(func(time.Time) { w.guard.paused = false })
+	return refused
+}
+
 func TestABacklogFindsAnUnknownRateLimitWithFew429s(t *testing.T) {
 	t.Parallel()
 	simulate(t, 0, func(t *testing.T, w *world) {
-		refused := w.limitTo(25)
-		w.guard.update(func(time.Time) { w.guard.paused = true })
-		w.send("o", 3000, cardGood)
-		time.Sleep(time.Minute)
-		w.guard.update(func(time.Time) { w.guard.paused = false })
+		refused := w.resumeBacklog()
 		_, paid := w.after(260 * time.Second) // at best it takes 240 s
 		t.Log(refused(), "calls were refused")
 		require.Len(t, paid, 3000)
 		require.Less(t, refused(), 100)
+	})
+}
+
+// A whole round of calls goes out before the first 429 is back. They must not pass for calls that the provider took.
+func TestSlow429sLowerTheFirstGuessAtTheLimit(t *testing.T) {
+	t.Parallel()
+	simulate(t, 0, func(t *testing.T, w *world) {
+		w.latency = 400 * time.Millisecond
+		refused := w.resumeBacklog()
+		time.Sleep(10 * time.Second)
+		t.Log(refused(), "calls were refused")
+		require.Less(t, refused(), 250)
+		_, paid := w.after(250 * time.Second)
+		require.Len(t, paid, 3000)
 	})
 }
 
