@@ -1,7 +1,9 @@
 // Package provider says what the pipeline needs from a payment provider.
 //
-// An adapter implements [Provider], and those of [Finder], [Lister], [Identifier] and
-// [AmountChecker] that its provider can support. Package providertest checks that it keeps their rules.
+// An adapter implements [Provider], and those of the optional interfaces that its provider can support: [Finder],
+// [Lister], [Identifier], [AmountChecker], [Capturer], [Refunder], [DisputeLister] and [WebhookReader]. For a provider
+// that cannot make a payment without moving money, see [Authorizer] and [Charger].
+// Package providertest checks that an adapter keeps their rules.
 package provider
 
 import (
@@ -24,12 +26,12 @@ type Provider interface {
 	// Create makes an intent for the order and moves no money. If the provider
 	// has seen order.Key before, Create returns that intent in its present state.
 	Create(ctx context.Context, order Order) (Intent, error)
-	// Confirm charges the intent. If it is already charged, cancelled or
-	// processing, Confirm returns it in that state.
+	// Confirm charges the intent, or leaves it waiting for the customer, a bank or a capture.
+	// If it is already charged, cancelled, authorized or processing, Confirm returns it in that state.
 	Confirm(ctx context.Context, intentID string, order Order) (Intent, error)
 	// Retrieve reads the intent.
 	Retrieve(ctx context.Context, intentID string) (Intent, error)
-	// Cancel makes sure that the intent is never charged. If it is too late for
+	// Cancel makes sure that the intent is never charged, and frees an authorized amount. If it is too late for
 	// that, Cancel returns the intent as it is.
 	Cancel(ctx context.Context, intentID string) (Intent, error)
 	// Probe makes any read-only call, to see whether the provider is there.
@@ -103,12 +105,14 @@ type Order struct {
 	Reference string
 	Metadata  map[string]string
 
+	Terms
+
 	// KeyHash stands for the Idempotency-Key under which the order API took the order. It is "" for
 	// another producer's order. If it is set, store it on the intent, with CustomerID and PaymentMethod:
 	// `payonce recover` then rebuilds the order from its intent, should every other record of it be lost.
 	KeyHash string
 
-	// These two are set for Create only. Store Deployment on the intent, beside
+	// These two are set for Create and Charge only. Store Deployment on the intent, beside
 	// the order's id, and send Key as the idempotency key.
 	Deployment string
 	Key        string
@@ -122,6 +126,12 @@ type Intent struct {
 	DeclineCode string
 	// AdviceCode goes with DeclineCode: see Decline.Advice.
 	AdviceCode string
+	// ActionURL is where the customer authenticates, while the state is IntentRequiresAction.
+	// It can hold a secret, so it is never stored or logged.
+	ActionURL string `json:"-"`
+	// Received is set on a succeeded intent that charged something other than
+	// its amount, as after a partial capture. Otherwise it is nil.
+	Received *Received
 
 	// Only a Finder or a Lister needs the fields below.
 
@@ -136,6 +146,8 @@ type Intent struct {
 	// These three are the order's too. Metadata leaves out the keys that the adapter has set itself.
 	ProviderCustomer, Reference string
 	Metadata                    map[string]string
+	// Terms are the order's, as far as the provider keeps them.
+	Terms Terms
 	// LastError is the code of the last failed try, whether or not another may pass.
 	LastError string
 	// Duplicate says that the intent was cancelled because another took its place.
@@ -143,9 +155,6 @@ type Intent struct {
 	// Bare says that the intent has the order's id and no other setting. That marks our own
 	// intents from before the upgrade that added Deployment. A new adapter leaves it false.
 	Bare bool
-	// Received is set on a succeeded intent that charged something other than
-	// Amount, as after a partial capture by hand. Otherwise it is nil.
-	Received *Received
 }
 
 // Received is the money that an intent took, in the intent's currency.
@@ -161,13 +170,20 @@ type IntentState string
 
 // The states of an intent. Succeeded and canceled are final.
 const (
-	IntentOpen       IntentState = "open"
-	IntentProcessing IntentState = "processing"
-	IntentSucceeded  IntentState = "succeeded"
-	IntentCanceled   IntentState = "canceled"
+	IntentOpen           IntentState = "open"
+	IntentRequiresAction IntentState = "requires_action" // once the customer has authenticated, it goes on with no call of ours
+	IntentProcessing     IntentState = "processing"
+	IntentAuthorized     IntentState = "authorized" // the amount is held, and a capture takes it
+	IntentSucceeded      IntentState = "succeeded"
+	IntentCanceled       IntentState = "canceled"
 )
 
-// Decline is the provider's refusal of one payment. The call moved no money.
+// Cancelable reports whether a cancel can still keep an intent in this state from being charged.
+func (s IntentState) Cancelable() bool {
+	return s == IntentOpen || s == IntentRequiresAction || s == IntentAuthorized
+}
+
+// Decline is the provider's refusal of one payment, capture or refund. The call moved no money.
 type Decline struct {
 	// Code becomes the result's failure code.
 	Code string
@@ -220,8 +236,8 @@ var (
 	// ErrKeyRefused opens the breaker, and the payment waits.
 	ErrKeyRefused = errors.New("the provider refused our key: check --provider-key")
 
-	// ErrReplayedFailure says that the provider has stored an error under
-	// Order.Key, and will give no other answer for it. Create is called with the next key.
+	// ErrReplayedFailure says that the provider has stored an error under the call's key, and will give
+	// no other answer for it. Create is then called with the next key. A refund or a Charge is not sent again.
 	ErrReplayedFailure = errors.New("the provider replayed a failure for this idempotency key")
 	// ErrKeyReused says that Order.Key was used with other parameters. The service
 	// then looks for the order's intents before it makes another.

@@ -9,13 +9,14 @@
 package schemas
 
 import (
+	"cmp"
 	_ "embed"
 	"time"
 )
 
 // Event is any of the pipeline's events.
 type Event interface {
-	OrderCreated | PaymentCompleted
+	OrderCreated | PaymentCompleted | PaymentCommand | PaymentEvent
 	avsc() string
 }
 
@@ -38,6 +39,20 @@ type OrderCreated struct {
 	Reference        string            `avro:"reference" json:"reference"`
 	ProviderCustomer string            `avro:"provider_customer" json:"provider_customer"`
 	Metadata         map[string]string `avro:"metadata" json:"metadata"`
+
+	PaymentMethodType string     `avro:"payment_method_type" json:"payment_method_type"`
+	Mandate           string     `avro:"mandate" json:"mandate"`
+	CaptureMethod     string     `avro:"capture_method" json:"capture_method"`
+	ReturnURL         string     `avro:"return_url" json:"return_url"`
+	NotBefore         *time.Time `avro:"not_before" json:"not_before"`
+}
+
+// DueAt is the time from which the order may be charged, and from which its age counts.
+func (o OrderCreated) DueAt() time.Time {
+	if o.NotBefore != nil && o.NotBefore.After(o.CreatedAt) {
+		return *o.NotBefore
+	}
+	return o.CreatedAt
 }
 
 //go:embed order_created.avsc
@@ -66,6 +81,16 @@ type PaymentCompleted struct {
 	CompletedAt time.Time     `avro:"completed_at" json:"completed_at"`
 	Reference   string        `avro:"reference" json:"reference"`
 	AdviceCode  string        `avro:"advice_code" json:"advice_code"`
+
+	AmountCaptured int64 `avro:"amount_captured" json:"amount_captured"`
+}
+
+// Captured is the money that was taken. Unlike AmountCaptured, it is right for a result of any version.
+func (r PaymentCompleted) Captured() int64 {
+	if r.Status != StatusPaid {
+		return 0
+	}
+	return cmp.Or(r.AmountCaptured, r.Amount)
 }
 
 //go:embed payment_completed.avsc

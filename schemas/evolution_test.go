@@ -27,6 +27,8 @@ var events = map[string]struct {
 }{
 	"order_created":     {schemas.Text[schemas.OrderCreated](), reflect.TypeFor[schemas.OrderCreated]()},
 	"payment_completed": {schemas.Text[schemas.PaymentCompleted](), reflect.TypeFor[schemas.PaymentCompleted]()},
+	"payment_command":   {schemas.Text[schemas.PaymentCommand](), reflect.TypeFor[schemas.PaymentCommand]()},
+	"payment_event":     {schemas.Text[schemas.PaymentEvent](), reflect.TypeFor[schemas.PaymentEvent]()},
 }
 
 func TestOldAndNewProducersSideBySide(t *testing.T) {

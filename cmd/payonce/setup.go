@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,12 @@ func setUp(ctx context.Context, p parts, layout kafka.Layout) error {
 			return err
 		}
 	}
-	if err := schemas.Register[schemas.PaymentCompleted](ctx, p.registry, p.kafka.Name(kafka.PaymentsTopic)); err != nil {
+	err := cmp.Or(
+		schemas.Register[schemas.PaymentCompleted](ctx, p.registry, p.kafka.Name(kafka.PaymentsTopic)),
+		schemas.Register[schemas.PaymentCommand](ctx, p.registry, p.kafka.Name(kafka.CommandsTopic)),
+		schemas.Register[schemas.PaymentEvent](ctx, p.registry, p.kafka.Name(kafka.EventsTopic)),
+	)
+	if err != nil {
 		return err
 	}
 	for _, migrate := range migrations {

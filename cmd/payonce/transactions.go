@@ -14,16 +14,16 @@ func (p *process) watchTransactions(cluster kafka.Config, groups ...string) {
 
 // topics are the full names of the pipeline's topics.
 func (p parts) topics() (names []string) {
-	for _, topic := range append(p.chain.Topics(), kafka.PaymentsTopic, kafka.RecoveryTopic, kafka.OwnersTopic) {
+	for _, topic := range append(p.chain.Topics(), kafka.PaymentsTopic, kafka.CommandsTopic, kafka.EventsTopic, kafka.RecoveryTopic, kafka.OwnersTopic) {
 		names = append(names, p.kafka.Name(topic))
 	}
 	return names
 }
 
 // transactionalGroups are the full names of the groups whose positions are committed in transactions.
-// The status and recovery groups write no records, so they commit without one.
+// The status, events and recovery groups write no records, so they commit without one.
 func (p parts) transactionalGroups() []string {
-	groups := []string{kafka.PaymentGroup, "order_outbox-relay", "payment_outbox-relay", "replay_outbox-relay"}
+	groups := []string{kafka.PaymentGroup, kafka.CommandsTopic, "order_outbox-relay", "payment_outbox-relay", "replay_outbox-relay"}
 	for _, step := range p.chain.Retries {
 		groups = append(groups, step.Topic)
 	}

@@ -21,6 +21,10 @@ const (
 	OrdersTopic     = "orders"
 	PaymentsTopic   = "payments"
 	DeadLetterTopic = "payment-dlq"
+	// CommandsTopic carries what a shop asks of a payment: to schedule, cancel, capture or refund it.
+	CommandsTopic = "payment-commands"
+	// EventsTopic carries all that happens to a payment, apart from its one result.
+	EventsTopic = "payment-events"
 	// RecoveryTopic carries reports of gaps in the other topics, and results that are sent again after one.
 	RecoveryTopic = "payment-recovery"
 	// OwnersTopic says which database each service uses with these topics. It is compacted.
@@ -31,6 +35,7 @@ const (
 const (
 	PaymentGroup = "payment"      // reads OrdersTopic
 	StatusGroup  = "order-status" // reads PaymentsTopic
+	EventsGroup  = "order-events" // reads EventsTopic
 )
 
 // MaxRetryTopics is the most that a pipeline can have.
@@ -88,7 +93,10 @@ func PipelineTopics(retryTopics int) []Topic {
 	for n := range retryTopics {
 		topics = append(topics, Topic{Name: RetryTopic(n), Retention: EventRetention, TakesCopies: true})
 	}
+	// Commands and events must outlive the longest wait of a scheduled order, for a recovery to find them.
 	return append(topics,
+		Topic{Name: CommandsTopic, Retention: year},
+		Topic{Name: EventsTopic, Retention: year},
 		Topic{Name: DeadLetterTopic, Retention: year, TakesCopies: true},
 		Topic{Name: RecoveryTopic, Retention: year},
 		Topic{Name: OwnersTopic, Compacted: true})

@@ -32,7 +32,7 @@ func TestTopicsAreAsDurableAsTheClusterAllows(t *testing.T) {
 		admin := kadm.NewClient(testenv.Client(t, cfg))
 		topics, err := admin.ListTopics(t.Context())
 		require.NoError(t, err)
-		require.Equal(t, []string{"eu.orders", "eu.payment-dlq", "eu.payment-owners", "eu.payment-recovery", "eu.payment-retry-0", "eu.payment-retry-1", "eu.payments"}, topics.Names())
+		require.Equal(t, []string{"eu.orders", "eu.payment-commands", "eu.payment-dlq", "eu.payment-events", "eu.payment-owners", "eu.payment-recovery", "eu.payment-retry-0", "eu.payment-retry-1", "eu.payments"}, topics.Names())
 		require.Len(t, topics["eu.orders"].Partitions, 12)
 		require.Equal(t, want.replicas, topics["eu.orders"].Partitions.NumReplicas())
 

@@ -21,7 +21,7 @@ import (
 const (
 	// ClientID is what the brokers' logs and quotas call us. It ends in a revision, by which the order service tells
 	// whether a consumer is too old for an order. Raise it with a field that an older one must not ignore.
-	ClientID = "payonce-v2"
+	ClientID = "payonce-v3"
 
 	// DefaultSessionTimeout is how long a silent consumer keeps its partitions.
 	DefaultSessionTimeout = 6 * time.Second

@@ -21,5 +21,11 @@ func Schemas(registry *schemas.Registry, cluster kafka.Config) []Check {
 		{"the registry has this build's schema for payments", func(ctx context.Context) error {
 			return schemas.CheckRegistered[schemas.PaymentCompleted](ctx, registry, cluster.Name(kafka.PaymentsTopic))
 		}},
+		{"the registry has this build's schema for commands", func(ctx context.Context) error {
+			return schemas.CheckRegistered[schemas.PaymentCommand](ctx, registry, cluster.Name(kafka.CommandsTopic))
+		}},
+		{"the registry has this build's schema for events", func(ctx context.Context) error {
+			return schemas.CheckRegistered[schemas.PaymentEvent](ctx, registry, cluster.Name(kafka.EventsTopic))
+		}},
 	}
 }
