@@ -45,7 +45,7 @@ type Refund struct {
 	// These three are the request's. They are "" on a refund that was made by hand.
 	RequestID, OrderID, Deployment string
 
-	Amount      int64  // in ISO 4217 minor units
+	Amount      int64  // in ISO 4217 minor units, or 0 if those cannot carry the amount of one made by hand
 	Currency    string // in upper case
 	State       RefundState
 	FailureCode string

@@ -22,7 +22,7 @@ const (
 // Reserved reports whether the pipeline itself sets this key on an intent. It finds
 // an order's intents by those keys, so a shop that could replace one could be charged twice.
 func Reserved(key string) bool {
-	return slices.Contains([]string{"order_id", "deployment", "key_hash", "customer_id", "payment_method", "reference"}, key)
+	return slices.Contains([]string{"order_id", "deployment", "key_hash", "customer_id", "payment_method", "reference", "payonce_mandate"}, key)
 }
 
 // Pairs is an order's metadata. In JSON it is always an object, and in SQL it is that object's text or else "".

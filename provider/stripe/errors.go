@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"regexp"
+	"strings"
 
 	sdk "github.com/stripe/stripe-go/v85"
 
@@ -21,6 +22,19 @@ const (
 	codeCustomerRequired = "provider_customer_required"
 	codeCustomerUnknown  = "provider_customer_unknown"
 	codeCustomerMismatch = "provider_customer_mismatch"
+)
+
+// Our own failure codes for an order's terms, and for failures to which Stripe gives no code.
+const (
+	codeMandateRequired      = "mandate_required"
+	codeMandateInvalid       = "mandate_invalid"
+	codeTypeInvalid          = "payment_method_type_invalid"
+	codeCaptureInvalid       = "capture_method_invalid"
+	codeReturnURLInvalid     = "return_url_invalid"
+	codeAuthorizationExpired = "authorization_expired"
+	codePaymentFailed        = "payment_failed"
+	codeRefundFailed         = "refund_failed"
+	codeRefundCanceled       = "refund_canceled"
 )
 
 // classify turns an error of send into one of Provider's. It keeps no part of
@@ -75,6 +89,40 @@ func blameCustomer(err error, order provider.Order) error {
 		return &provider.Decline{Code: codeCustomerMismatch}
 	}
 	return err
+}
+
+// blameTerms is the decline for an error of send that refuses one of an order's terms, or nil. It blames only
+// a term that the order has set. A refusal of the defaults would hit every order, and is the account's fault.
+func blameTerms(err error, terms provider.Terms) *provider.Decline {
+	e, ok := errors.AsType[*refusal](err)
+	if !ok || !e.blamesRequest() || e.Code == sdk.ErrorCodeParameterUnknown || terms == (provider.Terms{}) {
+		return nil
+	}
+	mandate := strings.HasPrefix(e.param, "mandate") || e.Code == sdk.ErrorCodePaymentIntentMandateInvalid
+	methodType := strings.HasPrefix(e.param, "payment_method_types") || e.Code == sdk.ErrorCodePaymentIntentIncompatiblePaymentMethod ||
+		e.Code == sdk.ErrorCodePaymentMethodUnactivated || e.Code == sdk.ErrorCodePaymentMethodUnsupportedType
+	switch {
+	case mandate && terms.Mandate == "":
+		return &provider.Decline{Code: codeMandateRequired}
+	case mandate:
+		return &provider.Decline{Code: codeMandateInvalid}
+	case methodType && terms.PaymentMethodType != "":
+		return &provider.Decline{Code: codeTypeInvalid}
+	case e.param == "capture_method" && terms.CaptureMethod != "":
+		return &provider.Decline{Code: codeCaptureInvalid}
+	case (e.param == "return_url" || e.Code == sdk.ErrorCodeURLInvalid) && terms.ReturnURL != "":
+		return &provider.Decline{Code: codeReturnURLInvalid}
+	}
+	return nil
+}
+
+// failedAttempt is the decline for a confirm whose error shows that its authentication or debit has failed, or nil.
+func failedAttempt(err error) *provider.Decline {
+	if e, ok := errors.AsType[*refusal](err); ok && e.blamesRequest() && e.intent != nil &&
+		e.intent.LastError != (failure{}) && e.intent.failedForGood() && intentState(e.intent.Status) == provider.IntentOpen {
+		return e.intent.finalDecline()
+	}
+	return nil
 }
 
 // noAnswer describes a failure to get an answer that can be read.

@@ -33,9 +33,17 @@ type paymentIntent struct {
 	Description        string                  `json:"description"`
 	CancellationReason string                  `json:"cancellation_reason"`
 	LastError          failure                 `json:"last_payment_error"`
+	NextAction         struct {
+		Redirect struct {
+			URL string `json:"url"`
+		} `json:"redirect_to_url"`
+	} `json:"next_action"`
 }
 
-const reasonDuplicate = string(sdk.PaymentIntentCancellationReasonDuplicate)
+const (
+	reasonDuplicate = string(sdk.PaymentIntentCancellationReasonDuplicate)
+	typeCard        = "card"
+)
 
 // readIntent reads the outcome of a call whose answer is a PaymentIntent.
 func readIntent(answer answer, err error) (provider.Intent, error) {
@@ -61,32 +69,73 @@ func readPaymentIntent(answer answer, err error) (pi paymentIntent, _ error) {
 
 func (pi paymentIntent) valid() bool { return validID(pi.ID) && pi.Status != "" }
 
+func (pi paymentIntent) id() string { return pi.ID }
+
 func (pi paymentIntent) intent() provider.Intent {
 	intent := provider.Intent{
 		ID: pi.ID, State: intentState(pi.Status), OrderID: pi.Metadata["order_id"], Deployment: pi.Metadata["deployment"],
 		Currency: strings.ToUpper(pi.Currency), PaymentMethod: cmp.Or(pi.Metadata["payment_method"], pi.PaymentMethod),
 		KeyHash: pi.Metadata["key_hash"], CustomerID: pi.Metadata["customer_id"], CreatedAt: time.Unix(pi.Created, 0),
 		ProviderCustomer: pi.Customer, Reference: pi.Metadata["reference"], Metadata: shopMetadata(pi.Metadata),
-		LastError: pi.LastError.plainCode(),
+		Terms: pi.terms(), LastError: pi.LastError.plainCode(),
 		Duplicate: pi.CancellationReason == reasonDuplicate,
-		Bare: len(pi.Metadata) == 1 && slices.Equal(pi.PaymentMethodTypes, []string{"card"}) &&
-			pi.Customer == "" && pi.Description == "" && pi.CaptureMethod != "manual",
+		Bare: len(pi.Metadata) == 1 && slices.Equal(pi.PaymentMethodTypes, []string{typeCard}) &&
+			pi.Customer == "" && pi.Description == "" && pi.CaptureMethod != provider.CaptureManual,
 	}
 	// An amount that we could not have sent stays 0, which matches no order.
 	intent.Amount, _ = ToISO(pi.Amount, intent.Currency)
 	if intent.State == provider.IntentSucceeded {
 		intent.Received = pi.received()
 	}
-
-	if pi.Status == sdk.PaymentIntentStatusRequiresAction {
-		// Nobody is there to authenticate.
-		intent.DeclineCode = string(sdk.ErrorCodeAuthenticationRequired)
-	} else if pi.declined() {
-		if decline := pi.LastError.decline(); !decline.Retryable || pi.givenUp() {
-			intent.DeclineCode, intent.AdviceCode = decline.Code, decline.Advice
-		}
+	if intent.State == provider.IntentRequiresAction {
+		intent.ActionURL = pi.NextAction.Redirect.URL
+	}
+	if decline := pi.finalDecline(); decline != nil {
+		intent.DeclineCode, intent.AdviceCode = decline.Code, decline.Advice
 	}
 	return intent
+}
+
+func (pi paymentIntent) terms() provider.Terms {
+	terms := provider.Terms{Mandate: pi.Metadata[mandateKey]}
+	if len(pi.PaymentMethodTypes) == 1 && pi.PaymentMethodTypes[0] != typeCard {
+		terms.PaymentMethodType = pi.PaymentMethodTypes[0]
+	}
+	if pi.CaptureMethod == provider.CaptureManual {
+		terms.CaptureMethod = provider.CaptureManual
+	}
+	return terms
+}
+
+// finalDecline says why the intent must never be confirmed again, or why Stripe cancelled it. Otherwise it is nil.
+func (pi paymentIntent) finalDecline() *provider.Decline {
+	state, last := intentState(pi.Status), pi.LastError
+	switch {
+	case state != provider.IntentOpen && state != provider.IntentCanceled:
+		return nil
+	case pi.failedForGood():
+		return &provider.Decline{Code: cmp.Or(last.plainCode(), codePaymentFailed), Advice: plainCode(last.AdviceCode)}
+	case pi.declined():
+		if decline := last.decline(); !decline.Retryable || pi.givenUp() {
+			return &provider.Decline{Code: decline.Code, Advice: decline.Advice}
+		}
+	case pi.expired():
+		return &provider.Decline{Code: codeAuthorizationExpired}
+	}
+	return nil
+}
+
+// failedForGood recognises a failed authentication or debit, whose error need not be a card_error.
+// Another confirm would ask the customer to authenticate again, or send the bank a second debit.
+func (pi paymentIntent) failedForGood() bool {
+	if pi.terms().PaymentMethodType != "" {
+		// Any update of an intent clears its error. But Create names a payment method, and only a failure takes it off.
+		return pi.LastError != failure{} || pi.Status == sdk.PaymentIntentStatusRequiresPaymentMethod
+	}
+	return slices.Contains([]sdk.ErrorCode{
+		sdk.ErrorCodePaymentIntentAuthenticationFailure, sdk.ErrorCodeAuthenticationRequired,
+		sdk.ErrorCodePaymentIntentPaymentAttemptFailed, sdk.ErrorCodePaymentIntentPaymentAttemptExpired,
+	}, pi.LastError.Code)
 }
 
 // received is nil if a succeeded intent took just its amount, and that could be an order's.
@@ -107,16 +156,19 @@ func intentState(status sdk.PaymentIntentStatus) provider.IntentState {
 		return provider.IntentSucceeded
 	case sdk.PaymentIntentStatusCanceled:
 		return provider.IntentCanceled
-	case sdk.PaymentIntentStatusRequiresPaymentMethod, sdk.PaymentIntentStatusRequiresConfirmation,
-		sdk.PaymentIntentStatusRequiresAction:
+	case sdk.PaymentIntentStatusRequiresPaymentMethod, sdk.PaymentIntentStatusRequiresConfirmation:
 		return provider.IntentOpen
+	case sdk.PaymentIntentStatusRequiresAction:
+		return provider.IntentRequiresAction
+	case sdk.PaymentIntentStatusRequiresCapture:
+		return provider.IntentAuthorized
 	default:
 		return provider.IntentProcessing // a state that we do not know settles nothing
 	}
 }
 
-// showsIntentPastChanging recognises two errors that for us are answers: that for confirming
-// or cancelling too late, and the decline with which Stripe gives up on an intent.
+// showsIntentPastChanging recognises two errors that for us are answers: that for confirming,
+// capturing or cancelling too late, and the decline with which Stripe gives up on an intent.
 func (e *refusal) showsIntentPastChanging() bool {
 	if e.intent == nil {
 		return false
@@ -125,11 +177,16 @@ func (e *refusal) showsIntentPastChanging() bool {
 		e.Type == sdk.ErrorTypeCard && e.intent.givenUp()
 }
 
-// givenUp reports whether Stripe cancelled the intent itself after a decline. It does not document
-// the reason that it then gives, so any will do but those that a caller can give.
+// givenUp reports whether Stripe cancelled the intent itself after a decline.
+// It does not document the reason that it then gives, so any will do but those that a caller can give.
 func (pi paymentIntent) givenUp() bool {
 	return pi.Status == sdk.PaymentIntentStatusCanceled && pi.declined() &&
 		!slices.Contains([]string{reasonDuplicate, "abandoned", "fraudulent", "requested_by_customer"}, pi.CancellationReason)
+}
+
+// expired reports whether Stripe cancelled a hold that nobody captured. A cancel by hand has another reason, or none.
+func (pi paymentIntent) expired() bool {
+	return pi.CaptureMethod == provider.CaptureManual && (pi.CancellationReason == "automatic" || pi.CancellationReason == "expired")
 }
 
 // declined reports whether the intent's last try was a card decline.

@@ -10,6 +10,9 @@ import (
 	"example.com/payonce/provider"
 )
 
+// mandateKey keeps an order's mandate for `payonce recover`. Stripe takes a mandate only in a confirm, and no intent shows it.
+const mandateKey = "payonce_mandate"
+
 // shopParams is the end of Create's form: the order's optional fields, always in the same order.
 // It is "" for an order that has none.
 func shopParams(order provider.Order) string {
@@ -20,6 +23,8 @@ func shopParams(order provider.Order) string {
 		}
 	}
 	add("customer", order.ProviderCustomer)
+	add("capture_method", order.CaptureMethod)
+	add("metadata["+mandateKey+"]", order.Mandate)
 	add("metadata[reference]", order.Reference)
 	for _, key := range slices.Sorted(maps.Keys(order.Metadata)) {
 		// Stripe unescapes a name before it looks for brackets, so "order_id]" could pass for our own key.

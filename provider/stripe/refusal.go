@@ -82,6 +82,12 @@ func (e *refusal) Error() string {
 	return s
 }
 
+// blamesRequest reports whether Stripe itself has read the request and turned it down, for what it asks and not for its key.
+func (e *refusal) blamesRequest() bool {
+	return (e.status == http.StatusBadRequest || e.status == http.StatusPaymentRequired || e.status == http.StatusNotFound) &&
+		(e.Type == sdk.ErrorTypeInvalidRequest || e.Type == sdk.ErrorTypeCard)
+}
+
 // unexplained reports whether Stripe blames the request, and names neither a code nor a parameter.
 func (e *refusal) unexplained() bool {
 	return e.status == http.StatusBadRequest && e.Type == sdk.ErrorTypeInvalidRequest && e.Code == "" && e.param == ""

@@ -5,6 +5,7 @@
 package stripe
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -32,6 +33,10 @@ var _ interface {
 	provider.Lister
 	provider.Identifier
 	provider.AmountChecker
+	provider.Capturer
+	provider.Refunder
+	provider.DisputeLister
+	provider.WebhookReader
 } = (*Adapter)(nil)
 
 // New makes an adapter for the API at baseURL, which has no trailing slash.
@@ -50,7 +55,7 @@ func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.In
 	form := "amount=" + strconv.FormatInt(amount, 10) +
 		"&currency=" + strings.ToLower(order.Currency) +
 		"&payment_method=" + url.QueryEscape(order.PaymentMethod) +
-		"&payment_method_types[0]=card" +
+		"&payment_method_types[0]=" + url.QueryEscape(cmp.Or(order.PaymentMethodType, typeCard)) +
 		"&metadata[order_id]=" + url.QueryEscape(order.ID) +
 		"&metadata[deployment]=" + url.QueryEscape(order.Deployment)
 	if order.KeyHash != "" {
@@ -59,6 +64,9 @@ func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.In
 			"&metadata[payment_method]=" + url.QueryEscape(order.PaymentMethod) // a decline detaches the intent's own
 	}
 	answer, err := a.send(ctx, call{method: http.MethodPost, path: intentsPath, form: form + shopParams(order), key: order.Key})
+	if decline := blameTerms(err, order.Terms); decline != nil {
+		return provider.Intent{}, decline
+	}
 	intent, err := readIntent(answer, err)
 	switch _, declined := errors.AsType[*provider.Decline](err); {
 	case !answer.replayed || declined:
@@ -72,16 +80,33 @@ func (a *Adapter) Create(ctx context.Context, order provider.Order) (provider.In
 	}
 }
 
-// Confirm charges the intent with the customer away.
+// Confirm charges or authorizes the intent. The customer is away unless the order has a ReturnURL.
 func (a *Adapter) Confirm(ctx context.Context, intentID string, order provider.Order) (provider.Intent, error) {
-	// A decline detaches the payment method from the intent, so every try names it.
-	form := "off_session=true&payment_method=" + url.QueryEscape(order.PaymentMethod)
-	answer, err := a.send(ctx, call{method: http.MethodPost, path: intentPath(intentID) + "/confirm", form: form})
+	answer, err := a.send(ctx, call{method: http.MethodPost, path: intentPath(intentID) + "/confirm", form: confirmForm(order)})
+	if decline := cmp.Or(blameTerms(err, order.Terms), failedAttempt(err)); decline != nil {
+		return provider.Intent{}, decline
+	}
 	if e, ok := errors.AsType[*refusal](err); ok && e.unexplained() && order.ProviderCustomer == "" {
 		return a.explainUsedUp(ctx, intentID, e.intent, classify(err))
 	}
 	intent, err := readIntent(answer, err)
+	if decline, ok := errors.AsType[*provider.Decline](err); ok && order.PaymentMethodType != "" {
+		decline.Retryable = false // only a card is tried again
+	}
 	return intent, blameCustomer(err, order)
+}
+
+func confirmForm(order provider.Order) string {
+	form := "off_session=true"
+	if order.ReturnURL != "" {
+		form = "return_url=" + url.QueryEscape(order.ReturnURL)
+	}
+	// A decline detaches the payment method from the intent, so every try names it.
+	form += "&payment_method=" + url.QueryEscape(order.PaymentMethod)
+	if order.Mandate != "" {
+		form += "&mandate=" + url.QueryEscape(order.Mandate)
+	}
+	return form
 }
 
 // explainUsedUp handles a rejected confirm of a method that is saved to no customer. Stripe lets
@@ -98,6 +123,8 @@ func (a *Adapter) explainUsedUp(ctx context.Context, intentID string, shown *pay
 	switch {
 	case intentState(shown.Status) != provider.IntentOpen:
 		return shown.intent(), nil // another attempt has used the method
+	case shown.finalDecline() != nil:
+		return provider.Intent{}, shown.finalDecline()
 	case !shown.declined():
 		return provider.Intent{}, rejection
 	}

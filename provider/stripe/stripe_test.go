@@ -136,7 +136,7 @@ func TestStripeIntentStates(t *testing.T) {
 		{intent("succeeded", "null"), provider.IntentSucceeded, ""},
 		{intent("processing", "null"), provider.IntentProcessing, ""},
 		{intent("not_invented_yet", "null"), provider.IntentProcessing, ""},
-		{intent("requires_action", "null"), provider.IntentOpen, "authentication_required"},
+		{intent("requires_action", "null"), provider.IntentRequiresAction, ""},
 		{intent("requires_payment_method", `{"type":"card_error","code":"card_declined","decline_code":"lost_card"}`), provider.IntentOpen, "lost_card"},
 		{intent("requires_payment_method", `{"type":"card_error","code":"processing_error"}`), provider.IntentOpen, ""},
 		{intent("requires_payment_method", `{"type":"api_error","code":"anything"}`), provider.IntentOpen, ""},
