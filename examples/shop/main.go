@@ -140,12 +140,14 @@ func (s *shop) receive(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id, data, p := r.Header.Get(standardwebhooks.HeaderWebhookID), event.Data, s.purchases[event.Data.Reference]
-	isResult := event.Type == "order.paid" || event.Type == "order.failed"
-	if isResult && !s.seen[id] && p != nil && data.Amount == price && data.Currency == currency {
+	switch isResult := event.Type == "order.paid" || event.Type == "order.failed"; {
+	case s.seen[id] || p == nil:
+		log.Printf("ignored %q for %q: it is a repeat, or about no purchase of ours", event.Type, data.Reference)
+	case isResult && data.Amount == price && data.Currency == currency:
 		s.seen[id], p.Status, p.FailureCode = true, data.Status, data.FailureCode
 		log.Printf("purchase %q: %s", data.Reference, data.Status) // a real shop ships the goods here, if it is paid
-	} else {
-		log.Printf("ignored %q for %q: it is a repeat, or about no purchase of ours", event.Type, data.Reference)
+	default: // the type decides: a refund has an amount too, and a dispute has a status
+		log.Printf("ignored %q for %q: this shop has no use for it", event.Type, data.Reference)
 	}
 }
 

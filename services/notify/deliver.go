@@ -22,12 +22,11 @@ const (
 
 var errStopping = errors.New("shutting down")
 
-// deliver handles a record of any topic in the chain. Its error says where the record goes next.
-func (s *Service) deliver(msg *message.Message) (err error) {
-	ctx, record := msg.Context(), txkafka.RecordOf(msg)
-	firstTry := record.Topic == s.chain.Source
-	e, err := s.decode(ctx, record)
-	if err == nil && firstTry && e.Timestamp.Before(s.cfg.Since) {
+// deliver handles a record of any topic in a chain. Its error says where the record goes next.
+func (s *Service) deliver(msg *message.Message, decode decoder, firstTry bool) error {
+	ctx := msg.Context()
+	e, err := decode(ctx, txkafka.RecordOf(msg))
+	if err == nil && (e.Type == "" || firstTry && e.Timestamp.Before(s.cfg.Since)) {
 		return nil
 	}
 	var retryAfter time.Duration

@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -34,12 +35,13 @@ type request struct {
 	at       time.Time
 }
 
-// fixture is a payments topic and a shop.
+// fixture is the two source topics and a shop.
 type fixture struct {
-	t     *testing.T
-	cfg   Config
-	deps  Deps
-	codec *schemas.Codec[schemas.PaymentCompleted]
+	t      *testing.T
+	cfg    Config
+	deps   Deps
+	codec  *schemas.Codec[schemas.PaymentCompleted]
+	events *schemas.Codec[schemas.PaymentEvent]
 
 	mu       sync.Mutex
 	requests map[string][]request // by order
@@ -71,14 +73,18 @@ func newFixture(t *testing.T, answer answer) *fixture {
 	f.cfg.URL, f.cfg.Secret = shop.URL, secret
 
 	f.deps = Deps{Kafka: testenv.Kafka(t), Layout: kafka.Layout{Partitions: 1}, Logger: slog.New(slog.DiscardHandler)}
-	testenv.Topics(t, f.deps.Kafka, 1, kafka.PaymentsTopic)
+	testenv.Topics(t, f.deps.Kafka, 1, kafka.PaymentsTopic, kafka.EventsTopic)
 	f.deps.Registry, err = schemas.NewRegistry(schemas.RegistryConfig{URL: testenv.RegistryURL(t)})
 	require.NoError(t, err)
-	payments := f.deps.Kafka.Name(kafka.PaymentsTopic)
-	require.NoError(t, schemas.Register[schemas.PaymentCompleted](t.Context(), f.deps.Registry, payments))
-	f.codec, err = schemas.NewCodec[schemas.PaymentCompleted](t.Context(), f.deps.Registry, payments)
-	require.NoError(t, err)
+	f.codec, f.events = register[schemas.PaymentCompleted](f, kafka.PaymentsTopic), register[schemas.PaymentEvent](f, kafka.EventsTopic)
 	return f
+}
+
+func register[E schemas.Event](f *fixture, topic string) *schemas.Codec[E] {
+	require.NoError(f.t, schemas.Register[E](f.t.Context(), f.deps.Registry, f.deps.Kafka.Name(topic)))
+	codec, err := schemas.NewCodec[E](f.t.Context(), f.deps.Registry, f.deps.Kafka.Name(topic))
+	require.NoError(f.t, err)
+	return codec
 }
 
 func (f *fixture) start() (s *Service, stop func()) {
@@ -100,6 +106,13 @@ func (f *fixture) publish(result schemas.PaymentCompleted) {
 	value, err := f.codec.Encode(result)
 	require.NoError(f.t, err)
 	f.write(result.OrderID, value)
+}
+
+func (f *fixture) announce(e schemas.PaymentEvent) {
+	e.OccurredAt = cmp.Or(e.OccurredAt, completedAt)
+	value, err := f.events.Encode(e)
+	require.NoError(f.t, err)
+	testenv.Produce(f.t, f.deps.Kafka, &kgo.Record{Topic: f.deps.Kafka.Name(kafka.EventsTopic), Key: []byte(e.OrderID), Value: value})
 }
 
 func (f *fixture) pay(orders ...string) {

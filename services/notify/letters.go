@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -31,7 +32,7 @@ type Letter struct {
 	Attempts int       `json:"attempts"`
 	Cause    string    `json:"cause"`
 	Error    string    `json:"error"`
-	Origin   string    `json:"origin"` // topic/partition/offset of the result
+	Origin   string    `json:"origin"` // topic/partition/offset of the result or event
 
 	record *kgo.Record
 }
@@ -60,10 +61,14 @@ func EachLetter(ctx context.Context, cluster kafka.Config, visit func(Letter) (d
 	return err
 }
 
-// Replay sends the picked letters through the retry topics again, and says how many there were.
+// Replay sends the picked letters through their retry topics again, and says how many there were.
 func Replay(ctx context.Context, cluster kafka.Config, pick func(Letter) bool) (int, error) {
 	return remove(ctx, cluster, pick, func(letter *kgo.Record) *kgo.Record {
-		return &kgo.Record{Topic: cluster.Name(retryTopic(0)), Key: letter.Key, Value: letter.Value, Headers: retrytopic.ReplayHeaders(letter.Headers)}
+		from := results
+		if strings.HasPrefix(retrytopic.ParseHeaders(letter.Headers).Origin, cluster.Name(paymentEvents.topic)+"/") {
+			from = paymentEvents
+		}
+		return &kgo.Record{Topic: cluster.Name(from.retryTopic(0)), Key: letter.Key, Value: letter.Value, Headers: retrytopic.ReplayHeaders(letter.Headers)}
 	})
 }
 

@@ -1,4 +1,5 @@
-// Package notify tells the shop of each payment's result, by a signed webhook (https://www.standardwebhooks.com).
+// Package notify tells the shop of each payment's result, refunds and disputes, and of a payment that waits
+// for the shop or its customer, by signed webhooks (https://www.standardwebhooks.com).
 //
 // Each is sent at least once, always under the same id. One that the shop does not accept goes through retry
 // topics of its own and at last to a dead-letter topic, so it holds up neither the payments nor other webhooks.
@@ -9,8 +10,11 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
+	"slices"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/errgroup"
@@ -26,7 +30,7 @@ import (
 const (
 	// maxInFlight bounds a consumer's records that are being sent, wait for a slot or wait out a Retry-After.
 	maxInFlight = 1024
-	// maxHeldBytes is a quarter of a consumer's default, since there can be eleven of them.
+	// maxHeldBytes is a quarter of a consumer's default, since there can be 22 of them.
 	maxHeldBytes = 4 << 20
 
 	countLettersEvery = 30 * time.Second
@@ -44,11 +48,10 @@ type Deps struct {
 
 // Service sends the webhooks.
 type Service struct {
-	cfg     Config
-	deps    Deps
-	chain   retrytopic.Chain
-	results *schemas.Codec[schemas.PaymentCompleted]
-	shop    *endpoint
+	cfg         Config
+	deps        Deps
+	retryTopics []string
+	shop        *endpoint
 
 	consumers                  map[string]*retrytopic.Consumer // by group
 	slots, retrySlots, resting chan struct{}                   // semaphores
@@ -71,27 +74,45 @@ func New(ctx context.Context, cfg Config, deps Deps) (s *Service, err error) {
 	if s.shop, err = newEndpoint(cfg); err != nil {
 		return nil, err
 	}
-	if s.chain, err = prepareChain(ctx, deps.Kafka, deps.Layout, cfg.RetryDelays); err != nil {
+	if err := subscribe(ctx, s, results, resultWebhook); err != nil {
 		return nil, err
 	}
-	if s.results, err = schemas.NewCodec[schemas.PaymentCompleted](ctx, deps.Registry, s.chain.Source); err != nil {
+	if err := subscribe(ctx, s, paymentEvents, eventWebhook); err != nil {
 		return nil, err
 	}
 	s.registerMetrics()
+	return s, nil
+}
 
-	topics := s.chain.Topics()
-	for i, group := range s.Groups() {
+// subscribe adds a consumer for the source and one for each of its retry topics.
+func subscribe[E schemas.Event](ctx context.Context, s *Service, from source, webhookOf func(E) event) error {
+	chain, err := from.prepareChain(ctx, s.deps.Kafka, s.deps.Layout, s.cfg.RetryDelays)
+	if err != nil {
+		return err
+	}
+	codec, err := schemas.NewCodec[E](ctx, s.deps.Registry, chain.Source)
+	if err != nil {
+		return err
+	}
+	decode := newDecoder(codec, webhookOf)
+
+	topics := map[string]string{s.deps.Kafka.Name(from.group): chain.Source} // by group
+	for _, step := range chain.Retries {
+		topics[step.Topic] = step.Topic
+		s.retryTopics = append(s.retryTopics, step.Topic)
+	}
+	for group, topic := range topics {
 		// There is no OnGap: the pipeline's would send orders again, and a gap here has lost only webhooks.
 		s.consumers[group], err = retrytopic.NewConsumer(retrytopic.Config{
-			Client: deps.Kafka.ClientOptions(), Group: group, Logger: deps.Logger, KeyName: "order_id",
+			Client: s.deps.Kafka.ClientOptions(), Group: group, Logger: s.deps.Logger, KeyName: "order_id",
 			Tuning:   txkafka.Tuning{MaxInFlight: maxInFlight, MaxHeldBytes: maxHeldBytes},
-			Observer: retrytopic.Observer{Observer: kafka.ConsumerMetrics(deps.Metrics, group)},
-		}, s.chain, topics[i], s.deliver)
+			Observer: retrytopic.Observer{Observer: kafka.ConsumerMetrics(s.deps.Metrics, group)},
+		}, chain, topic, func(msg *message.Message) error { return s.deliver(msg, decode, topic == chain.Source) })
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return s, nil
+	return nil
 }
 
 func (s *Service) registerMetrics() {
@@ -109,17 +130,13 @@ func (s *Service) registerMetrics() {
 	})
 }
 
-// Groups gives the full names of the consumer groups, in the chain's order.
-func (s *Service) Groups() []string {
-	groups := []string{s.deps.Kafka.Name(sourceGroup)}
-	for _, step := range s.chain.Retries {
-		groups = append(groups, step.Topic)
-	}
-	return groups
-}
+// Groups gives the full names of the consumer groups.
+func (s *Service) Groups() []string { return slices.Sorted(maps.Keys(s.consumers)) }
 
 // Topics gives the full names of the topics that the service writes to.
-func (s *Service) Topics() []string { return s.chain.Topics()[1:] }
+func (s *Service) Topics() []string {
+	return append(slices.Clone(s.retryTopics), s.deps.Kafka.Name(deadLetterTopic))
+}
 
 // Mount adds a ready check for each consumer. The shop has none: restarting this service would not mend it.
 func (s *Service) Mount(srv *httpserve.Server) {

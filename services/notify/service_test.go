@@ -57,7 +57,7 @@ func TestTheDefaultsOutlastADayLongOutageAndAnEventThatIsAlwaysRefused(t *testin
 	f := newFixture(t, func(w http.ResponseWriter, r *http.Request, order string, n int) {
 		switch {
 		case n >= duringTheDay && order != "refused":
-		case order == "down":
+		case statuses[order] == 0: // it is down
 			panic(http.ErrAbortHandler)
 		default:
 			w.WriteHeader(statuses[order])
@@ -69,6 +69,11 @@ func TestTheDefaultsOutlastADayLongOutageAndAnEventThatIsAlwaysRefused(t *testin
 	f.start()
 	orders := []string{"refused", "down", "500", "404", "401", "410"}
 	f.pay(orders...)
+	for kind, e := range oneOfEach {
+		e.OrderID = kind
+		orders = append(orders, kind)
+		f.announce(e)
+	}
 
 	tries := f.await("refused", len(delays)+1)
 	for i, delay := range delays {
@@ -79,6 +84,60 @@ func TestTheDefaultsOutlastADayLongOutageAndAnEventThatIsAlwaysRefused(t *testin
 	}
 	letter := f.awaitLetters(1)["refused"]
 	require.Equal(t, []any{len(delays) + 1, causeNotAccepted, "the shop answered 400"}, []any{letter.Attempts, letter.Cause, letter.Error})
+}
+
+func TestAnEventsDeadLetterIsReplayedWhereNoOlderReleaseReadsIt(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, func(w http.ResponseWriter, _ *http.Request, _ string, n int) {
+		if n < 2 {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	})
+	f.cfg.RetryDelays = []time.Duration{0}
+	f.start()
+	refund := oneOfEach["refund.succeeded"]
+	refund.OrderID = "refunded"
+	f.announce(refund)
+	f.pay("paid")
+	require.Equal(t, causeNotAccepted, f.awaitLetters(2)["refunded"].Cause)
+
+	_, err := Replay(t.Context(), f.deps.Kafka, func(Letter) bool { return true })
+	require.NoError(t, err)
+	f.await("refunded", 3)
+	f.await("paid", 3)
+	released := testenv.ReadAll(t, f.deps.Kafka, f.deps.Kafka.Name("webhook-retry-0"))
+	require.Len(t, released, 2)
+	for _, record := range released {
+		require.Equal(t, "paid", string(record.Key))
+	}
+}
+
+func TestOnlyEventsThatAreNewsToTheShopAreSent(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, func(http.ResponseWriter, *http.Request, string, int) {})
+	f.cfg.RetryDelays, f.cfg.Since = []time.Duration{0}, completedAt.Add(time.Millisecond)
+	later := completedAt.Add(time.Second)
+	for _, e := range []schemas.PaymentEvent{
+		{Type: schemas.EventPhaseChanged},
+		{Type: schemas.EventPhaseChanged, Phase: schemas.PhaseProcessing},
+		{Type: schemas.EventPhaseChanged, Phase: schemas.PhaseDeadLetter},
+		{Type: schemas.EventRefundChanged, RefundStatus: schemas.RefundPending},
+		{Type: schemas.EventRefundChanged, RefundStatus: schemas.RefundUnknown},
+		{Type: schemas.EventDisputeChanged, DisputeID: "dp_1"},
+		{Type: schemas.EventRestated, Phase: schemas.PhaseAuthorized, RefundStatus: schemas.RefundSucceeded},
+		{Type: "of_a_later_release", Phase: schemas.PhaseAuthorized},
+	} {
+		e.OrderID, e.OccurredAt = "quiet", later
+		f.announce(e)
+	}
+	f.announce(schemas.PaymentEvent{OrderID: "before since", Type: schemas.EventDisputeOpened})
+	f.announce(schemas.PaymentEvent{OrderID: "news", Type: schemas.EventDisputeOpened, OccurredAt: later})
+	_, stop := f.start()
+	f.await("news", 1)
+	stop() // which lets the earlier records finish
+
+	require.Len(t, f.requests, 1)
+	f.awaitLetters(0)
 }
 
 func TestRetryAfterDelaysItsOwnEventAndNoOther(t *testing.T) {
@@ -118,7 +177,7 @@ func TestRetriesThatHangLeaveSlotsForNewResults(t *testing.T) {
 	f.start()
 	f.pay("a", "b", "c")
 	testenv.Eventually(t, "all three on the retry topic", func() bool {
-		return hanging.Load() > 0 && len(testenv.ReadAll(t, f.deps.Kafka, f.deps.Kafka.Name(retryTopic(0)))) == 3
+		return hanging.Load() > 0 && len(testenv.ReadAll(t, f.deps.Kafka, f.deps.Kafka.Name(results.retryTopic(0)))) == 3
 	})
 	f.pay("new")
 	f.await("new", 1)
@@ -188,7 +247,7 @@ func TestAShorterListOfDelaysStrandsNoWebhook(t *testing.T) {
 func TestARetryTopicThatForgetsTooSoonIsRefused(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, nil)
-	require.NoError(t, kafka.EnsureTopics(t.Context(), f.deps.Kafka, f.deps.Layout, kafka.Topic{Name: retryTopic(0), Retention: time.Hour}))
+	require.NoError(t, kafka.EnsureTopics(t.Context(), f.deps.Kafka, f.deps.Layout, kafka.Topic{Name: results.retryTopic(0), Retention: time.Hour}))
 	f.cfg.RetryDelays = []time.Duration{2 * time.Hour}
 	_, err := New(t.Context(), f.cfg, f.deps)
 	require.ErrorContains(t, err, "raise its retention.ms")
@@ -198,7 +257,7 @@ func TestAHugeLetterDoesNotStopTheReplayOfOthers(t *testing.T) {
 	t.Parallel()
 	cluster := testenv.Kafka(t)
 	require.NoError(t, kafka.EnsureTopics(t.Context(), cluster, kafka.Layout{Partitions: 1},
-		kafka.Topic{Name: deadLetterTopic, TakesCopies: true}, kafka.Topic{Name: retryTopic(0), TakesCopies: true}))
+		kafka.Topic{Name: deadLetterTopic, TakesCopies: true}, kafka.Topic{Name: results.retryTopic(0), TakesCopies: true}))
 	huge := make([]byte, 2*transactionBytes)
 	_, _ = rand.Read(huge)
 	topic := cluster.Name(deadLetterTopic)
@@ -207,7 +266,7 @@ func TestAHugeLetterDoesNotStopTheReplayOfOthers(t *testing.T) {
 
 	_, err := Replay(t.Context(), cluster, func(l Letter) bool { return l.OrderID == "a" })
 	require.NoError(t, err)
-	require.Len(t, testenv.ReadAll(t, cluster, cluster.Name(retryTopic(0))), 1)
+	require.Len(t, testenv.ReadAll(t, cluster, cluster.Name(results.retryTopic(0))), 1)
 	left := testenv.ReadAll(t, cluster, topic)
 	require.Len(t, left, 1)
 	require.True(t, slices.Equal(huge, left[0].Value))

@@ -11,24 +11,33 @@ import (
 	"example.com/payonce/retrytopic"
 )
 
-// These names are without the topic prefix. Each retry topic is read by a group of its own name.
-const (
-	sourceGroup     = "notify"
-	deadLetterTopic = "webhook-dlq"
+// source is a topic whose records become webhooks. Its names are without the topic prefix.
+// Each retry topic is read by a group of its own name.
+type source struct{ topic, group, retryPrefix string }
+
+// Events have retry topics of their own. During an upgrade or after a rollback, a release that knows only
+// results reads the results' retry topics, and would make an undecodable dead letter of any event there.
+var (
+	results       = source{topic: kafka.PaymentsTopic, group: "notify", retryPrefix: "webhook-retry-"}
+	paymentEvents = source{topic: kafka.EventsTopic, group: "notify-events", retryPrefix: "webhook-event-retry-"}
 )
 
-func retryTopic(n int) string { return "webhook-retry-" + strconv.Itoa(n) }
+func (s source) retryTopic(n int) string { return s.retryPrefix + strconv.Itoa(n) }
 
-const deadLetterRetention = 365 * 24 * time.Hour
+// Both sources share the dead-letter topic.
+const (
+	deadLetterTopic     = "webhook-dlq"
+	deadLetterRetention = 365 * 24 * time.Hour
+)
 
 // prepareChain creates the topics that are missing, and returns the chain with full names.
 // It is not a step of `payonce setup`, so that a deployment without webhooks needs none of these topics.
-func prepareChain(ctx context.Context, cluster kafka.Config, layout kafka.Layout, delays []time.Duration) (retrytopic.Chain, error) {
-	chain := retrytopic.Chain{Source: kafka.PaymentsTopic, DeadLetters: deadLetterTopic}
+func (s source) prepareChain(ctx context.Context, cluster kafka.Config, layout kafka.Layout, delays []time.Duration) (retrytopic.Chain, error) {
+	chain := retrytopic.Chain{Source: s.topic, DeadLetters: deadLetterTopic}
 	topics := []kafka.Topic{{Name: deadLetterTopic, Retention: deadLetterRetention, TakesCopies: true}}
 	for n, delay := range delays {
-		chain.Retries = append(chain.Retries, retrytopic.Step{Topic: retryTopic(n), Delay: delay})
-		topics = append(topics, kafka.Topic{Name: retryTopic(n), Retention: kafka.EventRetention, TakesCopies: true})
+		chain.Retries = append(chain.Retries, retrytopic.Step{Topic: s.retryTopic(n), Delay: delay})
+		topics = append(topics, kafka.Topic{Name: s.retryTopic(n), Retention: kafka.EventRetention, TakesCopies: true})
 	}
 	if err := kafka.CheckTopics(ctx, cluster, chain.Source); err != nil {
 		return chain, err
@@ -39,7 +48,7 @@ func prepareChain(ctx context.Context, cluster kafka.Config, layout kafka.Layout
 
 	possible := make([]string, kafka.MaxRetryTopics)
 	for n := range possible {
-		possible[n] = retryTopic(n)
+		possible[n] = s.retryTopic(n)
 	}
 	states, err := kafka.DescribeTopics(ctx, cluster, possible...)
 	if err != nil {
