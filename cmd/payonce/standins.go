@@ -12,11 +12,19 @@ import (
 )
 
 type providerCommand struct {
-	Mock    mockprovider.Config `embed:"" group:"Mock provider"`
-	Process processFlags        `embed:""`
+	Mock mockprovider.Config `embed:"" group:"Mock provider"`
+	// The variables that these flags would have by default are the shop's, and one environment may serve every command.
+	WebhookURL    string `env:"PAYONCE_PROVIDER_WEBHOOK_URL" group:"Webhooks" placeholder:"URL" help:"Where the mock provider sends its events: the payment service's /v1/provider/webhooks. Without it there are none."`
+	WebhookSecret string `env:"PAYONCE_PROVIDER_WEBHOOK_SECRET" group:"Webhooks" placeholder:"SECRET" help:"Signs the mock provider's events. It is the payment service's --provider-webhook-secret."`
+
+	Process processFlags `embed:""`
 }
 
 func (c *providerCommand) Run(ctx context.Context) error {
+	c.Mock.WebhookURL, c.Mock.WebhookSecret = c.WebhookURL, c.WebhookSecret
+	if err := c.Mock.Validate(); err != nil {
+		return usageError{err}
+	}
 	return c.Process.serve(ctx, "provider", "127.0.0.1:8090", func(p *process) error {
 		if err := p.server.Listen(); err != nil {
 			return err

@@ -41,6 +41,21 @@ func (in *intent) parseAmount(form url.Values) *apiError {
 	return nil
 }
 
+// parsePart reads the amount of a capture or a refund. It is 0 if the parameter is left out.
+func parsePart(form url.Values, param, currency string) (uint64, *apiError) {
+	if !form.Has(param) {
+		return 0, nil
+	}
+	amount, err := strconv.ParseInt(form.Get(param), 10, 64)
+	if err != nil || amount < 1 {
+		return 0, badRequest("parameter_invalid_integer", param, param+" must be a positive integer.")
+	}
+	if _, err := stripe.ToISO(amount, strings.ToUpper(currency)); err != nil {
+		return 0, badRequest("parameter_invalid_integer", param, err.Error())
+	}
+	return uint64(amount), nil
+}
+
 func (in *intent) checkMinimum() *apiError {
 	if least := minimums[in.Currency]; in.Amount < least {
 		return badRequest("amount_too_small", "amount", fmt.Sprintf("amount must be at least %d in %s.", least, in.Currency))

@@ -168,6 +168,11 @@ func appendCard(b []byte, c *card, saved bool) []byte {
 		customer = c.Customer
 	}
 	b = appendNullable(b, "customer", customer)
-	b = append(b, `,"type":"card","card":{"brand":"visa","last4":"4242"},"livemode":false,"metadata":{`...)
+	if fates[c.Fate].debit {
+		b = append(b, `,"type":"sepa_debit","sepa_debit":{"last4":"3201"}`...)
+	} else {
+		b = append(b, `,"type":"card","card":{"brand":"visa","last4":"4242"}`...)
+	}
+	b = append(b, `,"livemode":false,"metadata":{`...)
 	return append(append(b, c.Metadata...), "}}"...)
 }

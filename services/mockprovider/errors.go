@@ -27,7 +27,13 @@ var (
 		message: "A request with this idempotency key is still running. Try again later."}
 	errKeyReused = &apiError{status: http.StatusBadRequest, kind: "idempotency_error",
 		message: "This idempotency key was first used with other parameters. Use a new key."}
-	errUsedUp = badRequest("", "", "The provided PaymentMethod was previously used with a PaymentIntent without Customer attachment, "+
+	errChallengeFailed = badRequest("payment_intent_authentication_failure", "", "The provided PaymentMethod has failed authentication.")
+	errNotCharged      = badRequest("", "", "This PaymentIntent does not have a successful charge to refund.")
+	errAlreadyRefunded = badRequest("charge_already_refunded", "", "The charge has already been refunded.")
+	errRefundTooLarge  = badRequest("", "amount", "The refund's amount is greater than the unrefunded amount on the charge.")
+	errChargeDisputed  = badRequest("charge_disputed", "", "The charge has been charged back, so it cannot be refunded.")
+	errManualDebit     = badRequest("payment_intent_invalid_parameter", "capture_method", "capture_method=manual is not supported by a debit.")
+	errUsedUp          = badRequest("", "", "The provided PaymentMethod was previously used with a PaymentIntent without Customer attachment, "+
 		"shared with a connected account without Customer attachment, or was detached from a Customer. It may not be used again. "+
 		"To use a PaymentMethod multiple times, you must attach it to a Customer first.")
 )
@@ -58,9 +64,22 @@ func noSuchMethod(status int, id string) *apiError {
 	return noSuch(status, "payment_method", "PaymentMethod", id)
 }
 
-func declineError(m method) *apiError {
-	d := fates[m].decline
+// declineError is the last_payment_error of a state that has one.
+func declineError(s state) *apiError {
+	if s.ChallengeFailed {
+		return errChallengeFailed
+	}
+	f := &fates[s.DeclinedBy]
+	d := f.decline
+	if f.debit {
+		return badRequest(d.code, "", d.message)
+	}
 	return &apiError{status: http.StatusPaymentRequired, kind: "card_error", code: d.code, declineCode: d.declineCode, advice: d.advice, message: d.message}
+}
+
+func captureError(s state) *apiError {
+	return badRequest("payment_intent_unexpected_state", "",
+		"This PaymentIntent could not be captured, because its status is "+statusNames[s.Status]+" and not requires_capture.")
 }
 
 func stateError(s state) *apiError {

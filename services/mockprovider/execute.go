@@ -1,6 +1,7 @@
 package mockprovider
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 )
@@ -24,7 +25,7 @@ func (st *store) execute(op operation, key *usedKey, healed, fail bool) (a answe
 			delete(st.inFlight, key.Key)
 		}
 		return answer{}, false, e
-	case a.Verdict == accepted && a.State.Status == processing:
+	case a.Verdict == accepted && a.State.slow():
 		st.commit(r)
 		return a, true, nil
 	}
@@ -42,9 +43,12 @@ func (st *store) changeIntent(op operation, healed bool) (r record, a answer, e 
 		r.Create = in
 	}
 	a = answer{Index: in.Index, State: in.state}
-	if !op.cancel && a.State.open() {
+	if (op.create || op.confirm) && a.State.open() {
 		var c *card
 		if a.State, c, e = st.withMethod(in, op); e != nil {
+			return r, a, e
+		}
+		if e := op.checkTerms(a.State.Method); e != nil {
 			return r, a, e
 		}
 		if op.confirm && c != nil && !c.saved() {
@@ -53,14 +57,35 @@ func (st *store) changeIntent(op operation, healed bool) (r record, a answer, e 
 	}
 	switch {
 	case op.confirm:
-		a.State, a.Verdict = a.State.confirm(healed)
+		a.State, a.Verdict = a.State.confirm(attempt{manual: in.manual(), onSession: op.onSession, healed: healed})
 	case op.cancel:
 		a.State, a.Verdict = a.State.cancel(op.reason)
+	case op.capture:
+		if a.State, a.Verdict = a.State.capture(); a.Verdict == accepted && op.amount > in.Amount {
+			return r, a, badRequest("amount_too_large", "amount_to_capture", "amount_to_capture is greater than the amount that is capturable.")
+		}
 	}
-	if a.Verdict != unexpectedState {
-		r.Update = &answer{Index: a.Index, State: a.State}
+	if a.Verdict != unexpectedState && a.Verdict != notCapturable {
+		a.State = st.move(&r, in, a.State, detail{Captured: op.amount, ReturnURL: op.returnURL, MockURL: op.mockURL})
 	}
 	return r, a, nil
+}
+
+// move adds an intent's next state to r, with the detail or the dispute that comes with
+// it. It returns that state, which now names its detail. The caller holds st.mu.
+func (st *store) move(r *record, in *intent, next state, d detail) state {
+	if next.Status == requiresAction || next.Status == requiresCapture || next.debiting() {
+		d.Since = time.Now().UnixMilli()
+	}
+	if d.Since != 0 || d.Captured != 0 {
+		d.identity, d.Intent = newIdentity(len(st.details)), in.Index
+		r.Detail, next.Detail = new(d), d.Index+1
+	}
+	if next.Status == succeeded && fates[next.Method].disputed {
+		r.Dispute = st.disputes.next(in, cmp.Or(d.Captured, in.Amount), needsResponse)
+	}
+	r.Update = &answer{Index: in.Index, State: next}
+	return next
 }
 
 // prepare checks a new intent, and gives it its id and its time.
@@ -108,9 +133,17 @@ func (st *store) withMethod(in *intent, op operation) (state, *card, *apiError) 
 func (st *store) land(in *intent, key *usedKey, fail bool) answer {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	a := answer{Index: in.Index}
-	a.State, a.Verdict = in.state.land()
-	return st.conclude(record{Update: &answer{Index: a.Index, State: a.State}}, a, key, fail)
+	var r record
+	next, verdict := in.state.land(in.manual())
+	a := answer{Verdict: verdict, Index: in.Index, State: st.move(&r, in, next, detail{})}
+	return st.conclude(r, a, key, fail)
+}
+
+// update commits a change that no call to the API asked for. The caller holds st.mu.
+func (st *store) update(in *intent, next state) {
+	var r record
+	st.move(&r, in, next, detail{})
+	st.commit(r)
 }
 
 // abandon answers a call with a server error, having done none of its work.

@@ -13,6 +13,10 @@ type fate struct {
 	untilHealed bool
 	loseReply   bool
 	slow        bool // the charge or the decline comes after a time in processing
+	challenges  bool // a customer who is present is asked to authenticate, and not declined
+	debit       bool // a SEPA debit, which ends days after its confirm has been answered
+	refundsFail bool
+	disputed    bool
 }
 
 const tryAgainLater = "try_again_later"
@@ -37,7 +41,7 @@ var fates = []fate{
 	{name: "pm_card_visa"},
 	{name: "pm_card_visa_chargeDeclined", decline: genericDecline},
 	{name: "pm_card_visa_chargeDeclinedInsufficientFunds", decline: insufficientFunds},
-	{name: "pm_card_authenticationRequired", decline: decline{"authentication_required", "authentication_required", "", "The cardholder must authenticate."}},
+	{name: "pm_card_authenticationRequired", decline: decline{"authentication_required", "authentication_required", "", "The cardholder must authenticate."}, challenges: true},
 	{name: "pm_mock_flaky_1", decline: processingError, declines: 1},
 	{name: "pm_mock_flaky_2", decline: processingError, declines: 2},
 	{name: "pm_mock_broken", decline: processingError, untilHealed: true},
@@ -50,6 +54,10 @@ var fates = []fate{
 	{name: "pm_mock_funds_later", decline: insufficientFunds, untilHealed: true},
 	{name: "pm_mock_do_not_try_again", decline: decline{"processing_error", "processing_error", "do_not_try_again", "The card could not be processed."}},
 	{name: "pm_card_chargeCustomerFail", decline: genericDecline},
+	{name: "pm_mock_debit", debit: true},
+	{name: "pm_mock_debit_fails", debit: true, decline: decline{"payment_intent_payment_attempt_failed", "", "", "The customer's bank refused the debit."}},
+	{name: "pm_card_refundFail", refundsFail: true},
+	{name: "pm_card_createDispute", disputed: true},
 }
 
 func methodNamed(name string) (method, bool) {
@@ -59,6 +67,13 @@ func methodNamed(name string) (method, bool) {
 		}
 	}
 	return noMethod, false
+}
+
+func (f *fate) methodType() string {
+	if f.debit {
+		return "sepa_debit"
+	}
+	return "card"
 }
 
 // refuses reports whether a confirm is declined, after so many earlier declines.

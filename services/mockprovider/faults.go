@@ -17,6 +17,7 @@ const (
 	maxKeyTTL     = 365 * 24 * time.Hour
 	maxSearchLag  = 24 * time.Hour
 	maxRateLimit  = 1_000_000
+	maxWait       = 365 * 24 * time.Hour
 	maxRetryAfter = 24 * time.Hour
 )
 
@@ -35,6 +36,13 @@ type faults struct {
 	SlowMS            float64 `json:"slow_ms"`
 	SearchLagMS       float64 `json:"search_lag_ms"`
 	RetryAfterSeconds int     `json:"retry_after_s"`
+	LateMS            float64 `json:"late_ms"`
+	DebitMS           float64 `json:"debit_ms"`
+	HoldMS            float64 `json:"hold_ms"`
+	RefundFailMS      float64 `json:"refund_fail_ms"`
+	WebhookLossRate   float64 `json:"webhook_loss_rate"`
+	WebhookRepeatRate float64 `json:"webhook_repeat_rate"`
+	WebhookDelayMS    float64 `json:"webhook_delay_ms"`
 
 	limiter *rate.Limiter // nil without a rate limit
 }
@@ -45,6 +53,8 @@ func defaultFaults(latency time.Duration) faults {
 		KeyTTLSeconds: (24 * time.Hour).Seconds(),
 		SlowMS:        6000, // past the payment service's default timeout of 5 s
 		SearchLagMS:   1000,
+		DebitMS:       3000,
+		RefundFailMS:  1000,
 	}
 }
 
@@ -74,6 +84,13 @@ func (f *faults) problem() *httpserve.Problem {
 		{"slow_ms", f.SlowMS, float64(maxDelay.Milliseconds())},
 		{"search_lag_ms", f.SearchLagMS, float64(maxSearchLag.Milliseconds())},
 		{"retry_after_s", float64(f.RetryAfterSeconds), maxRetryAfter.Seconds()},
+		{"late_ms", f.LateMS, float64(maxWait.Milliseconds())},
+		{"debit_ms", f.DebitMS, float64(maxWait.Milliseconds())},
+		{"hold_ms", f.HoldMS, float64(maxWait.Milliseconds())},
+		{"refund_fail_ms", f.RefundFailMS, float64(maxWait.Milliseconds())},
+		{"webhook_loss_rate", f.WebhookLossRate, 1},
+		{"webhook_repeat_rate", f.WebhookRepeatRate, 1},
+		{"webhook_delay_ms", f.WebhookDelayMS, float64(maxDelay.Milliseconds())},
 	} {
 		if limit.value < 0 || limit.value > limit.most {
 			return &httpserve.Problem{
@@ -112,6 +129,7 @@ func (s *Service) putFaults(w http.ResponseWriter, r *http.Request) {
 	}
 	// A key that has expired stays expired when the lifetime grows again.
 	s.store.expireKeys(s.faults.Swap(&f).keyTTL())
+	s.store.advance(&f)
 	s.log.InfoContext(r.Context(), "mock provider's switches replaced", "outage", f.Outage, "confirm_outage", f.ConfirmOutage,
 		"confirm_status", f.ConfirmStatus, "healed", f.Healed,
 		"latency", f.latency(), "error_rate", f.ErrorRate, "lost_reply_rate", f.LostReplyRate, "rate_limit", f.RateLimit)

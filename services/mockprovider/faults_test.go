@@ -29,7 +29,8 @@ func TestSwitchesAreReplacedWhole(t *testing.T) {
 
 	_, got := m.raw(http.MethodGet, "/mock/faults", "", "")
 	assert.JSONEq(t, `{"latency_ms":50,"error_rate":0,"lost_reply_rate":0,"rate_limit":0,"key_ttl_s":86400,
-		"outage":false,"confirm_outage":false,"confirm_status":0,"retry_after_s":0,"healed":true,"slow_ms":6000,"search_lag_ms":1000}`, got)
+		"outage":false,"confirm_outage":false,"confirm_status":0,"retry_after_s":0,"healed":true,"slow_ms":6000,
+		"late_ms":0,"debit_ms":3000,"hold_ms":0,"refund_fail_ms":1000,"webhook_loss_rate":0,"webhook_repeat_rate":0,"webhook_delay_ms":0,"search_lag_ms":1000}`, got)
 	began := time.Now()
 	m.create(visa)
 	assert.GreaterOrEqual(t, time.Since(began), 50*time.Millisecond)

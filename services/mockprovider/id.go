@@ -20,6 +20,8 @@ func newIdentity(index int) identity { return identity{Nonce: rand.Uint64(), Ind
 
 func (id identity) is(other identity) bool { return id == other }
 
+func (id identity) position() uint32 { return id.Index }
+
 func (id identity) appendID(b []byte, prefix string) []byte {
 	var raw [idBytes]byte
 	binary.BigEndian.PutUint64(raw[:], id.Nonce)

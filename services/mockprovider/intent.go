@@ -14,9 +14,13 @@ const (
 	processing
 	succeeded
 	canceled
+	requiresAction
+	requiresCapture
 )
 
-var statusNames = []string{"requires_payment_method", "requires_confirmation", "processing", "succeeded", "canceled"}
+var statusNames = []string{
+	"requires_payment_method", "requires_confirmation", "processing", "succeeded", "canceled", "requires_action", "requires_capture",
+}
 
 // A reason is a position in reasonNames, which says why an intent was cancelled.
 type reason uint8
@@ -38,6 +42,13 @@ const (
 	customerShown
 	cardShown
 	savedCardShown
+	notCapturable
+	refundShown
+	disputeShown
+	notCharged
+	alreadyRefunded
+	refundTooLarge
+	chargeDisputed
 )
 
 // An intent is a PaymentIntent. Only its state ever changes.
@@ -55,7 +66,7 @@ type intent struct {
 	state state // guarded by store.mu
 }
 
-// options are the parameters that an intent shows. Only Customer has an effect here.
+// options are the parameters that an intent shows.
 type options struct {
 	Description   string `json:"description,omitempty"`
 	Customer      string `json:"customer,omitempty"`
@@ -73,6 +84,10 @@ func (in *intent) customer() string {
 	return in.Options.Customer
 }
 
+func (in *intent) manual() bool { return in.Options != nil && in.Options.CaptureMethod == "manual" }
+
+func (in *intent) created() int64 { return in.Created }
+
 func (in *intent) createdAt() time.Time {
 	return time.UnixMilli(in.Created*1000 + int64(in.Millis))
 }
@@ -84,29 +99,81 @@ type state struct {
 	DeclinedBy method `json:"declined_by,omitempty"` // the source of last_payment_error
 	Declines   uint8  `json:"declines,omitempty"`
 	Reason     reason `json:"reason,omitempty"`
-	Card       uint32 `json:"card,omitempty"` // 1 + the index of the card whose fate is Method, or 0 for a token
+	// ChallengeFailed says that the decline was the customer's failure to authenticate.
+	ChallengeFailed bool   `json:"challenge_failed,omitempty"`
+	Card            uint32 `json:"card,omitempty"`   // 1 + the index of the card whose fate is Method, or 0 for a token
+	Detail          uint32 `json:"detail,omitempty"` // 1 + the index of its detail, or 0
+}
+
+// A detail is what only a few states need. It is kept apart because every idempotency key holds a state. It never changes.
+type detail struct {
+	identity
+
+	Intent    uint32 `json:"intent"`
+	Since     int64  `json:"since,omitempty"`    // when a wait began, in Unix milliseconds
+	Captured  uint64 `json:"captured,omitempty"` // by a partial capture
+	ReturnURL string `json:"return_url,omitempty"`
+	MockURL   string `json:"mock_url,omitempty"` // where the confirm reached the mock
+}
+
+// An attempt is what decides a confirm, besides the payment method.
+type attempt struct {
+	manual, onSession, healed bool
 }
 
 // open reports whether money has neither moved nor begun to move.
 func (s state) open() bool {
-	return s.Status == requiresPaymentMethod || s.Status == requiresConfirmation
+	return s.Status == requiresPaymentMethod || s.Status == requiresConfirmation || s.Status == requiresAction
 }
 
+// debiting reports whether the intent waits for the customer's bank.
+func (s state) debiting() bool { return s.Status == processing && fates[s.Method].debit }
+
+// slow reports whether the intent is in the middle of a confirm.
+func (s state) slow() bool { return s.Status == processing && fates[s.Method].slow }
+
 // confirm tries to charge the intent's method.
-func (s state) confirm(healed bool) (state, verdict) {
+func (s state) confirm(try attempt) (state, verdict) {
 	if !s.open() || s.Method == noMethod {
 		return s, unexpectedState
 	}
 	f := &fates[s.Method]
 	switch {
-	case f.slow:
+	case f.slow || f.debit:
 		return state{Status: processing, Method: s.Method, Card: s.Card, Declines: s.Declines}, accepted
-	case f.refuses(s.Declines, healed):
+	case f.challenges && try.onSession:
+		return state{Status: requiresAction, Method: s.Method, Card: s.Card, Declines: s.Declines}, accepted
+	case f.refuses(s.Declines, try.healed):
 		return s.decline(), refusedByIssuer
 	case f.loseReply:
-		return s.charge(), replyLost
+		return s.approve(try.manual), replyLost
+	}
+	return s.approve(try.manual), accepted
+}
+
+// approve is the issuer's yes. With manual capture it only holds the money.
+func (s state) approve(manual bool) state {
+	if manual {
+		return state{Status: requiresCapture, Method: s.Method, Card: s.Card}
+	}
+	return s.charge()
+}
+
+func (s state) capture() (state, verdict) {
+	if s.Status != requiresCapture {
+		return s, notCapturable
 	}
 	return s.charge(), accepted
+}
+
+// authenticate ends the challenge of an intent that requires action.
+func (s state) authenticate(passed, manual bool) state {
+	if passed {
+		return s.approve(manual)
+	}
+	next := s.decline()
+	next.ChallengeFailed = true
+	return next
 }
 
 func (s state) charge() state { return state{Status: succeeded, Method: s.Method, Card: s.Card} }
@@ -125,16 +192,16 @@ func (s state) decline() state {
 }
 
 func (s state) cancel(why reason) (state, verdict) {
-	if !s.open() {
+	if !s.open() && s.Status != requiresCapture {
 		return s, unexpectedState
 	}
 	return state{Status: canceled, Method: s.Method, Card: s.Card, Reason: why}, accepted
 }
 
 // land ends a charge that is processing.
-func (s state) land() (state, verdict) {
+func (s state) land(manual bool) (state, verdict) {
 	if fates[s.Method].refuses(s.Declines, false) {
 		return s.decline(), refusedByIssuer
 	}
-	return s.charge(), accepted
+	return s.approve(manual), accepted
 }

@@ -9,6 +9,7 @@ import (
 // An answer is enough to write the same reply again, in a few bytes.
 type answer struct {
 	Verdict verdict `json:"verdict,omitempty"`
+	Outcome outcome `json:"outcome,omitempty"` // of a refund or a dispute
 	State   state   `json:"state"`
 	Index   uint32  `json:"index"` // of an intent, unless Verdict names another kind of object
 }

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sort"
 	"strconv"
-
-	"example.com/payonce/internal/httpserve"
 )
 
 const (
@@ -17,7 +15,7 @@ const (
 
 // list gives a page of intents, newest first.
 func (s *Service) list(re *reply, r *http.Request, _ *faults) *apiError {
-	page, more, e := s.page(r.URL.Query())
+	page, more, e := pageOf(s.store.all(), r.URL.Query(), "payment_intent", s.store.find)
 	if e != nil {
 		return e
 	}
@@ -50,18 +48,25 @@ func parseLimit(query url.Values) (int, *apiError) {
 	return limit, nil
 }
 
-// olderThan returns the intents that were made before the cursor.
-func olderThan(intents []*intent, cursor *intent) []*intent {
-	return intents[:sort.Search(len(intents), func(i int) bool { return intents[i].Index >= cursor.Index })]
+// listed is an object that a list can hold.
+type listed interface {
+	*intent | *reversal
+	position() uint32
+	created() int64
 }
 
-// page narrows the intents, which are sorted by time, without scanning them.
-func (s *Service) page(query url.Values) (page []*intent, more bool, e *apiError) {
+// olderThan returns the objects that were made before the cursor.
+func olderThan[T listed](all []T, cursor T) []T {
+	return all[:sort.Search(len(all), func(i int) bool { return all[i].position() >= cursor.position() })]
+}
+
+// pageOf narrows the objects, which are sorted by time, without scanning them.
+func pageOf[T listed](all []T, query url.Values, object string, find func(id string) T) (page []T, more bool, e *apiError) {
 	limit, e := parseLimit(query)
 	if e != nil {
 		return nil, false, e
 	}
-	if page, e = createdWithin(s.store.all(), query); e != nil {
+	if page, e = createdWithin(all, query); e != nil {
 		return nil, false, e
 	}
 
@@ -73,12 +78,12 @@ func (s *Service) page(query url.Values) (page []*intent, more bool, e *apiError
 		param = "ending_before"
 	}
 	if id := query.Get(param); id != "" {
-		cursor := s.store.find(id)
+		cursor := find(id)
 		if cursor == nil {
-			return nil, false, noSuch(http.StatusBadRequest, param, "payment_intent", id)
+			return nil, false, noSuch(http.StatusBadRequest, param, object, id)
 		}
 		if backward {
-			newer := page[sort.Search(len(page), func(i int) bool { return page[i].Index > cursor.Index }):]
+			newer := page[sort.Search(len(page), func(i int) bool { return page[i].position() > cursor.position() }):]
 			return newer[:min(limit, len(newer))], len(newer) > limit, nil
 		}
 		page = olderThan(page, cursor)
@@ -86,7 +91,7 @@ func (s *Service) page(query url.Values) (page []*intent, more bool, e *apiError
 	return page[max(0, len(page)-limit):], len(page) > limit, nil
 }
 
-func createdWithin(intents []*intent, query url.Values) ([]*intent, *apiError) {
+func createdWithin[T listed](all []T, query url.Values) ([]T, *apiError) {
 	for _, param := range []string{"created", "created[gt]", "created[gte]", "created[lt]", "created[lte]"} {
 		if !query.Has(param) {
 			continue
@@ -95,47 +100,20 @@ func createdWithin(intents []*intent, query url.Values) ([]*intent, *apiError) {
 		if err != nil {
 			return nil, badRequest("parameter_invalid_integer", param, param+" must be a Unix time in seconds.")
 		}
-		at := sort.Search(len(intents), func(i int) bool { return intents[i].Created >= t })
-		after := sort.Search(len(intents), func(i int) bool { return intents[i].Created > t })
+		at := sort.Search(len(all), func(i int) bool { return all[i].created() >= t })
+		after := sort.Search(len(all), func(i int) bool { return all[i].created() > t })
 		switch param {
 		case "created":
-			intents = intents[at:after]
+			all = all[at:after]
 		case "created[gt]":
-			intents = intents[after:]
+			all = all[after:]
 		case "created[gte]":
-			intents = intents[at:]
+			all = all[at:]
 		case "created[lt]":
-			intents = intents[:at]
+			all = all[:at]
 		case "created[lte]":
-			intents = intents[:after]
+			all = all[:after]
 		}
 	}
-	return intents, nil
-}
-
-// getCharges streams every charge, oldest first. No switch affects it.
-func (s *Service) getCharges(w http.ResponseWriter, _ *http.Request) {
-	charges := s.store.charged()
-	if err := s.store.journal.flush(); err != nil {
-		httpserve.WriteProblem(w, httpserve.Problem{Status: http.StatusServiceUnavailable, Detail: err.Error()})
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	const chunk = 32 << 10
-	b := []byte{'['}
-	for i, in := range charges {
-		if i > 0 {
-			b = append(b, ",\n"...)
-		}
-		b = appendString(append(b, `{"order_id":`...), in.OrderID)
-		b = strconv.AppendUint(append(b, `,"amount":`...), in.Amount, 10)
-		b = append(appendMember(b, "currency", in.Currency), '}')
-		if len(b) >= chunk {
-			if _, err := w.Write(b); err != nil {
-				return
-			}
-			b = b[:0]
-		}
-	}
-	_, _ = w.Write(append(b, "]\n"...))
+	return all, nil
 }

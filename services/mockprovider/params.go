@@ -13,7 +13,7 @@ import (
 	"unicode/utf8"
 )
 
-// Limits on a request. All but the first are Stripe's.
+// Limits on a request. All but maxParams and maxURL are Stripe's.
 const (
 	maxParams        = 200
 	maxKey           = 255
@@ -21,18 +21,23 @@ const (
 	maxMetadataKey   = 40
 	maxMetadataValue = 500
 	maxDescription   = 1000
+	maxURL           = 2048
 	maxAmount        = 999_999_999_999
 )
 
 // An operation is a valid POST. One with both create and confirm does both.
 type operation struct {
-	intent                  *intent
-	create, confirm, cancel bool
-	token                   method // the payment method is a token,
-	card                    string // or a card's id, or neither
-	reason                  reason
+	intent                           *intent
+	create, confirm, cancel, capture bool
+	token                            method // the payment method is a token,
+	card                             string // or a card's id, or neither
+	reason                           reason
+	amount                           uint64 // to capture, or 0 for all
 
-	// change is set instead of the rest when the call is about a customer or a card. It runs under store.mu.
+	onSession, mandate bool
+	returnURL, mockURL string // for a challenge
+
+	// change is set instead of the rest when the call changes no intent. It runs under store.mu.
 	change func(*store) (record, answer, *apiError)
 }
 
@@ -93,13 +98,28 @@ func parseCreate(form url.Values, _ string) (operation, *apiError) {
 	if op.confirm && form.Get("payment_method") == "" {
 		return operation{}, badRequest("parameter_missing", "payment_method", "confirm=true needs a payment_method.")
 	}
-	return op, nil
+	e = op.parseTerms(form)
+	return op, e
 }
 
 func parseConfirm(form url.Values, target *intent) (operation, *apiError) {
 	op := operation{intent: target, confirm: true}
-	e := op.parseMethod(form)
+	if how := form.Get("capture_method"); how != "" && (how == "manual") != target.manual() {
+		return op, badRequest("", "capture_method", "The mock takes capture_method only when an intent is created.")
+	}
+	e := cmp.Or(op.parseMethod(form), op.parseTerms(form))
 	return op, e
+}
+
+func parseCapture(form url.Values, target *intent) (operation, *apiError) {
+	if strings.EqualFold(form.Get("final_capture"), "false") {
+		return operation{}, badRequest("", "final_capture", "This PaymentIntent can be captured only once.")
+	}
+	amount, e := parsePart(form, "amount_to_capture", target.Currency)
+	if amount == target.Amount {
+		amount = 0
+	}
+	return operation{intent: target, capture: true, amount: amount}, e
 }
 
 func parseCancel(form url.Values, target *intent) (operation, *apiError) {
@@ -172,6 +192,8 @@ func (in *intent) parseOptions(form url.Values, params []string) *apiError {
 		return badRequest("", "description", "description is UTF-8, with 1,000 characters at most.")
 	case !slices.Contains([]string{"automatic", "automatic_async", "manual"}, o.CaptureMethod):
 		return badRequest("", "capture_method", "capture_method must be automatic, automatic_async or manual.")
+	case o.CaptureMethod == "manual" && (strings.Contains(o.MethodTypes, `_debit"`) || strings.Contains(o.MethodTypes, `"us_bank_account"`)):
+		return errManualDebit
 	}
 	in.Options = new(o)
 	return nil

@@ -40,9 +40,23 @@ func (re *reply) answer(a answer, st *store) {
 	case cardShown, savedCardShown:
 		re.body = appendCard(re.body, st.cardAt(a.Index), a.Verdict == savedCardShown)
 	case refusedByIssuer:
-		re.failWithIntent(declineError(a.State.DeclinedBy), a, st)
+		re.failWithIntent(declineError(a.State), a, st)
 	case unexpectedState:
 		re.failWithIntent(stateError(a.State), a, st)
+	case notCapturable:
+		re.failWithIntent(captureError(a.State), a, st)
+	case refundShown:
+		re.body = appendRefund(re.body, st.shown(&st.refunds, a))
+	case disputeShown:
+		re.body = appendDispute(re.body, st.shown(&st.disputes, a))
+	case notCharged:
+		re.fail(errNotCharged)
+	case alreadyRefunded:
+		re.fail(errAlreadyRefunded)
+	case refundTooLarge:
+		re.fail(errRefundTooLarge)
+	case chargeDisputed:
+		re.fail(errChargeDisputed)
 	case serverError:
 		re.fail(errInternal)
 	case replyLost:
@@ -60,12 +74,16 @@ func appendErrorMembers(b []byte, e *apiError) []byte {
 }
 
 func (st *store) appendIntent(b []byte, in *intent, s state) []byte {
-	received := uint64(0)
+	var received, capturable uint64
 	if s.Status == succeeded {
-		received = in.Amount
+		received = cmp.Or(st.detailOf(s).Captured, in.Amount)
+	}
+	if s.Status == requiresCapture {
+		capturable = in.Amount
 	}
 	b = in.appendID(b, `{"id":"pi_`)
 	b = strconv.AppendUint(append(b, `","object":"payment_intent","amount":`...), in.Amount, 10)
+	b = strconv.AppendUint(append(b, `,"amount_capturable":`...), capturable, 10)
 	b = strconv.AppendUint(append(b, `,"amount_received":`...), received, 10)
 	b = append(in.appendID(b, `,"client_secret":"pi_`), `_secret_mock"`...)
 	b = strconv.AppendInt(append(b, `,"created":`...), in.Created, 10)
@@ -77,12 +95,19 @@ func (st *store) appendIntent(b []byte, in *intent, s state) []byte {
 	if s.DeclinedBy == noMethod {
 		b = append(b, "null"...)
 	} else {
-		b = append(appendErrorMembers(append(b, '{'), declineError(s.DeclinedBy)), '}')
+		b = append(appendErrorMembers(append(b, '{'), declineError(s)), '}')
 	}
 
 	b = append(b, `,"latest_charge":`...)
-	if s.Status == succeeded {
+	if s.Status == succeeded || s.Status == requiresCapture || s.debiting() {
 		b = append(in.appendID(b, `"ch_`), '"')
+	} else {
+		b = append(b, "null"...)
+	}
+
+	b = append(b, `,"next_action":`...)
+	if s.Status == requiresAction {
+		b = st.appendNextAction(b, st.detailOf(s))
 	} else {
 		b = append(b, "null"...)
 	}

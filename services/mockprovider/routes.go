@@ -23,12 +23,18 @@ func (s *Service) stripeRoutes() map[string]stripeHandler {
 		customer = `address balance business_name cash_balance description email individual_name invoice_prefix invoice_settings
 			metadata name next_invoice_sequence payment_method phone preferred_locales shipping source tax tax_exempt tax_id_data
 			test_clock validate`
-		card = `allow_redisplay billing_details card metadata radar_options type`
+		card    = `allow_redisplay billing_details card metadata radar_options type`
+		capture = `amount_details amount_to_capture application_fee_amount final_capture hooks metadata payment_details
+			statement_descriptor statement_descriptor_suffix transfer_data`
+		refund = `amount charge currency customer instructions_email metadata origin payment_intent reason refund_application_fee
+			reverse_transfer`
+		reversals = `charge created ending_before limit payment_intent starting_after`
 	)
 	return map[string]stripeHandler{
 		"POST /v1/payment_intents":              s.write(parseCreate, params(create)),
 		"POST /v1/payment_intents/{id}/confirm": s.write(s.onIntent(parseConfirm), params(confirm)),
 		"POST /v1/payment_intents/{id}/cancel":  s.write(s.onIntent(parseCancel), params("cancellation_reason")),
+		"POST /v1/payment_intents/{id}/capture": s.write(s.onIntent(parseCapture), params(capture)),
 		"GET /v1/payment_intents/{id}":          s.read(s.retrieve, params("client_secret")),
 		"GET /v1/payment_intents":               s.read(s.list, params(list)),
 		"GET /v1/payment_intents/search":        s.read(s.search, params("limit page query")),
@@ -38,6 +44,13 @@ func (s *Service) stripeRoutes() map[string]stripeHandler {
 		"GET /v1/payment_methods/{id}":          s.read(s.retrieveCard, params("")),
 		"POST /v1/payment_methods/{id}/attach":  s.write(parseAttach, params("customer customer_account")),
 		"POST /v1/payment_methods/{id}/detach":  s.write(parseDetach, params("")),
+		"POST /v1/refunds":                      s.write(s.parseRefund, params(refund)),
+		"GET /v1/refunds/{id}":                  s.read(s.retrieveReversal(&s.store.refunds), params("")),
+		"GET /v1/refunds":                       s.read(s.listReversals(&s.store.refunds), params(reversals)),
+		"POST /v1/disputes/{id}":                s.write(parseEvidence, params("evidence metadata submit")),
+		"POST /v1/disputes/{id}/close":          s.write(parseCloseDispute, params("")),
+		"GET /v1/disputes/{id}":                 s.read(s.retrieveReversal(&s.store.disputes), params("")),
+		"GET /v1/disputes":                      s.read(s.listReversals(&s.store.disputes), params(reversals)),
 		"GET /v1/account":                       s.read(s.account, params("")),
 	}
 }

@@ -20,8 +20,14 @@ type store struct {
 	charges   []*intent   // in the order they were charged; only appended to
 	customers []*customer // in creation order; only appended to
 	cards     []*card     // in creation order
+	details   []*detail   // in creation order; only appended to
+	refunds   reversals
+	disputes  reversals
+	waits     waits
 	keys      keyCache
-	inFlight  map[uint64]struct{} // idempotency keys of running calls
+	inFlight  map[uint64]struct{}                   // idempotency keys of running calls
+	publicURL string                                // "" if none was set
+	announce  func(eventType string, object answer) // nil while no webhooks are sent
 }
 
 // A record is one atomic change, and one line of the journal.
@@ -31,13 +37,20 @@ type record struct {
 	Update      *answer   `json:"update,omitempty"`
 	Customer    *customer `json:"customer,omitempty"`
 	Card        *card     `json:"card,omitempty"` // a new one, or one that has changed
+	Detail      *detail   `json:"detail,omitempty"`
+	Refund      *reversal `json:"refund,omitempty"`  // a new one, or one with a new outcome
+	Dispute     *reversal `json:"dispute,omitempty"` // likewise
 	Key         *usedKey  `json:"key,omitempty"`
 	ForgetUntil int64     `json:"forget_until,omitempty"`
 }
 
 // openStore reads the journal in dir. Without one it starts empty, as the given account.
 func openStore(dir, account string) (*store, error) {
-	st := &store{inFlight: map[uint64]struct{}{}}
+	st := &store{
+		inFlight: map[uint64]struct{}{},
+		refunds:  reversals{object: "refund", prefix: "re_", render: appendRefund},
+		disputes: reversals{object: "dispute", prefix: "du_", render: appendDispute},
+	}
 	newAccount := fmt.Sprintf("acct_%016x", rand.Uint64())
 	if dir == "" {
 		st.account = cmp.Or(account, newAccount)
@@ -51,13 +64,16 @@ func openStore(dir, account string) (*store, error) {
 	if st.account == "" {
 		st.commit(record{Account: newAccount})
 	}
-	// Slow charges went on at the card network while we were away.
+	return st, nil
+}
+
+// landInterrupted ends the slow charges that went on at the card network while we were away.
+func (st *store) landInterrupted() {
 	for _, in := range st.intents {
-		if in.state.Status == processing {
+		if in.state.slow() {
 			st.land(in, nil, false)
 		}
 	}
-	return st, nil
 }
 
 // restore applies a record from the journal, unless it refers to nothing.
@@ -81,9 +97,21 @@ func (st *store) restore(r record) error {
 		}
 		cards = max(cards, int(r.Card.Index)+1)
 	}
+	details := len(st.details)
+	if r.Detail != nil {
+		if int(r.Detail.Index) != details || int(r.Detail.Intent) >= intents {
+			return errors.New("an intent's detail is out of sequence")
+		}
+		details++
+	}
+	refunds, refundFits := st.refunds.countWith(r.Refund, intents)
+	disputes, disputeFits := st.disputes.countWith(r.Dispute, intents)
+	if !refundFits || !disputeFits {
+		return errors.New("a refund or a dispute is out of sequence, or has an unknown status")
+	}
 	knownIntent := func(a *answer) bool {
-		return int(a.Index) < intents && a.State.Status <= canceled && int(a.State.Reason) < len(reasonNames) &&
-			int(max(a.State.Method, a.State.DeclinedBy)) < len(fates) && int(a.State.Card) <= cards
+		return int(a.Index) < intents && int(a.State.Status) < len(statusNames) && int(a.State.Reason) < len(reasonNames) &&
+			int(max(a.State.Method, a.State.DeclinedBy)) < len(fates) && int(a.State.Card) <= cards && int(a.State.Detail) <= details
 	}
 	known := func(a *answer) bool {
 		switch a.Verdict {
@@ -93,22 +121,30 @@ func (st *store) restore(r record) error {
 			return int(a.Index) < customers
 		case cardShown, savedCardShown:
 			return int(a.Index) < cards
+		case refundShown:
+			return int(a.Index) < refunds && int(a.Outcome) < len(outcomeNames)
+		case disputeShown:
+			return int(a.Index) < disputes && int(a.Outcome) < len(outcomeNames)
 		default:
 			return knownIntent(a)
 		}
 	}
 	if r.Update != nil && !knownIntent(r.Update) || r.Key != nil && !known(&r.Key.Answer) {
-		return errors.New("unknown intent, status, customer or payment method")
+		return errors.New("unknown intent, status, customer, payment method, refund or dispute")
 	}
 	st.apply(r)
 	return nil
 }
 
 func (st *store) commit(r record) {
-	if r != (record{}) {
-		st.apply(r)
-		st.journal.add(r)
+	if r == (record{}) {
+		return
 	}
+	if st.announce != nil {
+		st.announceEvents(r)
+	}
+	st.apply(r)
+	st.journal.add(r)
 }
 
 func (st *store) apply(r record) {
@@ -122,6 +158,9 @@ func (st *store) apply(r record) {
 		}
 		st.intents = append(st.intents, r.Create)
 	}
+	if r.Detail != nil {
+		st.details = append(st.details, r.Detail)
+	}
 	if r.Update != nil {
 		in := st.intents[r.Update.Index]
 		in.state = r.Update.State
@@ -130,6 +169,13 @@ func (st *store) apply(r record) {
 			st.charges = append(st.charges, in)
 		}
 	}
+	if r.Refund != nil {
+		st.refunds.put(r.Refund)
+	}
+	if r.Dispute != nil {
+		st.disputes.put(r.Dispute)
+	}
+	st.beginWaits(r)
 	if r.Customer != nil {
 		st.customers = append(st.customers, r.Customer)
 	}
@@ -195,6 +241,24 @@ func (st *store) stateOf(in *intent) state {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	return in.state
+}
+
+// detailOf returns a state's detail, which is empty if it has none.
+func (st *store) detailOf(s state) detail {
+	if s.Detail == 0 {
+		return detail{}
+	}
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return *st.details[s.Detail-1]
+}
+
+// captured is what a charged intent took. The caller holds st.mu.
+func (st *store) captured(in *intent) uint64 {
+	if in.state.Detail == 0 {
+		return in.Amount
+	}
+	return st.details[in.state.Detail-1].Captured
 }
 
 // find returns the intent with this id, or nil.

@@ -126,6 +126,9 @@ func parseRequest(r *http.Request, parse parser, known knownParams) (operation, 
 	if e != nil {
 		return operation{}, nil, e
 	}
+	if op.onSession {
+		op.mockURL = mockURL(r)
+	}
 	key, e := keyOf(r, form)
 	return op, key, e
 }
@@ -149,8 +152,15 @@ func (s *Service) target(id string) (*intent, *apiError) {
 }
 
 func (s *Service) perform(op operation, key *usedKey, f *faults) (*answer, *apiError) {
+	if op.capture {
+		s.store.endWaits(f) // a hold whose time is up must not be captured before the next tick
+	}
 	// Half the server errors come before the work and half after; they look alike.
 	fail := chance(f.ErrorRate)
+	if fail && f.LateMS > 0 {
+		s.store.postpone(op)
+		return new(s.store.abandon(key)), nil
+	}
 	if fail && chance(0.5) {
 		return new(s.store.abandon(key)), nil
 	}
