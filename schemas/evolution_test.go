@@ -150,7 +150,10 @@ func checkGoType(goType reflect.Type, text string) error {
 		}
 	}
 	for field := range goType.Fields() {
-		got[field.Tag.Get("avro")] = field.Type
+		name := field.Tag.Get("avro")
+		if got[name] = field.Type; field.Type.Kind() == reflect.String && want[name] == goTypes[`"string"`] {
+			got[name] = want[name] // a string may have a named type
+		}
 	}
 	if len(got) != goType.NumField() || !reflect.DeepEqual(want, got) {
 		return fmt.Errorf("%s has %v, but its schema has %v", goType, got, want)
@@ -160,9 +163,11 @@ func checkGoType(goType reflect.Type, text string) error {
 
 // goTypes gives the Go type for each Avro type, in its canonical form.
 var goTypes = map[string]reflect.Type{
-	`"string"`:                         reflect.TypeFor[string](),
-	`"long"`:                           reflect.TypeFor[int64](),
-	`"int"`:                            reflect.TypeFor[int32](),
+	`"string"`: reflect.TypeFor[string](),
+	`"long"`:   reflect.TypeFor[int64](),
+	`"int"`:    reflect.TypeFor[int32](),
+	`"bytes"`:  reflect.TypeFor[[]byte](),
+	`["null",{"type":"long","logicalType":"timestamp-millis"}]`: reflect.TypeFor[*time.Time](),
 	`"boolean"`:                        reflect.TypeFor[bool](),
 	`["null","string"]`:                reflect.TypeFor[*string](),
 	`["null","long"]`:                  reflect.TypeFor[*int64](),

@@ -8,11 +8,13 @@ const (
 	CauseInvalid     = "invalid_order"
 	CauseKeyMismatch = "key_mismatch"
 	CauseConflict    = "conflict"
+	// CauseInvalidCommand is for a record from the commands topic, whatever is wrong with it.
+	CauseInvalidCommand = "invalid_command"
 )
 
 // RefusedOnSight reports whether cause is one of those above.
 func RefusedOnSight(cause string) bool {
-	return Undecoded(cause) || cause == CauseInvalid || cause == CauseKeyMismatch || cause == CauseConflict
+	return Undecoded(cause) || cause == CauseInvalid || cause == CauseKeyMismatch || cause == CauseConflict || cause == CauseInvalidCommand
 }
 
 // Undecoded reports whether cause means that the record could not be decoded. It may turn out to be a good order later,
@@ -23,11 +25,12 @@ func Undecoded(cause string) bool { return cause == CauseUndecodable || cause ==
 const (
 	CauseChargedElsewhere = "charged_elsewhere"
 	CauseUnknownIntent    = "unknown_intent"
+	CauseUnknownCharge    = "unknown_charge"
 )
 
-// NeedsOperator reports whether cause is one of those two, which only an operator's resolution can end.
+// NeedsOperator reports whether cause is one of those three, which only an operator's resolution can end.
 func NeedsOperator(cause string) bool {
-	return cause == CauseChargedElsewhere || cause == CauseUnknownIntent
+	return cause == CauseChargedElsewhere || cause == CauseUnknownIntent || cause == CauseUnknownCharge
 }
 
 // CauseDeferred sends a replayed record back to the dead letters untried, because too

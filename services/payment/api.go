@@ -11,6 +11,7 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
+	"example.com/payonce/schemas"
 	"example.com/payonce/services/payment/internal/resilience"
 )
 
@@ -44,14 +45,26 @@ type paymentDetail struct {
 	SettledAt   *time.Time     `json:"settled_at"`
 	Attempts    []attemptEntry `json:"attempts"`
 	Omitted     int            `json:"attempts_omitted"`
+
+	Phase           schemas.Phase          `json:"phase"`
+	CancelRequested bool                   `json:"cancel_requested"`
+	CaptureAmount   int64                  `json:"capture_amount"`
+	AmountCaptured  int64                  `json:"amount_captured"`
+	AmountRefunded  int64                  `json:"amount_refunded"`
+	DisputeStatus   provider.DisputeStatus `json:"dispute_status"`
+	Refunds         []refundDetail         `json:"refunds"`
+	Disputes        []dispute              `json:"disputes"`
 }
 
-func (p payment) detail() paymentDetail {
+func (g aggregate) detail() paymentDetail {
+	p := g.payment
 	failed := p.failedAttempts()
 	s := paymentDetail{
 		OrderID: p.OrderID, Status: p.Status, Amount: p.Amount, Currency: p.Currency, IntentID: p.IntentID, Reference: p.Reference,
 		InDoubt: p.inDoubt(), ReceivedAt: p.ReceivedAt, SettledAt: p.SettledAt,
 		Attempts: append([]attemptEntry{}, failed.Entries...), Omitted: failed.Omitted,
+		Phase: p.Phase, CancelRequested: p.CancelRequested, CaptureAmount: p.CaptureAmount, AmountCaptured: p.captured(),
+		AmountRefunded: g.refunded(), DisputeStatus: g.disputeStatus(), Refunds: refundDetails(g.refunds...), Disputes: append([]dispute{}, g.disputes...),
 	}
 	if p.settled() {
 		s.FailureCode, s.AdviceCode = p.FailureCode, p.result().AdviceCode
@@ -63,12 +76,21 @@ func (p payment) detail() paymentDetail {
 }
 
 func (a api) getPayment(_ http.ResponseWriter, r *http.Request) (any, error) {
+	g, err := loadNamed(r, a.ledger)
+	if err != nil {
+		return nil, err
+	}
+	return g.detail(), nil
+}
+
+// loadNamed reads the payment that a request's path names.
+func loadNamed(r *http.Request, l *ledger) (aggregate, error) {
 	if id := r.PathValue("order_id"); text.Check(id, maxFieldBytes) == nil {
-		if p, found, err := a.ledger.find(r.Context(), id); err != nil || found {
-			return p.detail(), err
+		if g, err := l.load(r.Context(), id); !errors.Is(err, errVanished) {
+			return g, err
 		}
 	}
-	return nil, &httpserve.Problem{Status: http.StatusNotFound, Field: "order_id", Detail: "no order with this id has reached the payment service"}
+	return aggregate{}, &httpserve.Problem{Status: http.StatusNotFound, Field: "order_id", Detail: "no order with this id has reached the payment service"}
 }
 
 // charging is the answer of /v1/charging. The breaker and the count of waiting
@@ -102,19 +124,26 @@ func (a api) putCharging(w http.ResponseWriter, r *http.Request) (any, error) {
 	if body.Paused == nil {
 		return nil, httpserve.FieldProblem(http.StatusUnprocessableEntity, "paused", errors.New("is required: true to pause charging, false to resume it"))
 	}
-	if err := text.Check(body.By, maxFieldBytes); err != nil {
-		return nil, httpserve.FieldProblem(http.StatusUnprocessableEntity, "by", err)
+	if problem := checkActor(&body.By, &body.Reason); problem != nil {
+		return nil, problem
 	}
-	if err := text.Check(body.Reason, maxReasonBytes); err != nil {
-		return nil, httpserve.FieldProblem(http.StatusUnprocessableEntity, "reason", err)
-	}
-
-	by := cmp.Or(strings.TrimSpace(body.By), "operator")
-	if err := a.shared.SetPause(r.Context(), *body.Paused, by, strings.TrimSpace(body.Reason)); err != nil {
+	if err := a.shared.SetPause(r.Context(), *body.Paused, body.By, body.Reason); err != nil {
 		return nil, err
 	}
 	a.ledger.monitor.Wrote()
 	return a.getCharging(w, r)
+}
+
+// checkActor puts who acts, and why, in the form in which they are stored.
+func checkActor(by, reason *string) *httpserve.Problem {
+	if err := text.Check(*by, maxFieldBytes); err != nil {
+		return httpserve.FieldProblem(http.StatusUnprocessableEntity, "by", err)
+	}
+	if err := text.Check(*reason, maxReasonBytes); err != nil {
+		return httpserve.FieldProblem(http.StatusUnprocessableEntity, "reason", err)
+	}
+	*by, *reason = cmp.Or(strings.TrimSpace(*by), "operator"), strings.TrimSpace(*reason)
+	return nil
 }
 
 func (a api) databaseAway(r *http.Request, err error) *httpserve.Problem {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"example.com/payonce/internal/deadletter"
@@ -21,8 +20,8 @@ var (
 // only the intent stored in the ledger is ever confirmed, the provider charges an
 // intent at most once, and a ledger that has lost an order finds its intent again.
 //
-// Its operations are in charge.go, cancel.go, sync.go and resolve.go. They return
-// the settled payment, or an error and the payment as last seen.
+// Each operation has a file: see doc.go. Those on a pending payment return it settled or
+// waiting, or else an error and the payment as last seen.
 type attempt struct {
 	ledger   *ledger
 	binding  *binding
@@ -30,6 +29,7 @@ type attempt struct {
 	recent   *recentIntents
 
 	providerCheck *providerCheck
+	actionTimeout time.Duration
 
 	order     provider.Order
 	orderedAt time.Time     // the oldest time that the order's record shows
@@ -42,7 +42,18 @@ type attempt struct {
 	decision *deadletter.Resolution
 }
 
-// settleAs copies the intent's final state to the ledger, which publishes the result.
+// conclude acts on an intent that is not to be confirmed any more.
+func (a attempt) conclude(ctx context.Context, p payment, intent provider.Intent) (payment, error) {
+	switch {
+	case intent.State == provider.IntentOpen && intent.DeclineCode != "":
+		return a.fail(ctx, p, reason{intent.DeclineCode, intent.AdviceCode})
+	case intent.State == provider.IntentRequiresAction && p.Terms.ReturnURL == "":
+		return a.fail(ctx, p, reason{code: codeNobodyToAuthenticate})
+	}
+	return a.settleAs(ctx, p, intent)
+}
+
+// settleAs copies the intent's final state to the ledger, which publishes the result. If it has none yet, the payment waits.
 func (a attempt) settleAs(ctx context.Context, p payment, intent provider.Intent) (payment, error) {
 	status := statusFailed
 	switch {
@@ -50,10 +61,13 @@ func (a attempt) settleAs(ctx context.Context, p payment, intent provider.Intent
 		return p, errSuperseded
 	case intent.State == provider.IntentSucceeded:
 		status = statusPaid
+		if taken := intent.Received; taken != nil && !taken.ProviderUnits {
+			p.AmountCaptured = taken.Amount
+		}
 	case intent.State != provider.IntentCanceled:
-		return p, fmt.Errorf("%w (intent %s is %s)", errProcessing, p.IntentID, intent.State)
+		return a.wait(ctx, p, intent.State)
 	case p.FailureCode == "" && intent.DeclineCode != "":
-		// The provider has cancelled the intent itself, after too many declines.
+		// The provider has cancelled the intent itself, after too many declines or as its hold expired.
 		var err error
 		if p, err = a.ledger.noteFailure(ctx, p, reason{intent.DeclineCode, intent.AdviceCode}); err != nil || p.settled() {
 			return p, err

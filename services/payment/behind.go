@@ -95,6 +95,11 @@ func (a attempt) lostState(ctx context.Context) error {
 	if !a.replay {
 		return a.ledger.monitor.Err()
 	}
+	return a.lostStateNow(ctx)
+}
+
+// lostStateNow asks the database, for a step that must not slip in between a restore and the next check.
+func (a attempt) lostStateNow(ctx context.Context) error {
 	if err := a.ledger.monitor.ErrNow(ctx); err != nil {
 		return fmt.Errorf("%w: %w", errLedger, err)
 	}

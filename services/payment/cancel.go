@@ -1,10 +1,26 @@
 package payment
 
 import (
+	"cmp"
 	"context"
 
 	"example.com/payonce/provider"
 )
+
+// requestCancel stores the request before the provider is called, so that no attempt which begins later confirms.
+// look is for an order so old that its key may not lead to its intent.
+func (g *aggregate) requestCancel(look bool) {
+	if g.settled() || g.CancelRequested {
+		return
+	}
+	g.CancelRequested, g.LookFirst, g.WaitingSinceMs = true, g.LookFirst || look, cmp.Or(g.WaitingSinceMs, g.now)
+	g.lookSoon()
+}
+
+// cancel fails a payment at the shop's request, unless that is too late.
+func (a attempt) cancel(ctx context.Context, p payment) (payment, error) {
+	return a.abandon(ctx, p, codeCanceledByRequest, !p.waiting() && (p.Replayed || p.LookFirst || p.Hold != ""))
+}
 
 // failIfFinal fails the payment when trying again cannot help.
 func (a attempt) failIfFinal(ctx context.Context, p payment, err error) (payment, error) {
@@ -20,6 +36,9 @@ func (a attempt) failIfFinal(ctx context.Context, p payment, err error) (payment
 func (a attempt) fail(ctx context.Context, p payment, why reason) (payment, error) {
 	// The code is kept first: the provider may forget it when the intent is cancelled.
 	p, err := a.ledger.noteFailure(ctx, p, why)
+	if err == nil && !p.settled() {
+		p, err = a.ruleOutCharge(ctx, p)
+	}
 	if err != nil || p.settled() {
 		return p, err
 	}
@@ -43,11 +62,11 @@ func (a attempt) discard(ctx context.Context, p payment) (payment, error) {
 
 // abandon fails a payment that the provider has not declined, unless it turns out to be charged.
 func (a attempt) abandon(ctx context.Context, p payment, code string, look bool) (payment, error) {
-	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: look, create: true})
+	p, intent, err := a.ensureIntent(ctx, p, a.toEnd(look))
 	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
 	}
-	if err == nil && intent.State != provider.IntentOpen {
+	if err == nil && intent.ID != "" && !intent.State.Cancelable() {
 		if intent.State == provider.IntentCanceled && a.decision != nil {
 			// The provider may not know this intent at all, and then it cannot be cancelled.
 			if p, err = a.ledger.noteFailure(ctx, p, reason{code: code}); err != nil || p.settled() {

@@ -17,6 +17,9 @@ func (a attempt) charge(ctx context.Context) (payment, error) {
 }
 
 func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) {
+	if p.waiting() { // the sweep has it now
+		return p, nil
+	}
 	if p.Hold != "" {
 		return p, p.heldError()
 	}
@@ -26,6 +29,12 @@ func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) 
 
 	// A replayed order looks at the provider first: while it was a dead letter, somebody may have charged it by hand.
 	look := p.Replayed || a.replay || p.LookFirst
+	if p.CancelRequested {
+		return a.cancel(ctx, p)
+	}
+	if p.Terms.CaptureMethod == provider.CaptureManual && !a.provider.canCapture() {
+		return a.fail(ctx, p, reason{code: codeCannotCapture})
+	}
 	if ours, err := a.ledger.claimReference(ctx, p); err != nil {
 		return p, err
 	} else if !ours {
@@ -33,11 +42,15 @@ func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) 
 	}
 
 	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: look, create: true})
-	if err != nil {
+	switch {
+	case err != nil:
 		return a.failIfFinal(ctx, p, err)
-	}
-	if p.settled() { // by another attempt, meanwhile
+	case p.settled() || p.waiting(): // by another attempt, meanwhile
 		return p, nil
+	case p.CancelRequested: // meanwhile too
+		return a.cancel(ctx, p)
+	case intent.ID == "": // only a provider that charges in one call makes none
+		return a.sendCharge(ctx, p)
 	}
 
 	// An open intent with a DeclineCode was declined for good, now or earlier. It is cancelled, and never confirmed again.
@@ -49,8 +62,5 @@ func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) 
 			return a.failIfFinal(ctx, p, err)
 		}
 	}
-	if intent.State == provider.IntentOpen && intent.DeclineCode != "" {
-		return a.fail(ctx, p, reason{intent.DeclineCode, intent.AdviceCode})
-	}
-	return a.settleAs(ctx, p, intent)
+	return a.conclude(ctx, p, intent)
 }

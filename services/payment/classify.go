@@ -33,6 +33,8 @@ func classify(err error) (retrytopic.Route, string) {
 		return retrytopic.RouteDeadLetter, deadletter.CauseUndecodable
 	case errors.Is(err, errInvalidOrder):
 		return retrytopic.RouteDeadLetter, deadletter.CauseInvalid
+	case errors.Is(err, errInvalidCommand):
+		return retrytopic.RouteDeadLetter, deadletter.CauseInvalidCommand
 	case errors.Is(err, errKeyMismatch):
 		return retrytopic.RouteDeadLetter, deadletter.CauseKeyMismatch
 	case errors.Is(err, errConflict):
@@ -55,6 +57,8 @@ func classify(err error) (retrytopic.Route, string) {
 		return retrytopic.RouteRetry, causeProcessing
 	case errors.Is(err, provider.ErrBusy):
 		return retrytopic.RouteRetry, causeBusy
+	case errors.Is(err, errUnknownCharge):
+		return retrytopic.RouteRetry, deadletter.CauseUnknownCharge
 	case errors.Is(err, provider.ErrNotFound):
 		return retrytopic.RouteRetry, deadletter.CauseUnknownIntent
 

@@ -16,7 +16,9 @@ type Config struct {
 	Deployment      string        `name:"deployment" placeholder:"NAME" help:"Name that this deployment's intents bear at the provider. Two deployments on one account must differ. Default: the topic prefix, or else \"default\"."`
 	ProviderTimeout time.Duration `name:"provider-timeout" default:"5s" help:"How long to wait for one call to the provider."`
 	ProviderRate    float64       `name:"provider-rate" default:"0" help:"Most calls a second that this process makes to the provider; a payment takes two. 0 sets no limit. A 429 lowers the rate either way."`
-	ReplayShare     float64       `name:"provider-replay-share" default:"0.25" help:"Share of the rate limit that dead letters may use, from 0.001 to 1."`
+	ReplayShare     float64       `name:"provider-replay-share" default:"0.25" help:"Share of the rate limit that dead letters, refunds and other work beside new orders may use, from 0.001 to 1."`
+	WebhookSecret   string        `name:"provider-webhook-secret" help:"Secret with which the provider signs its webhooks to /v1/provider/webhooks. Without it, changes are seen only by polling."`
+	ActionTimeout   time.Duration `name:"action-timeout" default:"1h" help:"How long a customer has to authenticate, before the payment is cancelled."`
 }
 
 var deploymentPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{0,200}$`)
@@ -35,6 +37,8 @@ func (c Config) Validate() error {
 		return errors.New("--deployment must be up to 200 letters, digits, dots, dashes and underscores")
 	case c.ProviderTimeout <= 0:
 		return fmt.Errorf("--provider-timeout is %s: use a positive duration, such as 5s", c.ProviderTimeout)
+	case c.ActionTimeout <= 0:
+		return fmt.Errorf("--action-timeout is %s: use a positive duration, such as 1h", c.ActionTimeout)
 	case c.ProviderRate != 0 && !(c.ProviderRate >= 0.01):
 		return fmt.Errorf("--provider-rate is %v: use 0 for no limit, or at least 0.01 calls a second", c.ProviderRate)
 	case !(c.ReplayShare >= 0.001 && c.ReplayShare <= 1):

@@ -30,6 +30,9 @@ func (s *Service) handle(ctx context.Context, record *kgo.Record) error {
 	if err == nil {
 		event, err = s.decode(ctx, record)
 	}
+	if err == nil {
+		err = checkDue(event, s.clock.Now())
+	}
 	var a attempt
 	if err == nil {
 		a, err = s.newAttempt(event, record, resilience.Request{Stopping: stopping})
@@ -52,7 +55,9 @@ func (s *Service) handle(ctx context.Context, record *kgo.Record) error {
 	}
 	a.provider.caller.Done()
 	s.failures.settled(p.OrderID)
-	s.log.LogAttrs(ctx, slog.LevelDebug, "payment is settled", slog.String("status", string(p.Status)))
+	if p.settled() {
+		s.log.LogAttrs(ctx, slog.LevelDebug, "payment is settled", slog.String("status", string(p.Status)))
+	}
 	return nil
 }
 

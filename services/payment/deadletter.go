@@ -63,6 +63,9 @@ func (s *Service) operate(
 		if p, err = s.ledger.open(ctx, a.order); err == nil && !p.settled() {
 			p, err = do(a, ctx, p)
 		}
+		if !p.settled() && p.Hold != "" && p.Phase == "" { // a letter that an earlier release stored
+			_ = s.deps.DB.Write(ctx, func(tx *gorm.DB) error { return s.ledger.announceLetters(tx, []string{p.OrderID}) }) // or at the next look
+		}
 	}
 	if err == nil || errors.Is(err, errProcessing) {
 		return p.outcome(), nil
@@ -123,7 +126,7 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (deadletter.
 		if metadata.Pairs(event.Metadata).Check() != nil {
 			event.Metadata = nil
 		}
-		summary := deadletter.Summary{ID: event.OrderID, CreatedAt: event.CreatedAt, Content: event}
+		summary := deadletter.Summary{ID: event.OrderID, CreatedAt: event.DueAt(), Content: event}
 		// Totals per currency count only what could be charged.
 		if currency, err := money.Currency(event.Currency); err == nil && event.Amount > 0 {
 			summary.Amount, summary.Currency = event.Amount, currency
@@ -136,7 +139,7 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (deadletter.
 		return deadletter.Summary{}, err
 	}
 	return deadletter.Summary{
-		ID: order.ID, Amount: order.Amount, Currency: order.Currency, CreatedAt: event.CreatedAt, Content: event,
+		ID: order.ID, Amount: order.Amount, Currency: order.Currency, CreatedAt: event.DueAt(), Content: event,
 		InDoubt: p.isFor(order) && (p.inDoubt() || p.IntentID != "" && !p.settled() && hadRowRefused(record)),
 	}, nil
 }
@@ -147,11 +150,21 @@ func hadRowRefused(record *kgo.Record) bool {
 	return slices.ContainsFunc(retrytopic.ParseHeaders(record.Headers).History, func(f retrytopic.Failure) bool { return f.Cause == causeRowRefused })
 }
 
-// Hold is the function Hold, for deadletter.Work. That one is exported for setup, which has no Service.
-func (s *Service) Hold(tx *gorm.DB, orderIDs []string) error { return Hold(tx, orderIDs) }
+// Hold is the function Hold, and publishes the orders' phase too. That one is exported for setup, which has no Service.
+func (s *Service) Hold(tx *gorm.DB, orderIDs []string) error {
+	if err := Hold(tx, orderIDs); err != nil {
+		return err
+	}
+	return s.ledger.announceLetters(tx, orderIDs)
+}
 
 // Release lifts the hold on orders, as part of the transaction that replays them.
-func (s *Service) Release(tx *gorm.DB, orderIDs []string) error { return release(tx, orderIDs) }
+func (s *Service) Release(tx *gorm.DB, orderIDs []string) error {
+	if err := release(tx, orderIDs); err != nil {
+		return err
+	}
+	return s.ledger.announceLetters(tx, orderIDs)
+}
 
 // Ended gives the outcome of each of the orders that is settled. It reads only the ledger.
 func (s *Service) Ended(ctx context.Context, orderIDs []string) (map[string]deadletter.Outcome, error) {

@@ -46,12 +46,9 @@ func (a attempt) find(ctx context.Context, p payment, created ...provider.Intent
 
 	var doubtful []string
 	for _, intent := range found {
-		sameMoney := intent.Amount == p.Amount && intent.Currency == p.Currency
-		named := intent.Deployment == a.binding.deployment
-		switch {
-		case sameMoney && (named || a.madeBeforeNames(p, intent)):
+		if mine, strange := a.whose(p, intent); mine {
 			ours = append(ours, intent)
-		case movesMoney(intent) && (named || sameMoney && intent.Deployment == ""):
+		} else if strange {
 			doubtful = append(doubtful, intent.ID)
 		}
 	}
@@ -69,6 +66,13 @@ func (a attempt) find(ctx context.Context, p payment, created ...provider.Intent
 		return nil, &elsewhereError{doubtful}
 	}
 	return ours, nil
+}
+
+// whose tells of an intent that bears the order's id whether it is ours, or else whether it may have charged the order anyway.
+func (a attempt) whose(p payment, intent provider.Intent) (ours, strange bool) {
+	sameMoney := intent.Amount == p.Amount && intent.Currency == p.Currency
+	named := intent.Deployment == a.binding.deployment
+	return sameMoney && (named || a.madeBeforeNames(p, intent)), movesMoney(intent) && (named || sameMoney && intent.Deployment == "")
 }
 
 // cleared reports whether an operator has said that an intent or a key need not hold the order up.
@@ -91,7 +95,7 @@ func (a attempt) madeBeforeNames(p payment, intent provider.Intent) bool {
 }
 
 func movesMoney(intent provider.Intent) bool {
-	return intent.State == provider.IntentSucceeded || intent.State == provider.IntentProcessing
+	return intent.State == provider.IntentSucceeded || intent.State == provider.IntentProcessing || intent.State == provider.IntentAuthorized
 }
 
 // searchIntents returns the intents that bear the order's id, in their present state,

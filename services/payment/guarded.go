@@ -27,12 +27,16 @@ type guardedProvider struct {
 func (g *guardedProvider) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
 	return resilience.Call(ctx, g.caller, resilience.Create, func(ctx context.Context) (provider.Intent, error) {
 		intent, err := g.adapter.Create(ctx, order)
-		if decline, ok := errors.AsType[*provider.Decline](err); ok && decline.UnknownMethod && !g.accountProven() {
-			// Until an intent has been made, the key is as likely to be wrong as the order.
-			err = fmt.Errorf("%w (its account does not know the payment method, and has taken no order yet)", provider.ErrKeyRefused)
-		}
-		return intent, err
+		return intent, g.blameKey(err)
 	})
+}
+
+// blameKey makes an unknown payment method wait. Until an intent has been made, the key is as likely to be wrong as the order.
+func (g *guardedProvider) blameKey(err error) error {
+	if decline, ok := errors.AsType[*provider.Decline](err); ok && decline.UnknownMethod && !g.accountProven() {
+		return fmt.Errorf("%w (its account does not know the payment method, and has taken no order yet)", provider.ErrKeyRefused)
+	}
+	return err
 }
 
 func (g *guardedProvider) Confirm(ctx context.Context, intentID string, order provider.Order) (provider.Intent, error) {
@@ -52,6 +56,9 @@ func (g *guardedProvider) Retrieve(ctx context.Context, intentID string) (provid
 }
 
 func (g *guardedProvider) Cancel(ctx context.Context, intentID string) (provider.Intent, error) {
+	if g.chargesInOneCall() { // it is always too late
+		return g.Retrieve(ctx, intentID)
+	}
 	return resilience.Call(ctx, g.caller, resilience.Cancel, func(ctx context.Context) (provider.Intent, error) {
 		return g.adapter.Cancel(ctx, intentID)
 	})
@@ -83,10 +90,7 @@ func (g *guardedProvider) listing(since time.Time) func(ctx context.Context, cur
 }
 
 // canFind reports whether the adapter is a Finder. The three methods below need that.
-func (g *guardedProvider) canFind() bool {
-	_, ok := g.adapter.(provider.Finder)
-	return ok
-}
+func (g *guardedProvider) canFind() bool { return implements[provider.Finder](g.adapter) }
 
 func (g *guardedProvider) CancelDuplicate(ctx context.Context, intentID string) (provider.Intent, error) {
 	return resilience.Call(ctx, g.caller, resilience.Cancel, func(ctx context.Context) (provider.Intent, error) {

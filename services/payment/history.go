@@ -57,7 +57,7 @@ func (p payment) failedAttempts() (f failedAttempts) {
 func (p payment) inDoubt() bool {
 	f := p.failedAttempts()
 	// An intent with no failed attempt on record is in doubt too: an attempt may have died after its confirm.
-	return !p.settled() && (p.chargedElsewhere() || p.IntentID != "" && (f.Doubt || len(f.Entries) == 0))
+	return !p.settled() && (p.chargedElsewhere() || p.chargeUnknown() || !p.waiting() && p.IntentID != "" && (f.Doubt || len(f.Entries) == 0))
 }
 
 func (p payment) chargedElsewhere() bool {

@@ -28,6 +28,15 @@ type intentOptions struct {
 	create bool // make an intent if the order has none
 }
 
+// toEnd is the options of an attempt that will not charge. It creates an intent only to cancel it, as the provider's record
+// that the order has failed. It makes none where that would hold the customer's funds.
+func (a attempt) toEnd(look bool) intentOptions {
+	if a.provider.createAuthorizes() {
+		return intentOptions{look: true}
+	}
+	return intentOptions{look: look, create: true}
+}
+
 // ensureIntent returns the payment with its one intent stored, and that intent in
 // its present state. Without options.create there may be none.
 func (a attempt) ensureIntent(ctx context.Context, p payment, options intentOptions) (payment, provider.Intent, error) {
@@ -38,7 +47,11 @@ func (a attempt) ensureIntent(ctx context.Context, p payment, options intentOpti
 	if err != nil {
 		return p, provider.Intent{}, err
 	}
-	if options.look {
+	if a.provider.chargesInOneCall() {
+		return a.findCharge(ctx, p)
+	}
+	// A Create whose reply was lost may have left an authorization behind.
+	if options.look || a.provider.createAuthorizes() && p.IntentID == "" && p.FailedAttempts != "" {
 		return a.lookForIntent(ctx, p, options)
 	}
 
@@ -56,11 +69,11 @@ func (a attempt) ensureIntent(ctx context.Context, p payment, options intentOpti
 			return p, intent, err
 		}
 		// The first intent stored wins, whether this attempt or another made it.
-		if p, err = a.store(ctx, p, intent.ID); err != nil || p.settled() {
+		if p, err = a.store(ctx, p, intent.ID); err != nil || p.IntentID == intent.ID { // the usual case
 			return p, intent, err
 		}
-		if p.IntentID == intent.ID { // the usual case
-			return p, intent, nil
+		if err := a.voidSpare(ctx, intent); err != nil || p.settled() {
+			return p, intent, err
 		}
 	}
 
@@ -98,11 +111,27 @@ func (a attempt) lookForIntent(ctx context.Context, p payment, options intentOpt
 	// The others are cancelled before the winner is stored, since the next attempt
 	// confirms a stored intent without looking.
 	if intent, err = a.keepOne(ctx, ours); err == nil && intent.ID != p.IntentID {
-		if p, err = a.store(ctx, p, intent.ID); err == nil && !p.settled() && p.IntentID != intent.ID {
+		switch p, err = a.store(ctx, p, intent.ID); {
+		case err != nil || p.IntentID == intent.ID:
+		case p.settled():
+			err = a.voidSpare(ctx, intent)
+		default:
 			err = errSuperseded
 		}
 	}
 	return p, intent, err
+}
+
+// voidSpare frees the customer's funds if an intent that the ledger has not taken holds them. Any other spare is harmless.
+func (a attempt) voidSpare(ctx context.Context, spare provider.Intent) (err error) {
+	switch {
+	case !a.provider.createAuthorizes() || !spare.State.Cancelable():
+	case a.provider.canFind():
+		_, err = a.provider.CancelDuplicate(ctx, spare.ID)
+	default:
+		_, err = a.provider.Cancel(ctx, spare.ID)
+	}
+	return err
 }
 
 // keepOne picks the intent that decides the order's fate, and cancels every other open one as a duplicate.
@@ -110,7 +139,7 @@ func (a attempt) keepOne(ctx context.Context, intents []provider.Intent) (winner
 	for {
 		slices.SortFunc(intents, byPrecedence)
 		spares := intents[1:]
-		i := slices.IndexFunc(spares, func(i provider.Intent) bool { return i.State == provider.IntentOpen })
+		i := slices.IndexFunc(spares, func(i provider.Intent) bool { return i.State.Cancelable() })
 		if i < 0 {
 			return intents[0], nil
 		}
@@ -118,7 +147,7 @@ func (a attempt) keepOne(ctx context.Context, intents []provider.Intent) (winner
 		if spares[i], err = a.provider.CancelDuplicate(ctx, spares[i].ID); err != nil {
 			return provider.Intent{}, err
 		}
-		if spares[i].State == provider.IntentOpen {
+		if spares[i].State.Cancelable() {
 			return provider.Intent{}, fmt.Errorf("%w: it left the spare intent %s open", provider.ErrBusy, spares[i].ID)
 		}
 	}
@@ -144,7 +173,10 @@ func (a attempt) clearIfRefused(ctx context.Context, p payment, refusal error) (
 // byPrecedence puts first the intent that decides the order's fate. Of open ones
 // that is the oldest, so that two attempts never cancel each other's choice.
 func byPrecedence(a, b provider.Intent) int {
-	states := []provider.IntentState{provider.IntentSucceeded, provider.IntentProcessing, provider.IntentCanceled, provider.IntentOpen}
+	states := []provider.IntentState{
+		provider.IntentSucceeded, provider.IntentProcessing, provider.IntentAuthorized,
+		provider.IntentCanceled, provider.IntentRequiresAction, provider.IntentOpen,
+	}
 	rank := func(intent provider.Intent) int {
 		if intent.Duplicate {
 			return len(states)
@@ -167,7 +199,11 @@ func (a attempt) create(ctx context.Context, p payment, looked bool) (payment, p
 	for n := p.failedKeys; ; n++ {
 		order.Key = createKey(order, n)
 		intent, err := a.provider.Create(ctx, order)
+		_, declined := errors.AsType[*provider.Decline](err)
 		switch {
+		case declined && a.provider.createAuthorizes():
+			p.failedKeys = n + 1 // the provider would replay the decline, so the next attempt needs another key
+			return p, intent, err
 		case errors.Is(err, provider.ErrReplayedFailure):
 			if p.failedKeys == n {
 				p.failedKeys++

@@ -27,9 +27,11 @@ const (
 
 	// A process of an older release opens a payment without the fields that it does not know.
 	addOptionsSQL = `
-		UPDATE payments SET provider_customer = new.provider_customer, reference = new.reference, metadata = new.metadata
+		UPDATE payments SET provider_customer = new.provider_customer, reference = new.reference, metadata = new.metadata,
+			payment_method_type = new.payment_method_type, mandate = new.mandate, capture_method = new.capture_method, return_url = new.return_url
 		FROM ? AS new WHERE payments.order_id = new.order_id AND payments.status = 'pending'
-			AND payments.provider_customer = '' AND payments.reference = '' AND payments.metadata = ''`
+			AND payments.provider_customer = '' AND payments.reference = '' AND payments.metadata = ''
+			AND payments.payment_method_type || payments.mandate || payments.capture_method || payments.return_url = ''`
 
 	// A payment gets an intent only from a caller that knows what it has now, and
 	// none once it is settled.
@@ -42,8 +44,10 @@ const (
 	settleGuard = `payments.status = 'pending' AND payments.intent_id = new.intent_id`
 	settleSQL   = `
 		UPDATE payments SET status = new.status, settled_at = new.settled_at, settled_topic = new.settled_topic,
+			phase = '', amount_captured = new.amount_captured,
 			failure_code = CASE
 				WHEN new.status = 'paid' THEN ''
+				WHEN payments.cancel_requested THEN '` + codeCanceledByRequest + `'
 				WHEN payments.failure_code = '' THEN '` + codeCanceled + `'
 				ELSE payments.failure_code END
 		FROM ? AS new WHERE payments.order_id = new.order_id AND ` + settleGuard
@@ -84,6 +88,7 @@ type ledger struct {
 	outbox  *outbox.Outbox
 	monitor *recovery.Monitor
 	results *schemas.Codec[schemas.PaymentCompleted]
+	events  *schemas.Codec[schemas.PaymentEvent]
 	cluster kafka.Config // names the topics
 	metrics *metrics
 	clock   *database.Clock
@@ -91,11 +96,20 @@ type ledger struct {
 	opens, options, intents, settles, failures, attempts, holds, unrelated *database.Batcher[payment, payment]
 	resends                                                                *database.Batcher[payment, struct{}]
 	claims                                                                 *database.Batcher[payment, string]
+
+	hints      *database.Batcher[provider.Hint, struct{}]
+	returns    *database.Batcher[watch, struct{}]
+	watchAdded chan struct{} // wakes this process's sweep
 }
 
-func newLedger(store recovery.Store, results *schemas.Codec[schemas.PaymentCompleted], m *metrics, clock *database.Clock) *ledger {
+func newLedger(
+	store recovery.Store, results *schemas.Codec[schemas.PaymentCompleted], events *schemas.Codec[schemas.PaymentEvent], m *metrics, clock *database.Clock,
+) *ledger {
 	db := store.DB
-	l := &ledger{db: db, outbox: store.Outbox, monitor: recovery.NewMonitor(store), results: results, cluster: store.Relay.Kafka, metrics: m, clock: clock}
+	l := &ledger{
+		db: db, outbox: store.Outbox, monitor: recovery.NewMonitor(store), results: results, events: events,
+		cluster: store.Relay.Kafka, metrics: m, clock: clock, watchAdded: make(chan struct{}, 1),
+	}
 	key := func(p payment) string { return p.OrderID }
 	batcher := func(statement string, columns ...database.Column[payment]) *database.Batcher[payment, payment] {
 		return database.NewBatcher(db, func(tx *gorm.DB, wanted []payment) ([]payment, error) {
@@ -103,7 +117,7 @@ func newLedger(store recovery.Store, results *schemas.Codec[schemas.PaymentCompl
 		}, database.BatcherOptions[payment]{Key: key, OneStatement: true, AfterCommit: l.monitor.Wrote})
 	}
 	l.opens = batcher(fmt.Sprintf(openSQL, database.Names(orderColumns...)), orderColumns...)
-	l.options = batcher(addOptionsSQL, orderIDColumn, providerCustomerColumn, referenceColumn, metadataColumn)
+	l.options = batcher(addOptionsSQL, append(slices.Clip(optionColumns), orderIDColumn)...)
 	l.intents = batcher(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
 	l.failures = batcher(noteFailureSQL, orderIDColumn, failureColumn, adviceColumn)
 	l.attempts = batcher(noteFailedAttemptsSQL, orderIDColumn, attemptsColumn, replacesColumn, holdColumn)
@@ -114,6 +128,10 @@ func newLedger(store recovery.Store, results *schemas.Codec[schemas.PaymentCompl
 	l.claims = database.NewBatcher(db, claimReferences, database.BatcherOptions[payment]{
 		Key: func(p payment) string { return p.Reference }, OneStatement: true, AfterCommit: l.monitor.Wrote,
 	})
+	l.hints = database.NewBatcher(db, l.addHints, database.BatcherOptions[provider.Hint]{
+		Key: func(h provider.Hint) string { return h.OrderID }, OneStatement: true, AfterCommit: l.wakeSweep,
+	})
+	l.returns = database.NewBatcher(db, returnWatches, database.BatcherOptions[watch]{Key: func(w watch) string { return w.OrderID }})
 	return l
 }
 
@@ -129,7 +147,7 @@ func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error
 		return payment{}, errConflict
 	case err == nil && !p.settled() && !p.hasOptions() && wanted.hasOptions():
 		filled := p
-		filled.ProviderCustomer, filled.Reference, filled.Metadata = wanted.ProviderCustomer, wanted.Reference, wanted.Metadata
+		filled.ProviderCustomer, filled.Reference, filled.Metadata, filled.Terms = wanted.ProviderCustomer, wanted.Reference, wanted.Metadata, wanted.Terms
 		return write(ctx, l.options, p, filled)
 	}
 	return p, err
@@ -192,6 +210,7 @@ func (l *ledger) settle(ctx context.Context, p payment, status status, topic str
 	}
 	wanted := p
 	wanted.Status, wanted.SettledAt, wanted.SettledTopic = status, new(time.Now()), topic
+	wanted.Phase = ""
 	wanted.traceParent = tracing.TraceParent(ctx)
 	p, err := write(ctx, l.settles, p, wanted)
 	if err == nil && p.written {
@@ -205,7 +224,7 @@ func (l *ledger) settle(ctx context.Context, p payment, status status, topic str
 // settleAndEnqueue adds a result for exactly the rows that the guard let through,
 // in the same transaction.
 func (l *ledger) settleAndEnqueue(tx *gorm.DB, wanted []payment) ([]payment, error) {
-	payments, err := apply(tx, settleSQL, wanted, orderIDColumn, intentColumn, statusColumn, settledAtColumn, settledTopicColumn)
+	payments, err := apply(tx, settleSQL, wanted, orderIDColumn, intentColumn, statusColumn, settledAtColumn, settledTopicColumn, capturedColumn)
 	if err != nil {
 		return nil, err
 	}
@@ -277,13 +296,18 @@ func write(ctx context.Context, batcher *database.Batcher[payment, payment], bef
 }
 
 // apply runs a guarded statement for many payments. Those that it wrote are returned as
-// they were passed in. Only the others are read back, which a clean payment never needs.
+// they were passed in, apart from why they may fail. Only the others are read back, which a clean payment never needs.
 func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.Column[payment]) ([]payment, error) {
-	reasons := make(map[string]reason, len(wanted)) // of the payments written
+	type failing struct {
+		reason
+		cancelRequested bool
+	}
+	reasons := make(map[string]failing, len(wanted)) // of the payments written
 	var id string
-	var why reason
-	query := tx.Raw(statement+` RETURNING payments.order_id, payments.failure_code, payments.advice_code`, database.Rows(wanted, columns...))
-	if err := database.Each(query, func() { reasons[id] = why }, &id, &why.code, &why.advice); err != nil {
+	var why failing
+	query := tx.Raw(statement+` RETURNING payments.order_id, payments.failure_code, payments.advice_code, payments.cancel_requested`,
+		database.Rows(wanted, columns...))
+	if err := database.Each(query, func() { reasons[id] = why }, &id, &why.code, &why.advice, &why.cancelRequested); err != nil {
 		return nil, err
 	}
 
@@ -292,7 +316,7 @@ func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.
 	for i := range payments {
 		p := &payments[i]
 		why, p.written = reasons[p.OrderID]
-		if p.FailureCode, p.AdviceCode = why.code, why.advice; !p.written {
+		if p.FailureCode, p.AdviceCode, p.CancelRequested = why.code, why.advice, why.cancelRequested; !p.written {
 			unchanged = append(unchanged, p.OrderID)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"example.com/payonce/internal/metadata"
 	"example.com/payonce/internal/money"
@@ -50,6 +51,12 @@ func checkOrder(event schemas.OrderCreated, key []byte) (provider.Order, error) 
 	if err != nil {
 		return provider.Order{}, fmt.Errorf("%w: %w", errInvalidOrder, err)
 	}
+	terms, field, err := provider.Terms{
+		PaymentMethodType: event.PaymentMethodType, Mandate: event.Mandate, CaptureMethod: event.CaptureMethod, ReturnURL: event.ReturnURL,
+	}.Normalize()
+	if err != nil {
+		return provider.Order{}, fmt.Errorf("%w: %s %w", errInvalidOrder, field, err)
+	}
 	if len(key) > 0 && string(key) != event.OrderID {
 		return provider.Order{}, errKeyMismatch
 	}
@@ -58,5 +65,16 @@ func checkOrder(event schemas.OrderCreated, key []byte) (provider.Order, error) 
 		PaymentMethod: strings.TrimSpace(event.PaymentMethod),
 
 		ProviderCustomer: strings.TrimSpace(event.ProviderCustomer), Reference: strings.TrimSpace(event.Reference), Metadata: event.Metadata,
+		Terms: terms,
 	}, nil
+}
+
+// checkDue keeps another producer's order from being charged early. Only the order service can make one wait.
+func checkDue(event schemas.OrderCreated, now time.Time) error {
+	const clocksMayDiffer = time.Minute
+	if event.NotBefore != nil && event.NotBefore.After(now.Add(clocksMayDiffer)) {
+		return fmt.Errorf("%w: not_before is still ahead, at %s: replay it then, or place it through the order API",
+			errInvalidOrder, event.NotBefore.UTC().Format(time.RFC3339))
+	}
+	return nil
 }

@@ -58,8 +58,17 @@ func (s *Service) attemptAt(event recovery.Order, key []byte) (attempt, error) {
 	order, err := checkOrder(event.OrderCreated, key)
 	order.KeyHash = event.KeyHash
 	return attempt{
-		ledger: s.ledger, binding: s.binding, recent: s.recent, providerCheck: s.providerCheck, order: order, orderedAt: event.CreatedAt,
+		ledger: s.ledger, binding: s.binding, recent: s.recent, providerCheck: s.providerCheck, actionTimeout: s.actionTimeout,
+		order: order, orderedAt: event.DueAt(),
 	}, err
+}
+
+// attemptFor prepares an attempt that starts no charge, from the ledger's row alone.
+func (s *Service) attemptFor(p payment) attempt {
+	// A row that a recovery has put back can lack the payer. It is settled then, so no call needs the order.
+	a, _ := s.attemptAt(recovery.Order{OrderCreated: p.event(p.orderedAt()), KeyHash: p.KeyHash}, nil)
+	a.topic, a.provider = sweepTopic, s.guardedProvider(resilience.Request{Operator: true})
+	return a
 }
 
 func (s *Service) guardedProvider(request resilience.Request) *guardedProvider {

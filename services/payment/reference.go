@@ -12,7 +12,8 @@ import (
 )
 
 // One reference is paid once. The order API refuses a second order for it, but other producers do not ask the
-// API. So a payment must also hold its reference in the ledger before it is charged. It keeps it unless it fails.
+// API. So a payment must also hold its reference in the ledger before it is charged. It keeps it until it
+// fails or is refunded in full.
 
 // claimSQL makes each payment the holder of its reference, unless another holds it whose status is not among
 // the given ones. It always writes the row, so that rivals queue for its lock and RETURNING names the winner.
@@ -66,6 +67,11 @@ func claimForPaid(tx *gorm.DB, payments []payment) error {
 	slices.SortFunc(paid, func(a, b payment) int { return strings.Compare(a.Reference, b.Reference) })
 	_, err := claimFrom(tx, slices.CompactFunc(paid, func(a, b payment) bool { return a.Reference == b.Reference }), statusFailed, statusPending)
 	return err
+}
+
+// freeReference is for good. If a refund fails afterwards, another order may have the reference by then.
+func freeReference(tx *gorm.DB, p payment) error {
+	return tx.Exec(`DELETE FROM payment_references WHERE reference = ? AND order_id = ?`, p.Reference, p.OrderID).Error
 }
 
 // restoreClaim gives a payment that a recovery has put back its reference again. One that is being charged counts as paid.

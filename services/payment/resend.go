@@ -8,7 +8,10 @@ import (
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/recovery"
+	"example.com/payonce/schemas"
 )
 
 // After a gap in a topic, package recovery sends pending orders again. This file is the
@@ -20,7 +23,7 @@ func (a attempt) chargeResent(ctx context.Context, maxAge time.Duration) (paymen
 	if err != nil {
 		return p, err
 	}
-	if !p.settled() && p.Hold == "" && time.Since(earliest(p.orderedAt(), a.orderedAt)) > maxAge {
+	if !p.settled() && !p.waiting() && p.Hold == "" && time.Since(earliest(p.orderedAt(), a.orderedAt)) > maxAge {
 		if p, err = a.ledger.hold(ctx, p, causeTooOld); err != nil {
 			return p, err
 		}
@@ -34,12 +37,36 @@ func (a attempt) chargeResent(ctx context.Context, maxAge time.Duration) (paymen
 	return p, a.ledger.resendResult(ctx, p)
 }
 
+// handBack sends a waiting payment that only a person can end down the retry topics, at whose end it becomes a dead letter.
+func (s *Service) handBack(ctx context.Context, p payment) error {
+	value, err := s.orders.Encode(p.event(p.orderedAt()))
+	if err != nil {
+		return err
+	}
+	defer s.ledger.outbox.Wake()
+	return s.deps.DB.Write(ctx, func(tx *gorm.DB) error {
+		g, err := s.ledger.amendIn(tx, p.OrderID, func(g *aggregate) error {
+			if g.waiting() {
+				g.Phase = ""
+				g.announce(schemas.EventPhaseChanged)
+			}
+			return nil
+		})
+		if err != nil || len(g.events) == 0 {
+			return err
+		}
+		return s.ledger.outbox.Add(tx, outbox.Event{
+			Topic: s.deps.Kafka.Name(kafka.RetryTopic(0)), Key: []byte(p.OrderID), Value: value, Headers: recovery.WithKeyHash(nil, p.KeyHash),
+		})
+	})
+}
+
 // orderedAt is the oldest time that the ledger has for an order.
 func (p payment) orderedAt() time.Time { return earliest(p.ReceivedAt, p.failedAttempts().OrderedAt) }
 
 // pendingPayments lists the payments that are sent again. They include other producers' orders, which the
 // order service does not know. They include held ones too, since the gap may have taken their dead letter:
-// such a copy is never charged, and joins the order's letter if that is still there.
+// such a copy is never charged, and joins the order's letter if that is still there. One that waits needs no record.
 type pendingPayments struct {
 	db    *database.DB
 	clock *database.Clock
@@ -77,7 +104,7 @@ func (l *pendingPayments) Pending(ctx context.Context, after, last string) ([]re
 	var payments []payment
 	err = l.db.WithContext(ctx).Raw(`
 		SELECT ? FROM payments
-		WHERE status = 'pending' AND order_id > ? AND order_id <= ? ORDER BY order_id LIMIT ?`,
+		WHERE status = 'pending' AND phase IN ('', 'dead_letter') AND order_id > ? AND order_id <= ? ORDER BY order_id LIMIT ?`,
 		database.ColumnsOf(payment{}), after, through, recovery.PageSize).Scan(&payments).Error
 	if len(payments) == recovery.PageSize {
 		through = payments[len(payments)-1].OrderID

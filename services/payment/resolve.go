@@ -21,8 +21,8 @@ func (a attempt) resolve(ctx context.Context, p payment, decision deadletter.Res
 	case deadletter.Failed:
 		a.decision = &decision
 		p, err := a.discard(ctx, p)
-		if errors.Is(err, errProcessing) {
-			return p, contradicted("%v, so it may yet be charged", err)
+		if errors.Is(err, errProcessing) || err == nil && !p.settled() {
+			return p, contradicted("%v (intent %s), so it may yet be charged", errProcessing, p.IntentID)
 		}
 		return p, err
 	case deadletter.Unrelated:
@@ -41,13 +41,13 @@ func (a attempt) resolveAsPaid(ctx context.Context, p payment, ref string) (paym
 	if err := a.checkCharge(ctx, p, ref); err != nil {
 		return p, err
 	}
-	p, own, err := a.ensureIntent(ctx, p, intentOptions{look: true, create: true})
+	p, own, err := a.ensureIntent(ctx, p, a.toEnd(true))
 	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
 	}
 	// Our own intent is cancelled as a duplicate. If a restore then loses this row, the next
 	// attempt sees that mark at the provider, and does not charge the order again.
-	if own.State == provider.IntentOpen && a.provider.canFind() {
+	if own.State.Cancelable() && a.provider.canFind() {
 		if own, err = a.provider.CancelDuplicate(ctx, own.ID); err != nil {
 			return p, err
 		}
@@ -65,7 +65,7 @@ func (a attempt) resolveAsPaid(ctx context.Context, p payment, ref string) (paym
 	if p.IntentID != ref {
 		return p, errSuperseded
 	}
-	if own.State == provider.IntentOpen {
+	if own.State.Cancelable() {
 		// A plain cancel reads as a failed order, so it waits until the ledger has let go of the intent.
 		if _, err := a.provider.Cancel(ctx, own.ID); err != nil {
 			return p, err
@@ -108,7 +108,7 @@ func (a attempt) checkCharge(ctx context.Context, p payment, ref string) error {
 
 // resolveAsUnrelated lets a replay ignore the intent that the operator names, or else all that they were shown.
 func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, decision deadletter.Resolution) (payment, error) {
-	p, _, err := a.ensureIntent(ctx, p, intentOptions{look: true, create: true})
+	p, _, err := a.ensureIntent(ctx, p, a.toEnd(true))
 	if createRefused(err) {
 		return p, nil // nothing holds it, and a replay will show why it cannot be charged
 	}

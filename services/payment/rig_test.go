@@ -54,6 +54,8 @@ func newRig(t *testing.T, adjust ...func(*Deps)) *rig {
 	}
 	require.NoError(t, schemas.Register[schemas.OrderCreated](t.Context(), registry, deps.Kafka.Name(kafka.OrdersTopic)))
 	require.NoError(t, schemas.Register[schemas.PaymentCompleted](t.Context(), registry, deps.Kafka.Name(kafka.PaymentsTopic)))
+	require.NoError(t, schemas.Register[schemas.PaymentCommand](t.Context(), registry, deps.Kafka.Name(kafka.CommandsTopic)))
+	require.NoError(t, schemas.Register[schemas.PaymentEvent](t.Context(), registry, deps.Kafka.Name(kafka.EventsTopic)))
 	return start(t, deps)
 }
 
@@ -120,7 +122,7 @@ func (r *rig) try(ctx context.Context, record *kgo.Record) string {
 // results are the order's events in the outbox.
 func (r *rig) results(t require.TestingT, orderID string) (results []schemas.PaymentCompleted) {
 	var rows []struct{ Key, Value []byte }
-	require.NoError(t, r.deps.DB.Raw(`SELECT key, value FROM payment_outbox`).Scan(&rows).Error)
+	require.NoError(t, r.deps.DB.Raw(`SELECT key, value FROM payment_outbox WHERE topic <> ?`, r.deps.Kafka.Name(kafka.EventsTopic)).Scan(&rows).Error)
 	for _, row := range rows {
 		if string(row.Key) == orderID {
 			result, err := r.ledger.results.Decode(context.Background(), row.Value, nil)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -64,7 +65,7 @@ type Deps struct {
 
 	Chain  retrytopic.Chain
 	Tuning txkafka.Tuning
-	// ConsumeOrders makes Run consume the chain's source topic. A process that
+	// ConsumeOrders makes Run consume the chain's source topic and the commands, and sweep. A process that
 	// only serves the retry topics leaves it off.
 	ConsumeOrders bool
 	// MaxResendAge is the age past which an order that is sent again after a gap
@@ -84,11 +85,17 @@ func (d Deps) Adapter(cfg Config) provider.Provider {
 
 // Service charges orders. It is safe for concurrent use.
 type Service struct {
-	deps    Deps
-	log     *slog.Logger
-	metrics *metrics
-	clock   database.Clock
-	orders  *schemas.Codec[schemas.OrderCreated]
+	deps     Deps
+	log      *slog.Logger
+	metrics  *metrics
+	clock    database.Clock
+	orders   *schemas.Codec[schemas.OrderCreated]
+	commands *schemas.Codec[schemas.PaymentCommand]
+
+	webhookSecret string
+	actionTimeout time.Duration
+	// An outage fails every call, so each of these logs only now and then.
+	sweepLog, scanLog, routeLog rate.Sometimes
 
 	store      recovery.Store
 	ledger     *ledger
@@ -103,8 +110,9 @@ type Service struct {
 
 	providerCheck *providerCheck
 
-	consumer *kafka.ChainConsumer  // nil without ConsumeOrders
-	gaps     *recovery.GapConsumer // likewise
+	consumer        *kafka.ChainConsumer  // nil without ConsumeOrders
+	commandConsumer *kafka.ChainConsumer  // likewise
+	gaps            *recovery.GapConsumer // likewise
 }
 
 // New checks the settings, the tables, the schemas and whose ledger this is. An
@@ -114,7 +122,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.metrics.register(deps.Metrics, s.guard); err != nil {
+	if err := s.metrics.register(deps.Metrics, s.guard, deps.DB); err != nil {
 		return nil, fmt.Errorf("register the payment metrics: %w", err)
 	}
 	if err := deps.DB.CheckMigrated(ctx, name, migrations); err != nil {
@@ -128,7 +136,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, err
 	}
 	s.binding.ledgerSince, s.binding.keyedSince = time.UnixMilli(row.LedgerSinceMs), time.UnixMilli(row.KeyedSinceMs)
-	if _, canFind := s.adapter.(provider.Finder); !canFind {
+	if !implements[provider.Finder](s.adapter) && !implements[provider.Charger](s.adapter) {
 		s.log.WarnContext(ctx, "this provider adapter cannot find an order's intents: "+
 			"if the ledger loses an order, it is charged once only while the provider remembers its idempotency key")
 	}
@@ -140,31 +148,45 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if s.orders, err = schemas.NewCodec[schemas.OrderCreated](ctx, deps.Registry, deps.Kafka.Name(kafka.OrdersTopic)); err != nil {
 		return nil, err
 	}
+	if s.commands, err = schemas.NewCodec[schemas.PaymentCommand](ctx, deps.Registry, deps.Kafka.Name(kafka.CommandsTopic)); err != nil {
+		return nil, err
+	}
+	events, err := schemas.NewCodec[schemas.PaymentEvent](ctx, deps.Registry, deps.Kafka.Name(kafka.EventsTopic))
+	if err != nil {
+		return nil, err
+	}
 	// A process that starts during a pause must not charge even once.
 	if _, err := s.shared().Read(ctx); err != nil {
 		return nil, err
 	}
 	s.store = NewStore(deps)
-	s.ledger = newLedger(s.store, results, s.metrics, &s.clock)
+	s.ledger = newLedger(s.store, results, events, s.metrics, &s.clock)
 	s.providerCheck = &providerCheck{ledger: s.ledger, binding: s.binding}
 
 	if deps.ConsumeOrders {
-		s.consumer, err = kafka.NewChainConsumer(kafka.ConsumerConfig{
-			Kafka: deps.Kafka, Group: kafka.PaymentGroup, Salvage: s.Salvage, KeepCause: deadletter.RefusedOnSight,
-			Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
-		}, deps.Chain, deps.Chain.Source, s.Handle)
-		if err != nil {
-			return nil, err
-		}
-		s.gaps, err = recovery.NewGapConsumer(recovery.GapConfig{
-			Kafka: deps.Kafka, Chain: deps.Chain, Service: name, Orders: &pendingPayments{db: deps.DB, clock: &s.clock}, Codec: s.orders,
-			Monitor: s.Monitor(), Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
-		})
-		if err != nil {
-			return nil, err
-		}
+		err = s.subscribe()
 	}
-	return s, nil
+	return s, err
+}
+
+// subscribe makes the consumers of the orders, the commands and the reports of gaps.
+func (s *Service) subscribe() (err error) {
+	deps := s.deps
+	cfg := kafka.ConsumerConfig{Kafka: deps.Kafka, KeepCause: deadletter.RefusedOnSight, Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics}
+	cfg.Group = kafka.CommandsTopic
+	commands := retrytopic.Chain{Source: kafka.CommandsTopic, DeadLetters: deps.Chain.DeadLetters}
+	if s.commandConsumer, err = kafka.NewChainConsumer(cfg, commands, commands.Source, s.handleCommand); err != nil {
+		return err
+	}
+	cfg.Group, cfg.Salvage = kafka.PaymentGroup, s.Salvage
+	if s.consumer, err = kafka.NewChainConsumer(cfg, deps.Chain, deps.Chain.Source, s.Handle); err != nil {
+		return err
+	}
+	s.gaps, err = recovery.NewGapConsumer(recovery.GapConfig{
+		Kafka: deps.Kafka, Chain: deps.Chain, Service: name, Orders: &pendingPayments{db: deps.DB, clock: &s.clock}, Codec: s.orders,
+		Monitor: s.Monitor(), Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
+	})
+	return err
 }
 
 // newService makes as much of a service as it takes to call the provider.
@@ -174,7 +196,9 @@ func newService(cfg Config, deps Deps) (*Service, error) {
 	}
 	s := &Service{
 		deps: deps, log: cmp.Or(deps.Logger, slog.Default()), adapter: deps.Adapter(cfg), recent: newRecentIntents(),
-		binding: newBinding(deps.DB, cmp.Or(cfg.deployment(), provider.DefaultDeployment(deps.Kafka.Prefix))),
+		binding:       newBinding(deps.DB, cmp.Or(cfg.deployment(), provider.DefaultDeployment(deps.Kafka.Prefix))),
+		webhookSecret: strings.TrimSpace(cfg.WebhookSecret), actionTimeout: cfg.ActionTimeout,
+		sweepLog: rate.Sometimes{Interval: 10 * time.Second}, scanLog: rate.Sometimes{Interval: time.Minute}, routeLog: rate.Sometimes{Interval: 10 * time.Second},
 	}
 	s.failures = &failureRecorder{chain: deps.Chain, log: s.log, outageLog: rate.Sometimes{Interval: 10 * time.Second}}
 	s.metrics = newMetrics()
@@ -226,15 +250,17 @@ func (s *Service) Start(ctx context.Context) error {
 // Monitor says whether a store has lost state. The retry service, which shares the ledger, stops by it too.
 func (s *Service) Monitor() *recovery.Monitor { return s.ledger.monitor }
 
-// Mount adds the operator routes and the ready checks.
+// Mount adds the routes and the ready checks.
 func (s *Service) Mount(srv *httpserve.Server) {
 	api{ledger: s.ledger, shared: s.shared(), log: s.log}.mount(srv)
+	s.mountOperations(srv)
 	srv.AddReadyCheck("payment database", s.deps.DB.Ping)
 	srv.AddReadyCheck("payment database", s.Monitor().ErrNow)
 	srv.AddReadyCheck("payment results", s.ledger.outbox.Ready)
 	srv.AddReadyCheck("payment registry", s.deps.Registry.Ping)
 	if s.consumer != nil {
 		srv.AddReadyCheck("payment consumer", s.consumer.Ready)
+		srv.AddReadyCheck("payment commands", s.commandConsumer.Ready)
 	}
 }
 
@@ -260,16 +286,28 @@ func (s *Service) Run(ctx context.Context) error {
 		s.shared().Watch(ctx)
 		return nil
 	})
-	if s.gaps != nil {
-		group.Go(func() error { return s.gaps.Run(ctx) })
-	}
 	group.Go(func() error {
 		defer stopRelay()
-		if s.consumer == nil {
+		if !s.deps.ConsumeOrders {
 			<-ctx.Done()
 			return nil
 		}
-		return s.consumer.Run(ctx)
+		return s.consume(ctx)
 	})
+	return group.Wait()
+}
+
+// consume does the work that a process which only serves the retry topics leaves out.
+func (s *Service) consume(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, run := range []func(context.Context) error{s.consumer.Run, s.commandConsumer.Run, s.gaps.Run} {
+		group.Go(func() error { return run(ctx) })
+	}
+	for _, run := range []func(context.Context){s.sweep, s.scanAccount} {
+		group.Go(func() error {
+			run(ctx)
+			return nil
+		})
+	}
 	return group.Wait()
 }

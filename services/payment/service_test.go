@@ -25,7 +25,7 @@ import (
 func TestRunSendsEachOrderWhereItBelongs(t *testing.T) {
 	t.Parallel()
 	cluster := testenv.Kafka(t)
-	testenv.Topics(t, cluster, 2, kafka.OrdersTopic, kafka.PaymentsTopic, kafka.RetryTopic(0), kafka.RetryTopic(1), kafka.DeadLetterTopic, kafka.RecoveryTopic, kafka.OwnersTopic)
+	testenv.Topics(t, cluster, 2, kafka.OrdersTopic, kafka.PaymentsTopic, kafka.CommandsTopic, kafka.EventsTopic, kafka.RetryTopic(0), kafka.RetryTopic(1), kafka.DeadLetterTopic, kafka.RecoveryTopic, kafka.OwnersTopic)
 	r := newRig(t, func(deps *Deps) { deps.Kafka, deps.ConsumeOrders = cluster, true })
 	r.fake.around = func(_ context.Context, op resilience.Operation, orderID string, do func() (provider.Intent, error)) (provider.Intent, error) {
 		intent, err := do()

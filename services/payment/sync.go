@@ -12,10 +12,12 @@ import (
 func (a attempt) sync(ctx context.Context, p payment) (payment, error) {
 	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: true})
 	switch {
+	case err == nil && p.chargeUnknown():
+		return p, errUnknownCharge
 	case err != nil || p.settled() || intent.ID == "":
 		return p, err
 	case intent.State != provider.IntentOpen:
-		return a.settleAs(ctx, p, intent)
+		return a.conclude(ctx, p, intent)
 	case intent.DeclineCode != "" || p.failedAttempts().last().Cause == causeProcessing:
 		// An intent that was processing is open again only because its charge failed.
 		return a.fail(ctx, p, reason{cmp.Or(intent.DeclineCode, intent.LastError, codeDeclined), intent.AdviceCode})

@@ -112,7 +112,7 @@ func (c *Caller) waitForTurn(ctx context.Context, op Operation) (err error) {
 		switch {
 		case wait > g.limiter.horizon(now):
 			err = fmt.Errorf("%w: try again shortly", provider.ErrRateLimited)
-		case g.paused && op == Confirm:
+		case g.paused && op.movesMoney():
 			err = ErrPaused
 		default:
 			g.limiter.take(now, c.request.Replay || operator)
@@ -130,7 +130,7 @@ func (c *Caller) waitForTurn(ctx context.Context, op Operation) (err error) {
 	}
 	// A pause or a Retry-After may have begun during the wait.
 	var again bool
-	g.update(func(now time.Time) { again = g.paused && op == Confirm || now.Before(g.limiter.heldUntil) })
+	g.update(func(now time.Time) { again = g.paused && op.movesMoney() || now.Before(g.limiter.heldUntil) })
 	if again {
 		return c.waitForTurn(ctx, op)
 	}
@@ -171,6 +171,9 @@ func (c *Caller) ConfirmArrived() {
 		}
 	})
 }
+
+// Paused reports whether a call that moves money would fail with ErrPaused now.
+func (c *Caller) Paused() bool { return c.guard.Status().Paused }
 
 // Done forgets the payment's failures, once it is settled or has left for another topic.
 func (c *Caller) Done() {

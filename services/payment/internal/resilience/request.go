@@ -13,17 +13,26 @@ const (
 	Search   Operation = "search"
 	List     Operation = "list"
 	Account  Operation = "account"
+
+	Capture      Operation = "capture"
+	Refund       Operation = "refund"
+	ListRefunds  Operation = "list_refunds"
+	ListDisputes Operation = "list_disputes"
 )
 
 // Operations lists them all.
-var Operations = []Operation{Create, Confirm, Retrieve, Cancel, Probe, Search, List, Account}
+var Operations = []Operation{Create, Confirm, Retrieve, Cancel, Probe, Search, List, Account, Capture, Refund, ListRefunds, ListDisputes}
+
+// movesMoney reports whether a pause holds the operation up.
+func (op Operation) movesMoney() bool { return op == Confirm || op == Capture || op == Refund }
 
 // Request says on whose behalf calls are made.
 type Request struct {
 	OrderID string
 	// Stopping is closed when the process shuts down. It may be nil.
 	Stopping <-chan struct{}
-	// Operator is for work that starts no charge, so that neither a pause nor the breaker holds it up.
+	// Operator is for work that starts no charge, so that it skips the queue and the breaker. It keeps to the replays'
+	// share of the rate, and a pause holds up only its captures and refunds.
 	Operator bool
 
 	// Replay is for a dead letter that was sent again. It keeps to the replays' share of the rate.

@@ -1,0 +1,121 @@
+package payment
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/internal/recovery"
+	"example.com/payonce/internal/text"
+	"example.com/payonce/retrytopic"
+	"example.com/payonce/schemas"
+	"example.com/payonce/services/payment/internal/resilience"
+	"example.com/payonce/txkafka"
+)
+
+// A command is only stored here, and the sweep carries it out. So it needs no retry topics, and neither
+// a pause nor an outage of the provider holds up the commands behind it.
+
+var errInvalidCommand = errors.New("invalid command")
+
+func (s *Service) handleCommand(msg *message.Message) error {
+	return s.takeCommand(msg.Context(), txkafka.RecordOf(msg))
+}
+
+func (s *Service) takeCommand(ctx context.Context, record *kgo.Record) error {
+	if err := s.Monitor().Wait(ctx); err != nil {
+		return retrytopic.Wait(err)
+	}
+	command, order, err := s.decodeCommand(ctx, record)
+	if err == nil {
+		err = s.request(ctx, command, order)
+	}
+	if err == nil {
+		s.metrics.commands.WithLabelValues(string(command.Type)).Inc()
+		return nil
+	}
+	if _, cause := classifyUnlessEnded(ctx, err); deadletter.RefusedOnSight(cause) || cause == causeRowRefused {
+		return retrytopic.DeadLetter(deadletter.CauseInvalidCommand, err)
+	}
+	return retrytopic.Wait(err)
+}
+
+func (s *Service) decodeCommand(ctx context.Context, record *kgo.Record) (command schemas.PaymentCommand, order recovery.Order, err error) {
+	if command, err = s.commands.Decode(ctx, record.Value, retrytopic.Header(record.Headers, schemas.SchemaIDHeader)); err == nil {
+		order.OrderCreated, err = s.orders.Decode(ctx, command.Order, nil)
+	}
+	switch {
+	case err != nil && !schemas.IsRecordFault(err):
+		err = fmt.Errorf("%w: %w", errRegistry, err)
+	case err == nil && len(record.Key) > 0 && string(record.Key) != command.OrderID:
+		err = errKeyMismatch
+	}
+	command.Type = schemas.CommandType(strings.ToLower(strings.TrimSpace(string(command.Type))))
+	order.KeyHash = recovery.KeyHashOf(record.Headers)
+	return command, order, err
+}
+
+// request stores a command in the ledger. It opens the payment if need be, since a command can overtake its order.
+func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, order recovery.Order) error {
+	if err := checkCommand(command, order.OrderID); err != nil || command.Type == schemas.CommandSchedule {
+		return err
+	}
+	a, err := s.attemptAt(order, nil)
+	if err != nil {
+		return err
+	}
+	a.provider = s.guardedProvider(resilience.Request{Operator: true})
+	// After a restore that nobody has noticed yet, a good refund would be failed as one of an unpaid order.
+	if err := a.lostStateNow(ctx); err != nil {
+		return err
+	}
+	if _, err := s.ledger.open(ctx, a.order); err != nil {
+		return err
+	}
+	_, err = s.ledger.amend(ctx, command.OrderID, func(g *aggregate) error {
+		switch command.Type {
+		case schemas.CommandCapture:
+			return g.requestCapture(command.Amount)
+		case schemas.CommandRefund:
+			g.requestRefund(command.RefundID, command.Amount, a.provider.canRefund())
+		default:
+			g.requestCancel(!a.createKeyIsValid(g.payment))
+		}
+		return nil
+	})
+	return err
+}
+
+// checkCommand refuses a command that cannot be carried out. Any producer may have written it.
+func checkCommand(command schemas.PaymentCommand, orderID string) error {
+	invalid := func(format string, args ...any) error {
+		return fmt.Errorf("%w: %s", errInvalidCommand, fmt.Sprintf(format, args...))
+	}
+	switch command.Type {
+	case schemas.CommandSchedule, schemas.CommandCancel:
+	case schemas.CommandCapture, schemas.CommandRefund:
+		if command.Amount <= 0 {
+			return invalid("amount is %d and must be positive", command.Amount)
+		}
+	default:
+		return invalid("type must be schedule, cancel, capture or refund, not %.40q", command.Type)
+	}
+	if command.OrderID != orderID {
+		return invalid("its order has another order_id")
+	}
+	if command.Type != schemas.CommandRefund {
+		return nil
+	}
+	if command.RefundID == "" || command.RefundID != strings.TrimSpace(command.RefundID) {
+		return invalid("refund_id must be set, with no space around it")
+	}
+	if err := text.Check(command.RefundID, maxFieldBytes); err != nil {
+		return invalid("refund_id %v", err)
+	}
+	return nil
+}

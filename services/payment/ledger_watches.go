@@ -1,0 +1,116 @@
+package payment
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"gorm.io/gorm"
+
+	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/millis"
+	"example.com/payonce/provider"
+)
+
+// A watch is the sweep's note to come back to a payment.
+type watch struct {
+	OrderID  string
+	DueMs    millis.Time // 0 ends the watch
+	Version  int64
+	Subjects subjects
+	Failures int64
+}
+
+// subjects are what the hints since the last look were about.
+type subjects int64
+
+const (
+	aboutRefunds subjects = 1 << iota
+	aboutDisputes
+)
+
+// urgently is a due time that sorts before every poll's, and keeps the urgent in their order.
+func urgently(now millis.Time) millis.Time { return now.Add(-10 * 365 * 24 * time.Hour) }
+
+// rewatchSQL brings an existing watch forward. Its new version keeps a look that is under way from undoing that.
+const rewatchSQL = ` ON CONFLICT (order_id) DO UPDATE SET version = payment_watches.version + 1,
+	subjects = payment_watches.subjects | excluded.subjects,
+	due_ms = CASE WHEN excluded.due_ms < payment_watches.due_ms THEN excluded.due_ms ELSE payment_watches.due_ms END`
+
+func addWatch(tx *gorm.DB, orderID string, due millis.Time) error {
+	return tx.Exec(`INSERT INTO payment_watches (order_id, due_ms) VALUES (?, ?)`+rewatchSQL, orderID, due).Error
+}
+
+func (l *ledger) wakeSweep() {
+	select {
+	case l.watchAdded <- struct{}{}:
+	default:
+	}
+}
+
+// addHints watches the payments that have the hints' intents. Every plain charge brings a hint about
+// its intent, so such a hint counts only for a payment that waits.
+func (l *ledger) addHints(tx *gorm.DB, hints []provider.Hint) ([]struct{}, error) {
+	bits := map[provider.Subject]subjects{provider.AboutRefund: aboutRefunds, provider.AboutDispute: aboutDisputes}
+	return make([]struct{}, len(hints)), tx.Exec(`
+		INSERT INTO payment_watches (order_id, due_ms, subjects) SELECT hint.order_id, ?, hint.subjects FROM ? AS hint
+		WHERE (SELECT intent_id = hint.intent_id AND (hint.subjects <> 0 OR phase <> '') FROM payments WHERE order_id = hint.order_id)`+rewatchSQL,
+		urgently(l.now()), database.Rows(hints,
+			database.Text("order_id", func(h provider.Hint) string { return h.OrderID }),
+			database.Text("intent_id", func(h provider.Hint) string { return h.IntentID }),
+			database.Int64("subjects", func(h provider.Hint) int64 { return int64(bits[h.About]) }),
+		)).Error
+}
+
+// leaseWatches takes the most overdue watches that no process is at work on. While there is none, it only reads.
+func (l *ledger) leaseWatches(ctx context.Context, limit int) (leased []watch, err error) {
+	now := l.now()
+	const due = `SELECT order_id FROM payment_watches WHERE due_ms <= ? AND leased_ms <= ? ORDER BY due_ms LIMIT ?`
+	var first string
+	if err := l.db.WithContext(ctx).Raw(due, now, now, 1).Scan(&first).Error; err != nil || first == "" {
+		return nil, err
+	}
+	lock := ""
+	if l.db.Postgres() {
+		lock = ` FOR UPDATE SKIP LOCKED`
+	}
+	err = l.db.Write(ctx, func(tx *gorm.DB) error {
+		var ids []string
+		if err := tx.Raw(due+lock, now, now, limit).Scan(&ids).Error; err != nil {
+			return err
+		}
+		return tx.Raw(`UPDATE payment_watches SET leased_ms = ? WHERE order_id IN ? RETURNING ?`,
+			now.Add(leaseLength), ids, database.ColumnsOf(watch{})).Scan(&leased).Error
+	})
+	return leased, err
+}
+
+func (l *ledger) renewLeases(ctx context.Context, orderIDs []string) error {
+	return l.db.Write(ctx, func(tx *gorm.DB) error {
+		return tx.Exec(`UPDATE payment_watches SET leased_ms = ? WHERE leased_ms <> 0 AND order_id IN ?`, l.now().Add(leaseLength), orderIDs).Error
+	})
+}
+
+// returnWatches ends the leases. A watch that has had a hint meanwhile stays due.
+func returnWatches(tx *gorm.DB, watches []watch) ([]struct{}, error) {
+	var ended []string
+	for _, w := range slices.DeleteFunc(slices.Clone(watches), func(w watch) bool { return w.DueMs != 0 }) {
+		ended = append(ended, w.OrderID)
+	}
+	err := tx.Exec(`
+		UPDATE payment_watches SET leased_ms = 0, failures = new.failures,
+			due_ms = CASE WHEN payment_watches.version = new.version THEN new.due_ms ELSE payment_watches.due_ms END,
+			subjects = CASE WHEN payment_watches.version = new.version THEN new.subjects ELSE payment_watches.subjects END
+		FROM ? AS new WHERE payment_watches.order_id = new.order_id`,
+		database.Rows(watches,
+			database.Text("order_id", func(w watch) string { return w.OrderID }),
+			database.Int64("due_ms", func(w watch) int64 { return int64(w.DueMs) }),
+			database.Int64("version", func(w watch) int64 { return w.Version }),
+			database.Int64("subjects", func(w watch) int64 { return int64(w.Subjects) }),
+			database.Int64("failures", func(w watch) int64 { return w.Failures }),
+		)).Error
+	if err == nil && len(ended) > 0 {
+		err = tx.Exec(`DELETE FROM payment_watches WHERE order_id IN ? AND due_ms = 0`, ended).Error
+	}
+	return make([]struct{}, len(watches)), err
+}
