@@ -1,6 +1,7 @@
 package providertest
 
 import (
+	"context"
 	"maps"
 	"time"
 
@@ -29,28 +30,48 @@ type sampleIntent struct {
 func (c *checker) createSample() sample {
 	c.t.Helper()
 	s := sample{from: time.Now().Add(-clockSkew).Truncate(time.Second)}
+	state := provider.IntentOpen
+	if c.isCharger() {
+		state = provider.IntentSucceeded
+	}
 	for range sampleSize {
 		order := c.newOrder(c.GoodMethod)
-		s.intents = append(s.intents, sampleIntent{c.create(order).ID, order, provider.IntentOpen})
+		s.intents = append(s.intents, sampleIntent{c.start(order).ID, order, state})
 	}
-	charged, cancelled := &s.intents[0], &s.intents[1]
-	c.confirm(charged.id, charged.order)
-	c.cancel(cancelled.id)
-	charged.state, cancelled.state = provider.IntentSucceeded, provider.IntentCanceled
+	if !c.isCharger() {
+		charged, cancelled := &s.intents[0], &s.intents[1]
+		c.confirm(charged.id, charged.order)
+		c.cancel(cancelled.id)
+		charged.state, cancelled.state = provider.IntentSucceeded, provider.IntentCanceled
+	}
 	s.to = time.Now().Add(clockSkew).Truncate(time.Second)
 	return s
 }
 
-// readPages follows the cursors to the last page.
-func (c *checker) readPages(read func(cursor string) (provider.Page, error)) (intents []provider.Intent) {
+func (c *checker) readPages(read func(cursor string) (provider.Page, error)) []provider.Intent {
+	c.t.Helper()
+	return readAll(c, func(cursor string) ([]provider.Intent, string, error) {
+		page, err := read(cursor)
+		return page.Intents, page.Next, err
+	})
+}
+
+// query reads every page of ListRefunds or ListDisputes.
+func query[T any](c *checker, list func(context.Context, provider.Query, string) ([]T, string, error), q provider.Query) []T {
+	c.t.Helper()
+	return readAll(c, func(cursor string) ([]T, string, error) { return list(c.ctx, q, cursor) })
+}
+
+// readAll follows the cursors to the last page.
+func readAll[T any](c *checker, read func(cursor string) (page []T, next string, err error)) (all []T) {
 	c.t.Helper()
 	used := map[string]bool{}
 	for cursor := ""; ; {
-		page, err := read(cursor)
+		page, next, err := read(cursor)
 		c.require(err == nil, "the page at cursor %q failed: %v", cursor, err)
-		intents = append(intents, page.Intents...)
-		if cursor = page.Next; cursor == "" {
-			return intents
+		all = append(all, page...)
+		if cursor = next; cursor == "" {
+			return all
 		}
 		c.require(!used[cursor], "the cursor %q came twice, so the pages never end", cursor)
 		used[cursor] = true

@@ -15,8 +15,8 @@
 //		})
 //	}
 //
-// Each rule is a subtest. Those of an optional interface are skipped if the adapter
-// lacks it. The suite makes about 250 intents, under order ids that are new in each run.
+// Each rule is a subtest. It is skipped, and says why, if the adapter lacks its optional interface or the fixture
+// lacks a field that it needs. The suite makes about 250 intents and 110 refunds, under ids that are new in each run.
 //
 // It cannot make a provider fail in every way. Test separately how your adapter reads
 // a 5xx, a rate limit and a refused key, and that its errors hold no secret.
@@ -24,6 +24,7 @@ package providertest
 
 import (
 	"cmp"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -39,7 +40,7 @@ type Fixture struct {
 	GoodMethod string
 	// DeclinedMethod is a payment method that is declined for good.
 	DeclinedMethod string
-	// UnansweredMethod is a payment method whose Confirm gets no answer for some seconds.
+	// UnansweredMethod is a payment method whose Confirm or Charge gets no answer for some seconds.
 	// If your provider has none, put a proxy before it that holds such requests.
 	UnansweredMethod string
 
@@ -59,6 +60,33 @@ type Fixture struct {
 	KeepsShopFields bool
 	// ProviderCustomer is a customer at the provider who can pay with the three methods. Default: orders name none.
 	ProviderCustomer string
+
+	// Each field below is optional. The rules that need it are skipped without it.
+
+	// Refunds lists the amounts that the provider has given back for an order. Holds lists those that
+	// it has authorized, and has neither taken nor freed. Like Charges, they must not ask Adapter.
+	Refunds, Holds func(t testing.TB, orderID string) []int64
+
+	// AuthenticationMethod is a payment method that asks a customer who is present to authenticate.
+	AuthenticationMethod string
+	// Authenticate plays that customer, who passes or fails. It must not fail the test if the intent was cancelled meanwhile.
+	Authenticate func(t testing.TB, actionURL string, pass bool)
+
+	// DebitMethod is a payment method that is processing for a while, and is then charged. FailingDebitMethod fails instead.
+	DebitMethod, FailingDebitMethod string
+	// DebitTerms and DebitCurrency are those of an order that pays with either. Default: the zero Terms, and Currency.
+	DebitTerms    provider.Terms
+	DebitCurrency string
+
+	// DisputedMethod is a payment method that is charged, and then disputed.
+	DisputedMethod string
+
+	// Webhook makes a request such as the provider sends when an intent, or its refund or dispute,
+	// has changed. It signs that with a secret, as of a time. It must not ask Adapter.
+	Webhook func(about provider.Subject, intentID, secret string, at time.Time) (http.Header, []byte)
+
+	// Patience is how long the suite waits for an authentication, a debit, a refund or a dispute to show. Default: a minute.
+	Patience time.Duration
 }
 
 // Run checks every rule that applies to the fixture's adapter.
@@ -79,10 +107,11 @@ type rule struct {
 }
 
 func allRules() []rule {
-	return slices.Concat(providerRules, finderRules, listerRules, identifierRules, amountCheckerRules)
+	return slices.Concat(providerRules, finderRules, listerRules, identifierRules, amountCheckerRules,
+		capturerRules, refunderRules, disputeListerRules, webhookReaderRules, waitingRules, authorizerRules, chargerRules)
 }
 
 func (r rule) run(t testing.TB, f Fixture) {
-	f.Currency = cmp.Or(f.Currency, "USD")
+	f.Currency, f.Patience = cmp.Or(f.Currency, "USD"), cmp.Or(f.Patience, time.Minute)
 	r.check(&checker{Fixture: f, t: t, ctx: t.Context(), rule: r.name})
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -159,28 +158,11 @@ func fixtureOf(wrap func(*bank.Adapter) provider.Provider) Fixture {
 	}
 }
 
-// recorder keeps a rule's failure from failing the real test.
-type recorder struct {
-	testing.TB
-	failure string
-}
-
-func (r *recorder) Fatalf(format string, args ...any) {
-	r.failure = fmt.Sprintf(format, args...)
-	runtime.Goexit()
-}
-
-func (r *recorder) Skip(...any) { runtime.Goexit() }
-
 // failuresOf runs the suite, and returns the message of each rule that fails.
 func failuresOf(t *testing.T, f Fixture) (failures []string) {
 	for _, rule := range allRules() {
-		r := &recorder{TB: t}
-		var running sync.WaitGroup
-		running.Go(func() { rule.run(r, f) })
-		running.Wait()
-		if r.failure != "" {
-			failures = append(failures, r.failure)
+		if failure, _ := Outcome(t, rule.name, f); failure != "" {
+			failures = append(failures, failure)
 		}
 	}
 	return failures
@@ -258,6 +240,13 @@ func TestABrokenAdapterFailsAndIsToldWhichRuleItBreaks(t *testing.T) {
 			assert.Contains(t, fmt.Sprint(failuresOf(t, fixtureOf(c.wrap))), fmt.Sprintf("the adapter breaks the rule %q: %s", c.rule, c.why))
 		})
 	}
+}
+
+func TestAnAdapterThatChargesInCreateIsPointedToCharger(t *testing.T) {
+	t.Parallel()
+	f := fixtureOf(func(b *bank.Adapter) provider.Provider { return chargesInCreate{b} })
+	failure, _ := Outcome(t, "Create moves no money", f)
+	assert.Contains(t, failure, "write a provider.Charger")
 }
 
 func TestAnAdapterWithNoOptionalInterfaceAndNoKeysPasses(t *testing.T) {

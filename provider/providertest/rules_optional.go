@@ -112,7 +112,7 @@ func listBetweenMissesNone(c *checker) {
 // The audit reads one period after another, and an intent must not fall between two.
 func periodIsHalfOpen(c *checker) {
 	lister := optional[provider.Lister](c)
-	intent := c.retrieve(c.create(c.newOrder(c.GoodMethod)).ID)
+	intent := c.retrieve(c.start(c.newOrder(c.GoodMethod)).ID)
 	isListedFrom := func(from time.Time) bool {
 		listed := c.readPages(func(cursor string) (provider.Page, error) {
 			return lister.ListBetween(c.ctx, from, from.Add(time.Second), cursor)
@@ -148,11 +148,12 @@ func passedAmountsAreSent(c *checker) {
 			}
 			order := c.newOrder(c.GoodMethod)
 			order.Amount, order.Currency = amount, currency
-			intent, err := c.Adapter.Create(c.ctx, order)
+			name, call := c.firstCall()
+			intent, err := call(c.ctx, order)
 			if _, declined := errors.AsType[*provider.Decline](err); declined {
 				continue // the account may not take this currency
 			}
-			c.require(err == nil, "CheckAmount passed %d %s, but Create failed: %v", amount, currency, err)
+			c.require(err == nil, "CheckAmount passed %d %s, but %s failed: %v", amount, currency, name, err)
 			c.require(intent.Currency == "" || intent.Amount == amount && intent.Currency == currency,
 				"an order for %d %s got an intent for %d %s", amount, currency, intent.Amount, intent.Currency)
 		}

@@ -27,7 +27,9 @@ var providerRules = []rule{
 func createMovesNoMoney(c *checker) {
 	order := c.newOrder(c.GoodMethod)
 	intent := c.create(order)
-	c.requireCharges("Create", order, 0)
+	charges := len(c.Charges(c.t, order.ID))
+	c.require(charges == 0, "after Create the order's count of charges is %d, not 0. "+
+		"If the provider can only charge in one call, write a provider.Charger: see docs/guides/one-call-provider.md", charges)
 	c.requireState("Create", intent, provider.IntentOpen)
 	c.requireState("Create and Retrieve", c.retrieve(intent.ID), provider.IntentOpen)
 }
@@ -52,12 +54,7 @@ func sameKeySameIntent(c *checker) {
 func chargedAtMostOnce(c *checker) {
 	order := c.newOrder(c.GoodMethod)
 	id := c.create(order).ID
-	var workers sync.WaitGroup
-	for range 4 {
-		// The provider may turn away calls that overlap, so only the charges count here.
-		workers.Go(func() { _, _ = c.Adapter.Confirm(c.ctx, id, forConfirm(order)) })
-	}
-	workers.Wait()
+	atOnce(func() { _, _ = c.Adapter.Confirm(c.ctx, id, forConfirm(order)) })
 
 	intent := c.confirm(id, order)
 	c.requireCharges("five Confirms", order, 1)
@@ -109,19 +106,14 @@ func confirmRacesCancel(c *checker) {
 }
 
 func declineMovesNoMoney(c *checker) {
+	c.needsTwoCalls()
 	order := c.newOrder(c.DeclinedMethod)
 	created, err := c.Adapter.Create(c.ctx, order)
 	intent := created
 	if err == nil {
 		intent, err = c.Adapter.Confirm(c.ctx, created.ID, forConfirm(order))
 	}
-	// An adapter reports a decline as an error, or else on the intent.
-	code := intent.DeclineCode
-	if decline, ok := errors.AsType[*provider.Decline](err); ok {
-		c.require(!decline.Retryable, "the decline of DeclinedMethod is marked Retryable")
-		code = decline.Code
-	}
-	c.require(code != "", "DeclinedMethod gave no decline code, but the state %q and the error %v", intent.State, err)
+	c.requireFinalDecline(intent, err)
 	c.requireCharges("a decline", order, 0)
 	if created.ID != "" {
 		c.requireState("a decline and Cancel", c.cancel(created.ID), provider.IntentCanceled)
@@ -137,14 +129,7 @@ func timeoutIsUnknown(c *checker) {
 	intent, err := c.Adapter.Confirm(ctx, id, forConfirm(order))
 
 	c.require(err != nil, "Confirm of UnansweredMethod returned the state %q, and should fail when its context ends", intent.State)
-	_, declined := errors.AsType[*provider.Decline](err)
-	c.require(!declined, "a Confirm that timed out was reported as %q, although it may have charged", err)
-	for _, known := range []error{
-		provider.ErrUnsendableAmount, provider.ErrBusy, provider.ErrRejected, provider.ErrNotFound,
-		provider.ErrRateLimited, provider.ErrKeyRefused, provider.ErrReplayedFailure, provider.ErrKeyReused,
-	} {
-		c.require(!errors.Is(err, known), "a Confirm that timed out was reported as %q, although the provider gave no answer", known)
-	}
+	c.requireUnknown("Confirm", "charged", err)
 
 	// The pipeline fails the order if Cancel now says that the intent is cancelled. An error promises nothing.
 	ctx, cancel = context.WithTimeout(c.ctx, time.Second)

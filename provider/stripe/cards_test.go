@@ -2,8 +2,6 @@ package stripe_test
 
 import (
 	"crypto/rand"
-	"encoding/json"
-	"net/http"
 	"testing"
 	"time"
 
@@ -11,25 +9,19 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/payonce/provider"
+	"example.com/payonce/provider/internal/stripetest"
 	"example.com/payonce/provider/stripe"
 )
 
-// post makes an object at the mock, and returns its id.
-func (m mock) post(t testing.TB, path, form string) string {
-	var made struct{ ID string }
-	require.NoError(t, json.Unmarshal(m.call(t, http.MethodPost, path, form), &made))
-	return made.ID
-}
-
-func (m mock) unsavedCardOrder(t testing.TB, fate string) provider.Order {
+func unsavedCardOrder(t testing.TB, m stripetest.Mock, fate string) provider.Order {
 	order := orderWithKey(rand.Text(), rand.Text())
-	order.PaymentMethod = m.post(t, "/v1/payment_methods", "type=card&card[token]="+fate)
+	order.PaymentMethod = m.Post(t, "/v1/payment_methods", "type=card&card[token]="+fate)
 	return order
 }
 
-func (m mock) savedCardOrder(t testing.TB, fate string) provider.Order {
-	order := m.unsavedCardOrder(t, fate)
-	order.ProviderCustomer = m.post(t, "/v1/customers", "payment_method="+order.PaymentMethod)
+func savedCardOrder(t testing.TB, m stripetest.Mock, fate string) provider.Order {
+	order := unsavedCardOrder(t, m, fate)
+	order.ProviderCustomer = m.Post(t, "/v1/customers", "payment_method="+order.PaymentMethod)
 	return order
 }
 
@@ -42,8 +34,8 @@ func create(t *testing.T, adapter *stripe.Adapter, order provider.Order) string 
 
 func TestASavedCardIsChargedAfterADecline(t *testing.T) {
 	t.Parallel()
-	adapter, mock := startMock(t)
-	order := mock.savedCardOrder(t, "pm_mock_flaky_1")
+	adapter, mock := stripetest.Start(t)
+	order := savedCardOrder(t, mock, "pm_mock_flaky_1")
 	id := create(t, adapter, order)
 	_, err := adapter.Confirm(t.Context(), id, order)
 	require.Equal(t, &provider.Decline{Code: "processing_error", Advice: "try_again_later", Retryable: true}, err)
@@ -55,7 +47,7 @@ func TestASavedCardIsChargedAfterADecline(t *testing.T) {
 
 func TestTheShopsNotesComeBackAndCannotReplaceOurs(t *testing.T) {
 	t.Parallel()
-	adapter, _ := startMock(t)
+	adapter, _ := stripetest.Start(t)
 	order := orderWithKey("o1", "key")
 	order.KeyHash, order.Reference = "hash", "INV 1&2"
 	order.Metadata = map[string]string{"a&b=c %": "x&confirm=true é", "plan": "gold", "unset": "", "order_id": "o2", "deployment]": "us"}
@@ -69,12 +61,12 @@ func TestTheShopsNotesComeBackAndCannotReplaceOurs(t *testing.T) {
 
 func TestAWrongCustomerFailsWithACodeThatSaysSo(t *testing.T) {
 	t.Parallel()
-	adapter, mock := startMock(t)
-	order := mock.savedCardOrder(t, "pm_card_visa")
+	adapter, mock := stripetest.Start(t)
+	order := savedCardOrder(t, mock, "pm_card_visa")
 	for customer, want := range map[string]*provider.Decline{
 		"":                                {Code: "provider_customer_required"},
 		"cus_nobody":                      {Code: "provider_customer_unknown", UnknownMethod: true},
-		mock.post(t, "/v1/customers", ""): {Code: "provider_customer_mismatch"},
+		mock.Post(t, "/v1/customers", ""): {Code: "provider_customer_mismatch"},
 	} {
 		order.ProviderCustomer = customer
 		_, err := adapter.Create(t.Context(), order)
@@ -84,8 +76,8 @@ func TestAWrongCustomerFailsWithACodeThatSaysSo(t *testing.T) {
 
 func TestAUsedUpCardFailsWithTheDeclineThatUsedItUp(t *testing.T) {
 	t.Parallel()
-	adapter, mock := startMock(t)
-	order := mock.unsavedCardOrder(t, "pm_mock_issuer_not_available")
+	adapter, mock := stripetest.Start(t)
+	order := unsavedCardOrder(t, mock, "pm_mock_issuer_not_available")
 	id, other := create(t, adapter, order), order
 	other.Key = "other"
 	neverDeclined := create(t, adapter, other)
@@ -102,24 +94,24 @@ func TestAUsedUpCardFailsWithTheDeclineThatUsedItUp(t *testing.T) {
 
 func TestARejectionAfterADeclineOfASavedCardIsNotFinal(t *testing.T) {
 	t.Parallel()
-	adapter, mock := startMock(t)
-	order := mock.savedCardOrder(t, "pm_mock_flaky_1")
+	adapter, mock := stripetest.Start(t)
+	order := savedCardOrder(t, mock, "pm_mock_flaky_1")
 	id := create(t, adapter, order)
 	_, err := adapter.Confirm(t.Context(), id, order)
 	require.ErrorAs(t, err, new(*provider.Decline))
-	mock.setFaults(t, `{"confirm_status": 400}`)
+	mock.SetFaults(t, `{"confirm_status": 400}`)
 	_, err = adapter.Confirm(t.Context(), id, order)
 	require.ErrorIs(t, err, provider.ErrRejected)
 }
 
 func TestAdviceIsPassedOnAndCanOnlyMakeADeclineFinal(t *testing.T) {
 	t.Parallel()
-	adapter, mock := startMock(t)
+	adapter, mock := stripetest.Start(t)
 	for fate, want := range map[string]*provider.Decline{
 		"pm_mock_do_not_try_again": {Code: "processing_error", Advice: "do_not_try_again"},
 		"pm_mock_funds_later":      {Code: "insufficient_funds", Advice: "try_again_later"},
 	} {
-		order := mock.unsavedCardOrder(t, fate)
+		order := unsavedCardOrder(t, mock, fate)
 		id := create(t, adapter, order)
 		_, err := adapter.Confirm(t.Context(), id, order)
 		assert.Equal(t, want, err)
@@ -131,9 +123,9 @@ func TestAdviceIsPassedOnAndCanOnlyMakeADeclineFinal(t *testing.T) {
 
 func TestAnIntentThatStripeGaveUpOnShowsItsLastDecline(t *testing.T) {
 	t.Parallel()
-	adapter, mock := startMock(t)
-	mock.setFaults(t, `{"search_lag_ms": 0}`)
-	order := mock.savedCardOrder(t, "pm_mock_broken")
+	adapter, mock := stripetest.Start(t)
+	mock.SetFaults(t, `{"search_lag_ms": 0}`)
+	order := savedCardOrder(t, mock, "pm_mock_broken")
 	id := create(t, adapter, order)
 	for range 9 {
 		_, err := adapter.Confirm(t.Context(), id, order)
@@ -156,20 +148,20 @@ func TestAnIntentThatStripeGaveUpOnShowsItsLastDecline(t *testing.T) {
 
 func TestAMillionAndAHalfRupiahAreCharged(t *testing.T) {
 	t.Parallel()
-	adapter, mock := startMock(t)
+	adapter, mock := stripetest.Start(t)
 	order := orderWithKey("o1", "key")
 	order.Amount, order.Currency = 150_000_000, "IDR"
 	require.NoError(t, adapter.CheckAmount(order.Amount, order.Currency))
 	intent, err := adapter.Confirm(t.Context(), create(t, adapter, order), order)
 	require.NoError(t, err)
 	assert.Equal(t, order.Amount, intent.Amount)
-	assert.Equal(t, []int64{order.Amount}, mock.charges(t, "o1"))
+	assert.Equal(t, []int64{order.Amount}, mock.Charges(t, "o1"))
 }
 
 func TestEveryCallPassesOnRetryAfter(t *testing.T) {
 	t.Parallel()
-	adapter, mock := startMock(t)
-	mock.setFaults(t, `{"outage": true, "retry_after_s": 7}`)
+	adapter, mock := stripetest.Start(t)
+	mock.SetFaults(t, `{"outage": true, "retry_after_s": 7}`)
 	for name, call := range everyCall(t.Context(), adapter, "pi_1", orderWithKey("o1", "key")) {
 		assert.Equal(t, 7*time.Second, provider.RetryAfter(call()), name)
 	}

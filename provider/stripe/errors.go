@@ -59,7 +59,7 @@ func classify(err error) error {
 		return fmt.Errorf("%w (%s)", provider.ErrRateLimited, detail)
 	case e.Type == sdk.ErrorTypeCard:
 		return e.decline()
-	case e.Code == sdk.ErrorCodeAmountTooSmall, e.Code == sdk.ErrorCodeAmountTooLarge:
+	case e.Code == sdk.ErrorCodeAmountTooSmall, e.Code == sdk.ErrorCodeAmountTooLarge, e.Code == sdk.ErrorCodePaymentIntentIncompatiblePaymentMethod:
 		return &provider.Decline{Code: code}
 	case e.Type == sdk.ErrorTypeIdempotency:
 		return fmt.Errorf("%w (%s)", provider.ErrKeyReused, detail)
@@ -91,15 +91,15 @@ func blameCustomer(err error, order provider.Order) error {
 	return err
 }
 
-// blameTerms is the decline for an error of send that refuses one of an order's terms, or nil. It blames only
-// a term that the order has set. A refusal of the defaults would hit every order, and is the account's fault.
+// blameTerms is the decline for an error of send that refuses one of an order's terms, or nil. It never blames
+// a default, such as the type card: that refusal would hit every order, and is the account's fault.
 func blameTerms(err error, terms provider.Terms) *provider.Decline {
 	e, ok := errors.AsType[*refusal](err)
 	if !ok || !e.blamesRequest() || e.Code == sdk.ErrorCodeParameterUnknown || terms == (provider.Terms{}) {
 		return nil
 	}
 	mandate := strings.HasPrefix(e.param, "mandate") || e.Code == sdk.ErrorCodePaymentIntentMandateInvalid
-	methodType := strings.HasPrefix(e.param, "payment_method_types") || e.Code == sdk.ErrorCodePaymentIntentIncompatiblePaymentMethod ||
+	methodType := strings.HasPrefix(e.param, "payment_method_types") ||
 		e.Code == sdk.ErrorCodePaymentMethodUnactivated || e.Code == sdk.ErrorCodePaymentMethodUnsupportedType
 	switch {
 	case mandate && terms.Mandate == "":

@@ -33,7 +33,11 @@ func FuzzReply(f *testing.F) {
 			require.Regexp(t, code, intent.LastError)
 		}
 
-		intent, err := readIntent(answer{}, readRefusal(status, "", []byte(`{"error":`+string(body)+"}"), testKey))
+		refused := readRefusal(status, "", []byte(`{"error":`+string(body)+"}"), testKey)
+		if status >= 500 {
+			require.Equal(t, unknownOutcome, meaning(classifyRefund(refused, false)))
+		}
+		intent, err := readIntent(answer{}, refused)
 		if err == nil {
 			require.True(t, validID(intent.ID) && intent.State != provider.IntentOpen)
 			return

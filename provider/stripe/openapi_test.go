@@ -53,9 +53,12 @@ func TestEveryRequestIsValidByStripesOwnDescription(t *testing.T) {
 	full := plain
 	full.Amount, full.Currency, full.KeyHash, full.CustomerID = stripe.MaxAmount, "IDR", "hash", "c1"
 	full.ProviderCustomer, full.Reference, full.Metadata = "cus_1", "INV 1&2", map[string]string{"plan & term": "é=1", "7": "x"}
+	full.Terms = provider.Terms{CaptureMethod: provider.CaptureManual, ReturnURL: "https://shop.example/paid?a=1&b=2"}
+	debit := plain
+	debit.Terms = provider.Terms{PaymentMethodType: "sepa_debit", Mandate: "mandate_1"}
 
 	adapter, statuses := through(strings.NewReplacer())
-	for _, order := range []provider.Order{plain, full} {
+	for _, order := range []provider.Order{plain, full, debit} {
 		for name, call := range everyCall(t.Context(), adapter, "pi_1", order) {
 			require.NoError(t, call(), name)
 			require.Len(t, statuses, 1, name)
@@ -65,8 +68,10 @@ func TestEveryRequestIsValidByStripesOwnDescription(t *testing.T) {
 
 	// The judge is awake: it refuses each of these slips.
 	for name, slip := range map[string][]string{
-		"Create": {"&customer=", "&custmer="}, "Confirm": {"off_session=true", "off_session=maybe"}, "Cancel": {"abandoned", "bored"},
+		"Create": {"&customer=", "&custmer="}, "Confirm": {"return_url", "back_url"}, "Cancel": {"abandoned", "bored"},
 		"List, next page": {"starting_after", "after"}, "Search": {"query=", "q="},
+		"Capture": {"amount_to_capture", "amount"}, "Refund": {"payment_intent", "intent"},
+		"ListRefunds": {"payment_intent", "intent"}, "ListDisputes, next page": {"created", "made"},
 	} {
 		adapter, statuses := through(strings.NewReplacer(slip...))
 		require.ErrorIs(t, everyCall(t.Context(), adapter, "pi_1", full)[name](), provider.ErrRejected, name)

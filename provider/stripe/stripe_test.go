@@ -50,9 +50,26 @@ func stripeError(fields, intentStatus string) string {
 		fields, testKey, intentStatus)
 }
 
+const unknownOutcome = "unknown outcome"
+
+// meaning is what the pipeline makes of an error: a Decline, one of package provider's errors, or unknownOutcome.
+func meaning(err error) any {
+	if decline, ok := errors.AsType[*provider.Decline](err); ok {
+		return *decline
+	}
+	for _, known := range []error{
+		provider.ErrRejected, provider.ErrKeyRefused, provider.ErrBusy, provider.ErrRateLimited, provider.ErrNotFound,
+		provider.ErrKeyReused, provider.ErrReplayedFailure, provider.ErrUnsendableAmount,
+	} {
+		if errors.Is(err, known) {
+			return known
+		}
+	}
+	return unknownOutcome
+}
+
 func TestStripeErrorsAreClassifiedAndHoldNoSecret(t *testing.T) {
 	t.Parallel()
-	const unknown = "unknown outcome"
 	failure := func(fields string) string { return stripeError(fields, "requires_payment_method") }
 	card := func(code, declineCode string) string {
 		return failure(fmt.Sprintf(`"type":"card_error","code":%q,"decline_code":%q`, code, declineCode))
@@ -90,13 +107,13 @@ func TestStripeErrorsAreClassifiedAndHoldNoSecret(t *testing.T) {
 		{429, invalid("lock_timeout", ""), provider.ErrBusy},
 		{429, invalid("rate_limit", ""), provider.ErrRateLimited},
 		{429, "<html>SECRET</html>", provider.ErrRateLimited},
-		{500, failure(`"type":"api_error"`), unknown},
-		{502, "<html>SECRET</html>", unknown},
-		{404, "404 page not found", unknown},
-		{402, `{"error":{"code":5,"message":"SECRET"}}`, unknown},
-		{200, openIntent[:70], unknown},
-		{200, `{"client_secret":"SECRET"}`, unknown},
-		{200, strings.Repeat(" ", maxAnswerBytes) + openIntent, unknown},
+		{500, failure(`"type":"api_error"`), unknownOutcome},
+		{502, "<html>SECRET</html>", unknownOutcome},
+		{404, "404 page not found", unknownOutcome},
+		{402, `{"error":{"code":5,"message":"SECRET"}}`, unknownOutcome},
+		{200, openIntent[:70], unknownOutcome},
+		{200, `{"client_secret":"SECRET"}`, unknownOutcome},
+		{200, strings.Repeat(" ", maxAnswerBytes) + openIntent, unknownOutcome},
 	} {
 		_, err := stripeAt(t, answering(c.status, c.body)).Confirm(t.Context(), "pi_1", provider.Order{})
 		about := fmt.Sprintf("%d %.120s", c.status, c.body)
@@ -105,23 +122,13 @@ func TestStripeErrorsAreClassifiedAndHoldNoSecret(t *testing.T) {
 			assert.NotContains(t, inner.Error(), "SECRET", about)
 		}
 
-		var got any = unknown
-		if decline, ok := errors.AsType[*provider.Decline](err); ok {
-			got = *decline
-		}
-		for _, known := range []error{
-			provider.ErrRejected, provider.ErrKeyRefused, provider.ErrBusy, provider.ErrRateLimited, provider.ErrNotFound, provider.ErrKeyReused,
-		} {
-			if errors.Is(err, known) {
-				got = known
-			}
-		}
-		assert.Equal(t, c.want, got, about)
+		assert.Equal(t, c.want, meaning(err), about)
 	}
 }
 
 func TestStripeIntentStates(t *testing.T) {
 	t.Parallel()
+	const debit, manual = `,"payment_method_types":["sepa_debit"]`, `,"capture_method":"manual"`
 	tooLate := func(status string) http.HandlerFunc {
 		return answering(400, stripeError(`"type":"invalid_request_error","code":"payment_intent_unexpected_state"`, status))
 	}
@@ -142,6 +149,18 @@ func TestStripeIntentStates(t *testing.T) {
 		{intent("requires_payment_method", `{"type":"api_error","code":"anything"}`), provider.IntentOpen, ""},
 		{intent("canceled", `{"type":"card_error","code":"processing_error"}`), provider.IntentCanceled, "processing_error"},
 		{intent("canceled", `{"type":"card_error","code":"processing_error"},"cancellation_reason":"abandoned"`), provider.IntentCanceled, ""},
+		{intent("requires_action", `{"type":"card_error","code":"card_declined"}`), provider.IntentRequiresAction, ""},
+		{intent("requires_payment_method", `{"type":"invalid_request_error","code":"payment_intent_authentication_failure"}`), provider.IntentOpen, "payment_intent_authentication_failure"},
+		{intent("requires_confirmation", "null"+debit), provider.IntentOpen, ""},
+		{intent("requires_payment_method", `{"type":"invalid_request_error","code":"account_closed"}`+debit), provider.IntentOpen, "account_closed"},
+		{intent("requires_payment_method", `{"type":"card_error","code":"processing_error"}`+debit), provider.IntentOpen, "processing_error"},
+		{intent("requires_payment_method", "null"+debit), provider.IntentOpen, "payment_failed"}, // an update has cleared the error
+		{intent("requires_capture", "null"+manual), provider.IntentAuthorized, ""},
+		{intent("canceled", `null,"cancellation_reason":"automatic"`+manual), provider.IntentCanceled, "authorization_expired"},
+		{intent("canceled", `null,"cancellation_reason":"expired"`+manual), provider.IntentCanceled, "authorization_expired"},
+		{intent("canceled", `{"type":"card_error","code":"processing_error"},"cancellation_reason":"automatic"`+manual), provider.IntentCanceled, "processing_error"},
+		{intent("canceled", "null"+manual), provider.IntentCanceled, ""},
+		{tooLate("requires_capture"), provider.IntentAuthorized, ""},
 		{tooLate("succeeded"), provider.IntentSucceeded, ""},
 		{tooLate("canceled"), provider.IntentCanceled, ""},
 		{tooLate("processing"), provider.IntentProcessing, ""},
