@@ -62,7 +62,7 @@ var (
 	// codeBlock matches a fenced block, with the text since the block before it.
 	codeBlock = regexp.MustCompile("(?s)(.*?)```(\\w+)\n(.*?)```\n")
 	filePath  = regexp.MustCompile("`([\\w/]+/\\w+\\.\\w+)`")
-	copyLine  = regexp.MustCompile(`(?m)^cp (\S+) (\S+)$`)
+	copyLine  = regexp.MustCompile(`(?m)^cp (-r )?(\S+) (\S+)$`)
 )
 
 // follow makes a guide's changes in a checkout, and returns the files that it wrote. The text before a block
@@ -76,7 +76,11 @@ func follow(dir, guide string) (written []string, err error) {
 		before, language, code := block[1], block[2], block[3]
 		if language == "sh" {
 			for _, cp := range copyLine.FindAllStringSubmatch(code, -1) {
-				err = errors.Join(err, copyFile(filepath.Join(dir, cp[1]), filepath.Join(dir, cp[2])))
+				if from, to := filepath.Join(dir, cp[2]), filepath.Join(dir, cp[3]); cp[1] != "" {
+					err = errors.Join(err, os.CopyFS(to, os.DirFS(from)))
+				} else {
+					err = errors.Join(err, copyFile(from, to))
+				}
 			}
 			continue
 		}

@@ -21,6 +21,7 @@ import (
 var strict = flag.Bool("strict", false, "fail if a guide does not fit the code, and run every test on the code with the new field")
 
 func TestTheGuidesAddAFieldAndAConsumer(t *testing.T) {
+	t.Parallel()
 	dir := copyCheckout(t)
 	written := followOrSkip(t, dir, "add-a-field.md")
 	goFiles := slices.DeleteFunc(written, func(name string) bool { return filepath.Ext(name) != ".go" })
@@ -33,14 +34,10 @@ func TestTheGuidesAddAFieldAndAConsumer(t *testing.T) {
 	}
 
 	followOrSkip(t, dir, "add-a-consumer.md")
-	binary := filepath.Join(t.TempDir(), "payonce")
-	require.NoError(t, child.Build{Package: child.Payonce, Output: binary, Flags: []string{"-overlay", overlayOf(t, dir)}}.Run(t.Context()))
+	binary := build(t, dir)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*testenv.Patience)
 	defer cancel()
-	demo := start(t, binary, "demo", "--rate=0", "--listen=127.0.0.1:0", "--partitions=1")
-	url, err := demo.AwaitURL(ctx)
-	require.NoError(t, err)
-	require.NoError(t, demo.AwaitOK(ctx, url+"/readyz"))
+	demo, url := startDemo(ctx, t, binary)
 
 	post := func(description string) rig.Answer {
 		return rig.Call(t, http.MethodPost, url+"/v1/orders",
@@ -62,6 +59,26 @@ func TestTheGuidesAddAFieldAndAConsumer(t *testing.T) {
 	require.NoError(t, receipts.Await(ctx, func() bool { return strings.Contains(receipts.Output(), `order "`+id+`": 1999 "USD"`) }))
 }
 
+func TestTheGuideToAOneCallProvider(t *testing.T) {
+	t.Parallel()
+	dir := copyCheckout(t)
+	followOrSkip(t, dir, "one-call-provider.md")
+	binary := build(t, dir)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*testenv.Patience)
+	defer cancel()
+	_, url := startDemo(ctx, t, binary)
+
+	type order struct {
+		ID, Status  string
+		FailureCode string `json:"failure_code"`
+	}
+	for method, want := range map[string]order{"full_account": {Status: "paid"}, "empty_account": {Status: "failed", FailureCode: "insufficient_funds"}} {
+		want.ID = rig.Decode[order](t, rig.Call(t, http.MethodPost, url+"/v1/orders",
+			`{"customer_id":"c1","amount":1999,"currency":"USD","payment_method":"`+method+`"}`, "Idempotency-Key: "+method)).ID
+		testenv.Eventually(t, "the order to be "+want.Status, func() bool { return rig.Get[order](t, url+"/v1/orders/"+want.ID) == want })
+	}
+}
+
 // followOrSkip allows for a clone that has changed the lines which a guide shows, or has followed that guide.
 func followOrSkip(t *testing.T, dir, guide string) (written []string) {
 	written, err := follow(dir, guide)
@@ -70,6 +87,20 @@ func followOrSkip(t *testing.T, dir, guide string) (written []string) {
 	}
 	require.NoError(t, err)
 	return written
+}
+
+func build(t *testing.T, dir string) (binary string) {
+	binary = filepath.Join(t.TempDir(), "payonce")
+	require.NoError(t, child.Build{Package: child.Payonce, Output: binary, Flags: []string{"-overlay", overlayOf(t, dir)}}.Run(t.Context()))
+	return binary
+}
+
+func startDemo(ctx context.Context, t *testing.T, binary string) (demo *child.Process, url string) {
+	demo = start(t, binary, "demo", "--rate=0", "--listen=127.0.0.1:0", "--partitions=1")
+	url, err := demo.AwaitURL(ctx)
+	require.NoError(t, err)
+	require.NoError(t, demo.AwaitOK(ctx, url+"/readyz"))
+	return demo, url
 }
 
 func start(t *testing.T, binary string, args ...string) *child.Process {
