@@ -46,6 +46,7 @@ type appearance struct {
 	Stage     string    `json:"stage"`
 	At        time.Time `json:"at"`
 	Amount    int64     `json:"amount"`
+	Captured  int64     `json:"amount_captured,omitempty"` // if that is not the amount
 	Currency  string    `json:"currency"`
 	Status    string    `json:"status,omitempty"`
 	Intent    string    `json:"intent,omitempty"`
@@ -89,7 +90,7 @@ func (o *orderRecord) history() history {
 		return cmp.Or(cmp.Compare(a.stage.rank(), b.stage.rank()), cmp.Compare(a.step, b.step), cmp.Compare(a.at, b.at))
 	})
 	for _, e := range o.events {
-		seen := appearance{Stage: e.stage.String(), At: e.at.Time(), Amount: e.amount, Currency: e.currency, Status: e.status, Intent: e.intent}
+		seen := appearance{Stage: e.stage.String(), At: e.at.Time(), Amount: e.amount, Captured: e.captured, Currency: e.currency, Status: e.status, Intent: e.intent}
 		if e.stage != accepted && e.stage != charged {
 			seen.Partition, seen.Offset = &e.partition, &e.offset
 		}

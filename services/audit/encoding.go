@@ -3,13 +3,14 @@ package audit
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"time"
 )
 
 // An orderRecord is read and written a few times for every order, so it is stored
 // as varints, not JSON. One function describes the layout for both directions.
 // A new layout needs a new version, and must go on reading the earlier ones.
-const recordVersion = 4
+const recordVersion = 5
 
 func (o *orderRecord) layout(c *coder, version byte) {
 	number(c, &o.created)
@@ -75,14 +76,62 @@ func (o *orderRecord) layout(c *coder, version byte) {
 			c.text(&cl.holder)
 		})
 	}
+	if version > 4 {
+		o.operationsLayout(c)
+	}
+}
+
+func (o *orderRecord) operationsLayout(c *coder) {
+	for i := range o.events {
+		number(c, &o.events[i].captured)
+		c.flag(&o.events[i].canceled)
+	}
+	for i := range o.intents {
+		c.text((*string)(&o.intents[i].waiting))
+	}
+	c.text((*string)(&o.phase))
+	number(c, &o.sequence)
+	number(c, &o.eventAt)
+	number(c, &o.changed)
+	number(c, &o.refundedOnTopic)
+	number(c, &o.refundedAtAPI)
+	c.flag(&o.freed)
+	number(c, &o.listed)
+	number(c, &o.listAt)
+	list(c, &o.requests, func(r *refundRequest) {
+		c.text(&r.id)
+		number(c, &r.amount)
+		c.text((*string)(&r.status))
+		number(c, &r.since)
+		number(c, &r.sequence)
+	})
+	list(c, &o.refunds, func(r *providerRefund) {
+		c.text(&r.id)
+		c.text(&r.intent)
+		c.text(&r.requestID)
+		number(c, &r.amount)
+		c.text(&r.currency)
+		c.text((*string)(&r.state))
+		number(c, &r.created)
+		c.flag(&r.counted)
+	})
+}
+
+// hasOperations reports whether any of that layout's fields is set. One that is not is stored as a zero byte.
+func (o *orderRecord) hasOperations() bool {
+	c := coder{bytes: make([]byte, 0, 32)}
+	o.operationsLayout(&c)
+	return slices.Max(c.bytes) != 0
 }
 
 func (o *orderRecord) encode() []byte {
 	// The oldest layout that holds it all lets an earlier release read it, should that take over during an upgrade.
 	version := byte(2)
 	switch {
-	case o.uncounted || len(o.claims) > 0:
+	case o.hasOperations():
 		version = recordVersion
+	case o.uncounted || len(o.claims) > 0:
+		version = 4
 	case o.unread != allRead:
 		version = 3
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/schemas"
 )
 
 // These two lists let a test plant what the real services never would. The
@@ -26,6 +27,12 @@ type apiOrder struct {
 
 	Reference   string `json:"reference"`
 	ProviderRef string `json:"provider_ref"`
+
+	NotBefore      *time.Time    `json:"not_before"`
+	Phase          schemas.Phase `json:"phase"`
+	FailureCode    string        `json:"failure_code"`
+	AmountCaptured int64         `json:"amount_captured"`
+	AmountRefunded int64         `json:"amount_refunded"`
 }
 
 type orderList struct {
@@ -87,11 +94,22 @@ type intent struct {
 	MethodTypes []string `json:"payment_method_types"`
 }
 
+type refund struct {
+	ID       string            `json:"id"`
+	Status   string            `json:"status"`
+	Intent   string            `json:"payment_intent"`
+	Amount   int64             `json:"amount"`
+	Currency string            `json:"currency"`
+	Created  int64             `json:"created"`
+	Metadata map[string]string `json:"metadata"`
+}
+
 // intentList speaks Stripe's API, and the audit reads it through the Stripe adapter.
 type intentList struct {
 	away    atomic.Bool
 	mu      sync.Mutex
 	intents []*intent // oldest first
+	refunds []*refund
 }
 
 func metadata(orderID, deployment string) map[string]string {
@@ -123,6 +141,33 @@ func (l *intentList) charge(in *intent, amount int64) {
 	in.Status, in.Amount, in.Received = "succeeded", amount, amount
 }
 
+// refund gives back some of an order's charge. Without a refundID, it is made by hand.
+func (l *intentList) refund(orderID, refundID string, amount int64) *refund {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	in := l.intents[slices.IndexFunc(l.intents, func(in *intent) bool { return in.Metadata["order_id"] == orderID })]
+	made := &refund{ID: fmt.Sprintf("re_%d", len(l.refunds)), Status: "succeeded", Intent: in.ID, Amount: amount, Currency: in.Currency, Created: time.Now().Unix()}
+	if refundID != "" {
+		made.Metadata = map[string]string{"refund_id": refundID, "order_id": orderID, "deployment": deployment}
+	}
+	l.refunds = append(l.refunds, made)
+	return made
+}
+
+// listRefunds has pages of two, so that every test turns some.
+func (l *intentList) listRefunds(w http.ResponseWriter, intentID string, from int64, after string) {
+	data := []*refund{}
+	for _, made := range slices.Backward(l.refunds) {
+		if after == "" && made.Created >= from && (intentID == "" || made.Intent == intentID) {
+			data = append(data, made)
+		}
+		if made.ID == after {
+			after = ""
+		}
+	}
+	httpserve.WriteJSON(w, http.StatusOK, map[string]any{"object": "list", "data": data[:min(2, len(data))], "has_more": len(data) > 2})
+}
+
 func (l *intentList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if l.away.Load() || r.Header.Get("Authorization") != "Bearer "+providerKey {
 		http.Error(w, "Invalid API key: "+providerKey, http.StatusUnauthorized)
@@ -139,6 +184,10 @@ func (l *intentList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return n
 	}
 	from, to, limit, after := number("created[gte]"), number("created[lt]"), int(number("limit")), r.FormValue("starting_after")
+	if r.URL.Path == "/v1/refunds" {
+		l.listRefunds(w, r.FormValue("payment_intent"), from, after)
+		return
+	}
 	data := []*intent{}
 	for _, in := range slices.Backward(l.intents) {
 		if after == "" && in.Created >= from && (to == 0 || in.Created < to) {

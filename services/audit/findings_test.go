@@ -64,7 +64,8 @@ func TestEachPlantedFaultIsNamed(t *testing.T) {
 	r := w.expect(planted...)
 	assert.Equal(t, map[string]int64{
 		"lost": 2, "duplicated": 4, "mismatched": 4, "charged_without_order": 1, "paid_without_charge": 1, "failed_but_charged": 1,
-		"charged_elsewhere": 0,
+		"charged_elsewhere": 0, "capture_mismatched": 0, "refund_mismatched": 0, "refund_duplicated": 0, "refunded_above_capture": 0,
+		"refund_stuck": 0, "failed_but_held": 0,
 	}, r.Totals)
 	testenv.Eventually(t, "the findings in a scrape", func() bool {
 		return strings.Contains(w.get("/metrics").Body.String(), `payonce_audit_findings{kind="lost"} 2`)

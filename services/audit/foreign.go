@@ -25,7 +25,8 @@ func (o *orderRecord) isForeign() bool {
 // setAside is the verdict on a foreign order.
 func (j *judge) setAside(o *orderRecord) (next schedule) {
 	o.suspicions, o.findings, o.waitingAt = nil, nil, ""
-	_, next.closed = o.lifetime()
+	_, last := o.lifetime()
+	next.closed = max(last, o.changed)
 	for _, in := range o.intents {
 		next.closed = max(next.closed, in.created)
 	}
@@ -47,7 +48,7 @@ func (a *orderAPI) recall(ctx context.Context, o *orderRecord) (observation, err
 		return answer, err
 	}
 	// A younger order cannot have been pruned, so the list will bring it.
-	if found := order.observation(); order.ID == o.id && found.created < o.prunedBefore {
+	if found := order.observation(); order.ID == o.id && found.event.at < o.prunedBefore {
 		found.asked, found.recalled, found.event.providerRef = answer.asked, true, order.ProviderRef
 		return found, nil
 	}
@@ -59,7 +60,10 @@ func (a *orderAPI) recall(ctx context.Context, o *orderRecord) (observation, err
 func (o *orderRecord) restore(order event) {
 	o.addEvent(order)
 	if order.status == paid && (order.providerRef == "" || !o.chargedOn(order.providerRef)) {
-		o.addEvent(event{stage: charged, at: order.at, amount: order.amount, currency: order.currency, intent: order.providerRef, timed: true})
+		o.addEvent(event{
+			stage: charged, at: order.at, amount: order.amount, captured: order.captured, currency: order.currency,
+			intent: order.providerRef, timed: true,
+		})
 	}
 }
 

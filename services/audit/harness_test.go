@@ -45,6 +45,7 @@ type world struct {
 	client  *kgo.Client
 	orders  *schemas.Codec[schemas.OrderCreated]
 	results *schemas.Codec[schemas.PaymentCompleted]
+	updates *schemas.Codec[schemas.PaymentEvent]
 
 	serial  int
 	service *audit.Service
@@ -62,7 +63,7 @@ func newWorld(t *testing.T) *world {
 		Groups:    map[string]string{kafka.OrdersTopic: kafka.OrdersTopic, retry0: retry0},
 		OrdersURL: api.URL, Provider: stripe.New(intents.URL, providerKey), Deployment: deployment,
 	}
-	testenv.Topics(t, w.deps.Kafka, 1, append(w.deps.Chain.Topics(), kafka.PaymentsTopic)...)
+	testenv.Topics(t, w.deps.Kafka, 1, append(w.deps.Chain.Topics(), kafka.PaymentsTopic, kafka.EventsTopic)...)
 	w.client = testenv.Client(t, w.deps.Kafka, kgo.ProducerLinger(0))
 
 	var err error
@@ -78,6 +79,10 @@ func newWorld(t *testing.T) *world {
 	w.orders, err = schemas.NewCodec[schemas.OrderCreated](ctx, w.deps.Registry, orders)
 	require.NoError(t, err)
 	w.results, err = schemas.NewCodec[schemas.PaymentCompleted](ctx, w.deps.Registry, payments)
+	require.NoError(t, err)
+	events := w.deps.Kafka.Name(kafka.EventsTopic)
+	require.NoError(t, schemas.Register[schemas.PaymentEvent](ctx, w.deps.Registry, events))
+	w.updates, err = schemas.NewCodec[schemas.PaymentEvent](ctx, w.deps.Registry, events)
 	require.NoError(t, err)
 	return w
 }
@@ -123,7 +128,7 @@ func (w *world) accept(o apiOrder, status string) {
 func (w *world) orderRecord(topic string, o apiOrder) *kgo.Record {
 	value, err := w.orders.Encode(schemas.OrderCreated{
 		OrderID: o.ID, CustomerID: "c", Amount: o.Amount, Currency: o.Currency, PaymentMethod: "pm", CreatedAt: o.CreatedAt,
-		Reference: o.Reference,
+		Reference: o.Reference, NotBefore: o.NotBefore,
 	})
 	require.NoError(w.t, err)
 	return &kgo.Record{Topic: w.deps.Kafka.Name(topic), Key: []byte(o.ID), Value: value}
@@ -132,6 +137,7 @@ func (w *world) orderRecord(topic string, o apiOrder) *kgo.Record {
 func (w *world) resultRecord(o apiOrder, status schemas.PaymentStatus) *kgo.Record {
 	value, err := w.results.Encode(schemas.PaymentCompleted{
 		OrderID: o.ID, Status: status, Amount: o.Amount, Currency: o.Currency, CompletedAt: time.Now(), Reference: o.Reference,
+		FailureCode: o.FailureCode, AmountCaptured: o.AmountCaptured,
 	})
 	require.NoError(w.t, err)
 	return &kgo.Record{Topic: w.deps.Kafka.Name(kafka.PaymentsTopic), Key: []byte(o.ID), Value: value}

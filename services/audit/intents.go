@@ -36,8 +36,9 @@ type intentList struct {
 	sweepLag   time.Duration
 
 	lastRead, lastSweep millis.Time
-	headIsBusy          bool       // the last round found more than a page of new intents
-	resumeAt            openIntent // where the routine look-ups go on
+	headIsBusy          bool              // the last round found more than a page of new intents
+	resumeAt            openIntent        // where the routine look-ups go on
+	owners              map[string]string // order ids by intent, for refunds that were made by hand
 
 	failure      error // of the last reading
 	failingSince millis.Time
@@ -69,7 +70,10 @@ func (r *intentList) read(ctx context.Context, p *progress, out *batchSender) er
 	if r.failure = r.readList(ctx, p, out); r.failure != nil {
 		return r.failure
 	}
-	if r.failure = r.lookUp(ctx, out, refreshing); r.failure == nil {
+	if r.failure = r.lookUp(ctx, out, refreshing); r.failure != nil {
+		return r.failure
+	}
+	if r.failure = r.readRefunds(ctx, p, out, refreshing); r.failure == nil {
 		p.Refreshed = asked
 	}
 	return r.failure
@@ -195,7 +199,13 @@ func (r *intentList) observationOf(in provider.Intent, readAt millis.Time) obser
 		obs.orderID = id // a charge of ours that names no order goes by its own id
 	}
 	if in.State != provider.IntentSucceeded || origin == originOtherDeployment {
-		obs.intent = openIntent{id: id, created: created, checked: readAt, origin: origin, processing: in.State == provider.IntentProcessing}
+		obs.intent = openIntent{id: id, created: created, checked: readAt, origin: origin}
+		obs.intent.processing = in.State == provider.IntentProcessing || in.State == provider.IntentAuthorized
+		if in.State != provider.IntentOpen {
+			obs.intent.waiting = in.State
+		} else if _, holds := r.adapter.(provider.Authorizer); holds {
+			obs.intent.waiting = provider.IntentAuthorized
+		}
 		obs.canceled = in.State == provider.IntentCanceled || origin == originOtherDeployment
 		return obs
 	}
@@ -203,12 +213,15 @@ func (r *intentList) observationOf(in provider.Intent, readAt millis.Time) obser
 		stage: charged, at: created, amount: in.Amount, currency: currencyCode(in.Currency),
 		intent: id, origin: origin, intentCreated: created,
 	}
-	if in.Received != nil {
-		obs.event.amount = in.Received.Amount
-		if in.Received.ProviderUnits {
-			// The changed currency keeps this figure from matching an order's amount by chance.
-			obs.event.currency += " (provider's units)"
-		}
+	switch got := in.Received; {
+	case got == nil:
+	case got.ProviderUnits:
+		// The changed currency keeps this figure from matching an order's amount by chance.
+		obs.event.amount, obs.event.currency = got.Amount, obs.event.currency+" (provider's units)"
+	case got.Amount > 0 && got.Amount < in.Amount:
+		obs.event.captured = got.Amount
+	default: // no capture could have taken this
+		obs.event.amount = got.Amount
 	}
 	return obs
 }

@@ -30,7 +30,16 @@ func (r *intentList) lookUp(ctx context.Context, out *batchSender, all bool) err
 		return err
 	}
 	var awaited, routine []observation
-	for _, o := range due {
+	var withRefunds []*orderRecord
+	for i, o := range due {
+		// Refunds share the routine calls with the intents, and get one when they are the most overdue.
+		switch {
+		case o.listAt == 0 || o.listAt > by || len(withRefunds) == maxLookUpRequests:
+		case o.listAt == atOnce:
+			withRefunds = append(withRefunds, o.orderRecord)
+		case i < routineCalls+len(withRefunds) && routineCalls > 0:
+			withRefunds, routineCalls = append(withRefunds, o.orderRecord), routineCalls-1
+		}
 		for _, in := range o.intents {
 			if obs := (observation{orderID: o.id, intent: in}); o.next.askProvider == atOnce {
 				awaited = append(awaited, obs)
@@ -52,6 +61,9 @@ func (r *intentList) lookUp(ctx context.Context, out *batchSender, all bool) err
 	left, err := r.lookUpSome(ctx, out, routine, routineCalls)
 	if r.resumeAt = (openIntent{}); len(left) > 0 {
 		r.resumeAt = left[0].intent
+	}
+	for i := 0; err == nil && i < len(withRefunds); i++ {
+		err = r.lookUpRefunds(ctx, out, withRefunds[i])
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"example.com/payonce/internal/millis"
+	"example.com/payonce/schemas"
 )
 
 // maxLookUpPause bounds the pause between two looks at something that stays open.
@@ -24,6 +25,7 @@ type judge struct {
 	grace        time.Duration
 	confirmAfter time.Duration // from suspicion to finding
 	sweepLag     time.Duration
+	listsRefunds bool // the provider's adapter can
 
 	delays    map[stage]time.Duration // of the retry topics
 	topics    progress                // of the region's topics
@@ -43,14 +45,11 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 		return j.setAside(o)
 	}
 	findings, earlier := o.contradictions(), o.suspicions
-	o.suspicions, o.waitingAt, o.uncopied = nil, "", 0
-	if last := o.furthest(); last != nil && o.first(completed) == nil {
-		o.waitingAt = last.stage.String()
-	}
+	o.suspicions, o.waitingAt, o.uncopied, o.listAt = nil, j.waitingAt(o), 0, 0
 
 	open := false
 	var unprovable *Finding
-	for _, g := range o.gaps(j.aggregate != nil) {
+	for _, g := range slices.Concat(o.gaps(j.aggregate != nil), j.referenceGap(o), j.operationGaps(o)) {
 		s := suspicion{kind: g.kind, stage: g.stage, since: g.since}
 		if i := slices.IndexFunc(earlier, s.same); i >= 0 {
 			s = earlier[i]
@@ -64,6 +63,7 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 			}
 			continue
 		}
+		s.confirmed = s.confirmed || proven && g.stage == referenced // an earlier release stored no suspicion of it
 		next.judge = millis.Earliest(next.judge, j.advance(o, g, &s))
 		if s.raised != 0 {
 			o.suspicions = append(o.suspicions, s)
@@ -81,17 +81,24 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 				o.waitingAt = ""
 			}
 		}
+		if g.needsRefunds {
+			o.listAt = millis.Earliest(o.listAt, j.nextLookUp(g.since, o.listed, s.raised))
+		}
 		switch {
 		case o.needsStatus(g):
 			next.askOrders = millis.Earliest(next.askOrders, j.nextLookUp(g.since, o.statusChecked, s.raised))
 		case g.missing == charged && len(o.intents) > 0:
-			next.askProvider = j.nextLookUp(g.since, o.intentsChecked(), max(g.since, s.raised))
+			next.askProvider = millis.Earliest(next.askProvider, j.nextLookUp(g.since, o.intentsChecked(), max(g.since, s.raised)))
 		case isCopy && g.kind == lost && !s.confirmed:
 			o.uncopied += o.count(original) - o.count(g.stage)
 			next.uncopied = millis.Earliest(next.uncopied, g.since)
 		}
 	}
+	next.askProvider = millis.Earliest(next.askProvider, o.listAt)
 	for _, in := range o.intents {
+		if in.waiting != "" && o.waitsInPhase() && !o.madeElsewhere(in.origin, in.created) {
+			continue // it may wait for days, and is read again when the order has its result
+		}
 		if result := o.first(completed); result != nil && in.checked < result.at {
 			next.askProvider = atOnce // the result should have closed it
 		}
@@ -108,7 +115,8 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 	j.replaceFindings(o, findings)
 	switch {
 	case done && o.waitingAt == "":
-		if _, next.closed = o.lifetime(); next.closed == 0 {
+		_, last := o.lifetime()
+		if next.closed = max(last, o.lastChange()); next.closed == 0 {
 			next.closed = j.now
 		}
 	case done && o.waitingAt == unjudged && !o.pendingAtAPI():
@@ -116,6 +124,20 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 		next.closed = millis.Of(o.findings[0].FoundAt)
 	}
 	return next
+}
+
+// waitingAt is the stage or the phase at which an order without a result waits, or "".
+func (j *judge) waitingAt(o *orderRecord) string {
+	switch last := o.furthest(); {
+	case last == nil || o.first(completed) != nil:
+		return ""
+	case o.waitsInPhase():
+		return string(o.phase)
+	case last.stage == accepted && o.created > max(last.at, j.now):
+		return string(schemas.PhaseScheduled)
+	default:
+		return last.stage.String()
+	}
 }
 
 // needsStatus reports whether only the order API can close the gap.
@@ -133,7 +155,7 @@ func (j *judge) advance(o *orderRecord, g gap, s *suspicion) (again millis.Time)
 	if s.confirmed {
 		return 0
 	}
-	due, watermark, away := g.since.Add(j.delays[g.stage]+j.grace), j.watermark, false
+	due, watermark, away := g.since.Add(j.delays[g.stage]+j.grace+g.patience), j.watermark, false
 	if _, isCopy := originalOf(g.stage); isCopy {
 		// The grace runs only while the aggregate can be read.
 		due, watermark = max(due, j.aggregate.ReadableSince.Add(j.grace)), min(watermark, j.aggregate.Through)
@@ -172,6 +194,7 @@ func (j *judge) advance(o *orderRecord, g gap, s *suspicion) (again millis.Time)
 	case watermark < s.raised.Add(j.confirmAfter):
 		return j.now.Add(j.confirmAfter)
 	case o.needsStatus(g) && o.statusChecked < s.raised,
+		g.needsRefunds && o.listed < s.raised,
 		g.missing == charged && len(o.intents) > 0 && o.intentsChecked() < s.raised:
 		return 0 // a look-up is due, and its answer has the order judged again
 	}

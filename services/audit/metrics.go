@@ -18,7 +18,7 @@ var (
 	unjudgedMetric    = describe("unjudged_orders", "Orders whose fate cannot be told, since records were deleted unread or their schema was withheld.")
 	seenMetric        = describe("seen_total", "Orders, records or charges seen at a stage.", "stage")
 	undecodableMetric = describe("undecodable_total", "Records at a stage that name no order.", "stage")
-	waitingMetric     = describe("waiting_orders", "Orders without a result, by the stage they wait at.", "stage")
+	waitingMetric     = describe("waiting_orders", "Orders without a result, by the stage or the phase that they wait at.", "stage")
 	sourceUpMetric    = describe("source_up", "1 if the last reading of a source succeeded.", "source")
 	behindMetric      = describe("source_behind_seconds", "Age of the time through which a source has been read.", "source")
 	lagRecordsMetric  = describe("aggregate_lag_records", "Records of the region that the aggregate does not have yet.", "region")

@@ -6,6 +6,7 @@ import (
 
 	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/schemas"
 )
 
 // An observation is what one source says of one order.
@@ -22,6 +23,11 @@ type observation struct {
 	unlisted bool        // the order API no longer has the order
 	recalled bool        // the order API has it, and the audit had pruned it
 	asked    millis.Time // when the order was looked up, if this comes from a look-up
+
+	phase    schemas.Phase // at accepted, as is the next
+	refunded int64
+	update   *schemas.PaymentEvent // at updated
+	refund   *providerRefund       // at refunded; nil ends a look-up
 
 	// lostThrough says that Kafka has lost this stage's records up to that time, so one of them may come again.
 	lostThrough millis.Time
@@ -44,11 +50,21 @@ func (o *orderRecord) observe(obs observation) (e event, isNew bool) {
 	case obs.intent.id != "":
 		o.observeIntent(obs)
 		return e, false
+	case e.stage == updated:
+		o.observeEvent(obs.update, e.at)
+		return e, false
+	case e.stage == refunded:
+		if o.listed = max(o.listed, obs.asked); obs.refund != nil {
+			o.observeRefund(*obs.refund, e.at)
+		}
+		return e, false
 	case e.stage == accepted:
-		o.statusChecked = max(o.statusChecked, obs.asked)
+		if o.statusChecked = max(o.statusChecked, obs.asked); !obs.unlisted {
+			o.observeOrder(obs)
+		}
 		if known := o.first(accepted); known != nil || obs.unlisted {
 			if known != nil && !obs.unlisted && e.status != pending {
-				known.status = e.status
+				known.status, known.captured = e.status, e.captured
 			}
 			return e, false
 		}
@@ -95,7 +111,7 @@ func (o *orderRecord) observeIntent(obs observation) {
 		o.closeIntent(obs.intent.id)
 	case i >= 0:
 		o.intents[i].checked = max(o.intents[i].checked, obs.asked)
-		o.intents[i].origin, o.intents[i].processing = obs.intent.origin, obs.intent.processing
+		o.intents[i].origin, o.intents[i].processing, o.intents[i].waiting = obs.intent.origin, obs.intent.processing, obs.intent.waiting
 	case !o.chargedOn(obs.intent.id) && len(o.intents) < 16*maxPerStage:
 		o.intents = append(o.intents, obs.intent)
 	}

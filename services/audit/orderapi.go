@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"example.com/payonce/internal/millis"
+	"example.com/payonce/internal/text"
+	"example.com/payonce/schemas"
 )
 
 const (
@@ -33,13 +35,22 @@ type listedOrder struct {
 	CreatedAt   time.Time `json:"created_at"`
 	Reference   string    `json:"reference"`
 	ProviderRef string    `json:"provider_ref"`
+
+	NotBefore      time.Time `json:"not_before"`
+	Phase          string    `json:"phase"`
+	AmountCaptured int64     `json:"amount_captured"`
+	AmountRefunded int64     `json:"amount_refunded"`
 }
 
 func (o listedOrder) observation() observation {
 	created := millis.Of(o.CreatedAt)
-	return observation{orderID: o.ID, created: created, reference: o.Reference, event: event{
-		stage: accepted, at: created, amount: o.Amount, currency: currencyCode(o.Currency), status: o.Status,
-	}}
+	obs := observation{
+		orderID: o.ID, created: max(created, millis.Of(o.NotBefore)), reference: o.Reference,
+		phase: schemas.Phase(text.Clean(o.Phase, 32)), refunded: o.AmountRefunded,
+		event: event{stage: accepted, at: created, amount: o.Amount, currency: currencyCode(o.Currency), status: o.Status},
+	}
+	obs.event.setCaptured(o.AmountCaptured)
+	return obs
 }
 
 func (a *orderAPI) read(ctx context.Context, p *progress, out *batchSender) error {
@@ -65,7 +76,7 @@ func (a *orderAPI) sweep(ctx context.Context, p *progress, out *batchSender, bef
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(orders, func(obs observation) bool { return obs.created >= before }); i >= 0 {
+		if i := slices.IndexFunc(orders, func(obs observation) bool { return obs.event.at >= before }); i >= 0 {
 			orders, more = orders[:i], false
 		}
 		if len(orders) == 0 {
@@ -92,7 +103,7 @@ func (a *orderAPI) head(ctx context.Context, p *progress, out *batchSender) erro
 		if len(orders) > 0 {
 			last := orders[len(orders)-1]
 			if p.HeadID = last.orderID; more {
-				through = min(start, last.created)
+				through = min(start, last.event.at)
 			}
 		}
 		p.Through, p.HeldAt = max(p.Through, through), max(p.HeldAt, a.heldAt)

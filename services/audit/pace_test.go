@@ -13,6 +13,7 @@ import (
 
 	"example.com/payonce/internal/millis"
 	"example.com/payonce/provider"
+	"example.com/payonce/schemas"
 )
 
 func TestAnIdleMonthTakesUnderTenThousandReads(t *testing.T) {
@@ -93,6 +94,35 @@ func TestAnIdleAuditStillFindsChargesAndWakesForAnOrder(t *testing.T) {
 		s.order(completed)
 		s.run(100 * time.Second)
 		assert.Equal(t, 1, s.findings(paidWithoutCharge), "a grace and a half, and two short pauses")
+	})
+}
+
+func TestAnIdleAuditFindsARefundThatFailedAndOneMadeByHand(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newSimulation(t)
+		returned, byHand := s.order(completed), s.order(completed)
+		refund := func(orderID string) provider.Refund {
+			intent := s.intents[s.add(orderID, "east", provider.IntentSucceeded)]
+			return provider.Refund{ID: orderID, IntentID: intent.ID, Amount: 2, Currency: "USD", State: provider.RefundSucceeded, CreatedAt: time.Now()}
+		}
+		later := refund(byHand)
+		s.refunds = append(s.refunds, refund(returned))
+		s.batches <- batch{observations: []observation{{
+			orderID: returned, event: event{stage: updated, at: millis.Now()}, update: &schemas.PaymentEvent{Sequence: 1, Amount: 5, AmountRefunded: 2},
+		}}}
+		s.run(3 * time.Hour)
+		assert.Zero(t, s.findings(refundMismatched))
+
+		later.CreatedAt = time.Now()
+		s.refunds = append(s.refunds, later)
+		s.run(80 * time.Minute)
+		assert.Equal(t, 1, s.findings(refundMismatched))
+
+		s.refunds[0].State = provider.RefundFailed
+		s.run(25 * time.Hour)
+		assert.Equal(t, 2, s.findings(refundMismatched))
+		assert.Equal(t, map[string]int64{"USD": 2}, s.writer.state.Stages[refunded].Sums)
 	})
 }
 

@@ -56,6 +56,29 @@ func (c *providerClient) list(ctx context.Context, from, to millis.Time, cursor 
 	return page, nil
 }
 
+// listRefunds hands over each page of a list. An adapter that cannot list refunds has none.
+func (c *providerClient) listRefunds(ctx context.Context, query provider.Query, visit func([]provider.Refund) error) error {
+	adapter, ok := c.adapter.(provider.Refunder)
+	if !ok {
+		return nil
+	}
+	for cursor, next := "", ""; ; cursor = next {
+		page, err := callProvider(ctx, &c.hold, func(ctx context.Context) (page []provider.Refund, err error) {
+			page, next, err = adapter.ListRefunds(ctx, query, cursor)
+			return page, err
+		})
+		switch {
+		case err != nil:
+			return fmt.Errorf("list refunds: %w", err)
+		case next != "" && next == cursor:
+			return providerError(errors.New("its list of refunds gave the same page again"))
+		}
+		if err := visit(page); err != nil || next == "" {
+			return err
+		}
+	}
+}
+
 func (c *providerClient) retrieve(ctx context.Context, intentID string) (provider.Intent, error) {
 	return callProvider(ctx, &c.hold, func(ctx context.Context) (provider.Intent, error) { return c.adapter.Retrieve(ctx, intentID) })
 }

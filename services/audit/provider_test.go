@@ -122,10 +122,10 @@ func TestWhatWasReceivedCountsAndAnImpossibleAmountMatchesNoOrder(t *testing.T) 
 
 	w.start()
 	details := map[string]string{}
-	for _, f := range w.expect("mismatched charged "+partial.ID, "mismatched charged "+krona.ID).Mismatched {
+	for _, f := range w.expect("capture_mismatched charged "+partial.ID, "mismatched charged "+krona.ID).Findings() {
 		details[f.OrderID] = f.Detail
 	}
-	assert.Contains(t, details[partial.ID], "but for 5.00 USD at charged")
+	assert.Contains(t, details[partial.ID], "but 5.00 USD at charged")
 	assert.Contains(t, details[krona.ID], `but for 550 "ISK (provider's `)
 }
 

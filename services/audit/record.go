@@ -1,9 +1,11 @@
 package audit
 
 import (
+	"cmp"
 	"slices"
 
 	"example.com/payonce/internal/millis"
+	"example.com/payonce/provider"
 )
 
 // Statuses of an order, as its API spells them.
@@ -23,6 +25,8 @@ type event struct {
 	amount   int64 // in ISO 4217 minor units
 	currency string
 	status   string // at accepted and in results
+	captured int64  // what was taken, if that is not amount; at accepted, in results and at charged
+	canceled bool   // in results: the shop cancelled the order
 
 	intent        string // at charged, as are the next two
 	origin        origin
@@ -37,6 +41,15 @@ type event struct {
 	timed bool // its delay has been counted in a bucket
 }
 
+// taken is the money that a paid order, its result or its charge says was taken.
+func (e *event) taken() int64 { return cmp.Or(e.captured, e.amount) }
+
+func (e *event) setCaptured(captured int64) {
+	if captured != e.amount {
+		e.captured = captured
+	}
+}
+
 // An openIntent has not been charged, and still can be.
 type openIntent struct {
 	id      string
@@ -44,7 +57,8 @@ type openIntent struct {
 	checked millis.Time // when it was last read
 
 	origin     origin
-	processing bool // the money is on its way, or held
+	processing bool                 // the money is on its way, or held
+	waiting    provider.IntentState // its state, unless that is open
 }
 
 // A suspicion is a gap that has outlasted the grace. Once confirmed, it is a finding.
@@ -59,13 +73,14 @@ type suspicion struct {
 // An orderRecord is all that the audit knows of one order.
 type orderRecord struct {
 	id      string
-	created millis.Time // as the order itself says
+	created millis.Time // or fell due, if it was scheduled: its ages count from then
 	events  []event
 	intents []openIntent
 	// hasNamedIntent is set once an intent with our deployment's name was seen, in any state.
 	hasNamedIntent bool
 	claims         []claim
 	uncounted      bool // it is foreign, so its charges are not in the totals
+	operations
 
 	statusChecked millis.Time // when the order API was last asked for this order alone
 	// prunedBefore is how far pruning had got when this orderRecord was made. If the

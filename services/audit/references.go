@@ -13,13 +13,10 @@ import (
 
 // One reference is paid once. The first order that is seen to be paid or charged for a reference
 // becomes its holder in audit_references, which is never pruned. Any later one is a finding.
+// An order that is refunded in full gives its reference up.
 
-const (
-	// referenceStage stands where a finding names its stage, since any stage may show the reference.
-	referenceStage = "reference"
-	// maxClaims keeps an orderRecord small however many references its witnesses give it.
-	maxClaims = 4
-)
+// maxClaims keeps an orderRecord small however many references its witnesses give it.
+const maxClaims = 4
 
 // A claim is a reference that some witness gives an order. Witnesses that disagree are no finding, since
 // a person may edit an intent's metadata. The order then claims each of their references.
@@ -45,6 +42,19 @@ func (o *orderRecord) lostClaim() *claim {
 	return nil
 }
 
+// referenceGap needs no grace, only a second reading: the holder's refund came first, but may be read later.
+func (j *judge) referenceGap(o *orderRecord) []gap {
+	c := o.lostClaim()
+	if c == nil {
+		return nil
+	}
+	since, _ := o.lifetime()
+	return []gap{{
+		kind: duplicated, stage: referenced, since: since, missing: charged, patience: -j.grace,
+		detail: fmt.Sprintf("Reference %q was paid twice: by order %s and by order %s.", c.reference, c.holder, o.id),
+	}}
+}
+
 func (o *orderRecord) reference() string {
 	if len(o.claims) == 0 {
 		return ""
@@ -55,7 +65,7 @@ func (o *orderRecord) reference() string {
 // label fills in the fields of a finding that follow from its order.
 func (o *orderRecord) label(f *Finding) {
 	f.OrderID, f.Reference = o.id, o.reference()
-	if c := o.lostClaim(); c != nil && f.Stage == referenceStage {
+	if c := o.lostClaim(); c != nil && f.Stage == referenced.String() {
 		f.Reference, f.OtherOrderID = c.reference, c.holder
 	}
 }
@@ -64,21 +74,29 @@ func (o *orderRecord) paidOrCharged() bool {
 	return slices.ContainsFunc(o.events, func(e event) bool { return e.stage == charged || e.status == paid })
 }
 
-// settleClaims finds the holder of each reference that these orders have newly paid. It returns the
-// claims that have won, for saveHolders. Only the writer calls it, so no rival can come in between.
-func (s store) settleClaims(ctx context.Context, rows []row) (won []claim, err error) {
+// settleClaims finds the holder of each reference that these orders have paid and do not hold. It returns the claims
+// that have won, for saveHolders, and those that are given up, for releaseClaims.
+// Only the writer calls it, so no rival can come in between.
+func (s store) settleClaims(ctx context.Context, rows []row) (won, released []claim, err error) {
 	var open []*claim
 	var claimants []string
 	for _, r := range rows {
 		for i, c := range r.claims {
-			if c.holder == "" && r.paidOrCharged() {
+			if r.freed {
+				r.claims[i].holder, released = "", append(released, claim{c.reference, r.id})
+			} else if c.holder != r.id && r.paidOrCharged() {
 				open, claimants = append(open, &r.claims[i]), append(claimants, r.id)
 			}
 		}
 	}
 	holders, err := s.holders(ctx, open)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
+	}
+	for _, c := range released {
+		if holders[c.reference] == c.holder {
+			delete(holders, c.reference)
+		}
 	}
 	for i, c := range open {
 		if c.holder = holders[c.reference]; c.holder == "" {
@@ -86,7 +104,7 @@ func (s store) settleClaims(ctx context.Context, rows []row) (won []claim, err e
 			won = append(won, *c)
 		}
 	}
-	return won, nil
+	return won, released, nil
 }
 
 func (s store) holders(ctx context.Context, claims []*claim) (map[string]string, error) {
@@ -103,6 +121,25 @@ func (s store) holders(ctx context.Context, claims []*claim) (map[string]string,
 		}
 	}
 	return holders, nil
+}
+
+// releaseClaims frees references, and has the orders that were reported for paying them again judged anew.
+func releaseClaims(tx *gorm.DB, released []claim) error {
+	for chunk := range slices.Chunk(released, rowsPerStatement) {
+		var references, holders []string
+		for _, c := range chunk {
+			references, holders = append(references, c.reference), append(holders, c.holder)
+		}
+		if err := tx.Exec(`DELETE FROM audit_references WHERE reference IN ? AND order_id IN ?`, references, holders).Error; err != nil {
+			return err
+		}
+		err := tx.Exec(`UPDATE audit_orders SET judge_at = ? WHERE id IN (SELECT order_id FROM audit_findings WHERE kind = ? AND other_order_id IN ?)`,
+			int64(atOnce), duplicated, holders).Error
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func saveHolders(tx *gorm.DB, won []claim) error {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/payonce/internal/millis"
+	"example.com/payonce/schemas"
 )
 
 const (
@@ -25,14 +26,20 @@ type Report struct {
 	GraceSeconds float64   `json:"grace_seconds"`
 
 	// Each list holds the oldest 100 findings of its kind; Totals counts them all.
-	Lost                []Finding        `json:"lost"`
-	Duplicated          []Finding        `json:"duplicated"`
-	Mismatched          []Finding        `json:"mismatched"`
-	ChargedWithoutOrder []Finding        `json:"charged_without_order"`
-	PaidWithoutCharge   []Finding        `json:"paid_without_charge"`
-	FailedButCharged    []Finding        `json:"failed_but_charged"`
-	ChargedElsewhere    []Finding        `json:"charged_elsewhere"`
-	Totals              map[string]int64 `json:"totals"`
+	Lost                 []Finding        `json:"lost"`
+	Duplicated           []Finding        `json:"duplicated"`
+	Mismatched           []Finding        `json:"mismatched"`
+	ChargedWithoutOrder  []Finding        `json:"charged_without_order"`
+	PaidWithoutCharge    []Finding        `json:"paid_without_charge"`
+	FailedButCharged     []Finding        `json:"failed_but_charged"`
+	ChargedElsewhere     []Finding        `json:"charged_elsewhere"`
+	CaptureMismatched    []Finding        `json:"capture_mismatched"`
+	RefundMismatched     []Finding        `json:"refund_mismatched"`
+	RefundDuplicated     []Finding        `json:"refund_duplicated"`
+	RefundedAboveCapture []Finding        `json:"refunded_above_capture"`
+	RefundStuck          []Finding        `json:"refund_stuck"`
+	FailedButHeld        []Finding        `json:"failed_but_held"`
+	Totals               map[string]int64 `json:"totals"`
 	// Suspected counts what is overdue and about to become a finding, or to clear.
 	Suspected int64 `json:"suspected"`
 	// Unjudged counts the orders whose fate cannot be told, since records were
@@ -42,7 +49,8 @@ type Report struct {
 
 	Sources       []Source         `json:"sources"`
 	Stages        []Stage          `json:"stages"`
-	Waiting       map[string]int64 `json:"waiting"` // orders without a result, by stage
+	Waiting       map[string]int64 `json:"waiting"`  // orders without a result, by stage or phase
+	Refunded      map[string]int64 `json:"refunded"` // the refunds that have succeeded at the provider, summed as in a Stage
 	BucketSeconds float64          `json:"bucket_seconds"`
 	Buckets       []Bucket         `json:"buckets"` // the latest that are not empty, oldest first
 	Aggregate     *Aggregate       `json:"aggregate,omitempty"`
@@ -66,6 +74,8 @@ type Source struct {
 	ReadThrough   time.Time `json:"read_through,omitzero"`
 	BehindSeconds float64   `json:"behind_seconds"`
 	Error         string    `json:"error,omitempty"`
+	// Warning names something that the audit cannot see there, although it reads the rest.
+	Warning string `json:"warning,omitempty"`
 	// Resting says that the audit leaves the provider alone for now, since no order moves.
 	// What it knows is still only as new as ReadThrough.
 	Resting bool `json:"resting,omitempty"`
@@ -104,8 +114,19 @@ type Aggregate struct {
 }
 
 // Findings returns the listed findings of every kind.
-func (r *Report) Findings() []Finding {
-	return slices.Concat(r.Lost, r.Duplicated, r.Mismatched, r.ChargedWithoutOrder, r.PaidWithoutCharge, r.FailedButCharged, r.ChargedElsewhere)
+func (r *Report) Findings() (all []Finding) {
+	for _, list := range r.lists() {
+		all = append(all, *list...)
+	}
+	return all
+}
+
+// lists are in the order of kinds.
+func (r *Report) lists() []*[]Finding {
+	return []*[]Finding{
+		&r.Lost, &r.Duplicated, &r.Mismatched, &r.ChargedWithoutOrder, &r.PaidWithoutCharge, &r.FailedButCharged, &r.ChargedElsewhere,
+		&r.CaptureMismatched, &r.RefundMismatched, &r.RefundDuplicated, &r.RefundedAboveCapture, &r.RefundStuck, &r.FailedButHeld,
+	}
 }
 
 // Unread names the sources that fail, have never been read, or are more than a
@@ -150,11 +171,9 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 		JudgedThrough: state.watermark().Time(), GraceSeconds: s.cfg.Grace.Seconds(), BucketSeconds: s.cfg.Bucket.Seconds(),
 		Suspected: state.Suspected, Refreshed: state.Sources[providerSource].Refreshed.Time(),
 		Totals: map[string]int64{}, Waiting: map[string]int64{}, Buckets: []Bucket{},
-		Stages: s.describeStages(state.Stages),
+		Stages: s.describeStages(state.Stages), Refunded: state.Stages.of(refunded).Sums,
 	}
-	for i, list := range []*[]Finding{
-		&r.Lost, &r.Duplicated, &r.Mismatched, &r.ChargedWithoutOrder, &r.PaidWithoutCharge, &r.FailedButCharged, &r.ChargedElsewhere,
-	} {
+	for i, list := range r.lists() {
 		if *list, r.Totals[kinds[i]], err = s.listKind(ctx, state, kinds[i]); err != nil {
 			return nil, err
 		}
@@ -165,6 +184,11 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 	for _, st := range s.stages() {
 		if st == accepted || st == ordered || st.isHop() {
 			r.Waiting[st.String()] = state.Waiting[st.String()]
+		}
+	}
+	for _, phase := range [...]schemas.Phase{schemas.PhaseScheduled, schemas.PhaseRequiresAction, schemas.PhaseProcessing, schemas.PhaseAuthorized} {
+		if n, used := state.Waiting[string(phase)]; used {
+			r.Waiting[string(phase)] = n
 		}
 	}
 	for _, name := range s.sourceNames() {
@@ -206,6 +230,9 @@ func (s *Service) listKind(ctx context.Context, state *checkpoint, kind string) 
 func (s *Service) describeSource(name string, p progress) Source {
 	source := Source{Name: name, ReadThrough: p.Through.Time(), Error: p.Error}
 	source.Resting = p.Error == "" && millis.Now() < p.RestsUntil.Add(3*idleSaveInterval)
+	if name == providerSource && !s.listsRefunds() {
+		source.Warning = cannotListRefunds
+	}
 	if p.Through != 0 {
 		// A one-off check is about the time at which it began.
 		source.BehindSeconds = max(millis.Earliest(s.checkStart, millis.Now()).Sub(p.Through), 0).Seconds()

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"time"
 
 	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/money"
@@ -16,9 +17,19 @@ const (
 	paidWithoutCharge   = "paid_without_charge"
 	failedButCharged    = "failed_but_charged"
 	chargedElsewhere    = "charged_elsewhere"
+
+	captureMismatched    = "capture_mismatched"
+	refundMismatched     = "refund_mismatched"
+	refundDuplicated     = "refund_duplicated"
+	refundedAboveCapture = "refunded_above_capture"
+	refundStuck          = "refund_stuck"
+	failedButHeld        = "failed_but_held"
 )
 
-var kinds = []string{lost, duplicated, mismatched, chargedWithoutOrder, paidWithoutCharge, failedButCharged, chargedElsewhere}
+var kinds = []string{
+	lost, duplicated, mismatched, chargedWithoutOrder, paidWithoutCharge, failedButCharged, chargedElsewhere,
+	captureMismatched, refundMismatched, refundDuplicated, refundedAboveCapture, refundStuck, failedButHeld,
+}
 
 // contradictions are findings that rest only on what was seen. Nothing that is
 // still unread could excuse them, so they are reported at once.
@@ -37,11 +48,8 @@ func (o *orderRecord) contradictions() (found []Finding) {
 	if n := o.count(charged); n > 1 {
 		add(duplicated, charged, "The provider charged it %d times.", n)
 	}
-	if c := o.lostClaim(); c != nil {
-		found = append(found, Finding{
-			Kind: duplicated, Stage: referenceStage,
-			Detail: fmt.Sprintf("Reference %q was paid twice: by order %s and by order %s.", c.reference, c.holder, o.id),
-		})
+	if detail := o.repeatedRefund(); detail != "" {
+		add(refundDuplicated, refunded, "%s", detail)
 	}
 	if was, is := o.changedAmount(); is != nil {
 		add(mismatched, is.stage, "It is for %s at %s, but for %s at %s.",
@@ -53,7 +61,7 @@ func (o *orderRecord) contradictions() (found []Finding) {
 		add(mismatched, accepted, "Its result is %s, but the order API says %s.", outcome, order.status)
 	}
 	if charge := o.first(charged); charge != nil && outcome == failed {
-		add(failedButCharged, charged, "It failed, but the provider charged %s on %s.", money.Format(charge.amount, charge.currency), charge.intent)
+		add(failedButCharged, charged, "It failed, but the provider charged %s on %s.", money.Format(charge.taken(), charge.currency), charge.intent)
 	}
 	return found
 }
@@ -116,6 +124,12 @@ type gap struct {
 	urgent bool
 	// blind is set when the event may have been deleted unread.
 	blind bool
+	// patience is added to the grace.
+	patience time.Duration
+	// needsRefunds is set when a fresh list of the order's refunds at the provider may close the gap.
+	needsRefunds bool
+	// detail is set when the gap lies between things that were seen, so that no deleted record can excuse it.
+	detail string
 }
 
 func (o *orderRecord) gaps(mirrored bool) (gaps []gap) {
@@ -125,8 +139,10 @@ func (o *orderRecord) gaps(mirrored bool) (gaps []gap) {
 	switch {
 	case result == nil && decidedBy != nil:
 		gaps = append(gaps, gap{kind: mismatched, stage: completed, since: last.at, missing: completed})
+	case o.waitsInPhase():
+	case result != nil && result.canceled: // an order that was cancelled while scheduled never reaches its topic
 	case last != nil && last.stage == accepted:
-		gaps = append(gaps, gap{kind: lost, stage: accepted, since: order.at, missing: ordered})
+		gaps = append(gaps, gap{kind: lost, stage: accepted, since: max(order.at, o.created), missing: ordered})
 	case result == nil && last != nil && last.stage != deadLettered:
 		gaps = append(gaps, gap{kind: lost, stage: last.stage, since: last.at, missing: completed, record: last})
 	}
@@ -173,6 +189,8 @@ func (o *orderRecord) describe(g gap) string {
 	outcome, _ := o.outcome()
 	original, isCopy := originalOf(g.stage)
 	switch {
+	case g.detail != "":
+		return g.detail
 	case isCopy:
 		return fmt.Sprintf("Its records on %s number %d in the region and %d in the aggregate.", original, o.count(original), o.count(g.stage))
 	case g.record != nil:
@@ -189,7 +207,7 @@ func (o *orderRecord) describe(g gap) string {
 		return "It is paid, but the provider has no charge of ours for it."
 	case g.kind == chargedWithoutOrder:
 		charge := o.first(charged)
-		return fmt.Sprintf("The provider charged %s on %s, but there is no such order.", money.Format(charge.amount, charge.currency), charge.intent)
+		return fmt.Sprintf("The provider charged %s on %s, but there is no such order.", money.Format(charge.taken(), charge.currency), charge.intent)
 	case g.missing == accepted:
 		return fmt.Sprintf("Its result is %s, but the order API still says pending.", outcome)
 	}

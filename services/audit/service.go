@@ -1,14 +1,15 @@
 // Package audit follows every order from the order API through the topics to
-// the provider, and names each one that is lost, duplicated or wrongly charged.
+// the provider, and names each one that is lost, duplicated or wrongly charged or refunded.
 //
 // It only reads the pipeline, which never waits for it. What it has seen and how
 // far it has read are stored in one transaction, so a crash counts nothing twice.
 // It reports something as missing only after it has read every source past the
 // time at which it was due, so a source that is behind or away causes no finding.
 //
-// The sources (orderapi.go, topics.go, intents.go) send observations to the writer
+// The sources (orderapi.go, topics.go, intents.go, refunds.go) send observations to the writer
 // (writer.go). It adds them to each order's orderRecord (record.go), has the judge
-// (judge.go) apply the rules (rules.go), and stores the result, from which report.go reads.
+// (judge.go) apply the rules (rules.go, operations_rules.go), and stores the result,
+// from which report.go reads.
 package audit
 
 import (
@@ -72,6 +73,7 @@ type Service struct {
 	orderAPI *endpoint
 	orders   *schemas.Codec[schemas.OrderCreated]
 	results  *schemas.Codec[schemas.PaymentCompleted]
+	updates  *schemas.Codec[schemas.PaymentEvent]
 	delays   map[stage]time.Duration
 
 	checkStart millis.Time // when a one-off check began; 0 in a service
@@ -109,6 +111,9 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, err
 	}
 	if s.results, err = schemas.NewCodec[schemas.PaymentCompleted](ctx, deps.Registry, deps.Kafka.Name(kafka.PaymentsTopic)); err != nil {
+		return nil, err
+	}
+	if s.updates, err = schemas.NewCodec[schemas.PaymentEvent](ctx, deps.Registry, deps.Kafka.Name(kafka.EventsTopic)); err != nil {
 		return nil, err
 	}
 	if deps.Metrics != nil {
@@ -183,6 +188,11 @@ func (s *Service) audit(ctx context.Context, session *database.Session) error {
 	return w.run(ctx, batches, len(sources))
 }
 
+func (s *Service) listsRefunds() bool {
+	_, ok := s.deps.Provider.(provider.Refunder)
+	return ok
+}
+
 func (s *Service) sourceNames() []string {
 	names := []string{ordersSource, topicsSource, providerSource}
 	if s.cfg.mirrored() {
@@ -202,6 +212,7 @@ func (s *Service) sources(pace *pace) map[string]source {
 			region.byName[s.deps.Kafka.Name(name)] = t
 		}
 	}
+	region.byName[s.deps.Kafka.Name(kafka.EventsTopic)] = topic{stage: updated}
 	deployment := cmp.Or(strings.TrimSpace(s.deps.Deployment), provider.DefaultDeployment(s.deps.Kafka.Prefix))
 	sources := map[string]source{
 		ordersSource:   &orderAPI{endpoint: s.orderAPI, store: s.store, sweepLag: s.cfg.sweepLag()},
@@ -223,7 +234,7 @@ func (s *Service) sources(pace *pace) map[string]source {
 func (s *Service) topicsIn(cluster kafka.Config, flag string) *topics {
 	return &topics{
 		cluster: cluster, flag: flag, byName: map[string]topic{},
-		orders: s.orders, results: s.results, groupsEvery: s.cfg.sweepLag() / 3,
+		orders: s.orders, results: s.results, updates: s.updates, groupsEvery: s.cfg.sweepLag() / 3,
 	}
 }
 

@@ -21,8 +21,10 @@ import (
 // account is a provider in memory that notes the time of every call.
 type account struct {
 	provider.Provider
+	provider.Refunder
 	mu       sync.Mutex
 	intents  []provider.Intent // oldest first
+	refunds  []provider.Refund
 	calls    []time.Time
 	failures []error // the next calls' answers
 }
@@ -65,6 +67,15 @@ func (a *account) ListBetween(_ context.Context, from, to time.Time, cursor stri
 	return page, a.call()
 }
 
+func (a *account) ListRefunds(_ context.Context, query provider.Query, _ string) (found []provider.Refund, _ string, _ error) {
+	for _, r := range a.refunds {
+		if r.IntentID == query.IntentID || query.IntentID == "" && !r.CreatedAt.Before(query.Since) {
+			found = append(found, r)
+		}
+	}
+	return found, "", a.call()
+}
+
 // A simulation runs the provider's source, its pace and the writer's judging with the default settings,
 // on synctest's clock. Maps stand in for the tables, since SQL would take minutes for a month.
 type simulation struct {
@@ -82,6 +93,7 @@ type simulation struct {
 func newSimulation(t *testing.T) *simulation {
 	service := &Service{cfg: testenv.Defaults[Config](t)}
 	s := &simulation{account: &account{}, t: t, batches: make(chan batch, 1000), rows: map[string]row{}, queue: map[string]row{}}
+	service.deps.Provider = s.account
 	s.writer = &writer{Service: service, state: newCheckpoint(), pace: service.newPace()}
 	s.source = &intentList{
 		providerClient: providerClient{adapter: s.account}, store: s, pace: s.writer.pace, deployment: "east", sweepLag: service.cfg.sweepLag(),

@@ -50,6 +50,9 @@ type progress struct {
 	SweptID   string      `json:"swept_id,omitempty"`
 	HeadTime  millis.Time `json:"head_time,omitempty"`
 	SweptTime millis.Time `json:"swept_time,omitempty"`
+	// RefundsTime is when the provider's new refunds were last listed, and ReturnsTime when all that can still fail were.
+	RefundsTime millis.Time `json:"refunds_time,omitempty"`
+	ReturnsTime millis.Time `json:"returns_time,omitempty"`
 
 	// Next holds the offsets to read from.
 	Next offsets `json:"next,omitempty"`

@@ -13,12 +13,16 @@ const (
 	charged
 	orderCopied
 	resultCopied
+	// An order has no events at these three. They name what else is read, and where a finding is.
+	updated               // payment-events
+	refunded              // the provider's refunds
+	referenced            // any stage may show a reference
 	firstRetry stage = 16 // and one more for each further retry topic
 )
 
 var stageNames = [...]string{
 	"accepted", kafka.OrdersTopic, kafka.DeadLetterTopic, kafka.PaymentsTopic, "charged",
-	"aggregate-orders", "aggregate-payments",
+	"aggregate-orders", "aggregate-payments", kafka.EventsTopic, "refunded", "reference",
 }
 
 func (s stage) String() string {

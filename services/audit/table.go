@@ -36,6 +36,14 @@ func (r *Report) WriteTable(out io.Writer) error {
 		}
 		line(s.Name, s.Count, waiting, s.Undecodable, p50, p99, formatSums(s.Sums))
 	}
+	for _, phase := range slices.Sorted(maps.Keys(r.Waiting)) {
+		if !slices.ContainsFunc(r.Stages, func(s Stage) bool { return s.Name == phase }) {
+			line(phase, "-", r.Waiting[phase], "-", "-", "-", "-")
+		}
+	}
+	if len(r.Refunded) > 0 {
+		line(refunded, "-", "-", "-", "-", "-", formatSums(r.Refunded))
+	}
 
 	line()
 	line("SOURCE", "STATE")
@@ -69,6 +77,9 @@ func (s Source) state() string {
 	state := "read through " + s.ReadThrough.Format(time.RFC3339)
 	if !s.BlindBefore.IsZero() {
 		state += "; records before " + s.BlindBefore.Format(time.RFC3339) + " were deleted unread"
+	}
+	if s.Warning != "" {
+		state += "; " + s.Warning
 	}
 	return state
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/recovery"
@@ -21,6 +22,9 @@ const (
 	// fetchTimeout outlasts the transaction of a crashed producer, which holds
 	// readers up until it times out.
 	fetchTimeout = 15 * time.Second
+
+	// canceledByRequest is the payment service's failure code for an order that the shop cancelled.
+	canceledByRequest = "canceled_by_request"
 )
 
 // A topic is one stage's records in one cluster.
@@ -38,6 +42,7 @@ type topics struct {
 	byName  map[string]topic // full names
 	orders  *schemas.Codec[schemas.OrderCreated]
 	results *schemas.Codec[schemas.PaymentCompleted]
+	updates *schemas.Codec[schemas.PaymentEvent]
 
 	groupsEvery time.Duration // how often the groups' offsets are read
 	groupsAt    millis.Time
@@ -120,21 +125,30 @@ func (t *topics) add(ctx context.Context, b *batch, r *kgo.Record, s stage, p *p
 	e, schemaID := &seen.event, retrytopic.Header(r.Headers, schemas.SchemaIDHeader)
 
 	var err error
-	if s == completed || s == resultCopied {
+	switch {
+	case s == updated:
+		var update schemas.PaymentEvent
+		update, err = t.updates.Decode(ctx, r.Value, schemaID)
+		seen.orderID, seen.reference, seen.update = update.OrderID, update.Reference, &update
+	case s.isHop() && retrytopic.ParseHeaders(r.Headers).Cause == deadletter.CauseInvalidCommand:
+		// It says nothing of the order that its key may name, so it counts as undecodable.
+	case s == completed || s == resultCopied:
 		var result schemas.PaymentCompleted
 		result, err = t.results.Decode(ctx, r.Value, schemaID)
 		seen.orderID, e.amount, e.currency, e.status = result.OrderID, result.Amount, currencyCode(result.Currency), failed
 		e.providerRef, seen.reference = text.Clean(result.ProviderRef, maxIDBytes), result.Reference
 		if result.Status == schemas.StatusPaid {
 			e.status = paid
+			e.setCaptured(result.Captured())
 		}
-	} else {
+		e.canceled = e.status == failed && result.FailureCode == canceledByRequest
+	default:
 		var order schemas.OrderCreated
 		order, err = t.orders.Decode(ctx, r.Value, schemaID)
 		seen.orderID, e.amount, e.currency = order.OrderID, order.Amount, currencyCode(order.Currency)
 		seen.reference = order.Reference
 		if order.CreatedAt.UnixMilli() > 0 { // a producer that leaves it out sends 0
-			seen.created = millis.Of(order.CreatedAt)
+			seen.created = millis.Of(order.DueAt())
 		}
 	}
 	if s.isHop() {

@@ -49,6 +49,9 @@ type stageTotals struct {
 // add counts an event, or with sign -1 takes it out.
 func (t *stageTotals) add(e event, sign int64) {
 	t.Count += sign
+	if e.stage == charged {
+		e.amount = e.taken()
+	}
 	if _, err := money.Currency(e.currency); err != nil || e.amount <= 0 {
 		return
 	}

@@ -14,6 +14,9 @@ const unjudged = "unjudged"
 
 // blindTo reports whether the event that g misses may have been deleted or pruned without being seen.
 func (j *judge) blindTo(o *orderRecord, g gap) bool {
+	if g.detail != "" {
+		return false
+	}
 	before := max(o.prunedBefore, j.topics.BlindBefore[g.missing])
 	if _, isCopy := originalOf(g.missing); isCopy {
 		before = max(before, j.aggregate.BlindBefore[g.missing])
@@ -74,5 +77,5 @@ func unreadObservation(key string, err error) observation {
 
 // mayHaveUnread reports whether the event that g misses may be in a record that could not be decoded.
 func (o *orderRecord) mayHaveUnread(g gap) bool {
-	return o.unread != allRead && g.missing != accepted && g.missing != charged && g.kind != chargedElsewhere
+	return o.unread != allRead && (g.kind == refundMismatched || g.missing != accepted && g.missing != charged && g.kind != chargedElsewhere)
 }

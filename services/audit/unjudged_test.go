@@ -151,6 +151,7 @@ func TestARecordWhoseSchemaIsWithheldStopsNothingAndAccusesNobody(t *testing.T) 
 	require.NoError(t, err)
 	require.NoError(t, schemas.Register[schemas.OrderCreated](t.Context(), w.deps.Registry, w.deps.Kafka.Name(kafka.OrdersTopic)))
 	require.NoError(t, schemas.Register[schemas.PaymentCompleted](t.Context(), w.deps.Registry, w.deps.Kafka.Name(kafka.PaymentsTopic)))
+	require.NoError(t, schemas.Register[schemas.PaymentEvent](t.Context(), w.deps.Registry, w.deps.Kafka.Name(kafka.EventsTopic)))
 	under := func(id byte, r *kgo.Record) {
 		r.Value[4] = id
 		w.produce(r)

@@ -39,11 +39,11 @@ type writer struct {
 
 // changes is what one transaction will write.
 type changes struct {
-	rows            []row
-	findingsChanged []string // order ids
-	findings        []Finding
-	holders         []claim
-	buckets         map[millis.Time]totalsByStage
+	rows              []row
+	findingsChanged   []string // order ids
+	findings          []Finding
+	holders, released []claim
+	buckets           map[millis.Time]totalsByStage
 }
 
 // run stores batches until ctx ends or a one-off check is complete.
@@ -117,7 +117,7 @@ func (w *writer) commit(ctx context.Context, batches []batch) error {
 	for _, r := range rows {
 		w.apply(c, r.orderRecord, observations[r.id])
 	}
-	if c.holders, err = w.store.settleClaims(ctx, rows); err != nil {
+	if c.holders, c.released, err = w.store.settleClaims(ctx, rows); err != nil {
 		return err
 	}
 	for _, r := range rows {
@@ -145,7 +145,7 @@ func (w *writer) commit(ctx context.Context, batches []batch) error {
 func (w *writer) newJudge() *judge {
 	j := &judge{
 		now: millis.Now(), watermark: w.state.watermark(), checkStart: w.checkStart, heldAt: w.state.Sources[ordersSource].HeldAt,
-		grace: w.cfg.Grace, confirmAfter: w.cfg.Grace / 2, sweepLag: w.cfg.sweepLag(),
+		grace: w.cfg.Grace, confirmAfter: w.cfg.Grace / 2, sweepLag: w.cfg.sweepLag(), listsRefunds: w.listsRefunds(),
 		delays: w.delays, topics: w.state.Sources[topicsSource],
 	}
 	if w.cfg.mirrored() {
@@ -187,6 +187,7 @@ func (w *writer) rowsFor(ctx context.Context, observations map[string][]*observa
 func (w *writer) apply(c *changes, o *orderRecord, observations []*observation) {
 	w.state.count(o, -1) // update counts its new verdict
 	var fresh []event
+	changed := o.changed
 	if o.isForeign() {
 		fresh = slices.Clone(o.events)
 		if !o.uncounted { // an earlier release counted them
@@ -202,6 +203,9 @@ func (w *writer) apply(c *changes, o *orderRecord, observations []*observation) 
 	}
 	if o.uncounted = o.isForeign(); o.uncounted {
 		return
+	}
+	if o.countRefunds(w.state.Stages); o.changed != changed {
+		w.pace.noteWork(millis.Now())
 	}
 	for _, e := range fresh {
 		w.totalsOf(c, e).add(e, 1)
@@ -225,7 +229,7 @@ func (w *writer) update(c *changes, j *judge, r row) {
 	if !slices.Equal(oldSuspicions, o.suspicions) {
 		w.pace.noteWork(j.now)
 	}
-	if r.encoded == nil && o.uncounted && len(o.events)+len(o.intents) == 0 {
+	if r.encoded == nil && o.uncounted && len(o.events)+len(o.intents) == 0 && o.changed == 0 {
 		return // somebody else's cancelled intent needs no row
 	}
 
@@ -270,6 +274,9 @@ func (w *writer) save(tx *gorm.DB, c *changes, pruning bool) error {
 		return err
 	}
 	if err := saveFindings(tx, c.findingsChanged, c.findings); err != nil {
+		return err
+	}
+	if err := releaseClaims(tx, c.released); err != nil {
 		return err
 	}
 	if err := saveHolders(tx, c.holders); err != nil {

@@ -1,0 +1,174 @@
+package audit
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/payonce/internal/money"
+	"example.com/payonce/provider"
+	"example.com/payonce/schemas"
+)
+
+const (
+	// A refund is stuck once it has had its status for this long, and the grace.
+	maxUnknown = time.Hour
+	maxPending = 24 * time.Hour
+	// maxPendingAtProvider applies while the provider shows it pending too, as for a bank debit.
+	maxPendingAtProvider = 10 * 24 * time.Hour
+
+	// providerGraces is how many more graces the pipeline has to learn what the provider did by itself.
+	// Without webhooks, an idle payment service looks for refunds that were made by hand every ten minutes.
+	providerGraces = 10
+)
+
+// operationGaps are the disagreements about an order's capture, refunds and authorization.
+// Each is a gap, since a witness may only be behind, or may have changed since it was read.
+func (j *judge) operationGaps(o *orderRecord) (gaps []gap) {
+	outcome, decidedBy := o.outcome()
+	switch outcome {
+	case paid:
+		gaps = slices.Concat(o.captureGap(decidedBy), j.refundGaps(o, decidedBy))
+	case failed:
+		gaps = o.holdGap(decidedBy)
+	}
+	return append(gaps, j.stuckRefundGap(o)...)
+}
+
+// paidBy is the charge that the order's refunds belong to, or nil.
+func (o *orderRecord) paidBy() (charge *event) {
+	_, decidedBy := o.outcome()
+	for i, e := range o.events {
+		if e.stage == charged && o.isOwnCharge(e) && (charge == nil || decidedBy != nil && e.intent == decidedBy.providerRef) {
+			charge = &o.events[i]
+		}
+	}
+	return charge
+}
+
+func (o *orderRecord) captureGap(result *event) []gap {
+	for _, e := range [...]*event{o.paidBy(), o.first(accepted)} {
+		// Another amount or currency is reported as mismatched.
+		if e == nil || e.stage == accepted && e.status != paid || e.taken() == result.taken() || e.amount != result.amount || e.currency != result.currency {
+			continue
+		}
+		return []gap{{
+			kind: captureMismatched, stage: e.stage, since: result.at, missing: e.stage,
+			detail: fmt.Sprintf("The amount captured is %s at %s, but %s at %s.",
+				money.Format(result.taken(), result.currency), result.stage, money.Format(e.taken(), e.currency), e.stage),
+		}}
+	}
+	return nil
+}
+
+func (o *orderRecord) holdGap(result *event) []gap {
+	for _, in := range o.intents {
+		if in.waiting == provider.IntentAuthorized && !o.madeElsewhere(in.origin, in.created) {
+			return []gap{{
+				kind: failedButHeld, stage: charged, since: result.at, missing: charged,
+				detail: fmt.Sprintf("It failed, but the provider still holds the customer's money on %s.", in.id),
+			}}
+		}
+	}
+	return nil
+}
+
+func (j *judge) refundGaps(o *orderRecord, result *event) (gaps []gap) {
+	if o.refundedOnTopic == 0 && o.refundedAtAPI == 0 && len(o.refunds) == 0 {
+		return nil
+	}
+	since, order := max(o.changed, result.at), o.first(accepted)
+	format := func(amount int64) string { return money.Format(amount, result.currency) }
+
+	// The pipeline's total is that of its newest event. If that may have been deleted or pruned, the order API stands in.
+	ours, witness := o.refundedOnTopic, updated
+	if blind := max(o.prunedBefore, j.topics.BlindBefore[updated]); o.existedBy(blind) && o.eventAt <= blind {
+		if ours, witness = o.refundedAtAPI, accepted; order == nil {
+			return nil
+		}
+	}
+	if order != nil && o.refundedAtAPI != ours {
+		gaps = append(gaps, gap{
+			kind: refundMismatched, stage: accepted, since: since, missing: accepted,
+			detail: fmt.Sprintf("The amount refunded is %s at %s, but the order API says %s.", format(ours), witness, format(o.refundedAtAPI)),
+		})
+	}
+
+	theirs, charge := int64(0), o.paidBy()
+	compared := j.listsRefunds && charge != nil && charge.intent != "" && len(o.refunds) < maxRefunds
+	add := func(kind, detail string) {
+		gaps = append(gaps, gap{
+			kind: kind, stage: refunded, since: since, missing: witness, patience: providerGraces * j.grace, needsRefunds: compared, detail: detail,
+		})
+	}
+	if compared {
+		// A refund that is open here may have succeeded there.
+		if theirs = o.refundedOn(charge.intent); theirs < ours || theirs-ours > o.openRefunds() {
+			add(refundMismatched, fmt.Sprintf("The amount refunded is %s at %s, but %s at the provider.", format(ours), witness, format(theirs)))
+		}
+	}
+	if most, captured := max(ours, theirs), cmp.Or(charge, result).taken(); most > captured {
+		add(refundedAboveCapture, fmt.Sprintf("Its refunds come to %s, but only %s was captured.", format(most), format(captured)))
+	}
+	return gaps
+}
+
+func (p *operations) refundedOn(intent string) (sum int64) {
+	for _, r := range p.refunds {
+		if r.intent == intent && r.state == provider.RefundSucceeded {
+			sum += r.amount
+		}
+	}
+	return sum
+}
+
+func (p *operations) openRefunds() (sum int64) {
+	for _, r := range p.requests {
+		if r.isOpen() {
+			sum += r.amount
+		}
+	}
+	return sum
+}
+
+// stuckRefundGap is about the open refund whose time runs out first.
+func (j *judge) stuckRefundGap(o *orderRecord) (first []gap) {
+	for _, r := range o.requests {
+		if !r.isOpen() || r.since <= j.topics.BlindBefore[updated] { // its end may have been deleted unread
+			continue
+		}
+		patience := maxPending
+		if r.status == schemas.RefundUnknown {
+			patience = maxUnknown
+		} else if slices.ContainsFunc(o.refunds, func(made providerRefund) bool {
+			return cmp.Or(made.requestID, made.id) == r.id && made.state == provider.RefundPending
+		}) {
+			patience = maxPendingAtProvider
+		}
+		if first == nil || r.since.Add(patience) < first[0].since.Add(first[0].patience) {
+			first = []gap{{
+				kind: refundStuck, stage: updated, since: r.since, missing: updated, patience: patience,
+				detail: fmt.Sprintf("Refund %s has been %s since %s.", r.id, r.status, r.since.Time().Format(time.RFC3339)),
+			}}
+		}
+	}
+	return first
+}
+
+// repeatedRefund describes a refund of ours that the provider made more than once, or is "".
+func (p *operations) repeatedRefund() string {
+	for _, r := range p.refunds {
+		var made []string
+		for _, other := range p.refunds {
+			if r.requestID != "" && other.requestID == r.requestID {
+				made = append(made, other.id)
+			}
+		}
+		if len(made) > 1 {
+			return fmt.Sprintf("The provider made refund %s %d times, such as %s.", r.requestID, len(made), strings.Join(made[:2], " and "))
+		}
+	}
+	return ""
+}
