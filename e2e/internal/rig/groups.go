@@ -21,6 +21,8 @@ func (p *Pipeline) Group(topic string) string {
 		return p.Kafka.Name("payment")
 	case Payments:
 		return p.Kafka.Name("order-status")
+	case Events:
+		return p.Kafka.Name("order-events")
 	default:
 		return p.Kafka.Name(topic)
 	}

@@ -40,6 +40,7 @@ func Start(t testing.TB, settings ...string) *Pipeline {
 	p := Prepare(t, settings...)
 	p.Order, p.Payment, p.Retry = p.Exec("order"), p.Exec("payment"), p.Exec("retry")
 	p.AwaitReady()
+	p.Provider.SendWebhooksTo(p.Payment)
 	return p
 }
 
@@ -57,7 +58,7 @@ func Parts(t testing.TB, settings ...string) *Pipeline {
 	t.Helper()
 	Binary(t)
 	p := &Pipeline{t: t, Kafka: testenv.Kafka(t), Registry: testenv.RegistryURL(t), Database: testenv.DatabaseURL(t)}
-	p.Provider = startProvider(t)
+	p.Provider = startProvider(t, slices.Contains(settings, Webhooks))
 	p.witness = newWitness(t, p.Kafka)
 	p.client = testenv.Client(t, p.Kafka)
 	p.admin = kadm.NewClient(p.client)

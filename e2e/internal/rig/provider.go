@@ -25,8 +25,13 @@ const (
 	Confirm  Op = "confirm"
 	Retrieve Op = "retrieve"
 	Cancel   Op = "cancel"
+	Capture  Op = "capture"
+	Refund   Op = "refund"
 
 	ListIntents Op = "list"
+	// These two belong to an order if they name its intent, and to none if they scan the account.
+	ListRefunds  Op = "list refunds"
+	ListDisputes Op = "list disputes"
 )
 
 // Provider is `payonce provider` behind an HTTP proxy, which notes each call and can hold a chosen one.
@@ -43,11 +48,23 @@ type Provider struct {
 	doomed  map[int64]bool   // the amounts whose every confirm gets a 500
 	traps   []*Trap
 	calls   []*Request
+
+	webhookURL string
+	held       map[int64][]Webhook // by the amounts whose webhooks are kept back
 }
 
-func startProvider(t testing.TB) *Provider {
-	p := &Provider{t: t, closing: make(chan struct{}), amounts: map[string]int64{}, cached: map[string]bool{}, doomed: map[int64]bool{}}
-	p.mock = Exec(t, nil, "provider", "--listen", "127.0.0.1:0").URL()
+func startProvider(t testing.TB, webhooks bool) *Provider {
+	p := &Provider{
+		t: t, closing: make(chan struct{}),
+		amounts: map[string]int64{}, cached: map[string]bool{}, doomed: map[int64]bool{}, held: map[int64][]Webhook{},
+	}
+	var env []string
+	if webhooks {
+		relay := httptest.NewServer(http.HandlerFunc(p.relayWebhook))
+		t.Cleanup(relay.Close)
+		env = []string{Webhooks, "PAYONCE_PROVIDER_WEBHOOK_URL=" + relay.URL}
+	}
+	p.mock = Exec(t, env, "provider", "--listen", "127.0.0.1:0").URL()
 	server := httptest.NewServer(http.HandlerFunc(p.serve))
 	t.Cleanup(func() {
 		close(p.closing)
@@ -112,9 +129,15 @@ func (p *Provider) note(r *Request) *Trap {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	intent, action, _ := strings.Cut(strings.TrimPrefix(r.in.URL.Path, "/v1/payment_intents/"), "/")
+	form, _ := url.ParseQuery(r.body)
 	switch {
+	case r.in.Method == http.MethodPost && r.in.URL.Path == "/v1/refunds":
+		r.op, r.amount = Refund, p.amounts[form.Get("payment_intent")]
+	case r.in.URL.Path == "/v1/refunds":
+		r.op, r.amount = ListRefunds, p.amounts[r.in.URL.Query().Get("payment_intent")]
+	case r.in.URL.Path == "/v1/disputes":
+		r.op, r.amount = ListDisputes, p.amounts[r.in.URL.Query().Get("payment_intent")]
 	case r.in.Method == http.MethodPost && r.in.URL.Path == "/v1/payment_intents":
-		form, _ := url.ParseQuery(r.body)
 		r.op = Create
 		r.amount, _ = strconv.ParseInt(form.Get("amount"), 10, 64)
 	case r.in.URL.Path == "/v1/payment_intents":

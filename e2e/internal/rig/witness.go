@@ -24,6 +24,8 @@ const (
 	Retry1   = "payment-retry-1"
 	DLQ      = "payment-dlq"
 	Payments = "payments"
+	Commands = "payment-commands"
+	Events   = "payment-events"
 )
 
 // Record is what a read_committed reader got.
