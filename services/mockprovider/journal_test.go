@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -67,6 +68,51 @@ func TestWhatWasAnsweredSurvivesAKill(t *testing.T) {
 	assert.Equal(t, m.charges(), start(t, killed(t, cfg, "")).charges(), "the torn line did not spoil those after it")
 }
 
+func TestWaitsRefundsAndDisputesSurviveAKill(t *testing.T) {
+	t.Parallel()
+	cfg := Config{Data: t.TempDir()}
+	m := start(t, cfg)
+	m.set(held)
+	hold, expiring, waiting := m.pay(visa, manual), m.pay(visa, manual), m.pay(challenged, present)
+	debit, disputed, returned := m.pay("pm_mock_debit", sepa), m.pay("pm_card_createDispute", ""), m.pay("pm_card_refundFail", "")
+	_, err := m.capture(hold.ID, "", "amount_to_capture=1000")
+	require.NoError(t, err)
+	first, err := m.refund(hold.ID, "k", "&amount=600&metadata[refund_id]=rf_1")
+	require.NoError(t, err)
+	_, err = m.refund(returned.ID, "", "")
+	require.NoError(t, err)
+	require.NoError(t, m.submit(m.dispute(disputed.ID).ID, "receipt"))
+
+	cfg = killed(t, cfg, "")
+	shop := listen(t, nil)
+	cfg.WebhookURL, cfg.WebhookSecret = shop.url, webhookSecret
+	old := m.url
+	m = start(t, cfg)
+	m.service.SetPublicURL(m.url)
+	m.set(`{"debit_ms":0,"hold_ms":1,"refund_fail_ms":0}`)
+	shop.expect("payment_intent.succeeded succeeded", "payment_intent.canceled canceled", "refund.updated failed", "refund.failed failed")
+	assert.Equal(t, stripe.PaymentIntentStatusSucceeded, m.get(debit.ID).Status)
+	assert.Equal(t, stripe.PaymentIntentStatusCanceled, m.get(expiring.ID).Status)
+	assert.EqualValues(t, 1000, m.get(hold.ID).AmountReceived)
+	assert.Equal(t, stripe.DisputeStatusUnderReview, m.dispute(disputed.ID).Status)
+
+	again, err := m.refund(hold.ID, "k", "&amount=600&metadata[refund_id]=rf_1")
+	require.NoError(t, err)
+	assert.Equal(t, first.LastResponse.RawJSON, again.LastResponse.RawJSON)
+	_, err = m.refund(hold.ID, "", "&amount=401")
+	refusal(t, err, 400, "")
+
+	moved := m.get(waiting.ID)
+	assert.Equal(t, strings.Replace(waiting.NextAction.RedirectToURL.URL, old, m.url, 1), moved.NextAction.RedirectToURL.URL)
+	status, _ := m.press(moved, "pass")
+	assert.Equal(t, 303, status)
+
+	next := start(t, killed(t, cfg, ""))
+	next.set(`{"debit_ms":0,"hold_ms":1,"refund_fail_ms":0}`)
+	assert.Equal(t, m.charges(), next.charges(), "a wait that has ended does not end again")
+	assert.Equal(t, m.refunded(), next.refunded())
+}
+
 // The numbers in these lines are on people's disks.
 func TestVersion1JournalIsRead(t *testing.T) {
 	t.Parallel()
@@ -81,6 +127,9 @@ func TestVersion1JournalIsRead(t *testing.T) {
 	assert.Equal(t, "pm_mock_lost_reply", in.PaymentMethod.ID)
 	assert.Equal(t, []string{"card"}, in.PaymentMethodTypes)
 	assert.Equal(t, []string{in.ID}, m.search(`metadata['order_id']:'o'`))
+	refund, err := m.refund(in.ID, "", "")
+	require.NoError(t, err)
+	assert.EqualValues(t, 500, refund.Amount)
 }
 
 func TestAccountLastsAsLongAsItsJournal(t *testing.T) {
@@ -100,7 +149,9 @@ func TestAccountLastsAsLongAsItsJournal(t *testing.T) {
 func TestUnusableJournalIsRefusedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	for content, want := range map[string]string{
-		`{"journal":"payonce mock provider","version":2}` + "\n": "not a version 1 journal",
+		`{"journal":"payonce mock provider","version":2}` + "\n":             "not a version 1 journal",
+		journalHeader + `{"refund":{"index":0,"intent":{"index":0}}}` + "\n": "line 2 is damaged",
+		journalHeader + `{"detail":{"index":0,"intent":0}}` + "\n":           "line 2 is damaged",
 		"someone's notes":                               "not a version 1 journal",
 		journalHeader + "nonsense\n{}\n":                "line 2 is damaged",
 		journalHeader + `{"update":{"index":3}}` + "\n": "line 2 is damaged",

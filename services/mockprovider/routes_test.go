@@ -23,6 +23,11 @@ func TestOnlyParametersThatStripeLacksAreUnknown(t *testing.T) {
 		"GET " + intent:                                stripe.PaymentIntentRetrieveParams{},
 		"GET /v1/payment_intents":                      stripe.PaymentIntentListParams{},
 		"GET /v1/payment_intents/search":               stripe.PaymentIntentSearchParams{},
+		"POST " + intent + "/capture":                  stripe.PaymentIntentCaptureParams{},
+		"POST /v1/refunds":                             stripe.RefundCreateParams{},
+		"GET /v1/refunds":                              stripe.RefundListParams{},
+		"GET /v1/disputes":                             stripe.DisputeListParams{},
+		"POST /v1/disputes/du_1":                       stripe.DisputeUpdateParams{},
 		"POST /v1/customers":                           stripe.CustomerCreateParams{},
 		"POST /v1/payment_methods/" + visa + "/attach": stripe.PaymentMethodAttachParams{},
 	} {
