@@ -13,6 +13,7 @@ x-settings: &settings
   PAYONCE_REGISTRY: http://registry:8081
   PAYONCE_DATABASE: postgres://payonce:${POSTGRES_PASSWORD:-payonce}@postgres:5432/payonce?sslmode=disable
   PAYONCE_PROVIDER_URL: http://provider:8080
+  PAYONCE_PROVIDER_WEBHOOK_SECRET: ${PAYONCE_PROVIDER_WEBHOOK_SECRET:-demo-webhook-secret}
   PAYONCE_RETRY_DELAYS: ${PAYONCE_RETRY_DELAYS:-2s,6s}
   PAYONCE_API_KEY: ${PAYONCE_API_KEY:-demo-api-key}
   PAYONCE_ADMIN_KEY: ${PAYONCE_ADMIN_KEY:-demo-admin-key}
@@ -114,7 +115,13 @@ services:
 
   provider:
     <<: *service
-    command: [provider, --provider-data, /data, --provider-latency, 50ms]
+    command:
+      - provider
+      - --provider-data
+      - /data
+      - --provider-latency=50ms
+      - --provider-public-url=http://127.0.0.1:8090 # for the customer's browser
+      - --webhook-url=http://payment:8080/v1/provider/webhooks
     ports: ["127.0.0.1:8090:8080"]
     volumes: ["provider:/data"]
     depends_on: {}

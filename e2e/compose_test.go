@@ -92,6 +92,9 @@ func TestComposeServicesRunAsTheFileDescribesThem(t *testing.T) {
 			strings.Contains(get("dlq", "/v1/dead-letters"), `"retryable_decline"`)
 	})
 	require.Contains(t, get("provider", "/mock/charges"), `"order_id"`)
+	testenv.Eventually(t, "the mock's webhooks to be accepted", func() bool {
+		return regexp.MustCompile(`payonce_provider_webhooks_total\{result="accepted"\} [1-9]`).MatchString(get("payment", "/metrics"))
+	})
 	require.Equal(t, http.StatusUnauthorized, rig.Call(t, http.MethodGet, "http://"+c.addresses["order"]+"/v1/orders", "").Status)
 }
 

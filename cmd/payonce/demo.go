@@ -46,6 +46,8 @@ type demoCommand struct {
 	ownBrokers, ownRegistry, ownDatabase, ownProviderURL, ownRate bool
 	// ownProvider is set when orders are not charged at the mock: by --provider-url, or in code.
 	ownProvider bool
+	// mock is nil with --provider-url.
+	mock *mockprovider.Service
 }
 
 // AfterApply sets the defaults that differ from a service's.
@@ -118,6 +120,7 @@ func (c *demoCommand) Run(ctx context.Context) error {
 		return err
 	}
 	url := localURL(p.server.Addr())
+	c.runMock(p, url)
 
 	wiring := &demoWiring{pipeline: services, flags: c, url: url, adapter: adapter}
 	for _, part := range c.Optional {
@@ -152,6 +155,7 @@ func (c *demoCommand) prepare(ctx context.Context, p pipeline, deps payment.Deps
 	}
 	if !c.ownProvider {
 		c.Payment.ProviderKey = "sk_test_demo" // the shell may hold a live key, which the mock would refuse
+		c.Payment.WebhookSecret = cmp.Or(strings.TrimSpace(c.Payment.WebhookSecret), "whsec_"+rand.Text())
 	}
 
 	if err := payment.CheckLedger(ctx, c.Payment.Config, deps); err != nil {
@@ -225,10 +229,11 @@ func (c *demoCommand) startStandIns(ctx context.Context, p *process) error {
 	}
 	if !c.ownProviderURL {
 		c.Mock.Data = cmp.Or(c.Mock.Data, durable("provider"))
-		mock, err := startMock(ctx, p, c.Mock, "acct_demo")
+		mock, err := openMock(ctx, p, c.Mock, "acct_demo")
 		if err != nil {
 			return err
 		}
+		c.mock = mock
 		mock.Mount(inner.Under("/provider"))
 		if c.Pipeline.Process.HTTP.AdminKey == "" {
 			mock.Mount(p.server.Under("/provider"))
@@ -239,6 +244,18 @@ func (c *demoCommand) startStandIns(ctx context.Context, p *process) error {
 	}
 	p.background(inner.Serve)
 	return nil
+}
+
+// runMock tells the mock the demo's address, which is known only once the demo listens, and runs it.
+func (c *demoCommand) runMock(p *process, url string) {
+	if c.mock == nil {
+		return
+	}
+	c.mock.SetPublicURL(cmp.Or(c.Mock.PublicURL, url+"/provider"))
+	if !c.ownProvider {
+		c.mock.SendWebhooks(url+"/v1/provider/webhooks", c.Payment.WebhookSecret)
+	}
+	p.background(c.mock.Run)
 }
 
 func (c *demoCommand) dataFolder(p *process) (string, error) {

@@ -31,17 +31,17 @@ func (c *providerCommand) Run(ctx context.Context) error {
 		}
 		// A restart at the same address is the same account, and a second mock is another.
 		address := sha256.Sum256([]byte(p.server.Addr()))
-		mock, err := startMock(ctx, p, c.Mock, fmt.Sprintf("acct_%x", address[:8]))
+		mock, err := openMock(ctx, p, c.Mock, fmt.Sprintf("acct_%x", address[:8]))
 		if err == nil {
 			mock.Mount(p.server)
+			p.background(mock.Run) // until every request to it has been answered
 		}
 		return err
 	})
 }
 
-// startMock keeps the mock running until every request to it has been answered.
-// The account is its id unless it has a data folder.
-func startMock(ctx context.Context, p *process, cfg mockprovider.Config, account string) (*mockprovider.Service, error) {
+// openMock returns a mock for the caller to run. The account is its id unless it has a data folder.
+func openMock(ctx context.Context, p *process, cfg mockprovider.Config, account string) (*mockprovider.Service, error) {
 	if err := p.claimFolder("--provider-data", cfg.Data, "provider"); err != nil {
 		return nil, err
 	}
@@ -50,7 +50,6 @@ func startMock(ctx context.Context, p *process, cfg mockprovider.Config, account
 		return nil, err
 	}
 	p.onClose(func() { _ = mock.Close() })
-	p.background(mock.Run)
 	return mock, nil
 }
 

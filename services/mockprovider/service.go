@@ -51,7 +51,7 @@ func (c Config) Validate() error {
 		return errors.New("--provider-public-url must be a whole http or https URL, such as http://127.0.0.1:8090")
 	case c.WebhookURL != "" && !isWebURL(c.WebhookURL):
 		return errors.New("--webhook-url must be a whole http or https URL, such as http://127.0.0.1:8082/v1/provider/webhooks")
-	case c.WebhookURL != "" && c.WebhookSecret == "":
+	case c.WebhookURL != "" && strings.TrimSpace(c.WebhookSecret) == "":
 		return errors.New("--webhook-url needs --webhook-secret: use the payment service's --provider-webhook-secret")
 	}
 	return nil

@@ -49,7 +49,7 @@ type sender struct {
 // SendWebhooks replaces Config.WebhookURL and WebhookSecret, for a caller that learns its address after New. Call it before Run.
 func (s *Service) SendWebhooks(address, secret string) {
 	s.webhooks = &sender{
-		service: s, url: strings.TrimSpace(address), secret: secret,
+		service: s, url: strings.TrimSpace(address), secret: strings.TrimSpace(secret),
 		client: &http.Client{
 			Timeout:   webhookTimeout,
 			Transport: &http.Transport{MaxIdleConnsPerHost: webhookWorkers, IdleConnTimeout: time.Minute},
