@@ -52,12 +52,10 @@ func (c *orderCommand) Run(ctx context.Context) error {
 	})
 }
 
-// addOrder takes only the rules for amounts from the adapter. The order service never calls the provider.
 func (p pipeline) addOrder(ctx context.Context, cfg order.Config, adapter provider.Provider) (*order.Service, error) {
-	amounts, _ := adapter.(provider.AmountChecker)
 	s, err := order.New(ctx, cfg, order.Deps{
 		DB: p.db, Kafka: p.kafka, Registry: p.registry, Tuning: p.tuning, Logger: p.log, Metrics: p.metrics,
-		Chain: p.chain, Amounts: amounts,
+		Chain: p.chain, Provider: order.RulesOf(adapter),
 	})
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
@@ -51,7 +52,7 @@ func valueFault(err *json.SemanticError) string {
 		return "has a value that cannot be used"
 	}
 	switch kind := err.GoType.Kind(); {
-	case err.GoType.String() == "time.Time":
+	case err.GoType.ConvertibleTo(reflect.TypeFor[time.Time]()):
 		return `must be a time such as "2026-01-31T12:00:00Z"`
 	case kind == reflect.String && err.JSONKind != '"':
 		return "must be a string in quotes"

@@ -13,6 +13,8 @@ import (
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/internal/tracing"
+	"example.com/payonce/provider"
+	"example.com/payonce/schemas"
 )
 
 // maxListings is lower than the bound on other requests: each holds a whole page.
@@ -27,9 +29,17 @@ var openAPI []byte
 // are left out on purpose: were they in, a load balancer would turn orders away during the
 // very outage that the outbox is there to absorb.
 func (s *Service) Mount(srv *httpserve.Server) {
-	srv.Handle(httpserve.Client, "POST /v1/orders", httpserve.JSON(s.countRefusals(bounded(s.cfg.MaxRequests, s.create)), s.storageProblem))
+	srv.Handle(httpserve.Client, "POST /v1/orders", httpserve.JSON(countRefusals(s.metrics.refused, bounded(s.cfg.MaxRequests, s.create)), s.storageProblem))
 	srv.Handle(httpserve.Client, "GET /v1/orders/{id}", httpserve.JSON(bounded(s.cfg.MaxRequests, s.get), s.storageProblem))
 	srv.Handle(httpserve.Client, "GET /v1/orders", httpserve.JSON(bounded(maxListings, s.list), s.storageProblem))
+	operation := func(pattern string, kind schemas.CommandType, route httpserve.Route) {
+		refused := func(*httpserve.Problem) { s.metrics.requests.WithLabelValues(string(kind), "refused").Inc() }
+		srv.Handle(httpserve.Client, pattern, httpserve.JSON(countRefusals(refused, bounded(s.cfg.MaxRequests, route)), s.storageProblem))
+	}
+	operation("POST /v1/orders/{id}/cancel", schemas.CommandCancel, s.cancel)
+	operation("POST /v1/orders/{id}/capture", schemas.CommandCapture, s.capture)
+	operation("POST /v1/orders/{id}/refunds", schemas.CommandRefund, s.createRefund)
+	srv.Handle(httpserve.Client, "GET /v1/orders/{id}/refunds", httpserve.JSON(bounded(maxListings, s.listRefunds), s.storageProblem))
 	srv.Handle(httpserve.Public, "GET /openapi.json", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(openAPI)
@@ -39,6 +49,8 @@ func (s *Service) Mount(srv *httpserve.Server) {
 }
 
 var (
+	noSuchOrder = &httpserve.Problem{Status: http.StatusNotFound, Field: "id", Detail: "no order has this id"}
+
 	busy = &httpserve.Problem{
 		Status: http.StatusServiceUnavailable,
 		Detail: "too many requests are in progress: send this one again shortly",
@@ -53,16 +65,16 @@ var (
 	}
 	broken = &httpserve.Problem{
 		Status: http.StatusInternalServerError,
-		Detail: "the order could not be stored; the server's log has the cause",
+		Detail: "the request could not be stored; the server's log has the cause",
 	}
 )
 
 // countRefusals counts the problems that a route answers with. A client that hung up was not refused.
-func (s *Service) countRefusals(next httpserve.Route) httpserve.Route {
+func countRefusals(count func(*httpserve.Problem), next httpserve.Route) httpserve.Route {
 	return func(w http.ResponseWriter, r *http.Request) (any, error) {
 		answer, err := next(w, r)
 		if p, ok := errors.AsType[*httpserve.Problem](err); ok && r.Context().Err() == nil {
-			s.metrics.refused(p)
+			count(p)
 		}
 		return answer, err
 	}
@@ -83,19 +95,16 @@ func bounded(limit int, next httpserve.Route) httpserve.Route {
 
 // create answers once the order and its event are on disk. It never waits for Kafka.
 func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, error) {
-	key, p := readKey(r)
+	key, p := readKey(r, "order")
 	if p != nil {
 		return nil, p
 	}
-	asked, p := readContent(w, r, s.deps.Amounts)
+	asked, p := readContent(w, r, s.deps.Provider)
 	if p != nil {
 		return nil, p
 	}
-	if err := s.monitor.Err(); err != nil { // the database may have forgotten this key
+	if err := s.admit(); err != nil {
 		return nil, err
-	}
-	if s.outbox.Backlog()+s.gate.count.Load() >= s.cfg.MaxUnsent {
-		return nil, backlogged
 	}
 
 	ctx := tracing.WithTraceParent(r.Context(), r.Header.Get(tracing.Header))
@@ -109,13 +118,18 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, error) {
 	if rival := got.rival; rival.ID != "" {
 		return nil, &httpserve.Problem{
 			Status: http.StatusConflict, Field: "reference", DuplicateOf: rival.ID,
-			Detail: fmt.Sprintf("order %s has this reference and is %s: a reference can be used again only once its order has failed", rival.ID, rival.Status),
+			Detail: fmt.Sprintf("order %s has this reference and is %s: a reference can be used again only once its order has failed or been refunded in full", rival.ID, rival.Status),
 		}
 	}
 	span.SetAttributes(attribute.String("order_id", got.order.ID))
 
 	if got.order.restored() {
-		asked.Metadata = got.order.Metadata // it may have come back from the provider, where anyone can edit it
+		// It may have come back from the provider, where anyone can edit the metadata, and which lacks the terms.
+		asked.Metadata = got.order.Metadata
+		if got.order.terms() == (provider.Terms{}) && got.order.NotBefore == nil {
+			asked.setTerms(provider.Terms{})
+			asked.NotBefore = nil
+		}
 	}
 	if field := asked.firstDifference(got.order.content); field != "" {
 		return nil, unprocessable(keyHeader, "this Idempotency-Key belongs to an order with another "+field+": use a new key for a new order")
@@ -125,20 +139,32 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, error) {
 		s.log.DebugContext(telemetry.WithOrderID(ctx, got.order.ID), "order accepted")
 	} else {
 		s.metrics.repeated.Inc()
-		w.Header().Set("Idempotent-Replayed", "true")
+		w.Header().Set(replayedHeader, "true")
 	}
 	return httpserve.Accepted{Location: "/v1/orders/" + got.order.ID, Body: got.order}, nil
 }
 
-func (s *Service) get(_ http.ResponseWriter, r *http.Request) (any, error) {
-	found, err := order{}, errNoSuchOrder
-	if id, ok := parseID(r.PathValue("id")); ok {
-		found, err = s.reader.get(r.Context(), id)
+// admit refuses a write during an alarm, when the database may have forgotten earlier requests, and while the outbox is full.
+func (s *Service) admit() error {
+	if err := s.monitor.Err(); err != nil {
+		return err
 	}
-	if errors.Is(err, errNoSuchOrder) {
-		return nil, &httpserve.Problem{Status: http.StatusNotFound, Field: "id", Detail: "no order has this id"}
+	if s.unsent() >= s.cfg.MaxUnsent {
+		return backlogged
 	}
-	return found, err
+	return nil
+}
+
+func (s *Service) unsent() int64 { return s.outbox.Backlog() + s.gate.count.Load() }
+
+func (s *Service) get(_ http.ResponseWriter, r *http.Request) (any, error) { return s.orderInPath(r) }
+
+func (s *Service) orderInPath(r *http.Request) (order, error) {
+	id, ok := parseID(r.PathValue("id"))
+	if !ok {
+		return order{}, noSuchOrder
+	}
+	return s.reader.get(r.Context(), id)
 }
 
 func (s *Service) list(_ http.ResponseWriter, r *http.Request) (any, error) {

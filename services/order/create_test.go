@@ -34,6 +34,7 @@ func TestAnAcceptedOrderIsPublishedWithItsTrace(t *testing.T) {
 	w := in.do(r)
 	placed := decode[answer](t, w, http.StatusAccepted)
 	asked := content{CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm_card_visa", Metadata: metadata.Pairs{}}
+	asked.PaymentMethodType, asked.CaptureMethod = "card", "automatic"
 	assert.Equal(t, answer{content: asked, ID: placed.ID, Status: pending, CreatedAt: placed.CreatedAt}, placed)
 	assert.Regexp(t, `"created_at":"[\d-]+T[\d:]+\.\d{3}Z"`, w.Body.String())
 	assert.Equal(t, w.Body.String(), in.fetch(w.Header().Get("Location")).Body.String())
@@ -44,7 +45,7 @@ func TestAnAcceptedOrderIsPublishedWithItsTrace(t *testing.T) {
 
 	testenv.Eventually(t, "both events", func() bool { return len(p.published()) == 2 })
 	records := p.published()
-	event, err := in.intake.codec.Decode(t.Context(), records[0].Value, nil)
+	event, err := in.publisher.orders.Decode(t.Context(), records[0].Value, nil)
 	require.NoError(t, err)
 	assert.Equal(t, schemas.OrderCreated{
 		OrderID: placed.ID, CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm_card_visa", CreatedAt: placed.CreatedAt,

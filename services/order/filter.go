@@ -3,11 +3,13 @@ package order
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/text"
+	"example.com/payonce/schemas"
 )
 
 const (
@@ -18,6 +20,7 @@ const (
 // A filter selects a page of orders. Its zero fields select all.
 type filter struct {
 	status                             status
+	phase                              schemas.Phase
 	customerID, reference, failureCode string
 	completedFrom                      time.Time
 
@@ -33,6 +36,7 @@ func readFilter(r *http.Request) (filter, *httpserve.Problem) {
 	var cursor string
 	p := httpserve.ParseQuery(r,
 		httpserve.Parameter{Name: "status", Set: f.setStatus},
+		httpserve.Parameter{Name: "phase", Set: f.setPhase},
 		textParameter("customer_id", &f.customerID),
 		textParameter("reference", &f.reference),
 		textParameter("failure_code", &f.failureCode),
@@ -81,6 +85,17 @@ func (f *filter) setStatus(value string) error {
 	f.status = status(strings.ToLower(value))
 	if _, known := statusConditions[f.status]; !known {
 		return errors.New("must be pending, paid or failed")
+	}
+	return nil
+}
+
+var phases = []schemas.Phase{
+	schemas.PhaseScheduled, schemas.PhaseRequiresAction, schemas.PhaseProcessing, schemas.PhaseAuthorized, schemas.PhaseDeadLetter,
+}
+
+func (f *filter) setPhase(value string) error {
+	if f.phase = schemas.Phase(strings.ToLower(value)); !slices.Contains(phases, f.phase) {
+		return errors.New("must be scheduled, requires_action, processing, authorized or dead_letter")
 	}
 	return nil
 }

@@ -43,7 +43,8 @@ type parts struct {
 func newParts(t testing.TB) *parts {
 	t.Helper()
 	ctx := t.Context()
-	p := &parts{t: t, cfg: testenv.Defaults[Config](t), deps: Deps{Kafka: testenv.Kafka(t), Logger: testenv.Logger(t), Amounts: &stripe.Adapter{}}}
+	p := &parts{t: t, cfg: testenv.Defaults[Config](t), deps: Deps{Kafka: testenv.Kafka(t), Logger: testenv.Logger(t)}}
+	p.deps.Provider = ProviderRules{Amounts: &stripe.Adapter{}, Captures: true, Refunds: true}
 	p.deps.Chain = kafka.PaymentChain([]time.Duration{time.Second})
 
 	db, err := database.Open(ctx, database.Config{URL: testenv.DatabaseURL(t)})
@@ -68,11 +69,13 @@ func newParts(t testing.TB) *parts {
 	require.NoError(t, err)
 	require.NoError(t, schemas.Register[schemas.OrderCreated](ctx, p.deps.Registry, p.deps.Kafka.Name(kafka.OrdersTopic)))
 	require.NoError(t, schemas.Register[schemas.PaymentCompleted](ctx, p.deps.Registry, p.deps.Kafka.Name(kafka.PaymentsTopic)))
+	require.NoError(t, schemas.Register[schemas.PaymentCommand](ctx, p.deps.Registry, p.deps.Kafka.Name(kafka.CommandsTopic)))
+	require.NoError(t, schemas.Register[schemas.PaymentEvent](ctx, p.deps.Registry, p.deps.Kafka.Name(kafka.EventsTopic)))
 	return p
 }
 
 func (p *parts) createTopics() {
-	testenv.Topics(p.t, p.deps.Kafka, 1, kafka.OrdersTopic, kafka.PaymentsTopic, kafka.RecoveryTopic, kafka.OwnersTopic)
+	testenv.Topics(p.t, p.deps.Kafka, 1, kafka.OrdersTopic, kafka.PaymentsTopic, kafka.CommandsTopic, kafka.EventsTopic, kafka.RecoveryTopic, kafka.OwnersTopic)
 }
 
 // register adds a version of a topic's schema.
@@ -173,6 +176,12 @@ type answer struct {
 	ProviderRef string     `json:"provider_ref"`
 	CreatedAt   time.Time  `json:"created_at"`
 	CompletedAt *time.Time `json:"completed_at"`
+
+	Phase           schemas.Phase `json:"phase"`
+	CancelRequested bool          `json:"cancel_requested"`
+	AmountCaptured  int64         `json:"amount_captured"`
+	AmountRefunded  int64         `json:"amount_refunded"`
+	DisputeStatus   string        `json:"dispute_status"`
 }
 
 func decode[T any](t testing.TB, w *httptest.ResponseRecorder, code int) (v T) {

@@ -15,20 +15,22 @@ import (
 )
 
 func FuzzOrderRequest(f *testing.F) {
+	rules := ProviderRules{Amounts: &stripe.Adapter{}, Captures: true}
 	f.Add("k", sample)
+	f.Add("k", withFields(`"capture_method":"Manual","return_url":"app://paid","not_before":"2026-01-31t12:00:00.0001+01:00"`))
 	f.Add(`"a\"b"`, `{"customer_id":" é ","amount":80,"currency":" jpy","payment_method":"pm"}`)
 	f.Add(`""`, `{"customer_id":"c","amount":-1,"currency":"KWD","payment_method":"pm"}`)
 	f.Fuzz(func(t *testing.T, header, body string) {
 		r := orderRequest(header, body)
-		if key, p := readKey(r); p == nil {
+		if key, p := readKey(r, "order"); p == nil {
 			require.NotEmpty(t, strings.TrimSpace(key))
 			require.NoError(t, text.Check(key, maxTextBytes))
 			quoted := `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(key) + `"`
-			again, _ := readKey(orderRequest(quoted, ""))
+			again, _ := readKey(orderRequest(quoted, ""), "order")
 			require.Equal(t, key, again, "a key is the same in quotes")
 		}
 
-		c, p := readContent(httptest.NewRecorder(), r, &stripe.Adapter{})
+		c, p := readContent(httptest.NewRecorder(), r, rules)
 		if p != nil {
 			require.Equal(t, 4, p.Status/100)
 			return
@@ -37,7 +39,7 @@ func FuzzOrderRequest(f *testing.F) {
 		require.NoError(t, new(stripe.Adapter).CheckAmount(c.Amount, c.Currency))
 		normal, err := json.Marshal(c)
 		require.NoError(t, err)
-		again, p := readContent(httptest.NewRecorder(), orderRequest("k", string(normal)), &stripe.Adapter{})
+		again, p := readContent(httptest.NewRecorder(), orderRequest("k", string(normal)), rules)
 		require.Nil(t, p)
 		require.Equal(t, c, again, "an order sent again as we show it is the same order")
 	})

@@ -8,11 +8,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/schemas"
 )
 
 type metrics struct {
 	accepted, repeated                 prometheus.Counter
 	ignoredResults, undecodableResults prometheus.Counter
+	released, skippedEvents            prometheus.Counter
+	requests                           *prometheus.CounterVec
 	keptResults, waiting               prometheus.Gauge
 	refusals, completions              *prometheus.CounterVec
 	latency                            *prometheus.HistogramVec
@@ -39,6 +42,12 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 			"reason", "invalid", "key_reused", "reference_taken", "busy", "backlog", "unavailable", "state_lost", "error"),
 		completions: counters("payonce_orders_completed_total", "Orders that reached a final status.",
 			"status", string(paid), string(failed)),
+		requests: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "payonce_order_requests_total",
+			Help: "Requests to cancel, capture or refund an order.",
+		}, []string{"type", "outcome"}),
+		released:           counter("payonce_orders_released_total", "Scheduled orders that fell due and were sent on."),
+		skippedEvents:      counter("payonce_order_events_skipped_total", "Payment events that could not be read."),
 		ignoredResults:     skipped.WithLabelValues("not_pending"),
 		undecodableResults: skipped.WithLabelValues("undecodable"),
 		keptResults: factory.NewGauge(prometheus.GaugeOpts{
@@ -51,13 +60,26 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		}),
 		latency: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "payonce_order_completion_seconds",
-			Help:    "Time from accepting an order to recording its final status.",
+			Help:    "Time from accepting an order, or from its not_before, to recording its final status.",
 			Buckets: []float64{.01, .025, .05, .1, .15, .2, .25, .35, .5, 1, 2.5, 5, 10, 30, 60, 120, 600, 3600},
 		}, []string{"status"}),
 	}
 	m.latency.WithLabelValues(string(paid))
 	m.latency.WithLabelValues(string(failed))
+	for _, kind := range []schemas.CommandType{schemas.CommandCancel, schemas.CommandCapture, schemas.CommandRefund} {
+		for _, outcome := range []string{"accepted", "repeated", "refused"} {
+			m.requests.WithLabelValues(string(kind), outcome)
+		}
+	}
 	return m
+}
+
+func (m *metrics) requested(kind schemas.CommandType, repeated bool) {
+	outcome := "accepted"
+	if repeated {
+		outcome = "repeated"
+	}
+	m.requests.WithLabelValues(string(kind), outcome).Inc()
 }
 
 func (m *metrics) refused(p *httpserve.Problem) {

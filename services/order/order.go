@@ -44,11 +44,17 @@ type content struct {
 	ProviderCustomer string         `json:"provider_customer"`
 	Reference        string         `json:"reference"`
 	Metadata         metadata.Pairs `json:"metadata"`
+
+	PaymentMethodType string     `json:"payment_method_type"`
+	Mandate           string     `json:"mandate"`
+	CaptureMethod     string     `json:"capture_method"`
+	ReturnURL         string     `json:"return_url"`
+	NotBefore         *timestamp `json:"not_before"`
 }
 
 // normalize returns the content in normal form. It refuses an amount that the provider
 // could not charge exactly, while the client can still fix it.
-func (c content) normalize(amounts provider.AmountChecker) (content, *httpserve.Problem) {
+func (c content) normalize(rules ProviderRules) (content, *httpserve.Problem) {
 	for _, field := range []struct {
 		name     string
 		value    *string
@@ -81,22 +87,23 @@ func (c content) normalize(amounts provider.AmountChecker) (content, *httpserve.
 	if c.Amount == 0 {
 		return c, unprocessable("amount", "amount is required: a positive number of minor units, such as 1999 for 19.99 USD")
 	}
-	if err := checkAmount(c, amounts); err != nil {
+	if err := checkAmount(c.Amount, c.Currency, rules.Amounts); err != nil {
 		return c, unprocessable("amount", err.Error())
 	}
-	return c, nil
+	p := c.normalizeTerms(rules)
+	return c, p
 }
 
-func checkAmount(c content, amounts provider.AmountChecker) error {
-	if c.Amount < 0 {
-		return fmt.Errorf("amount must be positive, not %d", c.Amount)
+func checkAmount(amount int64, currency string, amounts provider.AmountChecker) error {
+	if amount < 0 {
+		return fmt.Errorf("amount must be positive, not %d", amount)
 	}
 	if amounts != nil {
-		if err := amounts.CheckAmount(c.Amount, c.Currency); err != nil {
+		if err := amounts.CheckAmount(amount, currency); err != nil {
 			return err
 		}
 	}
-	if c.Amount > maxAmount {
+	if amount > maxAmount {
 		return fmt.Errorf("amount must be at most %d", maxAmount)
 	}
 	return nil
@@ -123,6 +130,16 @@ func (c content) firstDifference(other content) string {
 		return "reference"
 	case !maps.Equal(c.Metadata, other.Metadata):
 		return "metadata"
+	case c.PaymentMethodType != other.PaymentMethodType:
+		return "payment_method_type"
+	case c.Mandate != other.Mandate:
+		return "mandate"
+	case c.CaptureMethod != other.CaptureMethod:
+		return "capture_method"
+	case c.ReturnURL != other.ReturnURL:
+		return "return_url"
+	case c.NotBefore.millis() != other.NotBefore.millis():
+		return "not_before"
 	}
 	return ""
 }
@@ -139,7 +156,14 @@ type order struct {
 	CreatedAt   timestamp  `json:"created_at"`
 	CompletedAt *timestamp `json:"completed_at"`
 
-	key string // the Idempotency-Key
+	Phase           schemas.Phase `json:"phase"`
+	CancelRequested bool          `json:"cancel_requested"`
+	AmountCaptured  int64         `json:"amount_captured"`
+	AmountRefunded  int64         `json:"amount_refunded"`
+	DisputeStatus   string        `json:"dispute_status"`
+
+	key           string // the Idempotency-Key
+	captureAmount int64  // what a capture has asked for, or 0
 }
 
 // newOrder takes created_at from the UUIDv7, so that the order of ids is the
@@ -156,6 +180,7 @@ func newOrder(key string, c content) order {
 }
 
 func (o order) event() schemas.OrderCreated {
+	terms := o.terms()
 	return schemas.OrderCreated{
 		OrderID:       o.ID,
 		CustomerID:    o.CustomerID,
@@ -167,12 +192,18 @@ func (o order) event() schemas.OrderCreated {
 		ProviderCustomer: o.ProviderCustomer,
 		Reference:        o.Reference,
 		Metadata:         o.Metadata,
+
+		PaymentMethodType: terms.PaymentMethodType,
+		Mandate:           terms.Mandate,
+		CaptureMethod:     terms.CaptureMethod,
+		ReturnURL:         terms.ReturnURL,
+		NotBefore:         (*time.Time)(o.NotBefore),
 	}
 }
 
 // orderFrom is the reverse of event, for an order that a recovery puts back.
 func orderFrom(event schemas.OrderCreated) order {
-	return order{ID: event.OrderID, CreatedAt: timestamp(event.CreatedAt), content: content{
+	o := order{ID: event.OrderID, CreatedAt: timestamp(event.CreatedAt), content: content{
 		CustomerID:    event.CustomerID,
 		Amount:        event.Amount,
 		Currency:      event.Currency,
@@ -181,12 +212,17 @@ func orderFrom(event schemas.OrderCreated) order {
 		ProviderCustomer: event.ProviderCustomer,
 		Reference:        event.Reference,
 		Metadata:         event.Metadata,
+		NotBefore:        timestampAt((*timestamp)(event.NotBefore).millis()),
 	}}
+	o.setTerms(provider.Terms{
+		PaymentMethodType: event.PaymentMethodType, Mandate: event.Mandate, CaptureMethod: event.CaptureMethod, ReturnURL: event.ReturnURL,
+	})
+	return o
 }
 
 // firstIDAt sorts after the ids of orders created before t, and before the rest.
 func firstIDAt(t time.Time) string {
-	millis := max(t.Add(time.Millisecond-time.Nanosecond).UnixMilli(), 0)
+	millis := max(ceilMillis(t), 0)
 	var id uuid.UUID
 	binary.BigEndian.PutUint64(id[:], uint64(millis)<<16)
 	return id.String()
@@ -199,6 +235,7 @@ type outcome struct {
 	failureCode string
 	adviceCode  string
 	providerRef string
+	captured    int64     // 0 for all of a paid order
 	at          time.Time // zero for now
 }
 
@@ -208,17 +245,9 @@ func outcomeOf(result schemas.PaymentCompleted) outcome {
 	if len(id) > maxTextBytes {
 		id = "" // too long to be one of ours
 	}
-	o := outcome{orderID: id, status: paid, providerRef: text.Clean(result.ProviderRef, maxTextBytes)}
+	o := outcome{orderID: id, status: paid, providerRef: text.Clean(result.ProviderRef, maxTextBytes), captured: max(result.AmountCaptured, 0)}
 	if result.Status != schemas.StatusPaid {
 		o.status, o.failureCode, o.adviceCode = failed, text.Clean(result.FailureCode, maxTextBytes), text.Clean(result.AdviceCode, maxTextBytes)
 	}
 	return o
-}
-
-// timestamp is written as RFC 3339 in UTC, always with three decimals.
-type timestamp time.Time
-
-func (t timestamp) MarshalText() ([]byte, error) {
-	const layout = "2006-01-02T15:04:05.000Z"
-	return time.Time(t).UTC().AppendFormat(make([]byte, 0, len(layout)), layout), nil
 }

@@ -129,7 +129,7 @@ func TestTheOptionalFieldsAreCheckedKeptAndCompared(t *testing.T) {
 func TestAPageWithMuchMetadataEndsEarlyAndMissesNothing(t *testing.T) {
 	t.Parallel()
 	in := newParts(t).instance()
-	large := content{CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm", Metadata: metadata.Pairs{}}
+	large := content{CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: "pm", CaptureMethod: "automatic", Metadata: metadata.Pairs{}}
 	for i := range 20 {
 		large.Metadata[fmt.Sprint(i)] = strings.Repeat("x", 500)
 	}

@@ -1,6 +1,7 @@
 package order
 
 import (
+	"bytes"
 	"net/http"
 	"strings"
 
@@ -8,10 +9,12 @@ import (
 
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/text"
-	"example.com/payonce/provider"
 )
 
-const keyHeader = "Idempotency-Key"
+const (
+	keyHeader      = "Idempotency-Key"
+	replayedHeader = "Idempotent-Replayed"
+)
 
 func badRequest(field, fault string) *httpserve.Problem {
 	return &httpserve.Problem{Status: http.StatusBadRequest, Field: field, Detail: field + " " + fault}
@@ -20,7 +23,8 @@ func badRequest(field, fault string) *httpserve.Problem {
 // unescapeKey undoes the two escapes of a quoted header value (RFC 8941).
 var unescapeKey = strings.NewReplacer(`\"`, `"`, `\\`, `\`)
 
-func readKey(r *http.Request) (string, *httpserve.Problem) {
+// readKey returns the key of a request that makes one thing, such as an "order".
+func readKey(r *http.Request, thing string) (string, *httpserve.Problem) {
 	if len(r.Header.Values(keyHeader)) > 1 {
 		return "", badRequest(keyHeader, "appears more than once")
 	}
@@ -29,7 +33,7 @@ func readKey(r *http.Request) (string, *httpserve.Problem) {
 		key = unescapeKey.Replace(key[1 : len(key)-1])
 	}
 	if strings.TrimSpace(key) == "" {
-		return "", badRequest(keyHeader, "is required: send a header that is unique to this order, such as a UUID")
+		return "", badRequest(keyHeader, "is required: send a header that is unique to this "+thing+", such as a UUID")
 	}
 	if err := text.Check(key, maxTextBytes); err != nil {
 		return "", badRequest(keyHeader, err.Error())
@@ -38,12 +42,44 @@ func readKey(r *http.Request) (string, *httpserve.Problem) {
 }
 
 // readContent returns the request's body in normal form.
-func readContent(w http.ResponseWriter, r *http.Request, amounts provider.AmountChecker) (content, *httpserve.Problem) {
+func readContent(w http.ResponseWriter, r *http.Request, rules ProviderRules) (content, *httpserve.Problem) {
 	var c content
 	if p := httpserve.DecodeJSON(w, r, &c); p != nil {
 		return c, p
 	}
-	return c.normalize(amounts)
+	return c.normalize(rules)
+}
+
+// maxBlankBody is the longest body of white space that counts as none.
+const maxBlankBody = 64
+
+// readOptionalBody leaves v as it is if there is no body. It refuses a query, or "?amount=5" would be passed over and all refunded.
+func readOptionalBody(w http.ResponseWriter, r *http.Request, v any) *httpserve.Problem {
+	if r.URL.RawQuery != "" {
+		return badRequest("query", "must be empty: this route reads only its JSON body")
+	}
+	if body, err := httpserve.ReadBody(w, r, maxBlankBody); err == nil && len(bytes.TrimSpace(body)) == 0 {
+		return nil
+	}
+	return httpserve.DecodeJSON(w, r, v)
+}
+
+// readAmount returns 0 only for a request that leaves the amount out. A 0 or a null is more likely
+// an unset variable than a wish to move all the money, so both are refused.
+func readAmount(w http.ResponseWriter, r *http.Request) (int64, *httpserve.Problem) {
+	var body struct {
+		Amount int64 `json:"amount"`
+	}
+	var fields map[string]any
+	for _, into := range []any{&body, &fields} {
+		if p := readOptionalBody(w, r, into); p != nil {
+			return 0, p
+		}
+	}
+	if _, given := fields["amount"]; given && body.Amount <= 0 {
+		return 0, unprocessable("amount", "amount must be a positive number of minor units: leave it out to ask for all")
+	}
+	return body.Amount, nil
 }
 
 // parseID returns an order id as it is stored.

@@ -82,11 +82,11 @@ func TestAResultWaitsOutADatabaseOutage(t *testing.T) {
 	testenv.Eventually(t, "the order to be paid", func() bool { return in.order(placed.ID).Status == paid })
 }
 
-// laterSchema is a version of PaymentCompleted that the registry does not have yet, and will give id 3.
+// laterSchema is a version of PaymentCompleted that the registry does not have yet, and will give id 5.
 var laterSchema = strings.Replace(schemas.Text[schemas.PaymentCompleted](), "The one final result", "The result", 1)
 
 func inLaterSchema(result *kgo.Record) *kgo.Record {
-	result.Value = slices.Concat([]byte{0, 0, 0, 0, 3}, result.Value[5:])
+	result.Value = slices.Concat([]byte{0, 0, 0, 0, 5}, result.Value[5:])
 	return result
 }
 

@@ -2,9 +2,13 @@
 //
 // An order that is answered 202 is on disk together with its OrderCreated
 // event, which reaches the orders topic once, however long Kafka is away. One
-// Idempotency-Key makes one order, and one reference has one order that has not failed. An order's status moves from pending to paid or
-// failed when its result arrives, and never again. An order whose record Kafka
-// has lost is sent again, and one that the database has lost is put back: see package recovery.
+// Idempotency-Key makes one order, and one reference has one order that has neither failed nor been
+// refunded in full. An order's status moves from pending to paid or failed when its result arrives,
+// and never again. An order whose record Kafka has lost is sent again, and one that the database
+// has lost is put back: see package recovery.
+//
+// A request to cancel, capture or refund takes the same way, to the payment-commands topic: see
+// operation.go. An order with not_before waits here until it is due: see schedule.go.
 package order
 
 import (
@@ -60,14 +64,28 @@ type Deps struct {
 	DB       *database.DB
 	Kafka    kafka.Config
 	Registry *schemas.Registry
-	Chain    retrytopic.Chain       // the payment service's
-	Amounts  provider.AmountChecker // nil if the provider has no rules of its own
+	Chain    retrytopic.Chain // the payment service's
+	Provider ProviderRules
 	Tuning   txkafka.Tuning
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
 }
 
-// Service is the order API, its outbox relay and the reader of payment results.
+// ProviderRules let the service refuse what the provider could not do, while the client can still fix it.
+type ProviderRules struct {
+	Amounts           provider.AmountChecker // nil if the provider has no rules of its own
+	Captures, Refunds bool
+}
+
+// RulesOf reads the rules off an adapter. The order service never calls the provider.
+func RulesOf(adapter provider.Provider) (rules ProviderRules) {
+	rules.Amounts, _ = adapter.(provider.AmountChecker)
+	_, rules.Captures = adapter.(provider.Capturer)
+	_, rules.Refunds = adapter.(provider.Refunder)
+	return rules
+}
+
+// Service is the order API, its outbox relay, its scheduler and the reader of payment results and events.
 // Any number of instances may share a database.
 type Service struct {
 	cfg     Config
@@ -75,14 +93,18 @@ type Service struct {
 	log     *slog.Logger
 	metrics *metrics
 
-	outbox  *outbox.Outbox
-	gate    *upgradeGate
-	intake  *intake
-	reader  *reader
-	results *results
-	pubsub  *txkafka.PubSub
-	gaps    *recovery.GapConsumer
-	monitor *recovery.Monitor
+	outbox        *outbox.Outbox
+	gate          *upgradeGate
+	intake        *intake
+	publisher     *publisher
+	operations    *database.Batcher[operationCall, decision]
+	reader        *reader
+	results       *results
+	events        *paymentEvents
+	resultsPubSub *txkafka.PubSub
+	eventsPubSub  *txkafka.PubSub
+	gaps          *recovery.GapConsumer
+	monitor       *recovery.Monitor
 
 	outageLog rate.Sometimes
 }
@@ -130,17 +152,32 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
+	commandsTopic := deps.Kafka.Name(kafka.CommandsTopic)
+	commandCodec, err := schemas.NewCodec[schemas.PaymentCommand](ctx, deps.Registry, commandsTopic)
+	if err != nil {
+		return nil, err
+	}
+	eventCodec, err := schemas.NewCodec[schemas.PaymentEvent](ctx, deps.Registry, deps.Kafka.Name(kafka.EventsTopic))
+	if err != nil {
+		return nil, err
+	}
 
 	log := deps.Logger.With("service", serviceName)
-	pubsub, err := kafka.NewPubSub(kafka.ConsumerConfig{
+	resultsPubSub, err := kafka.NewPubSub(kafka.ConsumerConfig{
 		Kafka: deps.Kafka, Group: kafka.StatusGroup, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read payment results: %w", err)
 	}
+	eventsPubSub, err := kafka.NewPubSub(kafka.ConsumerConfig{
+		Kafka: deps.Kafka, Group: kafka.EventsGroup, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read payment events: %w", err)
+	}
 	metrics := newMetrics(deps.Metrics)
 	store := NewStore(deps)
-	events, monitor := store.Outbox, recovery.NewMonitor(store)
+	monitor := recovery.NewMonitor(store)
 	results := newResults(deps.DB, resultCodec, monitor, log, metrics)
 	gaps, err := recovery.NewGapConsumer(recovery.GapConfig{
 		Kafka: deps.Kafka, Chain: deps.Chain, Service: serviceName, Orders: pendingOrders{deps.DB, ordersTopic}, Codec: orderCodec,
@@ -150,38 +187,51 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		return nil, fmt.Errorf("read the reports of gaps: %w", err)
 	}
 	gate := &upgradeGate{
-		kafka: deps.Kafka, chain: deps.Chain, waiting: store.Waiting, outbox: events, monitor: monitor, log: log, gauge: metrics.waiting,
+		kafka: deps.Kafka, chain: deps.Chain, waiting: store.Waiting, outbox: store.Outbox, monitor: monitor, log: log, gauge: metrics.waiting,
+	}
+	publisher := &publisher{
+		outbox: store.Outbox, gate: gate, orders: orderCodec, commands: commandCodec, ordersTopic: ordersTopic, commandsTopic: commandsTopic,
 	}
 	return &Service{
-		cfg:       cfg,
-		deps:      deps,
-		log:       log,
-		metrics:   metrics,
-		outbox:    events,
-		intake:    newIntake(deps.DB, events, gate, orderCodec, ordersTopic),
-		gate:      gate,
-		reader:    newReader(deps.DB),
-		results:   results,
-		gaps:      gaps,
-		monitor:   monitor,
-		pubsub:    pubsub,
-		outageLog: rate.Sometimes{Interval: 10 * time.Second},
+		cfg:           cfg,
+		deps:          deps,
+		log:           log,
+		metrics:       metrics,
+		outbox:        store.Outbox,
+		intake:        newIntake(deps.DB, publisher),
+		publisher:     publisher,
+		operations:    newOperations(deps.DB, publisher),
+		gate:          gate,
+		reader:        newReader(deps.DB),
+		results:       results,
+		gaps:          gaps,
+		monitor:       monitor,
+		events:        newPaymentEvents(deps.DB, eventCodec, monitor, log, metrics),
+		resultsPubSub: resultsPubSub,
+		eventsPubSub:  eventsPubSub,
+		outageLog:     rate.Sometimes{Interval: 10 * time.Second},
 	}, nil
 }
 
 // Start compares the database with Kafka. Call it before the service takes a request.
 func (s *Service) Start(ctx context.Context) error { return s.monitor.Start(ctx) }
 
-// Run publishes accepted orders and records payment results until ctx ends.
+// Run publishes accepted orders and records what becomes of them, until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
 	tasks, ctx := errgroup.WithContext(ctx)
-	// The monitor runs the relay. It outlives the consumer, to tell Kafka of that one's last writes.
+	// The monitor runs the relay. It outlives the writers, to tell Kafka of their last writes.
 	monitorCtx, stopMonitor := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopMonitor()
 	tasks.Go(func() error { return s.monitor.Run(monitorCtx) })
 	tasks.Go(func() error {
 		defer stopMonitor()
-		return s.pubsub.Run(ctx, s.deps.Kafka.Name(kafka.PaymentsTopic), s.results.handle)
+		writers, ctx := errgroup.WithContext(ctx)
+		writers.Go(func() error {
+			return s.resultsPubSub.Run(ctx, s.deps.Kafka.Name(kafka.PaymentsTopic), s.results.handle)
+		})
+		writers.Go(func() error { return s.eventsPubSub.Run(ctx, s.deps.Kafka.Name(kafka.EventsTopic), s.events.handle) })
+		writers.Go(func() error { return s.monitor.While(ctx, s.runScheduler) })
+		return writers.Wait()
 	})
 	tasks.Go(func() error { return s.gaps.Run(ctx) })
 	tasks.Go(func() error { return s.gate.run(ctx) })

@@ -19,7 +19,7 @@ import (
 // These conditions are spelt as in the partial indexes, so that planners use those.
 const (
 	hasReference   = `reference <> ''`
-	holdsReference = hasReference + ` AND status <> 'failed'`
+	holdsReference = hasReference + ` AND status <> 'failed' AND NOT reference_freed`
 )
 
 // hashedKeyColumn is the form in which an order that a recovery has put back holds the key.
@@ -36,6 +36,12 @@ var newOrderColumns = []database.Column[order]{
 	database.Text("provider_customer", func(o order) string { return o.ProviderCustomer }),
 	database.Text("reference", func(o order) string { return o.Reference }),
 	database.Text("metadata", func(o order) string { return o.Metadata.Stored() }),
+	database.Text("payment_method_type", func(o order) string { return o.PaymentMethodType }),
+	database.Text("mandate", func(o order) string { return o.Mandate }),
+	database.Text("capture_method", func(o order) string { return o.CaptureMethod }),
+	database.Text("return_url", func(o order) string { return o.ReturnURL }),
+	database.Int64("not_before_ms", func(o order) int64 { return o.NotBefore.millis() }),
+	database.Text("phase", func(o order) string { return string(o.Phase) }),
 	database.Time("created_at", func(o order) time.Time { return time.Time(o.CreatedAt) }),
 }
 
@@ -44,19 +50,30 @@ var newOrderColumns = []database.Column[order]{
 func eachOrder(db *gorm.DB, where string, args []any, visit func(order)) error {
 	var o order
 	var completedAt sql.NullTime
+	var notBefore int64
 	query := db.Raw(`
 		SELECT id, idempotency_key, status, failure_code, advice_code, provider_ref, duplicate_of, created_at, completed_at,
-			provider_customer, reference, metadata,
+			phase, cancel_requested, capture_amount, amount_captured, amount_refunded, dispute_status,
+			provider_customer, reference, metadata, payment_method_type, mandate, capture_method, return_url, not_before_ms,
 			customer_id, amount, currency, payment_method
 		FROM orders `+where, args...)
 	into := []any{
 		&o.ID, &o.key, (*string)(&o.Status), &o.FailureCode, &o.AdviceCode, &o.ProviderRef, &o.DuplicateOf, (*time.Time)(&o.CreatedAt), &completedAt,
-		&o.ProviderCustomer, &o.Reference, &o.Metadata,
+		(*string)(&o.Phase), &o.CancelRequested, &o.captureAmount, &o.AmountCaptured, &o.AmountRefunded, &o.DisputeStatus,
+		&o.ProviderCustomer, &o.Reference, &o.Metadata, &o.PaymentMethodType, &o.Mandate, &o.CaptureMethod, &o.ReturnURL, &notBefore,
 		&o.CustomerID, &o.Amount, &o.Currency, &o.PaymentMethod,
 	}
 	err := database.Each(query, func() {
 		if o.CompletedAt = nil; completedAt.Valid {
 			o.CompletedAt = new(timestamp(completedAt.Time))
+		}
+		o.NotBefore = timestampAt(notBefore)
+		// An older release ends an order without touching these two columns.
+		if o.Status != pending {
+			o.Phase = ""
+		}
+		if o.AmountCaptured = cmp.Or(o.AmountCaptured, o.Amount); o.Status != paid {
+			o.AmountCaptured = 0
 		}
 		visit(o)
 	}, into...)
@@ -153,7 +170,7 @@ func values(texts []string) clause.Expression {
 // A completion is what recording an outcome did.
 type completion struct {
 	applied bool          // the order is ours, and was pending
-	took    time.Duration // since it was accepted
+	took    time.Duration // since it was due
 }
 
 // complete applies outcomes to those of their orders that are still pending.
@@ -162,11 +179,11 @@ func complete(tx *gorm.DB, outcomes []outcome) ([]completion, error) {
 	// The old status comes from a column. With the literal 'pending', PostgreSQL would trust
 	// stale statistics that few orders are pending, and scan the whole of a sudden backlog.
 	query := tx.Raw(`
-		UPDATE orders SET status = outcome.status, completed_at = outcome.at,
+		UPDATE orders SET status = outcome.status, completed_at = outcome.at, phase = '', amount_captured = outcome.captured,
 			failure_code = outcome.failure_code, advice_code = outcome.advice_code, provider_ref = outcome.provider_ref
 		FROM ? AS outcome
 		WHERE orders.id = outcome.id AND orders.status = outcome.previous
-		RETURNING orders.id, orders.created_at`,
+		RETURNING orders.id, orders.created_at, orders.not_before_ms`,
 		database.Rows(outcomes,
 			database.Text("id", func(o outcome) string { return o.orderID }),
 			database.Text("previous", func(outcome) string { return string(pending) }),
@@ -174,12 +191,16 @@ func complete(tx *gorm.DB, outcomes []outcome) ([]completion, error) {
 			database.Text("failure_code", func(o outcome) string { return o.failureCode }),
 			database.Text("advice_code", func(o outcome) string { return o.adviceCode }),
 			database.Text("provider_ref", func(o outcome) string { return o.providerRef }),
+			database.Int64("captured", func(o outcome) int64 { return o.captured }),
 			database.Time("at", func(o outcome) time.Time { return cmp.Or(o.at, now) }),
 		))
 	byID := make(map[string]completion, len(outcomes))
 	var id string
 	var created time.Time
-	err := database.Each(query, func() { byID[id] = completion{applied: true, took: max(now.Sub(created), 0)} }, &id, &created)
+	var notBefore int64
+	err := database.Each(query, func() {
+		byID[id] = completion{applied: true, took: max(min(now.Sub(created), now.Sub(time.UnixMilli(notBefore))), 0)}
+	}, &id, &created, &notBefore)
 	if err != nil {
 		return nil, fmt.Errorf("complete orders: %w", err)
 	}

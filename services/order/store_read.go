@@ -2,11 +2,11 @@ package order
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"gorm.io/gorm"
 
 	"example.com/payonce/internal/database"
 )
@@ -20,8 +20,6 @@ const (
 	// maxPageMetadata ends a page early, since a thousand orders can have ten megabytes of metadata.
 	maxPageMetadata = 256 << 10
 )
-
-var errNoSuchOrder = errors.New("no such order")
 
 // reader answers questions about stored orders.
 type reader struct {
@@ -63,6 +61,7 @@ func (r *reader) list(ctx context.Context, f filter) (page, error) {
 	and(f.afterID != "", `id > ?`, f.afterID)
 	and(f.beforeID != "", `id < ?`, f.beforeID)
 	and(f.customerID != "", customer+` = ?`, f.customerID)
+	and(f.phase != "", `status = 'pending' AND phase <> '' AND phase = ?`, string(f.phase))
 	and(f.reference != "", hasReference+` AND reference = ?`, f.reference)
 	and(f.failureCode != "", `status = 'failed' AND lower(failure_code) = ?`, f.failureCode)
 	and(!f.completedFrom.IsZero(), `completed_at >= ?`, f.completedFrom)
@@ -89,7 +88,7 @@ func (r *reader) list(ctx context.Context, f filter) (page, error) {
 func (r *reader) get(ctx context.Context, id string) (found order, err error) {
 	err = r.each(ctx, `WHERE id = ?`, []any{id}, func(o order) { found = o })
 	if err == nil && found.ID == "" {
-		err = errNoSuchOrder
+		err = noSuchOrder
 	}
 	return found, err
 }
@@ -108,11 +107,15 @@ func (r *reader) counts(ctx context.Context) (Counts, error) {
 }
 
 func (r *reader) each(ctx context.Context, where string, args []any, visit func(order)) error {
+	return r.query(ctx, func(db *gorm.DB) error { return eachOrder(db, where, args, visit) })
+}
+
+func (r *reader) query(ctx context.Context, read func(*gorm.DB) error) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	if err := r.queries.Acquire(ctx, 1); err != nil {
 		return fmt.Errorf("wait to read orders: %w", err)
 	}
 	defer r.queries.Release(1)
-	return eachOrder(r.db.WithContext(ctx), where, args, visit)
+	return read(r.db.WithContext(ctx))
 }

@@ -17,6 +17,7 @@ import (
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/recovery"
+	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
 )
 
@@ -34,7 +35,8 @@ const (
 func (c content) needsUpgrade() bool {
 	// Those releases fail an amount of over eight digits in Stripe's units, which give ISK and UGX two more.
 	tooLarge := c.Amount > 99_999_999 || c.Amount > 999_999 && (c.Currency == "ISK" || c.Currency == "UGX")
-	return tooLarge || c.ProviderCustomer != "" || c.Reference != "" || len(c.Metadata) > 0
+	return tooLarge || c.ProviderCustomer != "" || c.Reference != "" || len(c.Metadata) > 0 ||
+		c.terms() != provider.Terms{} || c.NotBefore != nil // without not_before, an order that has just fallen due looks weeks old
 }
 
 // upgradeGate moves waiting events to the outbox whenever every consumer is new.
