@@ -67,8 +67,12 @@ func TestACrashAtAnyStepEndsInOneResult(t *testing.T) {
 	}
 }
 
-// crashAt ends the handler's goroutine, since a panic would be caught and written down.
 func (r *rig) crashAt(ctx context.Context, step int, record *kgo.Record) (crashed bool) {
+	return r.dieAt(step, func() { r.try(ctx, record) })
+}
+
+// dieAt ends work's goroutine, since a panic would be caught and written down.
+func (r *rig) dieAt(step int, work func()) (crashed bool) {
 	countDown := func() {
 		if step--; step == 0 {
 			crashed = true
@@ -81,7 +85,7 @@ func (r *rig) crashAt(ctx context.Context, step int, record *kgo.Record) (crashe
 		return do()
 	}
 	var handler sync.WaitGroup
-	handler.Go(func() { r.try(ctx, record) })
+	handler.Go(func() { work() })
 	handler.Wait()
 	r.fake.around = nil
 	return crashed

@@ -21,6 +21,7 @@ const (
 	cardDeclined  = "declined"
 	cardBroken    = "broken" // a retryable decline, every time
 	cardSlow      = "slow"   // stays processing until land
+	cardAsks      = "asks"   // for the customer to authenticate
 	cardUnknown   = "unknown"
 	cardOfAnother = "of another account"
 )
@@ -44,6 +45,8 @@ type fakeKey struct {
 	order    provider.Order
 	intentID string
 }
+
+func (f *fakeProvider) core() *fakeProvider { return f }
 
 func (f *fakeProvider) run(ctx context.Context, op resilience.Operation, orderID string, effect func() (provider.Intent, error)) (provider.Intent, error) {
 	do := func() (provider.Intent, error) {
@@ -125,6 +128,10 @@ func (f *fakeProvider) Confirm(ctx context.Context, id string, order provider.Or
 			return &provider.Decline{Code: "processing_error", Retryable: true}
 		case order.PaymentMethod == cardSlow:
 			intent.State = provider.IntentProcessing
+		case order.PaymentMethod == cardAsks:
+			intent.State = provider.IntentRequiresAction
+		case order.CaptureMethod == provider.CaptureManual:
+			intent.State = provider.IntentAuthorized
 		default:
 			intent.State = provider.IntentSucceeded
 		}
@@ -142,7 +149,7 @@ func (f *fakeProvider) Cancel(ctx context.Context, id string) (provider.Intent, 
 
 func (f *fakeProvider) cancel(ctx context.Context, id string, duplicate bool) (provider.Intent, error) {
 	return f.change(ctx, resilience.Cancel, "", id, func(intent *provider.Intent) error {
-		if intent.State == provider.IntentOpen {
+		if intent.State.Cancelable() {
 			intent.State, intent.DeclineCode, intent.Duplicate = provider.IntentCanceled, "", duplicate
 		}
 		return nil

@@ -185,7 +185,7 @@ func TestAPersonsWordDoesNotFailAChargedOrder(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withFullProvider)
 	record := r.record(t, event("o1", cardSlow))
-	require.Equal(t, "retry still_processing", r.try(t.Context(), record))
+	require.Equal(t, "waiting", r.try(t.Context(), record))
 	_, err := r.resolve(t, record, deadletter.Failed, "")
 	require.ErrorIs(t, err, deadletter.ErrContradicted)
 	r.fake.land()
@@ -201,7 +201,7 @@ func TestAChargeThatIsDeclinedAfterProcessingFailsWithNoOperator(t *testing.T) {
 		"insufficient_funds": {DeclineCode: "insufficient_funds"}, "processing_error": {LastError: "processing_error"}, codeDeclined: {},
 	} {
 		record := r.record(t, event(code, cardSlow))
-		require.Equal(t, "retry still_processing", r.try(t.Context(), record))
+		require.Equal(t, "waiting", r.try(t.Context(), record))
 		requireOutcome(t, deadletter.Unsettled, r.LookUp, record)
 		for _, intent := range r.fake.intents {
 			if intent.OrderID == code {

@@ -93,7 +93,8 @@ func (a attempt) lookForIntent(ctx context.Context, p payment, options intentOpt
 	// it, a later attempt that does not search would create another under the key, and charge again.
 	// This way, that attempt reaches the winner, or else a cancelled intent, which makes it search.
 	onlyOpen := p.IntentID == "" && !slices.ContainsFunc(ours, func(i provider.Intent) bool { return i.State != provider.IntentOpen })
-	if err == nil && (len(ours) == 0 || onlyOpen && a.createKeyIsValid(p)) {
+	voiding := !options.create && a.provider.createAuthorizes() // what was found holds funds, so it must not be passed over
+	if err == nil && (len(ours) == 0 || onlyOpen && a.createKeyIsValid(p) && !voiding) {
 		if !options.create {
 			return p, intent, nil
 		}

@@ -209,7 +209,7 @@ func TestWhatAnOldOrderFindsDecidesItsFate(t *testing.T) {
 		charges int
 	}{
 		"ours, charged":     {[]planted{{open, named, canceled}, {canceled, named, canceled}, {charged, named, charged}}, "settled", statusPaid, 1},
-		"ours, processing":  {[]planted{{open, named, canceled}, {processing, named, processing}}, "retry still_processing", statusPending, 0},
+		"ours, processing":  {[]planted{{open, named, canceled}, {processing, named, processing}}, "waiting", statusPending, 0},
 		"ours, failed":      {[]planted{{open, named, canceled}, {canceled, named, canceled}}, "settled", statusFailed, 0},
 		"ours, open":        {[]planted{{open, func(i *provider.Intent) { named(i); fromBeforeNames(i) }, charged}, {open, named, canceled}}, "settled", statusPaid, 1},
 		"from before names": {[]planted{{charged, fromBeforeNames, charged}}, "settled", statusPaid, 1},

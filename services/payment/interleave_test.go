@@ -27,13 +27,38 @@ const (
 	faultDecline   fault = "final decline"
 )
 
-// interleave runs several workers on one order, or on rivals. Each stops before and after every call
-// to the provider, and the test picks who goes on, so a worker can sleep through all that
-// the others do. Each accident happens once, at any step. It returns what operators were told.
+// interleave runs several workers on one order, or on rivals. It returns what operators were told.
 func (r *rig) interleave(t *rapid.T, records []*kgo.Record, accidents ...func()) (outcomes []deadletter.Outcome) {
+	ctx := context.Background()
+	var jobs []func()
+	for _, job := range rapid.SliceOfN(rapid.SampledFrom([]string{"handle", "handle", "cancel", "look up"}), 2, 5).Draw(t, "jobs") {
+		record := rapid.SampledFrom(records).Draw(t, "order")
+		jobs = append(jobs, func() {
+			outcome := deadletter.Unsettled
+			switch job {
+			case "cancel":
+				outcome, _ = r.Cancel(ctx, record)
+			case "look up":
+				outcome, _ = r.LookUp(ctx, record)
+			default:
+				r.try(ctx, record)
+			}
+			outcomes = append(outcomes, outcome)
+		})
+	}
+	declinable := []resilience.Operation{resilience.Confirm}
+	if len(accidents) == 0 { // a provider that refuses a Create for good does so again after a loss
+		declinable = append(declinable, resilience.Create)
+	}
+	r.runInterleaved(t, jobs, accidents, declinable...)
+	return outcomes
+}
+
+// runInterleaved runs each job as a worker. Each stops before and after every call to the provider, and the test
+// picks who goes on, so a worker can sleep through all that the others do. Each accident happens once, at any step.
+func (r *rig) runInterleaved(t *rapid.T, jobs, accidents []func(), declinable ...resilience.Operation) {
 	r.setGuard(resilience.Config{ReplayShare: 1})
 	r.recent = newRecentIntents()
-	ctx := context.Background()
 	calm := rapid.SampledFrom([]int{4, 40}).Draw(t, "calls that work, for each fault")
 
 	// Only one goroutine runs at a time: a step ends when its worker says so.
@@ -58,28 +83,17 @@ func (r *rig) interleave(t *rapid.T, records []*kgo.Record, accidents ...func())
 			_, _ = do()
 		case next == faultLate:
 			steps = append(steps, func() { _, _ = do() })
-		// A provider that refuses a Create for good does so again after a loss.
-		case next == faultDecline && (op == resilience.Create && len(accidents) == 0 || op == resilience.Confirm):
+		case next == faultDecline && slices.Contains(declinable, op):
 			return provider.Intent{}, &provider.Decline{Code: "do_not_honor"}
 		default:
 			return do()
 		}
 		return provider.Intent{}, errNoAnswer
 	}
-	for _, job := range rapid.SliceOfN(rapid.SampledFrom([]string{"handle", "handle", "cancel", "look up"}), 2, 5).Draw(t, "jobs") {
-		record := rapid.SampledFrom(records).Draw(t, "order")
+	for _, job := range jobs {
 		steps = append(steps, func() {
 			go func() {
-				outcome := deadletter.Unsettled
-				switch job {
-				case "cancel":
-					outcome, _ = r.Cancel(ctx, record)
-				case "look up":
-					outcome, _ = r.LookUp(ctx, record)
-				default:
-					r.try(ctx, record)
-				}
-				outcomes = append(outcomes, outcome)
+				job()
 				stopped <- struct{}{}
 			}()
 			<-stopped
@@ -98,7 +112,6 @@ func (r *rig) interleave(t *rapid.T, records []*kgo.Record, accidents ...func())
 
 	r.fake.around = nil
 	r.fake.land()
-	return outcomes
 }
 
 func drawCard(t *rapid.T) string {

@@ -33,7 +33,7 @@ func TestDeadLettersAreSettledDuringAPauseWithTheBreakerOpen(t *testing.T) {
 	unseen, broken := r.record(t, event("unseen", cardGood)), r.record(t, event("broken", cardBroken))
 	slow, lost := r.record(t, event("slow", cardSlow)), r.record(t, event("lost", cardGood))
 	require.Equal(t, "retry retryable_decline", r.try(t.Context(), broken))
-	require.Equal(t, "retry still_processing", r.try(t.Context(), slow))
+	require.Equal(t, "waiting", r.try(t.Context(), slow))
 	r.fake.loseReplies(resilience.Confirm)
 	require.Equal(t, "wait provider_error", r.try(t.Context(), lost))
 	inDoubt := func(record *kgo.Record) bool {
@@ -41,7 +41,7 @@ func TestDeadLettersAreSettledDuringAPauseWithTheBreakerOpen(t *testing.T) {
 		require.NoError(t, err)
 		return summary.InDoubt
 	}
-	require.Equal(t, []bool{false, false, true, true}, []bool{inDoubt(unseen), inDoubt(broken), inDoubt(slow), inDoubt(lost)})
+	require.Equal(t, []bool{false, false, false, true}, []bool{inDoubt(unseen), inDoubt(broken), inDoubt(slow), inDoubt(lost)})
 
 	r.failOn(resilience.Create, errNoAnswer)
 	for _, id := range []string{"a", "b", "c", "d", "e"} {

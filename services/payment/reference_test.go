@@ -34,15 +34,13 @@ func TestAReferenceIsChargedOnceUnlessItsOrderFails(t *testing.T) {
 	result := r.results(t, "declined")[0]
 	require.Equal(t, []string{"INV-1", "insufficient_funds", "try_again_later"}, []string{result.Reference, result.FailureCode, result.AdviceCode})
 
-	require.Equal(t, "retry "+causeProcessing, try("waiting", cardSlow))
+	require.Equal(t, "waiting", try("waiting", cardSlow))
 	require.Equal(t, "settled", try("too early", cardGood))
 	r.requireResult(t, "too early", codeDuplicateReference)
 	require.Equal(t, 1, r.fake.count("too early", provider.IntentCanceled), "the provider's record that it must never be charged")
 
 	r.fake.land()
-	retried := r.record(t, invoice("waiting", cardSlow, "INV-1"))
-	retried.Topic = r.deps.Chain.Retries[0].Topic
-	require.Equal(t, "settled", r.try(ctx, retried))
+	r.sweepFor(t, shortestPause)
 	r.requireResult(t, "waiting", "")
 	require.Equal(t, "settled", try("too late", cardGood))
 	r.requireResult(t, "too late", codeDuplicateReference)

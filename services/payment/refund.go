@@ -97,7 +97,7 @@ func (a attempt) syncRefunds(ctx context.Context, g aggregate) (aggregate, error
 	if err != nil {
 		return g, err
 	}
-	found = slices.DeleteFunc(found, func(r provider.Refund) bool { return r.IntentID != g.IntentID })
+	found = slices.DeleteFunc(found, func(r provider.Refund) bool { return r.IntentID != g.IntentID || r.Amount <= 0 })
 	return a.ledger.amendIfChanged(ctx, g, func(g *aggregate) error {
 		g.adoptRefunds(found, a.binding.deployment)
 		return nil

@@ -66,9 +66,12 @@ func start(t *testing.T, deps Deps) *rig {
 	deps.Metrics = registry
 	service, err := New(t.Context(), testenv.Defaults[Config](t), deps)
 	require.NoError(t, err)
-	fake, _ := deps.Provider.(*fakeProvider)
-	if full, ok := deps.Provider.(*fullProvider); ok {
-		fake = full.fakeProvider
+	var fake *fakeProvider
+	switch adapter := deps.Provider.(type) {
+	case interface{ core() *fakeProvider }:
+		fake = adapter.core()
+	case *oneCallProvider:
+		fake = adapter.fake
 	}
 	return &rig{Service: service, fake: fake, registry: registry}
 }
@@ -109,10 +112,13 @@ func (r *rig) record(t require.TestingT, e schemas.OrderCreated) *kgo.Record {
 	return &kgo.Record{Topic: r.deps.Kafka.Name(kafka.OrdersTopic), Key: []byte(e.OrderID), Value: value}
 }
 
-// try handles a record once, and returns "settled" or the route and cause.
+// try handles a record once, and returns "settled", "waiting", or the route and cause.
 func (r *rig) try(ctx context.Context, record *kgo.Record) string {
 	err := r.handle(ctx, record)
 	if err == nil {
+		if p, _, _ := r.ledger.find(ctx, string(record.Key)); p.waiting() {
+			return "waiting"
+		}
 		return "settled"
 	}
 	route, cause := retrytopic.Classify(err)
@@ -122,7 +128,8 @@ func (r *rig) try(ctx context.Context, record *kgo.Record) string {
 // results are the order's events in the outbox.
 func (r *rig) results(t require.TestingT, orderID string) (results []schemas.PaymentCompleted) {
 	var rows []struct{ Key, Value []byte }
-	require.NoError(t, r.deps.DB.Raw(`SELECT key, value FROM payment_outbox WHERE topic <> ?`, r.deps.Kafka.Name(kafka.EventsTopic)).Scan(&rows).Error)
+	require.NoError(t, r.deps.DB.Raw(`SELECT key, value FROM payment_outbox WHERE topic IN (?, ?)`,
+		r.deps.Kafka.Name(kafka.PaymentsTopic), r.deps.Kafka.Name(kafka.RecoveryTopic)).Scan(&rows).Error)
 	for _, row := range rows {
 		if string(row.Key) == orderID {
 			result, err := r.ledger.results.Decode(context.Background(), row.Value, nil)

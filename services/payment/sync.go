@@ -18,8 +18,8 @@ func (a attempt) sync(ctx context.Context, p payment) (payment, error) {
 		return p, err
 	case intent.State != provider.IntentOpen:
 		return a.conclude(ctx, p, intent)
-	case intent.DeclineCode != "" || p.failedAttempts().last().Cause == causeProcessing:
-		// An intent that was processing is open again only because its charge failed.
+	case intent.DeclineCode != "" || p.waiting() || p.failedAttempts().last().Cause == causeProcessing:
+		// An intent that waited is open again only because its charge failed.
 		return a.fail(ctx, p, reason{cmp.Or(intent.DeclineCode, intent.LastError, codeDeclined), intent.AdviceCode})
 	}
 	return p, nil
