@@ -99,6 +99,22 @@ groups:
           summary: A dead letter has waited for over half an hour.
           runbook: docs/operations.md#deadletterswaiting
 
+      - alert: RefundsUnknown
+        expr: max(payonce_refunds_unknown) > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: Refunds were sent, and only a person can find out whether they were made.
+          runbook: docs/operations.md#refundsunknown
+
+      - alert: SweepStuck
+        expr: max(payonce_sweep_failing) > 0 or max(payonce_refund_unsent_oldest_seconds) > 60
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: Cancels, captures or refunds have not gone through for half an hour.
+          runbook: docs/operations.md#sweepstuck
+
       - alert: ChargingPaused
         expr: max(payonce_charging_paused) == 1
         for: 30m

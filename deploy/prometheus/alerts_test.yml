@@ -290,3 +290,31 @@ tests:
               summary: Webhooks are no longer tried, and wait for an operator.
               runbook: docs/operations.md#webhookdeadletters
       - {alertname: WebhookDeadLetters, eval_time: 35m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_refunds_unknown', values: 0x10 100x40 0x10}
+    alert_rule_test:
+      - {alertname: RefundsUnknown, eval_time: 35m, exp_alerts: []}
+      - alertname: RefundsUnknown
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Refunds were sent, and only a person can find out whether they were made.
+              runbook: docs/operations.md#refundsunknown
+      - {alertname: RefundsUnknown, eval_time: 55m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_sweep_failing', values: 0x10 100x40 0x10}
+    alert_rule_test:
+      - {alertname: SweepStuck, eval_time: 35m, exp_alerts: []}
+      - alertname: SweepStuck
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Cancels, captures or refunds have not gone through for half an hour.
+              runbook: docs/operations.md#sweepstuck
+      - {alertname: SweepStuck, eval_time: 55m, exp_alerts: []}

@@ -12,8 +12,8 @@ import (
 	"example.com/payonce/services/payment/internal/resilience"
 )
 
-// maxWebhookBytes has room for an event about an intent with all the metadata that Stripe allows.
-const maxWebhookBytes = 256 << 10
+// maxWebhookBytes is the server's limit for any route. It has room for an intent with all the metadata that Stripe allows.
+const maxWebhookBytes = 64 << 10
 
 // takeWebhook believes nothing in the provider's event. It only has the sweep read that payment again.
 func (s *Service) takeWebhook(w http.ResponseWriter, r *http.Request) (any, error) {
