@@ -27,17 +27,24 @@ type finding struct {
 
 // auditReport is the part of GET /v1/audit that the checker has its own view of.
 type auditReport struct {
-	JudgedThrough       time.Time `json:"judged_through"`
-	Suspected           int       `json:"suspected"`
-	Lost                []finding `json:"lost"`
-	Duplicated          []finding `json:"duplicated"`
-	Mismatched          []finding `json:"mismatched"`
-	ChargedWithoutOrder []finding `json:"charged_without_order"`
-	PaidWithoutCharge   []finding `json:"paid_without_charge"`
-	FailedButCharged    []finding `json:"failed_but_charged"`
-	ChargedElsewhere    []finding `json:"charged_elsewhere"`
-	Unjudged            []finding `json:"unjudged_orders"`
-	Stages              []struct {
+	JudgedThrough        time.Time `json:"judged_through"`
+	Refreshed            time.Time `json:"refreshed"`
+	Suspected            int       `json:"suspected"`
+	Lost                 []finding `json:"lost"`
+	Duplicated           []finding `json:"duplicated"`
+	Mismatched           []finding `json:"mismatched"`
+	ChargedWithoutOrder  []finding `json:"charged_without_order"`
+	PaidWithoutCharge    []finding `json:"paid_without_charge"`
+	FailedButCharged     []finding `json:"failed_but_charged"`
+	ChargedElsewhere     []finding `json:"charged_elsewhere"`
+	CaptureMismatched    []finding `json:"capture_mismatched"`
+	RefundMismatched     []finding `json:"refund_mismatched"`
+	RefundDuplicated     []finding `json:"refund_duplicated"`
+	RefundedAboveCapture []finding `json:"refunded_above_capture"`
+	RefundStuck          []finding `json:"refund_stuck"`
+	FailedButHeld        []finding `json:"failed_but_held"`
+	Unjudged             []finding `json:"unjudged_orders"`
+	Stages               []struct {
 		Name  string `json:"name"`
 		Count int    `json:"count"`
 	} `json:"stages"`
@@ -45,7 +52,8 @@ type auditReport struct {
 
 func (a auditReport) findings() []finding {
 	return slices.Concat(a.Lost, a.Duplicated, a.Mismatched, a.ChargedWithoutOrder, a.PaidWithoutCharge, a.FailedButCharged,
-		a.ChargedElsewhere, a.Unjudged)
+		a.ChargedElsewhere, a.CaptureMismatched, a.RefundMismatched, a.RefundDuplicated, a.RefundedAboveCapture, a.RefundStuck,
+		a.FailedButHeld, a.Unjudged)
 }
 
 func (a auditReport) count(stage string) int {
@@ -82,6 +90,13 @@ func (p *pipeline) awaitAudit(ctx context.Context, orders []check.Order) (last a
 	}
 	var charges []check.Charge
 	require.NoError(p.t, call(ctx, http.MethodGet, p.provider.url()+"/mock/charges", nil, &charges))
+	// It lists the provider's refunds only now and then, unless it is asked to.
+	var refresh struct {
+		AskedAt time.Time `json:"asked_at"`
+	}
+	require.NoError(p.t, insist(ctx, func(ctx context.Context) error {
+		return call(ctx, http.MethodPost, p.audit.url()+"/v1/audit/refresh", nil, &refresh)
+	}))
 	for ; ctx.Err() == nil; sleep(ctx, 200*time.Millisecond) {
 		var report auditReport
 		if call(ctx, http.MethodGet, p.audit.url()+"/v1/audit", nil, &report) != nil {
@@ -89,7 +104,7 @@ func (p *pipeline) awaitAudit(ctx context.Context, orders []check.Order) (last a
 		}
 		last = report
 		caughtUp := last.JudgedThrough.After(through) && last.count("charged") >= len(charges) && (p.stateLost || last.count("accepted") >= len(orders))
-		if caughtUp && last.Suspected == 0 && !last.about(orders, p.stateLost).mayYetClear() {
+		if caughtUp && !last.Refreshed.Before(refresh.AskedAt) && last.Suspected == 0 && !last.about(orders, p.stateLost).mayYetClear() {
 			break
 		}
 	}
@@ -111,7 +126,14 @@ func (a auditReport) about(orders []check.Order, stateLost bool) auditReport {
 
 // mayYetClear reports whether there is a finding of something missing, which the audit withdraws when that turns up.
 func (a auditReport) mayYetClear() bool {
-	return len(a.Lost)+len(a.Mismatched)+len(a.PaidWithoutCharge) > 0
+	return len(a.Lost)+len(a.Mismatched)+len(a.PaidWithoutCharge)+len(a.CaptureMismatched)+len(a.RefundMismatched)+len(a.FailedButHeld) > 0
+}
+
+// unaudited are the violations that the audit need not name. It sees neither what the clients asked for nor when,
+// and it compares an order's refunds only as a total, which the checker's Unbalanced does too.
+var unaudited = []check.Kind{
+	check.HeldUp, check.DuplicateOrder, check.ChargedEarly, check.UnaskedCharge, check.OutOfSequence,
+	check.OverRefunded, check.StrayRefund, check.LostRefund, check.WrongRefund, check.WrongDispute,
 }
 
 // disagreements compares the audit with the checker: the count at each stage, and the orders that they name.
@@ -138,9 +160,8 @@ func disagreements(a auditReport, e check.Evidence, verdict check.Verdict) (foun
 		}
 	}
 
-	// It sees neither the clients' keys nor their waiting.
 	for _, v := range verdict.Violations {
-		if v.Kind != check.HeldUp && v.Kind != check.DuplicateOrder && v.OrderID != "" {
+		if !slices.Contains(unaudited, v.Kind) && v.OrderID != "" {
 			wrong[v.OrderID] = string(v.Kind)
 		}
 	}

@@ -84,12 +84,20 @@ func TestCrashAtEachStep(t *testing.T) {
 			crashThrough(ctx, startPipeline(ctx, t, parts, layout{binary, filepath.Join(logs, path.Base(t.Name())), shortTiming, 1, 2}), share)
 		})
 	}
+	for stage, when := range moments {
+		t.Run(when+" the sweep's calls", func(t *testing.T) {
+			t.Parallel()
+			crashSweep(ctx, startPipeline(ctx, t, parts, layout{binary, filepath.Join(logs, path.Base(t.Name())), patientTiming(), 1, 2}), proxy.Stage(stage))
+		})
+	}
 }
+
+var moments = []string{proxy.Sent: "just before", proxy.Answered: "just after"}
 
 func crashThrough(ctx context.Context, p *pipeline, steps []step) {
 	crashes := map[string]string{}
 	for _, s := range steps {
-		for stage, when := range []string{proxy.Sent: "just before", proxy.Answered: "just after"} {
+		for stage, when := range moments {
 			crash := fmt.Sprintf("%s killed %s: %s", s.service, when, s.name)
 			p.t.Log(crash)
 			id := p.crashAt(ctx, s, proxy.Stage(stage))

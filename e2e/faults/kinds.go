@@ -78,7 +78,7 @@ func kindsOfFault(instances int, realParts bool) []*kind {
 	add("outage", 3, 12, providerFault("outage", true), "provider outage")
 	add("outage of confirms", 3, 10, providerFault("confirm_outage", true), "provider confirm_outage")
 	add("rate limit", 4, 10, providerFault("rate_limit", 50), "provider rate_limit")
-	add("expired keys", 6, 16, providerFault("key_ttl_s", 0.05), "provider key_ttl_s")
+	add("expired keys", 6, 16, expireKeys, "provider key_ttl_s")
 	add("broken cards work", 4, 10, providerFault("healed", true), "provider healed")
 	return kinds
 }
@@ -104,7 +104,20 @@ func terminate(ctx context.Context, p *pipeline, f fault) (string, error) {
 }
 
 func pause(ctx context.Context, p *pipeline, f fault) (string, error) {
+	if strings.HasPrefix(f.target, "payment-") {
+		p.keysOutlastFreezes.RLock()
+		defer time.AfterFunc(2*time.Second, p.keysOutlastFreezes.RUnlock) // what it was about to send goes out as it thaws
+	}
 	return "", p.processes[f.target].pause(ctx, f.length)
+}
+
+// expireKeys waits until no payment process is frozen. One that thaws between its look for a refund and its
+// send, after the key has expired, can refund twice: that is the stated limit of promise 6. A retry
+// process confirms too and sends no refunds, so promise 2 still meets both faults at once.
+func expireKeys(ctx context.Context, p *pipeline, f fault) (string, error) {
+	p.keysOutlastFreezes.Lock()
+	defer p.keysOutlastFreezes.Unlock()
+	return providerFault("key_ttl_s", 0.05)(ctx, p, f)
 }
 
 func addInstance(ctx context.Context, p *pipeline, f fault) (string, error) {

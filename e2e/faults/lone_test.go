@@ -37,7 +37,7 @@ func TestLoneBrokerIsKilled(t *testing.T) {
 	ctx, dir := begin(t), folder(t, "lone")
 	p := startOnLoneBroker(ctx, t, dir, *partitionsFlag)
 
-	r := p.run(ctx, trial{seed: *seedFlag, rate: *rateFlag, troubled: 0.2, instead: p.killLoneBroker})
+	r := p.run(ctx, trial{seed: *seedFlag, rate: *rateFlag, troubled: 0.2, operations: usualOperations, instead: p.killLoneBroker})
 	t.Logf("the broker was killed %d times, and logged %d times that it skipped markers", r.happened(allKilled), r.SkippedMarkers)
 	assert.GreaterOrEqual(t, r.happened(allKilled), *killsFlag, "kills")
 	assert.Positive(t, r.SkippedMarkers, "no marker was skipped, so the run proves nothing")

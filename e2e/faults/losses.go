@@ -100,7 +100,7 @@ func (p *pipeline) suffer(ctx context.Context, l loss, dice *rand.Rand) (note st
 	ctx, cancel := context.WithTimeout(ctx, 2*patience)
 	defer cancel()
 	p.stateLost = true
-	acceptedBefore := len(p.book.lines())
+	acceptedBefore, askedBefore := len(p.book.lines()), len(p.book.requestsSoFar())
 	strike, err := l.prepare(ctx, p)
 	if err != nil {
 		return "", err
@@ -124,7 +124,7 @@ func (p *pipeline) suffer(ctx context.Context, l loss, dice *rand.Rand) (note st
 	if err := strike(); err != nil {
 		return note, err
 	}
-	inDoubt := p.book.lines()[acceptedBefore:]
+	inDoubt, asked := p.book.lines()[acceptedBefore:], p.book.requestsSoFar()[askedBefore:]
 	if stopped != nil {
 		p.setUp(ctx) // as Compose does: without topics the services would not start
 	}
@@ -136,8 +136,21 @@ func (p *pipeline) suffer(ctx context.Context, l loss, dice *rand.Rand) (note st
 	var resending sync.WaitGroup
 	defer resending.Wait()
 	for _, line := range inDoubt {
-		resending.Go(func() { p.send(ctx, line.Content) })
+		resending.Go(func() {
+			if p.send(ctx, line.Content) != line.ID {
+				p.board.post(line.ID, forgotten)
+			}
+		})
 	}
+	// So do they with its cancels, captures and refunds: at once, and again when the order has been put back.
+	askAgain := func() {
+		for _, r := range asked {
+			if r.Accepted && (r.Action == check.AskCancel || r.Action == check.AskCapture || r.Action == check.AskRefund) {
+				resending.Go(func() { p.ask(ctx, check.Request{OrderID: r.OrderID, Action: r.Action, Key: r.Key, Amount: r.Amount}) })
+			}
+		}
+	}
+	askAgain()
 	if !p.awaitAlarm(ctx) {
 		return note, errors.New("no service raised an alarm")
 	}
@@ -156,7 +169,9 @@ func (p *pipeline) suffer(ctx context.Context, l loss, dice *rand.Rand) (note st
 	if err := startAll(ctx, p.allInstances()...); err != nil {
 		return note, err
 	}
-	return note, p.awaitEnd(ctx, p.placeProbes(ctx, check.FlakyOnce)...)
+	err = p.awaitEnd(ctx, p.placeProbes(ctx, check.FlakyOnce)...)
+	askAgain()
+	return note, err
 }
 
 func (p *pipeline) allInstances() (all []*process) {

@@ -21,7 +21,7 @@ func TestLosses(t *testing.T) {
 	ctx, dir := begin(t), folder(t, "losses")
 	p := startOnLoneBroker(ctx, t, dir, 4, ownOrderDatabase)
 
-	r := p.run(ctx, trial{seed: *seedFlag, rate: 50, troubled: 0.3, instead: func(ctx context.Context) []incident {
+	r := p.run(ctx, trial{seed: *seedFlag, rate: 50, troubled: 0.3, operations: usualOperations, instead: func(ctx context.Context) []incident {
 		return p.sufferLosses(ctx, *seedFlag, *lossesFlag)
 	}})
 	assert.Equal(t, *lossesFlag, r.happened(""), "losses")

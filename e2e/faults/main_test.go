@@ -26,6 +26,7 @@ var (
 	durationFlag   = flag.Duration("duration", 2*time.Minute, "how long the seeded faults go on; starting, -recovery and draining come on top")
 	rateFlag       = flag.Int("rate", 170, "orders a second")
 	partitionsFlag = flag.Int("partitions", 12, "partitions of each topic; three brokers on a small machine need much less CPU for fewer")
+	quietFlag      = flag.Duration("quiet", fullPace.quiet, "the pause after each minute of faults")
 	timedFlag      = flag.Bool("timed", true, "judge promise 5, which needs a machine that does nothing else")
 	recoveryFlag   = flag.Bool("recovery", true, "first time the recovery from one kill of each service, which takes most of a minute")
 	delaysFlag     = flag.String("retry-delays", "10s,1m", "the services' --retry-delays; shorter ones shorten the drain")

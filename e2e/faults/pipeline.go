@@ -40,15 +40,25 @@ var (
 	shortTiming   = timing{2 * time.Second, 2 * time.Second, time.Second, []time.Duration{200 * time.Millisecond, 400 * time.Millisecond}, true}
 )
 
+// patientTiming lets a trap hold a call to the provider without its being given up.
+func patientTiming() timing {
+	patient := shortTiming
+	patient.provider = 30 * time.Second
+	return patient
+}
+
 // poll is the pause between two looks at the pipeline.
-func (t timing) poll() time.Duration { return min(t.provider/5, time.Second) }
+func (t timing) poll() time.Duration { return min(t.provider/5, t.session/6) }
+
+// action is how long a customer has for 3-D Secure. The default, an hour, would outlast any run.
+func (t timing) action() time.Duration { return 4 * t.provider }
 
 func (t timing) settings() []string {
 	var delays []string
 	for _, delay := range t.retryDelays {
 		delays = append(delays, delay.String())
 	}
-	settings := []string{"PAYONCE_RETRY_DELAYS=" + strings.Join(delays, ",")}
+	settings := []string{"PAYONCE_RETRY_DELAYS=" + strings.Join(delays, ","), fmt.Sprint("PAYONCE_ACTION_TIMEOUT=", t.action())}
 	if t.shortened {
 		settings = append(settings, fmt.Sprint("PAYONCE_SESSION_TIMEOUT=", t.session),
 			fmt.Sprint("PAYONCE_TRANSACTION_TIMEOUT=", t.transaction), fmt.Sprint("PAYONCE_PROVIDER_TIMEOUT=", t.provider))
@@ -84,6 +94,10 @@ type pipeline struct {
 	providerProxy      *proxy.Proxy
 	witness            *check.Witness
 	book               book
+	board              board
+	followUps          followUps
+
+	keysOutlastFreezes sync.RWMutex // see expireKeys
 
 	switchesMu sync.Mutex
 	switches   map[string]any
@@ -111,6 +125,8 @@ func startPipeline(ctx context.Context, t *testing.T, parts *parts, l layout, op
 		processes: map[string]*process{}, switches: map[string]any{},
 	}
 	t.Cleanup(p.providerProxy.Close)
+	p.followUps.ctx, p.followUps.cancel = context.WithCancel(t.Context())
+	t.Cleanup(p.followUps.end)
 	require.NoError(t, os.MkdirAll(l.logs, 0o755))
 
 	shared := parts.newDatabase(t, name)
@@ -130,12 +146,8 @@ func startPipeline(ctx context.Context, t *testing.T, parts *parts, l layout, op
 		"PAYONCE_DATABASE=" + shared,
 		"PAYONCE_REGISTRY=" + p.registry.url(),
 		"PAYONCE_PROVIDER_URL=http://" + providerVia,
+		"PAYONCE_PROVIDER_WEBHOOK_SECRET=" + providerSecret,
 	})
-	require.NoError(t, startAll(ctx, p.registry, p.provider))
-	require.NoError(t, p.setSwitch(ctx, "slow_ms", (l.timing.provider*6/5).Milliseconds()))
-	p.setUp(ctx)
-	p.watch()
-
 	for _, service := range services {
 		args := []string{service, "--database", cmp.Or(p.databases[service], shared)}
 		p.add(service+"-extra", args...)
@@ -143,6 +155,16 @@ func startPipeline(ctx context.Context, t *testing.T, parts *parts, l layout, op
 			p.add(instanceName(service, i), args...)
 		}
 	}
+	p.provider.command.Args = append(p.provider.command.Args,
+		"--webhook-url", p.instance("payment", 1).url()+"/v1/provider/webhooks", "--webhook-secret", providerSecret)
+	require.NoError(t, startAll(ctx, p.registry, p.provider))
+	// Only a run has the provider's webhooks. A staged accident is easier to aim without them.
+	require.NoError(t, p.setSwitch(ctx, "webhook_loss_rate", 1))
+	require.NoError(t, p.setSwitch(ctx, "slow_ms", (l.timing.provider*6/5).Milliseconds()))
+	require.NoError(t, p.setSwitch(ctx, "debit_ms", l.timing.session.Milliseconds()))
+	p.setUp(ctx)
+	p.watch()
+
 	// In this order order-1 and payment-1 hold the relays' locks.
 	for i := 1; i <= l.instances; i++ {
 		require.NoError(t, startAll(ctx, p.instance("order", i), p.instance("payment", i)))
@@ -161,13 +183,13 @@ func (p *pipeline) setUp(ctx context.Context) {
 
 // watch starts the witness, at the beginning of every topic.
 func (p *pipeline) watch() {
-	topics := check.Topics{Orders: p.prefix + "orders", Payments: p.prefix + "payments"}
+	topics := check.Topics{Orders: p.prefix + "orders", Payments: p.prefix + "payments", Commands: p.prefix + "payment-commands", Changes: p.prefix + "payment-events"}
 	for i := range p.timing.retryDelays {
 		topics.Hops = append(topics.Hops, fmt.Sprint(p.prefix, "payment-retry-", i))
 	}
 	topics.Hops = append(topics.Hops, p.prefix+"payment-dlq")
 	var err error
-	p.witness, err = check.Watch(p.parts.brokers, proxy.Witness, topics)
+	p.witness, err = check.Watch(p.parts.brokers, proxy.Witness, topics, p.board.post)
 	require.NoError(p.t, err)
 	p.t.Cleanup(p.witness.Close)
 }

@@ -67,7 +67,7 @@ func TestTheReportShowsWhatHappened(t *testing.T) {
 	r.fill(&pipeline{}, evidence, check.Judge(evidence))
 
 	require.Equal(t, []sample{{}, {Second: 1, Accepted: 1, Median: 2, P99: 2}, {Second: 2}, {Second: 3, Results: 1}}, r.Timeline)
-	for _, want := range []string{"FAILED", "1 orders and 1 faults", "| 1 | lost | 1 |", "| payment | 15.5 s | **no** |"} {
+	for _, want := range []string{"FAILED", "1 orders, 0 refunds and 1 faults", "| 1 | lost | 1 |", "| payment | 15.5 s | **no** |"} {
 		require.Contains(t, r.markdown(), want)
 	}
 	require.NoError(t, xml.Unmarshal([]byte(r.svg()), new(struct{})))

@@ -32,6 +32,7 @@ type report struct {
 	Webhooks       int                `json:"webhook_requests"`
 	ShopFailing    float64            `json:"shop_failing_seconds"`
 	Charges        int                `json:"charges"`
+	Operations     map[string]int     `json:"operations"`
 	Resends        int64              `json:"resends"`
 	Letters        map[string]int     `json:"dead_letters"`
 	Troubles       []string           `json:"troubles"`
@@ -46,6 +47,9 @@ func (r *report) fill(p *pipeline, evidence check.Evidence, verdict check.Verdic
 	r.Verdict, r.Timeline = verdict, samples(evidence, r.Began, r.Ended)
 	r.AuditAgrees = p.audit != nil && len(p.disagreements) == 0
 	r.Charges, r.Resends = len(evidence.Charges), p.book.resends.Load()
+	p.book.mu.Lock()
+	r.Operations = maps.Clone(p.book.happened)
+	p.book.mu.Unlock()
 	if shop := evidence.Shop; shop != nil {
 		r.Webhooks = len(shop.Webhooks)
 		for _, span := range shop.Failing {
@@ -75,9 +79,18 @@ func (r *report) happened(kind string) (n int) {
 	return n
 }
 
+// refunds counts those that the order API accepted.
+func (r *report) refunds() (n int) {
+	for _, count := range r.Refunds {
+		n += count
+	}
+	return n
+}
+
 func (r *report) summary() string {
-	summary := fmt.Sprintf("%d orders and %d faults in %s: %d paid, %d failed, %d waiting as dead letters; %d violations.",
-		r.Accepted, r.happened(""), r.Ended.Sub(r.Began).Round(time.Second), r.Paid, r.Failed, r.Waiting, len(r.Violations))
+	summary := fmt.Sprintf("%d orders, %d refunds and %d faults in %s: %d paid, %d failed, %d waiting as dead letters; %d refunds succeeded, %d failed; %d violations.",
+		r.Accepted, r.refunds(), r.happened(""), r.Ended.Sub(r.Began).Round(time.Second), r.Paid, r.Failed, r.Waiting,
+		r.Refunds["succeeded"], r.Refunds["failed"], len(r.Violations))
 	if r.Forgotten+r.SecondOrders > 0 {
 		summary += fmt.Sprintf(" Clients sent %d again that only lost commits held, and %d second orders for a key failed.", r.Forgotten, r.SecondOrders)
 	}
@@ -140,6 +153,17 @@ func (r *report) markdown() string {
 	for _, trouble := range r.Troubles {
 		md.line("- %s", trouble)
 	}
+
+	md.table("Captured less refunded, in the provider's units", "currency", "order API", "topics", "provider")
+	for _, currency := range slices.Sorted(maps.Keys(r.Balances)) {
+		b := r.Balances[currency]
+		md.line("| %s | %v | %v | %v |", currency, b.API, b.Topics, b.Provider)
+	}
+	md.table("Operations", "operation", "times")
+	for _, op := range operations {
+		md.line("| %s | %d |", op.name, r.Operations[op.name])
+	}
+	md.line("| %s | %d |", resolved, r.Operations[resolved])
 
 	if len(r.Recoveries) > 0 {
 		md.table("Recovery from one killed process", "service", "every partition flows again after", fmt.Sprint("within ", recoveryTarget))

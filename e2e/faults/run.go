@@ -21,14 +21,15 @@ const (
 
 // trial describes a run under faults.
 type trial struct {
-	seed     uint64
-	duration time.Duration // of the seeded faults
-	pace     pace
-	rate     int
-	troubled float64       // the share of orders that are not healthy
-	warmUp   time.Duration // before promise 5 is judged: brokers that have just started are slow for every order
-	calm     time.Duration // between that and the first fault
-	recovery bool          // time the recovery from an isolated kill of each service, before the seeded faults
+	seed       uint64
+	duration   time.Duration // of the seeded faults
+	pace       pace
+	rate       int
+	troubled   float64       // the share of orders that are not healthy
+	operations float64       // the share of orders that have an operation
+	warmUp     time.Duration // before promise 5 is judged: brokers that have just started are slow for every order
+	calm       time.Duration // between that and the first fault
+	recovery   bool          // time the recovery from an isolated kill of each service, before the seeded faults
 
 	// instead, if set, takes the place of the seeded faults.
 	instead func(context.Context) []incident
@@ -47,6 +48,9 @@ type incident struct {
 // run sends orders through the faults of a trial, heals, drains and judges.
 func (p *pipeline) run(ctx context.Context, tr trial) report {
 	r := report{Seed: tr.seed, Rate: tr.rate, RealParts: p.parts.real(), Brokers: len(p.parts.brokers), Instances: p.instances, Began: time.Now()}
+	for name, value := range unreliableWebhooks(p.timing) {
+		require.NoError(p.t, p.setSwitch(ctx, name, value))
+	}
 	var traffic sync.WaitGroup
 	defer traffic.Wait()
 	answering, giveUp := context.WithCancel(ctx)

@@ -88,6 +88,22 @@ var safeguards = []safeguard{
 		provoke:     restoreAfterAnOrder,
 		want:        check.Lost,
 	},
+	{
+		name:        "refund's reservation",
+		file:        "services/order/refund.go",
+		snippet:     "left := o.AmountCaptured - max(reserved, o.AmountRefunded)",
+		replacement: "left := o.AmountCaptured - max(0*reserved, o.AmountRefunded)",
+		provoke:     refundTooMuch,
+		want:        check.OverRefunded,
+	},
+	{
+		name:        "list before send",
+		file:        "services/payment/refund.go",
+		snippet:     "if g, err = a.syncRefunds(ctx, g); err != nil { // list before every send",
+		replacement: "if err != nil { //",
+		provoke:     loseRefundsReply,
+		want:        check.RefundedTwice,
+	},
 }
 
 func TestBrokenSafeguardsAreCaught(t *testing.T) {
@@ -95,10 +111,7 @@ func TestBrokenSafeguardsAreCaught(t *testing.T) {
 	ctx, logs := begin(t), filepath.Join(folder(t, "safeguards"), "logs")
 	parts := startParts(t, 1, logs)
 	provoke := func(t *testing.T, binary string, s safeguard) (orderID string, verdict check.Verdict) {
-		// The long provider timeout lets a call be held without its being given up.
-		timing := shortTiming
-		timing.provider = 30 * time.Second
-		p := startPipeline(ctx, t, parts, layout{binary, filepath.Join(logs, path.Base(t.Name())), timing, 1, 2})
+		p := startPipeline(ctx, t, parts, layout{binary, filepath.Join(logs, path.Base(t.Name())), patientTiming(), 1, 2})
 		p.startAudit(ctx, soundBinary(t))
 		orderID = s.provoke(ctx, p)
 		return orderID, p.judge(ctx)
@@ -171,6 +184,29 @@ func raceTwoCopies(ctx context.Context, p *pipeline) string {
 		require.NoError(p.t, client.ProduceSync(ctx, record).FirstErr())
 	}
 	require.NoError(p.t, p.awaitEnd(ctx, id))
+	return id
+}
+
+// refundTooMuch asks for two refunds of 60% at once. The payment service is away meanwhile, so that neither
+// can have failed before the other is answered.
+func refundTooMuch(ctx context.Context, p *pipeline) string {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	c := p.newClient(ctx, check.Healthy, noTerms)
+	require.True(p.t, c.reaches(ctx, "paid"))
+	p.instance("payment", 1).stop()
+	c.refundTwice(ctx, c.part(60))
+	require.NoError(p.t, startAll(ctx, p.instance("payment", 1)))
+	return c.id
+}
+
+// loseRefundsReply does so at a provider that forgets each key at once.
+func loseRefundsReply(ctx context.Context, p *pipeline) string {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	require.NoError(p.t, p.setSwitch(ctx, "key_ttl_s", 0))
+	id, reply := p.holdAt(ctx, sendingRefund, proxy.Answered)
+	reply.Drop()
 	return id
 }
 

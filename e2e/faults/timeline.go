@@ -40,7 +40,7 @@ func samples(e check.Evidence, began, ended time.Time) []sample {
 		counted[order.ID] = true
 		i := index(order.At)
 		all[i].Accepted += 1 / step.Seconds()
-		if at, ok := seen[order.ID]; ok && order.PaymentMethod == check.Healthy {
+		if at, ok := seen[order.ID]; ok && order.Prompt() {
 			latencies[i] = append(latencies[i], max(at.Sub(order.At).Seconds(), 0.001))
 		}
 	}

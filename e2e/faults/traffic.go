@@ -23,10 +23,45 @@ const (
 type book struct {
 	customers atomic.Int64
 	resends   atomic.Int64
+	dealt     atomic.Int64 // orders that sendOrders has drawn
 
 	mu       sync.Mutex
 	accepted []check.Accepted
 	broken   map[string]check.Content
+	requests []check.Request
+	happened map[string]int // by operation
+}
+
+func (b *book) note(request check.Request) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.requests = append(b.requests, request)
+}
+
+func (b *book) requestsSoFar() []check.Request {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.requests)
+}
+
+// refunded returns the orders for which somebody has asked for a refund.
+func (b *book) refunded() map[string]bool {
+	orders := map[string]bool{}
+	for _, r := range b.requestsSoFar() {
+		if r.Action == check.AskRefund || r.Action == check.RefundByHand {
+			orders[r.OrderID] = true
+		}
+	}
+	return orders
+}
+
+func (b *book) count(operation string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.happened == nil {
+		b.happened = map[string]int{}
+	}
+	b.happened[operation]++
 }
 
 func (b *book) add(line check.Accepted) {
@@ -69,10 +104,12 @@ func sampleOrder(dice *rand.Rand, troubled float64) check.Content {
 func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
 
 // sendOrders sends the trial's orders until stop ends, and returns when each has been answered or ctx ends.
+// What their clients go on to do is left to p.followUps.
 func (p *pipeline) sendOrders(ctx, stop context.Context, tr trial) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	dice, slots, began := rand.New(rand.NewPCG(tr.seed, 1)), make(chan struct{}, clients), time.Now()
+	var deck []*operation
 	for sent := 0; sleep(stop, 50*time.Millisecond); {
 		for due := int(time.Since(began).Seconds() * float64(tr.rate)); sent < due; sent++ {
 			select {
@@ -82,9 +119,21 @@ func (p *pipeline) sendOrders(ctx, stop context.Context, tr trial) {
 			}
 			order, twice := sampleOrder(dice, tr.troubled), dice.IntN(50) == 0
 			order.CustomerID = p.newCustomer()
+			p.book.dealt.Add(1)
+			var op *operation
+			if dice.Float64() < tr.operations {
+				if len(deck) == 0 {
+					deck = shuffledOperations(dice)
+				}
+				op, deck = deck[0], deck[1:]
+				order = p.prepare(op, order)
+			}
+			luck := dice.Uint64()
 			sending.Go(func() {
 				defer func() { <-slots }()
-				p.send(ctx, order)
+				if id := p.send(ctx, order); id != "" && op != nil {
+					p.followUp(op, client{p, id, order, rand.New(rand.NewPCG(tr.seed, luck))})
+				}
 			})
 			if twice {
 				sending.Go(func() { p.send(ctx, order) })
@@ -116,26 +165,20 @@ func (p *pipeline) sendTo(ctx context.Context, order check.Content, pick func() 
 		check.Content
 		Reference string `json:"reference,omitempty"`
 	}{order, order.Invoice()}
-	var err error
-	for wait := 20 * time.Millisecond; ctx.Err() == nil; wait = min(2*wait, 2*time.Second) {
-		var answer check.Order
-		try, cancel := context.WithTimeout(ctx, clientTimeout)
-		err = call(try, http.MethodPost, pick().url()+"/v1/orders", body, &answer, "Idempotency-Key", "key-of-"+order.CustomerID)
-		cancel()
-		if err == nil {
-			p.book.add(check.Accepted{ID: answer.ID, Content: order, At: time.Now()})
-			return answer.ID
+	var answer check.Order
+	err := insist(ctx, func(ctx context.Context) error {
+		err := call(ctx, http.MethodPost, pick().url()+"/v1/orders", body, &answer, "Idempotency-Key", "key-of-"+order.CustomerID)
+		if !isFinal(err) {
+			p.book.resends.Add(1)
 		}
-		no, refused := errors.AsType[refusal](err)
-		if refused && no.status == http.StatusConflict && hasRival(order) {
-			return ""
-		}
-		if refused && no.status < 500 && no.status != http.StatusTooManyRequests {
-			break
-		}
-		p.book.resends.Add(1)
-		sleep(ctx, wait)
+		return err
+	})
+	if err == nil {
+		p.book.add(check.Accepted{ID: answer.ID, Content: order, At: time.Now()})
+		return answer.ID
 	}
-	p.trouble("the order %v was never accepted: %v", order, err)
+	if no, refused := errors.AsType[refusal](err); !refused || no.status != http.StatusConflict || !hasRival(order) {
+		p.trouble("the order %v was never accepted: %v", order, err)
+	}
 	return ""
 }

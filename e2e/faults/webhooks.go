@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -36,14 +37,14 @@ type shop struct {
 	state    shopState
 	since    time.Time
 	log      check.Shop
-	accepted map[string]bool // by order
+	accepted map[check.Subject]bool
 }
 
 // startNotify runs `payonce notify` beside the pipeline, where the faults reach it too.
 func (p *pipeline) startNotify(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	p.shop = &shop{network: proxy.New(proxy.Stream), accepted: map[string]bool{}}
+	p.shop = &shop{network: proxy.New(proxy.Stream), accepted: map[check.Subject]bool{}}
 	server := httptest.NewServer(p.shop)
 	p.t.Cleanup(server.Close)
 	p.t.Cleanup(p.shop.network.Close)
@@ -65,7 +66,7 @@ func (s *shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	state := s.state
 	if state == shopUp {
-		webhook.Accepted, s.accepted[webhook.Data.OrderID] = true, true
+		webhook.Accepted, s.accepted[webhook.Subject()] = true, true
 	}
 	s.log.Webhooks = append(s.log.Webhooks, webhook)
 	s.mu.Unlock()
@@ -100,12 +101,17 @@ func (s *shop) failInTurn(ctx context.Context, unit time.Duration) {
 	}
 }
 
-// missing counts the orders that have ended, and whose webhook the shop has not accepted.
-func (s *shop) missing(orders []check.Order) (n int) {
+// missing counts the webhooks that the shop has not accepted. The orders make up for a witness that lags.
+func (s *shop) missing(orders []check.Order, due []check.Body) (n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, order := range orders {
-		if order.Status != "pending" && !s.accepted[order.ID] {
+		if order.Status != "pending" && !s.accepted[check.ResultOf(order.ID)] {
+			n++
+		}
+	}
+	for _, body := range due {
+		if !s.accepted[body.Subject()] {
 			n++
 		}
 	}
@@ -137,7 +143,7 @@ func (p *pipeline) payWhileShopFails(ctx context.Context) {
 	}
 }
 
-// drainWebhooks brings the shop back at last, and replays dead letters until every result has arrived.
+// drainWebhooks brings the shop back at last, and replays dead letters until every webhook has arrived.
 // When none has for long, it gives up, and the checker names the rest.
 func (p *pipeline) drainWebhooks(ctx context.Context) {
 	paying, cancel := context.WithTimeout(ctx, patience)
@@ -147,9 +153,9 @@ func (p *pipeline) drainWebhooks(ctx context.Context) {
 	require.NoError(p.t, err)
 
 	p.shop.become(shopUp)
-	fewest, moved := len(orders)+1, time.Now()
+	fewest, moved := math.MaxInt, time.Now()
 	for ; time.Since(moved) < patience/2 && ctx.Err() == nil; sleep(ctx, 2*p.timing.poll()) {
-		switch left := p.shop.missing(orders); {
+		switch left := p.shop.missing(orders, p.witness.Bodies()); {
 		case left == 0:
 			return
 		case left < fewest:

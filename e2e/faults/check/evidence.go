@@ -1,11 +1,14 @@
-// Package check judges a run of the pipeline against its five promises, from outside: the clients'
-// own log, the HTTP APIs, the provider's charges and the topics.
+// Package check judges a run of the pipeline against its six promises, from outside: the clients'
+// own log, the HTTP APIs, the provider's records and the topics.
 //
 // It shares no code with the product, so one mistake cannot hide in both. It reads Kafka with
 // another client, decodes Avro by hand, and has its own table of currencies.
 package check
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Content is what an order asks for.
 type Content struct {
@@ -13,7 +16,31 @@ type Content struct {
 	Amount        int64  `json:"amount"`
 	Currency      string `json:"currency"`
 	PaymentMethod string `json:"payment_method"`
+	Terms
 }
+
+// Terms make an order wait. A plain order has none.
+type Terms struct {
+	MethodType    string    `json:"payment_method_type,omitempty"`
+	Mandate       string    `json:"mandate,omitempty"`
+	CaptureMethod string    `json:"capture_method,omitempty"`
+	ReturnURL     string    `json:"return_url,omitempty"`
+	NotBefore     time.Time `json:"not_before,omitzero"`
+}
+
+// asSent leaves out the defaults that the order API spells out.
+func (c Content) asSent() Content {
+	if c.MethodType == "card" {
+		c.MethodType = ""
+	}
+	if c.CaptureMethod == "automatic" {
+		c.CaptureMethod = ""
+	}
+	return c
+}
+
+// Prompt reports whether the order has no reason to wait.
+func (c Content) Prompt() bool { return c.PaymentMethod == Healthy && c.Terms == Terms{} }
 
 // Accepted is a line of the clients' log: the order API answered 202.
 // Each idempotency key goes with a customer of its own, and a resend adds another line.
@@ -30,6 +57,48 @@ type Order struct {
 	Status      string `json:"status"`
 	FailureCode string `json:"failure_code"`
 	DuplicateOf string `json:"duplicate_of"`
+
+	CreatedAt      time.Time `json:"created_at"`
+	Phase          string    `json:"phase"`
+	ProviderRef    string    `json:"provider_ref"`
+	AmountCaptured int64     `json:"amount_captured"`
+	AmountRefunded int64     `json:"amount_refunded"`
+	DisputeStatus  string    `json:"dispute_status"`
+}
+
+// Action is something that a person does about an order.
+type Action string
+
+// The first three are also the types of their commands.
+const (
+	AskCancel     Action = "cancel"
+	AskCapture    Action = "capture"
+	AskRefund     Action = "refund"
+	PassChallenge Action = "pass" // the customer, at the provider's 3-D Secure page
+	FailChallenge Action = "fail"
+	RefundByHand  Action = "refund by hand" // at the provider
+	ResolveFailed Action = "resolve"        // the operator calls an unknown refund failed
+)
+
+// Request is a line of the clients' log of actions. It stands for all the tries up to an answer.
+type Request struct {
+	OrderID string
+	Action  Action
+	Key     string // a refund's idempotency key, or the id of the refund that is resolved
+	Amount  int64  // 0 asks for all
+
+	Accepted bool
+	InDoubt  bool      // a try got no answer, and can have been carried out whatever the last one was told
+	At       time.Time // of the answer
+	Told     Refund    // the answer, if a refund was accepted
+}
+
+// Refund is what the order API, or an event, says of one.
+type Refund struct {
+	ID          string `json:"id"`
+	Amount      int64  `json:"amount"`
+	Status      string `json:"status"`
+	FailureCode string `json:"failure_code"`
 }
 
 // Letter is what the dead-letter API says.
@@ -48,6 +117,23 @@ type Charge struct {
 	Currency string `json:"currency"`
 }
 
+// Object is an intent, a refund or a dispute as the provider lists it, in its own units.
+type Object struct {
+	ID       string `json:"id"`
+	Intent   string `json:"payment_intent"` // of a refund or a dispute
+	Status   string `json:"status"`
+	Amount   int64  `json:"amount"`
+	Currency string `json:"currency"`
+	Created  int64  `json:"created"`
+	Metadata struct {
+		OrderID  string `json:"order_id"`
+		RefundID string `json:"refund_id"`
+	} `json:"metadata"`
+}
+
+// Account is all that the provider lists.
+type Account struct{ Intents, Refunds, Disputes []Object }
+
 // Event is an OrderCreated that a read_committed reader saw.
 type Event struct {
 	OrderID string
@@ -61,6 +147,29 @@ type Result struct {
 	Amount   int64
 	Currency string
 	SeenAt   time.Time
+	Captured int64 // 0 in a paid result means all
+}
+
+// Command is a PaymentCommand that a read_committed reader saw.
+type Command struct {
+	Action Action
+	Event
+}
+
+// Change is a PaymentEvent that a read_committed reader saw.
+type Change struct {
+	OrderID    string
+	Sequence   int64
+	Type       string
+	OccurredAt time.Time
+
+	Amount             int64
+	Currency, Phase    string
+	Captured, Refunded int64
+	DisputeStatus      string
+
+	Refund                    Refund
+	DisputeID, DisputeOutcome string
 }
 
 // Records is the content of the pipeline's topics.
@@ -68,7 +177,10 @@ type Records struct {
 	Orders  []Event
 	Hops    [][]Event // each retry topic in turn, then the dead-letter queue
 	Results []Result
-	// Bodies has, for each result, the webhook that must announce it.
+	// Commands and Changes have each order's records in the order of their partition.
+	Commands []Command
+	Changes  []Change
+	// Bodies has the webhooks that must announce the results and the changes.
 	Bodies []Body
 	// Copies counts, by order, the records that the test itself wrote to orders.
 	Copies map[string]int
@@ -87,6 +199,12 @@ type Evidence struct {
 	Charges  []Charge
 	Records  Records
 	Shop     *Shop // nil in a run without webhooks
+
+	Requests []Request
+	Refunds  map[string][]Refund // the order API's, by order
+	Provider Account
+	// ActionTimeout is how long a customer has for 3-D Secure.
+	ActionTimeout time.Duration
 
 	// StateLost says that a store went back in time. Wiped holds what the topics had before each wipe.
 	StateLost bool
@@ -109,17 +227,22 @@ const (
 	Broken         = "pm_mock_broken"
 	LostReply      = "pm_mock_lost_reply"
 	Slow           = "pm_mock_slow"
+	Debit          = "pm_mock_debit"
+	DebitFails     = "pm_mock_debit_fails"
+	RefundFails    = "pm_card_refundFail"
+	Disputed       = "pm_card_createDispute"
 )
 
-func alwaysDeclined(method string) bool {
-	return method == Declined || method == NoFunds || method == Authentication
+func (c Content) alwaysDeclined() bool {
+	method := c.PaymentMethod
+	return method == Declined || method == NoFunds || method == DebitFails || method == Authentication && c.ReturnURL == ""
 }
 
-// providerAmount is what the provider must show for an order. Stripe counts these two
+// ProviderUnits is how many of the provider's units make one of ours. Stripe counts these two
 // currencies in hundredths, although they have no minor unit.
-func providerAmount(c Content) int64 {
-	if c.Currency == "UGX" || c.Currency == "ISK" {
-		return c.Amount * 100
+func ProviderUnits(currency string) int64 {
+	if strings.EqualFold(currency, "UGX") || strings.EqualFold(currency, "ISK") {
+		return 100
 	}
-	return c.Amount
+	return 1
 }

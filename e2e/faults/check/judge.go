@@ -11,7 +11,7 @@ import (
 // Kind names a way of breaking a promise.
 type Kind string
 
-// The kinds of violation, by promise.
+// The kinds of violation.
 const (
 	Lost            Kind = "lost"
 	ChargedTwice    Kind = "charged twice"
@@ -26,15 +26,28 @@ const (
 	MissingResult   Kind = "missing result"
 	StrayRecord     Kind = "stray or unreadable record"
 	HeldUp          Kind = "healthy order held up"
+
+	ChargedEarly  Kind = "charged before it was due"
+	UnaskedCharge Kind = "charged against the client's word"
+	LeftHeld      Kind = "authorisation or challenge left open"
+	OutOfSequence Kind = "payment event out of sequence"
+	RefundedTwice Kind = "refunded twice"
+	OverRefunded  Kind = "refunds exceed the capture"
+	StrayRefund   Kind = "refund that nobody asked for"
+	LostRefund    Kind = "refund lost"
+	WrongRefund   Kind = "wrong refund status or amount"
+	WrongDispute  Kind = "wrong dispute status"
+	Unbalanced    Kind = "money does not balance"
 )
 
 // Promises lists the kinds that break promise 1, promise 2 and so on.
 var Promises = [][]Kind{
 	{Lost},
 	{ChargedTwice, DuplicateOrder, StrayCharge},
-	{WrongStatus, WrongAmount},
-	{DuplicateEvent, MissingEvent, DuplicateHop, DuplicateResult, MissingResult, StrayRecord},
+	{WrongStatus, WrongAmount, ChargedEarly, UnaskedCharge, LeftHeld},
+	{DuplicateEvent, MissingEvent, DuplicateHop, DuplicateResult, MissingResult, OutOfSequence, StrayRecord},
 	{HeldUp},
+	{RefundedTwice, OverRefunded, StrayRefund, LostRefund, WrongRefund, WrongDispute, Unbalanced},
 }
 
 // Violation is one broken promise.
@@ -58,8 +71,12 @@ type Verdict struct {
 	Forgotten    int `json:"forgotten"`
 	SecondOrders int `json:"second_orders"`
 	// Timed counts the healthy orders that were accepted in calm, on which promise 5 rests.
-	Timed      int         `json:"timed"`
-	Violations []Violation `json:"violations"`
+	Timed int `json:"timed"`
+	// Refunds counts those that the order API accepted, by the status in which they ended.
+	Refunds map[string]int `json:"refunds"`
+	// Balances has the money of the orders that have ended, by currency.
+	Balances   map[string]Balance `json:"balances"`
+	Violations []Violation        `json:"violations"`
 }
 
 // Of returns the violations of these kinds.
@@ -80,14 +97,20 @@ type dossier struct {
 	letters  map[string]int // by state
 	verdict  *Verdict
 
+	requests []Request
+	commands []Command
+	changes  []Change // those from before a wipe too
+	refunds  []Refund
+	provider Account
+
 	stateLost, wiped bool // in this run
 	wipedEvents      []Event
 	wipedResults     []Result
 }
 
-// Judge checks every order against the five promises.
+// Judge checks every order against the six promises.
 func Judge(e Evidence) Verdict {
-	verdict := Verdict{Violations: []Violation{}}
+	verdict := Verdict{Refunds: map[string]int{}, Balances: map[string]Balance{}, Violations: []Violation{}}
 	for _, records := range append(slices.Clone(e.Wiped), e.Records) {
 		for _, record := range records.Unreadable {
 			verdict.Violations = append(verdict.Violations, Violation{Kind: StrayRecord, Detail: record})
@@ -122,11 +145,18 @@ func Judge(e Evidence) Verdict {
 			continue
 		}
 		d.checkEnded()
-		d.checkStatus()
+		d.checkStatus(e.ActionTimeout)
 		d.checkContent()
 		d.checkOnce()
 		d.checkNotHeldUp(e.Calm, e.Patience)
+		d.checkSchedule()
+		d.checkConsent()
+		d.checkNothingHeld()
+		d.checkRefunds()
+		d.checkDispute()
+		d.checkBalance()
 	}
+	checkTotals(dossiers, &verdict)
 	checkInvoices(dossiers)
 	return verdict
 }
@@ -178,6 +208,7 @@ func sortByOrder(e Evidence, verdict *Verdict) map[string]*dossier {
 	for _, wiped := range e.Wiped {
 		addWiped(wiped, of)
 	}
+	addOperations(e, of)
 	return dossiers
 }
 
@@ -193,7 +224,7 @@ func (d *dossier) checkUnknown() {
 	case len(d.charges) > 0:
 		d.report(StrayCharge, "the provider charged %v", d.charges)
 	default:
-		d.report(StrayRecord, "it is on a topic or in a dead letter, and is no order")
+		d.report(StrayRecord, "it is on a topic, in a dead letter or at the provider, and is no order")
 	}
 }
 
@@ -203,7 +234,7 @@ func (d *dossier) checkEnded() {
 		d.verdict.Paid++
 	case d.order.Status == "failed":
 		d.verdict.Failed++
-	case d.letters["open"] > 0:
+	case d.letters["open"] > 0 && !d.accepts(AskCancel):
 		d.verdict.Waiting++
 	case len(d.results) == 0:
 		d.report(Lost, "%s with no result and no open dead letter (events %d, hops %v, charges %d, dead letters %v)",
@@ -211,15 +242,15 @@ func (d *dossier) checkEnded() {
 	}
 }
 
-func (d *dossier) checkStatus() {
+func (d *dossier) checkStatus(actionTimeout time.Duration) {
 	status, method := d.order.Status, d.order.PaymentMethod
 	switch {
 	case status == "paid" && len(d.charges) == 0:
 		d.report(WrongStatus, "paid, and the provider has no charge")
 	case status == "failed" && len(d.charges) > 0:
 		d.report(WrongStatus, "failed, and the provider charged it")
-	case status == "failed" && !alwaysDeclined(method) && len(d.letters) == 0 && d.order.DuplicateOf == "":
-		d.report(WrongStatus, "failed, although %s is never declined for good and nobody discarded it", method)
+	case status == "failed" && !d.mayFail(actionTimeout):
+		d.report(WrongStatus, "failed with %q, although %s is never declined for good and nobody ended it", d.order.FailureCode, method)
 	}
 	for _, result := range slices.Concat(d.results, d.wipedResults) {
 		if result.Status != status {
@@ -229,11 +260,15 @@ func (d *dossier) checkStatus() {
 }
 
 func (d *dossier) checkContent() {
-	want := d.order.Content
+	want := d.order.asSent()
 	if d.accepted != nil && d.accepted.Content != want {
 		d.report(WrongAmount, "the client sent %v, and the order API has %v", d.accepted.Content, want)
 	}
-	for _, event := range slices.Concat(d.events, slices.Concat(d.hops...), d.wipedEvents) {
+	events := slices.Concat(d.events, slices.Concat(d.hops...), d.wipedEvents)
+	for _, command := range d.commands {
+		events = append(events, command.Event)
+	}
+	for _, event := range events {
 		if event.Content != want {
 			d.report(WrongAmount, "the order is %v, and an event says %v", want, event.Content)
 		}
@@ -243,8 +278,13 @@ func (d *dossier) checkContent() {
 			d.report(WrongAmount, "the order is %v, and its result says %d %s", want, result.Amount, result.Currency)
 		}
 	}
+	for _, change := range d.changes {
+		if change.Amount != want.Amount || change.Currency != want.Currency {
+			d.report(WrongAmount, "the order is %v, and event %d says %d %s", want, change.Sequence, change.Amount, change.Currency)
+		}
+	}
 	for _, charge := range d.charges {
-		if charge.Amount != providerAmount(want) || !strings.EqualFold(charge.Currency, want.Currency) {
+		if !d.mayTake(charge.Amount) || !strings.EqualFold(charge.Currency, want.Currency) {
 			d.report(WrongAmount, "the order is %v, and the provider charged %d %s", want, charge.Amount, charge.Currency)
 		}
 	}
@@ -254,7 +294,7 @@ func (d *dossier) checkOnce() {
 	if len(d.charges) > 1 {
 		d.report(ChargedTwice, "%d charges", len(d.charges))
 	}
-	if n := len(d.events); n == 0 && !d.wiped {
+	if n := len(d.events); n == 0 && !d.wiped && !d.canceledWhileScheduled() {
 		d.report(MissingEvent, "it is not on orders")
 	} else if n > 1 {
 		d.report(DuplicateEvent, "%d times on orders", n)
@@ -293,7 +333,7 @@ func (d *dossier) hopCounts() []int {
 
 // checkNotHeldUp counts only the wait inside a calm span: a fault may rightly hold anything up.
 func (d *dossier) checkNotHeldUp(calm []Span, patience time.Duration) {
-	if d.accepted == nil || d.order.PaymentMethod != Healthy || len(d.results) == 0 {
+	if d.accepted == nil || !d.accepted.Prompt() || d.mayHave(AskCancel) || len(d.results) == 0 {
 		return
 	}
 	accepted := d.accepted.At

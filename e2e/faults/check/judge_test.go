@@ -24,13 +24,14 @@ func sound() Evidence {
 			e.Records.Hops[hop] = append(e.Records.Hops[hop], Event{id, content})
 		}
 		if status != "pending" {
-			e.Records.Results = append(e.Records.Results, Result{id, status, content.Amount, content.Currency, start.Add(time.Second)})
+			e.Records.Results = append(e.Records.Results, Result{id, status, content.Amount, content.Currency, start.Add(time.Second), 0})
 		}
 	}
 	add("paid", "paid", Content{Amount: 1999, Currency: "USD", PaymentMethod: Healthy})
 	add("declined", "failed", Content{Amount: 80, Currency: "JPY", PaymentMethod: Declined})
 	add("waiting", "pending", Content{Amount: 500, Currency: "EUR", PaymentMethod: Broken}, 0, 1, 2)
 	add("replayed", "paid", Content{Amount: 5000, Currency: "UGX", PaymentMethod: Broken}, 0, 1, 2, 0)
+	e.Orders[0].AmountCaptured, e.Orders[3].AmountCaptured = 1999, 5000
 	e.Charges = []Charge{{"paid", 1999, "usd"}, {"replayed", 500000, "ugx"}}
 	e.Letters = []Letter{{ID: "1", OrderID: "waiting", State: "open"}, {ID: "2", OrderID: "replayed", State: "replayed"}}
 	return e
@@ -39,8 +40,35 @@ func sound() Evidence {
 func again[T any](list *[]T, i int)  { *list = append(*list, (*list)[i]) }
 func remove[T any](list *[]T, i int) { *list = slices.Delete(*list, i, i+1) }
 
+func balanced(captured, refunded int64) Balance {
+	money := Money{captured, refunded}
+	return Balance{money, money, money}
+}
+
+// breach is a change to sound evidence, and the one violation that it must bring.
+type breach struct {
+	name   string
+	kind   Kind
+	order  string
+	change func(*Evidence)
+}
+
+func (b breach) check(t *testing.T, e Evidence) {
+	b.change(&e)
+	violations := Judge(e).Violations
+	if b.kind != Unbalanced { // most breaches upset the balance too
+		violations = slices.DeleteFunc(violations, func(v Violation) bool { return v.Kind == Unbalanced })
+	}
+	require.Len(t, violations, 1)
+	require.Equal(t, b.kind, violations[0].Kind, violations[0])
+	require.Equal(t, b.order, violations[0].OrderID)
+}
+
 func TestASoundRunPasses(t *testing.T) {
-	require.Equal(t, Verdict{Accepted: 4, Paid: 2, Failed: 1, Waiting: 1, Timed: 1, Violations: []Violation{}}, Judge(sound()))
+	require.Equal(t, Verdict{
+		Accepted: 4, Paid: 2, Failed: 1, Waiting: 1, Timed: 1, Refunds: map[string]int{}, Violations: []Violation{},
+		Balances: map[string]Balance{"JPY": {}, "USD": balanced(1999, 0), "UGX": balanced(500000, 0)},
+	}, Judge(sound()))
 }
 
 func TestWhatIsNoViolation(t *testing.T) {
@@ -66,12 +94,7 @@ func TestWhatIsNoViolation(t *testing.T) {
 }
 
 func TestEachViolationIsReported(t *testing.T) {
-	cases := []struct {
-		name   string
-		kind   Kind
-		order  string
-		change func(*Evidence)
-	}{
+	cases := []breach{
 		{"gone from the API", Lost, "paid", func(e *Evidence) { remove(&e.Orders, 0) }},
 		{"pending out of view", Lost, "waiting", func(e *Evidence) { remove(&e.Letters, 0) }},
 		{"pending after a discard", Lost, "waiting", func(e *Evidence) { e.Letters[0].State = "discarded" }},
@@ -80,13 +103,13 @@ func TestEachViolationIsReported(t *testing.T) {
 			rival := e.Orders[3].Rival()
 			e.Accepted, e.Orders = append(e.Accepted, Accepted{"rival", rival, start}), append(e.Orders, Order{ID: "rival", Content: rival, Status: "paid"})
 			e.Records.Orders, e.Charges = append(e.Records.Orders, Event{"rival", rival}), append(e.Charges, Charge{"rival", 500000, "ugx"})
-			e.Records.Results = append(e.Records.Results, Result{"rival", "paid", 5000, "UGX", start})
+			e.Records.Results = append(e.Records.Results, Result{"rival", "paid", 5000, "UGX", start, 0})
 		}},
 		{"a resend made another order", DuplicateOrder, "twin", func(e *Evidence) {
 			twin := e.Orders[1].Content
 			e.Orders = append(e.Orders, Order{ID: "twin", Content: twin, Status: "failed"})
 			e.Records.Orders = append(e.Records.Orders, Event{"twin", twin})
-			e.Records.Results = append(e.Records.Results, Result{"twin", "failed", 80, "JPY", start})
+			e.Records.Results = append(e.Records.Results, Result{"twin", "failed", 80, "JPY", start, 0})
 		}},
 		{"a charge for nothing", StrayCharge, "ghost", func(e *Evidence) { e.Charges = append(e.Charges, Charge{"ghost", 1, "usd"}) }},
 		{"paid and not charged", WrongStatus, "paid", func(e *Evidence) { remove(&e.Charges, 0) }},
@@ -113,17 +136,15 @@ func TestEachViolationIsReported(t *testing.T) {
 		{"bad bytes", StrayRecord, "", func(e *Evidence) { e.Records.Unreadable = []string{"orders/0 at 7"} }},
 		{"slow in calm", HeldUp, "paid", func(e *Evidence) { e.Records.Results[0].SeenAt = start.Add(6 * time.Second) }},
 	}
-	untested := slices.Concat(Promises...)
 	for _, c := range cases {
+		t.Run(c.name, func(t *testing.T) { c.check(t, sound()) })
+	}
+	for _, c := range operationBreaches {
+		t.Run(c.name, func(t *testing.T) { c.check(t, soundOperations()) })
+	}
+	untested := slices.Concat(Promises...)
+	for _, c := range slices.Concat(cases, operationBreaches) {
 		untested = slices.DeleteFunc(untested, func(kind Kind) bool { return kind == c.kind })
-		t.Run(c.name, func(t *testing.T) {
-			e := sound()
-			c.change(&e)
-			violations := Judge(e).Violations
-			require.Len(t, violations, 1)
-			require.Equal(t, c.kind, violations[0].Kind)
-			require.Equal(t, c.order, violations[0].OrderID)
-		})
 	}
 	require.Empty(t, untested)
 }

@@ -2,11 +2,12 @@ package check
 
 import "slices"
 
-// After a store has gone back in time, the promises have two stated exceptions. This file allows exactly those.
+// After a store has gone back in time, the promises have a few stated exceptions. This file allows exactly those.
 
 // forgotten reports whether only lost commits held the order, and its client has got another by sending it again.
 func (d *dossier) forgotten(customers map[string]bool) bool {
-	traces := len(d.events) + len(slices.Concat(d.hops...)) + len(d.results) + len(d.charges) + len(d.letters) + len(d.wipedEvents) + len(d.wipedResults)
+	traces := len(d.events) + len(slices.Concat(d.hops...)) + len(d.results) + len(d.charges) + len(d.letters) + len(d.wipedEvents) + len(d.wipedResults) +
+		len(d.commands) + len(d.changes)
 	return d.stateLost && d.accepted != nil && traces == 0 && customers[d.accepted.CustomerID]
 }
 
@@ -36,4 +37,15 @@ func addWiped(wiped Records, of func(id string) *dossier) {
 			d.report(DuplicateResult, "twice on payments before a wipe")
 		}
 	}
+}
+
+// forgotRefund reports whether a refund that has left no trace was sent again, and its client was then told no.
+func (d *dossier) forgotRefund(f *refundFile) bool {
+	refused := false
+	for _, r := range d.requests {
+		if r.Action == AskRefund && RefundID(d.id, r.Key) == f.id {
+			refused = !r.Accepted
+		}
+	}
+	return d.stateLost && refused
 }

@@ -12,9 +12,9 @@ func TestALossExcusesOnlyTheStatedLimits(t *testing.T) {
 	second := func(status, duplicateOf string) func(*Evidence) {
 		return func(e *Evidence) {
 			content := e.Orders[0].Content
-			e.Orders = append(e.Orders, Order{"second", content, status, "duplicate_request", duplicateOf})
+			e.Orders = append(e.Orders, Order{ID: "second", Content: content, Status: status, FailureCode: "duplicate_request", DuplicateOf: duplicateOf})
 			e.Records.Orders = append(e.Records.Orders, Event{"second", content})
-			e.Records.Results = append(e.Records.Results, Result{"second", status, content.Amount, content.Currency, start})
+			e.Records.Results = append(e.Records.Results, Result{"second", status, content.Amount, content.Currency, start, 0})
 			if status == "paid" {
 				e.Charges = append(e.Charges, Charge{"second", content.Amount, "usd"})
 			}
@@ -41,7 +41,7 @@ func TestALossExcusesOnlyTheStatedLimits(t *testing.T) {
 		"a second order that is charged":           {second("paid", "paid"), DuplicateOrder},
 		"a result that comes again after a wipe":   {wipe(paid), ""},
 		"a result that came twice before it":       {wipe(paid, paid), DuplicateResult},
-		"a result that changes with it":            {wipe(Result{"paid", "failed", paid.Amount, paid.Currency, start}), WrongStatus},
+		"a result that changes with it":            {wipe(Result{"paid", "failed", paid.Amount, paid.Currency, start, 0}), WrongStatus},
 		"a result that does not come again":        {func(e *Evidence) { wipe(paid)(e); remove(&e.Records.Results, 0) }, MissingResult},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -21,12 +21,15 @@ type Topics struct {
 	Orders   string
 	Hops     []string // each retry topic in turn, then the dead-letter queue
 	Payments string
+	Commands string
+	Changes  string
 }
 
 // Witness is a read_committed reader of every topic, for the whole of a run. So it sees what any
 // other reader would, when that reader would.
 type Witness struct {
 	topics   Topics
+	notice   func(orderID, state string)
 	client   sarama.Client
 	consumer sarama.Consumer
 	readers  []*partitionReader
@@ -45,18 +48,18 @@ type partitionReader struct {
 	sawEnd    bool
 }
 
-// Watch starts reading the topics from their beginning.
-func Watch(brokers []string, clientID string, topics Topics) (*Witness, error) {
+// Watch starts reading the topics from their beginning. It gives notice of each phase and each result as it sees them.
+func Watch(brokers []string, clientID string, topics Topics, notice func(orderID, state string)) (*Witness, error) {
 	client, err := sarama.NewClient(brokers, witnessConfig(clientID))
 	if err != nil {
 		return nil, fmt.Errorf("witness: %w", err)
 	}
-	w := &Witness{topics: topics, client: client}
+	w := &Witness{topics: topics, notice: notice, client: client}
 	w.records = Records{Hops: make([][]Event, len(topics.Hops)), Copies: map[string]int{}}
 	if w.consumer, err = sarama.NewConsumerFromClient(client); err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
-	for _, topic := range append([]string{topics.Orders, topics.Payments}, topics.Hops...) {
+	for _, topic := range append([]string{topics.Orders, topics.Payments, topics.Commands, topics.Changes}, topics.Hops...) {
 		if err := w.follow(topic); err != nil {
 			w.Close()
 			return nil, fmt.Errorf("witness of %s: %w", topic, err)
@@ -129,13 +132,31 @@ func (w *Witness) note(message *sarama.ConsumerMessage) {
 
 func (w *Witness) file(message *sarama.ConsumerMessage) (orderID string, err error) {
 	records := &w.records
-	if message.Topic == w.topics.Payments {
-		result, err := decodeResult(message.Value)
+	switch message.Topic {
+	case w.topics.Payments:
+		result, body, err := decodeResult(message.Value)
 		if err == nil {
 			result.SeenAt = time.Now()
-			records.Results, records.Bodies = append(records.Results, result), append(records.Bodies, bodyFor(message.Value))
+			records.Results, records.Bodies = append(records.Results, result), append(records.Bodies, body)
+			w.notice(result.OrderID, result.Status)
 		}
 		return result.OrderID, err
+	case w.topics.Commands:
+		command, err := decodeCommand(message.Value)
+		if err == nil {
+			records.Commands = append(records.Commands, command)
+		}
+		return command.OrderID, err
+	case w.topics.Changes:
+		change, body, err := decodeChange(message.Value)
+		if err == nil {
+			records.Changes = append(records.Changes, change)
+			if body.Type != "" {
+				records.Bodies = append(records.Bodies, body)
+			}
+			w.notice(change.OrderID, change.Phase)
+		}
+		return change.OrderID, err
 	}
 	event, err := decodeEvent(message.Value)
 	if err != nil {
@@ -150,6 +171,13 @@ func (w *Witness) file(message *sarama.ConsumerMessage) (orderID string, err err
 		records.Orders = append(records.Orders, event)
 	}
 	return event.OrderID, nil
+}
+
+// Bodies returns the webhooks that are due so far.
+func (w *Witness) Bodies() []Body {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clip(w.records.Bodies)
 }
 
 // Finish returns everything that was committed before the call. It writes a last record to each
