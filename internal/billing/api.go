@@ -31,6 +31,13 @@ type order struct {
 	ProviderRef string    `json:"provider_ref"`
 	CreatedAt   time.Time `json:"created_at"`
 	CompletedAt time.Time `json:"completed_at"`
+
+	AmountCaptured int64 `json:"amount_captured"`
+	AmountRefunded int64 `json:"amount_refunded"`
+}
+
+func (o order) refundedInFull() bool {
+	return o.AmountRefunded > 0 && o.AmountRefunded >= o.AmountCaptured
 }
 
 // api makes the calls of a run.

@@ -56,8 +56,14 @@ func decide(row charge, history []order, maxTries int) result {
 		return result{status: notSent, tryAgain: true}
 	}
 	o := history[len(history)-1]
-	if at := slices.IndexFunc(history, func(o order) bool { return o.Status != failed }); at >= 0 {
-		o = history[at]
+	// A full refund frees the reference, so a later order may have it now. If none has, the refunded order still
+	// settles the row: running the file again must not take back what the shop has chosen to return.
+	for _, candidate := range history {
+		if candidate.Status != failed {
+			if o = candidate; !o.refundedInFull() {
+				break
+			}
+		}
 	}
 	r := result{status: o.Status, orderID: o.ID, failureCode: o.FailureCode, adviceCode: o.AdviceCode, providerRef: o.ProviderRef}
 	switch {
@@ -67,6 +73,8 @@ func decide(row charge, history []order, maxTries int) result {
 		r.status = mismatch
 		r.note = fmt.Sprintf("its reference has a %s order of %s for customer %q, but the row is %s for %q",
 			o.Status, money.Format(o.Amount, o.Currency), o.CustomerID, money.Format(row.Amount, row.Currency), row.CustomerID)
+	case o.refundedInFull():
+		r.note = "it was refunded in full, and is not billed again"
 	}
 	return r
 }

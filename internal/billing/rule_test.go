@@ -52,6 +52,14 @@ func TestAnOrderForSomethingElseDoesNotPayARow(t *testing.T) {
 	}
 }
 
+func TestARefundedRowIsNotBilledAgain(t *testing.T) {
+	row := charge{CustomerID: "c", Amount: 5, Currency: "USD"}
+	refunded := order{ID: "refunded", charge: row, Status: paid, AmountCaptured: 5, AmountRefunded: 5}
+	noFunds := order{charge: row, Status: failed, FailureCode: "insufficient_funds"}
+	assert.Equal(t, result{status: paid, orderID: "refunded", note: "it was refunded in full, and is not billed again"}, decide(row, []order{refunded, noFunds}, 3))
+	assert.Equal(t, result{status: pending, orderID: "later"}, decide(row, []order{refunded, {ID: "later", charge: row, Status: pending}}, 3))
+}
+
 // Runs of two releases must agree on a row's key.
 func TestTheKeyIsStableAndFitsAHeader(t *testing.T) {
 	assert.Equal(t, "billing-ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad-2", idempotencyKey("abc", 2))
