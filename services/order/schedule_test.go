@@ -1,6 +1,7 @@
 package order
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"sync"
@@ -132,6 +133,27 @@ func TestAGapSendsNoOrderThatWaits(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, orders, 1)
 	assert.Equal(t, released, orders[0].OrderID)
+}
+
+func TestAGapWaitsForTheRelayWhenOrdersLeaveOutOfTurn(t *testing.T) {
+	t.Parallel()
+	p := newParts(t)
+	in := p.instance()
+	in.gate.open.Store(true)
+	older := in.place("older", dueIn(time.Hour)).ID
+	in.placePaid("newer", sample) // its event is first in the outbox
+	p.fallDue()
+	in.release()
+
+	orders := pendingOrders{db: p.deps.DB, topic: in.publisher.ordersTopic}
+	brief, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	_, err := orders.Last(brief)
+	require.Error(t, err, "the older order is still in the outbox")
+	p.exec(`DELETE FROM order_outbox`)
+	last, err := orders.Last(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, older, last)
 }
 
 func TestAScheduledOrdersLatencyCountsFromWhenItWasDue(t *testing.T) {
