@@ -29,10 +29,13 @@ func TestAReleasedProcessNeverGetsAnOrderThatItWouldMisread(t *testing.T) {
 	p.Order.Stop()
 	p.Order = p.Exec("order").AwaitReady()
 	invoice := p.PlaceInvoice(check.FlakyOnce, "INV-1")
+	hold := p.PlaceWith(check.FlakyOnce, rig.Manual) // the release would take the money at once
 	requireWaiting := func() {
 		p.RequirePaidOnce(p.Place(check.FlakyOnce))
-		p.Order.AwaitMetric(1, "payonce_orders_waiting_for_upgrade")
+		p.Order.AwaitMetric(2, "payonce_orders_waiting_for_upgrade")
 		require.Empty(t, p.RecordsOf(invoice, rig.Orders))
+		require.Empty(t, p.RecordsOf(hold, rig.Orders))
+		require.Empty(t, p.Provider.Calls(rig.Create, invoice, hold))
 	}
 	requireWaiting()
 	p.Payment.Stop()
@@ -42,4 +45,12 @@ func TestAReleasedProcessNeverGetsAnOrderThatItWouldMisread(t *testing.T) {
 	p.Retry.Stop()
 	p.Retry = p.Exec("retry")
 	p.RequirePaidOnce(before, invoice)
+	p.AwaitPhase(hold, "authorized")
+	require.Empty(t, p.Charges()[hold.ID])
+	p.Capture(hold, 0)
+	p.RequirePaidOnce(hold)
+
+	t.Log("What the release has charged can be refunded.")
+	p.AwaitRefund(before, p.Refund(before, "key", 0).ID, "succeeded")
+	require.Equal(t, []int64{before.Amount}, p.Refunded(before))
 }

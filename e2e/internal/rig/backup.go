@@ -2,6 +2,7 @@ package rig
 
 import (
 	"database/sql"
+	"strings"
 
 	_ "github.com/jackc/pgx/v5/stdlib" // registers the pgx driver
 	"github.com/libtnb/sqlite"
@@ -10,8 +11,7 @@ import (
 	"example.com/payonce/internal/testenv"
 )
 
-// SQL runs a statement on the pipeline's database, beside its services.
-func (p *Pipeline) SQL(statement string) {
+func (p *Pipeline) openDatabase() *sql.DB {
 	p.t.Helper()
 	driver, source := "pgx", p.Database
 	if !testenv.RealDatabase() {
@@ -19,9 +19,51 @@ func (p *Pipeline) SQL(statement string) {
 	}
 	db, err := sql.Open(driver, source)
 	require.NoError(p.t, err)
+	return db
+}
+
+// SQL runs a statement on the pipeline's database, beside its services.
+func (p *Pipeline) SQL(statement string) {
+	p.t.Helper()
+	db := p.openDatabase()
 	defer db.Close()
-	_, err = db.ExecContext(p.t.Context(), statement)
+	_, err := db.ExecContext(p.t.Context(), statement)
 	require.NoError(p.t, err)
+}
+
+// DatabaseText is the values in all the pipeline's tables, for a search.
+func (p *Pipeline) DatabaseText() string {
+	p.t.Helper()
+	db := p.openDatabase()
+	defer db.Close()
+	values := func(query string) (all []string) {
+		rows, err := db.QueryContext(p.t.Context(), query)
+		require.NoError(p.t, err)
+		defer rows.Close()
+		columns, err := rows.Columns()
+		require.NoError(p.t, err)
+		row := make([]any, len(columns))
+		for i := range row {
+			row[i] = new(sql.NullString)
+		}
+		for rows.Next() {
+			require.NoError(p.t, rows.Scan(row...))
+			for _, value := range row {
+				all = append(all, value.(*sql.NullString).String)
+			}
+		}
+		require.NoError(p.t, rows.Err())
+		return all
+	}
+	tables := `SELECT name FROM sqlite_master WHERE type = 'table'`
+	if testenv.RealDatabase() {
+		tables = `SELECT tablename FROM pg_tables WHERE schemaname = current_schema()`
+	}
+	var all []string
+	for _, table := range values(tables) {
+		all = append(all, values(`SELECT * FROM `+table)...)
+	}
+	return strings.Join(all, "\n")
 }
 
 // Dump backs the pipeline's database up. The services may be running, during the restore too.

@@ -29,8 +29,9 @@ var (
 	suite   = &suiteTB{}
 )
 
-// Main is the suite's TestMain.
-func Main(m *testing.M) int {
+// Main is the suite's TestMain. The settings are for the Shared pipeline.
+func Main(m *testing.M, settings ...string) int {
+	shared.settings = settings
 	testenv.RaiseParallelism(parallelTests)
 
 	var err error
@@ -68,6 +69,7 @@ var build = sync.OnceValues(func() (string, error) {
 
 var shared struct {
 	sync.Once
+	settings []string
 	pipeline *Pipeline
 }
 
@@ -78,7 +80,7 @@ func Shared(t testing.TB) *Pipeline {
 	Binary(t)
 	shared.Do(func() {
 		suite.TB = t
-		shared.pipeline = Start(suite)
+		shared.pipeline = Start(suite, shared.settings...)
 	})
 	require.NotNil(t, shared.pipeline, "the shared pipeline did not start")
 	return shared.pipeline.For(t)

@@ -31,7 +31,7 @@ func (p *Pipeline) PlaceWith(paymentMethod string, terms ...Terms) *Order {
 var (
 	Manual          = Terms{"capture_method": "manual"}
 	CustomerPresent = Terms{"return_url": "https://shop.example/return"}
-	Debit           = Terms{"payment_method_type": "sepa_debit"}
+	Debit           = Terms{"payment_method_type": "sepa_debit", "mandate": "mandate_e2e"}
 )
 
 // OrderState is what the order API says of an order's payment.

@@ -85,6 +85,15 @@ func (p *Pipeline) Write(partition int32, orders ...*Order) {
 	p.Produce(p.Records(partition, orders...)...)
 }
 
+// WriteCommand asks for an operation as another producer would, past the order API's checks.
+func (p *Pipeline) WriteCommand(o *Order, command schemas.PaymentCommand) {
+	p.t.Helper()
+	command.OrderID, command.Order, command.RequestedAt = o.ID, Avro(p.SchemaID(), o.Fields()...), time.Now()
+	value, err := codecOf[schemas.PaymentCommand](p, Commands).Encode(command)
+	require.NoError(p.t, err)
+	p.Produce(&kgo.Record{Topic: p.Kafka.Name(Commands), Key: []byte(o.ID), Value: value})
+}
+
 // Produce writes records as they are, and sets their offsets.
 func (p *Pipeline) Produce(records ...*kgo.Record) {
 	p.t.Helper()

@@ -57,6 +57,8 @@ var (
 	// RetryableDecline and FinalDecline are the issuer's refusals.
 	RetryableDecline = Answer{Status: http.StatusPaymentRequired, Body: `{"error":{"type":"card_error","code":"processing_error"}}`}
 	FinalDecline     = Answer{Status: http.StatusPaymentRequired, Body: `{"error":{"type":"card_error","code":"card_declined"}}`}
+	// GatewayTimeout comes from something on the way, so the call may yet arrive.
+	GatewayTimeout = Answer{Status: http.StatusGatewayTimeout}
 
 	serverError = Answer{Status: http.StatusInternalServerError, Body: `{"error":{"type":"api_error"}}`}
 )
@@ -75,7 +77,12 @@ func (r *Request) Deliver() int {
 		}
 		return r.answer.Status
 	}
+	return r.CarryOut()
+}
 
+// CarryOut is Deliver even after FailForGood, since a provider may do later what it has answered with a 500.
+func (r *Request) CarryOut() int {
+	p := r.provider
 	var headers []string
 	for name := range r.in.Header {
 		headers = append(headers, name+": "+r.in.Header.Get(name))

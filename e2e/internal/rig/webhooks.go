@@ -42,18 +42,16 @@ func (p *Provider) HoldWebhooks(o *Order) {
 	p.held[o.Amount] = nil
 }
 
-// AwaitWebhook returns the order's first held webhook of a type.
-func (p *Pipeline) AwaitWebhook(o *Order, eventType string) (found Webhook) {
+// AwaitWebhooks waits until the order has n held webhooks of a type, and returns those of every type as they came.
+func (p *Pipeline) AwaitWebhooks(o *Order, n int, eventType string) (held []Webhook) {
 	p.t.Helper()
 	testenv.Eventually(p.t, "the webhook "+eventType, func() bool {
 		p.Provider.mu.Lock()
 		defer p.Provider.mu.Unlock()
-		return slices.ContainsFunc(p.Provider.held[o.Amount], func(w Webhook) bool {
-			found = w
-			return w.Type == eventType
-		})
+		held = slices.Clone(p.Provider.held[o.Amount])
+		return len(slices.DeleteFunc(slices.Clone(held), func(w Webhook) bool { return w.Type != eventType })) >= n
 	})
-	return found
+	return held
 }
 
 // relayWebhook stands between the mock and the payment service, whose address is not known when the mock starts.
