@@ -160,6 +160,69 @@ func TestAuditNamesADeadLetterThatWasChargedByHand(t *testing.T) {
 	awaitAudit(t, service)
 }
 
+func TestAuditFollowsSchedulesHoldsCapturesAndRefunds(t *testing.T) {
+	t.Parallel()
+	p := startAudited(t)
+	service, orders := p.Exec("audit", "--serve"), p.Order.URL()+"/v1/orders"
+	type order struct {
+		ID, Status, Phase string
+		ProviderRef       string `json:"provider_ref"`
+		AmountRefunded    int64  `json:"amount_refunded"`
+	}
+	keys := 0
+	post := func(path, body string) string {
+		keys++
+		answer := rig.Call(t, http.MethodPost, orders+path, body, "Content-Type: application/json", fmt.Sprint("Idempotency-Key: key-", keys))
+		require.Equal(t, http.StatusAccepted, answer.Status, answer.Body)
+		return rig.Decode[order](t, answer).ID
+	}
+	place := func(fields string) string {
+		return post("", `{"customer_id":"ann","amount":1000,"currency":"USD","payment_method":"pm_card_visa",`+fields+`}`)
+	}
+	await := func(id, state string, refunded int64) (o order) {
+		testenv.Eventually(t, fmt.Sprint(id, " to be ", state, " with ", refunded, " refunded"), func() bool {
+			o = rig.Get[order](t, orders+"/"+id)
+			return (o.Status == state || o.Phase == state) && o.AmountRefunded == refunded
+		})
+		return o
+	}
+
+	tomorrow := `"not_before":"` + time.Now().Add(24*time.Hour).UTC().Format(time.RFC3339) + `"`
+	place(tomorrow)
+	canceled := place(tomorrow)
+	held, voided, partial := place(`"capture_method":"manual"`), place(`"capture_method":"manual"`), place(`"capture_method":"manual","reference":"INV-1"`)
+	for _, id := range []string{held, voided, partial} {
+		await(id, "authorized", 0)
+	}
+	post("/"+canceled+"/cancel", "")
+	post("/"+voided+"/cancel", "")
+	post("/"+partial+"/capture", `{"amount":600}`)
+	await(canceled, "failed", 0)
+	await(voided, "failed", 0)
+	await(partial, "paid", 0)
+	post("/"+partial+"/refunds", `{"amount":600}`)
+	await(partial, "paid", 600)
+	again := await(place(`"reference":"INV-1"`), "paid", 0)
+
+	testenv.Eventually(t, "the refund in the audit's totals", func() bool { return awaitAudit(t, service).Refunded["USD"] == 600 })
+	report := awaitAudit(t, service)
+	require.Subset(t, report.Waiting, map[string]int64{"scheduled": 1, "authorized": 1, "accepted": 0, rig.Orders: 0})
+	require.Equal(t, map[string]int64{"USD": 1600}, report.Stages[len(report.Stages)-1].Sums)
+
+	// A refund that is made by hand while no payment service runs is a finding.
+	p.Payment.Stop()
+	p.Retry.Stop()
+	byHand := rig.Call(t, http.MethodPost, p.Provider.URL+"/v1/refunds", "amount=50&payment_intent="+again.ProviderRef,
+		"Authorization: Bearer sk_test_e2e", "Content-Type: application/x-www-form-urlencoded")
+	require.Equal(t, http.StatusOK, byHand.Status, byHand.Body)
+	require.Equal(t, map[string]int64{"USD": 650}, awaitAudit(t, service, "refund_mismatched "+again.ID).Refunded)
+
+	once := p.Exec("audit", "--database=")
+	require.Equal(t, 1, once.Wait(), once.Output())
+	require.Contains(t, once.Output(), "Findings: 1 refund mismatched.")
+	require.Regexp(t, `refunded .* 6\.50 USD`, once.Output())
+}
+
 func TestAuditCountsEveryOrderOnceAcrossKills(t *testing.T) {
 	t.Parallel()
 	p := startAudited(t)

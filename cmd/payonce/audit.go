@@ -26,7 +26,7 @@ type auditPart struct {
 
 func (*auditPart) command() any {
 	return &struct {
-		Audit auditCommand `cmd:"" group:"Services" help:"Name any order that is lost, duplicated or wrongly charged: once, or with --serve."`
+		Audit auditCommand `cmd:"" group:"Services" help:"Name any order that is lost, duplicated, or wrongly charged or refunded: once, or with --serve."`
 	}{}
 }
 
@@ -59,7 +59,7 @@ type auditCommand struct {
 
 	OrdersURL   string `name:"orders-url" default:"http://127.0.0.1:8080" group:"Audit" help:"Base URL of the order API, which is sent --api-key."`
 	ProviderURL string `name:"provider-url" default:"http://127.0.0.1:8090" group:"Audit" help:"Base URL of the payment provider."`
-	ProviderKey string `name:"provider-key" default:"sk_test_payonce" group:"Audit" help:"Key for the provider. It needs only to read PaymentIntents."`
+	ProviderKey string `name:"provider-key" default:"sk_test_payonce" group:"Audit" help:"Key for the provider. It needs only to read PaymentIntents and Refunds."`
 	Deployment  string `name:"deployment" placeholder:"NAME" group:"Audit" help:"Name that the pipeline's intents bear at the provider. Default: the topic prefix, or else \"default\"."`
 
 	Audit   audit.Config `embed:"" group:"Audit"`
