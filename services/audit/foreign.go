@@ -35,7 +35,7 @@ func (j *judge) setAside(o *orderRecord) (next schedule) {
 	}
 	// It may be an order of ours that was pruned. The order API, whose ids are UUIDs, still knows those.
 	if o.prunedBefore != 0 && o.statusChecked == 0 && uuid.Validate(o.id) == nil {
-		next.askOrders = atOnce
+		next.askOrders, next.closed = atOnce, 0 // it must not be pruned again before the answer
 	}
 	return next
 }

@@ -205,7 +205,8 @@ func TestRefundsThatAllAgreeOnAreSummedAndAreNoFindings(t *testing.T) {
 	w.pay(pruned)
 
 	w.start()
-	assert.Equal(t, map[string]int64{"USD": 234}, w.expectInTheEnd().Refunded)
+	w.await("the first refunds", func(r *audit.Report) bool { return r.Refunded["USD"] == 234 })
+	w.expectInTheEnd()
 	w.awaitPruned(pruned)
 
 	w.intents.mu.Lock()
@@ -214,6 +215,7 @@ func TestRefundsThatAllAgreeOnAreSummedAndAreNoFindings(t *testing.T) {
 	w.refunded(returned, 0)
 	w.intents.refund(pruned.ID, "", 1000)
 	w.refunded(pruned, 1000)
+	w.await("the later refunds", func(r *audit.Report) bool { return r.Refunded["USD"] == 1204 })
 	r := w.expectInTheEnd()
 	assert.Zero(t, r.Unjudged)
 	assert.Equal(t, map[string]int64{"USD": 1204}, r.Refunded)
