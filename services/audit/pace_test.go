@@ -111,13 +111,13 @@ func TestAnIdleAuditFindsARefundThatFailedAndOneMadeByHand(t *testing.T) {
 		s.batches <- batch{observations: []observation{{
 			orderID: returned, event: event{stage: updated, at: millis.Now()}, update: &schemas.PaymentEvent{Sequence: 1, Amount: 5, AmountRefunded: 2},
 		}}}
-		s.run(3 * time.Hour)
+		s.run(5 * time.Minute)
 		assert.Zero(t, s.findings(refundMismatched))
 
 		later.CreatedAt = time.Now()
 		s.refunds = append(s.refunds, later)
-		s.run(80 * time.Minute)
-		assert.Equal(t, 1, s.findings(refundMismatched))
+		s.run(20 * time.Minute)
+		assert.Equal(t, 1, s.findings(refundMismatched), "the list is read while the pauses still grow")
 
 		s.refunds[0].State = provider.RefundFailed
 		s.run(25 * time.Hour)

@@ -27,7 +27,7 @@ const cannotListRefunds = "the provider's adapter cannot list refunds, so the au
 // it fails, so once a day the list goes back further, for the failed ones.
 func (r *intentList) readRefunds(ctx context.Context, p *progress, out *batchSender, refreshing bool) error {
 	start := millis.Now()
-	if !refreshing && start.Sub(p.RefundsTime) < max(r.sweepLag/3, readingsPerRefundList*r.pace.pause(start)) {
+	if !refreshing && start.Sub(p.RefundsTime) < max(r.sweepLag/3, readingsPerRefundList*r.pace.pause(p.RefundsTime)) {
 		return nil
 	}
 	newSince, canFailSince := wholeSecond(max(p.RefundsTime.Add(-r.sweepLag), 0)), start.Add(-refundCanFailFor)
