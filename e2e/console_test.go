@@ -188,15 +188,7 @@ func TestConsoleDiscardsOnlyWhatItShowedAndStartsOneJobAfterALostReply(t *testin
 	// The count is the same as before, but one of the letters is new.
 	p.Discard(taken)
 	unseen := p.AwaitLetter(p.Place(check.Broken))
-	evaluate[bool](b, `((send) => {
-		window.fetch = async (url, options) => {
-			const answer = await send(url, options);
-			if (options.method !== 'POST') return answer;
-			window.fetch = send;
-			throw new TypeError('the reply is lost');
-		};
-		return true;
-	})(window.fetch)`)
+	b.changeNextAnswer("/discard", "POST", `throw new TypeError('the reply is lost')`)
 	b.click("dialog [type=submit]")
 	b.see("dialog", "may or may not have been made")
 	p.RequireFailedUncharged(shown)

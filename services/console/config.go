@@ -43,7 +43,10 @@ func (u upstream) flag() string { return "--" + u.name + "-url" }
 func (c Config) upstreams() []upstream {
 	clean := func(address string) string { return strings.TrimRight(strings.TrimSpace(address), "/") }
 
-	orders := []string{"GET /v1/orders", "GET /v1/orders/{id}", "GET /metrics", "GET /readyz"}
+	orders := []string{
+		"GET /v1/orders", "GET /v1/orders/{id}", "GET /metrics", "GET /readyz",
+		"POST /v1/orders/{id}/cancel", "POST /v1/orders/{id}/capture", "POST /v1/orders/{id}/refunds", "GET /v1/orders/{id}/refunds",
+	}
 	if clean(c.MockURL) != "" { // a button must never place an order with real money
 		orders = append(orders, "POST /v1/orders")
 	}
@@ -57,6 +60,7 @@ func (c Config) upstreams() []upstream {
 		}},
 		{"payment", "payment service", cmp.Or(clean(c.PaymentURL), clean(c.RetryURL)), []string{
 			"GET /v1/payments/{id}", "GET /v1/charging", "PUT /v1/charging", "GET /readyz",
+			"GET /v1/payments/{id}/next-action", "POST /v1/refunds/{id}/resolve",
 		}},
 		{"audit", "audit", clean(c.AuditURL), []string{"GET /v1/audit", "GET /v1/audit/orders/{id}", "POST /v1/audit/refresh"}},
 		{"mock", "mock provider", clean(c.MockURL), []string{"GET /mock/faults", "PUT /mock/faults"}},

@@ -49,6 +49,8 @@ function parse(text) {
   }
 }
 
+export const newKey = () => `console-${crypto.getRandomValues(new Uint32Array(4)).join('-')}`;
+
 // query({a: 1, b: ''}) is '?a=1'.
 export function query(parameters) {
   const text = String(new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null && value !== '')));

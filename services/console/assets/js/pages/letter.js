@@ -1,5 +1,6 @@
 // One dead letter: why it is here, what it holds, and who did what to it.
 
+import { causeWords } from '../lib/codes.js';
 import { h } from '../lib/dom.js';
 import { count, moment, money, NONE, words } from '../lib/format.js';
 import { use } from '../lib/live.js';
@@ -22,7 +23,7 @@ export function letter(id) {
 const letterLink = (id) => h('a', { href: hrefOf('dead-letters', id) }, `#${id}`);
 
 const failure = (l) => card({ id: 'failure', title: 'What went wrong' }, facts([
-  ['Cause', l.cause],
+  ['Cause', [l.cause, h('p.muted', causeWords(l.cause))]],
   ['Error', h('code', l.error)],
   ['Amount', money(l.amount, l.currency)],
   l.state === 'open' && ['Money', doubt(l.in_doubt)],

@@ -4,8 +4,9 @@ import { query } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { moment, money, NONE } from '../lib/format.js';
 import { use } from '../lib/live.js';
+import { captured } from '../parts/order-actions.js';
 import { story, useOrder } from '../parts/story.js';
-import { badge, card, empty, facts, field, filters, heading, loaded, metadata, notice, orderLink, pager, referenceLink, select, table, when } from '../parts/ui.js';
+import { badge, card, empty, facts, field, filters, heading, loaded, metadata, notice, orderLink, pager, phaseBadge, referenceLink, select, table, when } from '../parts/ui.js';
 
 export const orders = ({ id, parameters }) => (id ? one(id) : list(parameters));
 
@@ -29,7 +30,7 @@ function list({ reference, status = reference ? 'any' : 'pending', customer_id, 
 const rows = (items) => table([
   ['Order', (order) => orderLink(order.id)],
   ['Reference', (order) => order.reference || NONE],
-  ['Status', (order) => [badge(order.status), h('small', order.failure_code)]],
+  ['Status', (order) => [badge(order.status), ' ', phaseBadge(order.phase), h('small', order.failure_code)]],
   ['Customer', (order) => order.customer_id],
   ['Payment method', (order) => h('code', order.payment_method)],
   ['Amount', (order) => money(order.amount, order.currency), 'end'],
@@ -42,7 +43,7 @@ function one(id) {
   const feeds = useOrder(id);
   const [order, payment] = [feeds.order.data, feeds.payment.data];
   const known = order ?? payment;
-  const head = heading(['Order ', known && badge(known.status)], h('code', id));
+  const head = heading(['Order ', known && [badge(known.status), ' ', phaseBadge(known.phase)]], h('code', id));
   if (!known && !feeds.audit.data && !feeds.letters.data?.items.length) {
     // The search takes a reference too.
     const matches = use(`orders/v1/orders${query({ reference: id, limit: 25 })}`, 5000);
@@ -54,14 +55,18 @@ function one(id) {
     card({ title: 'Story' }, story(feeds)),
     card({ id: 'details', title: 'Details' }, facts([
       ['Amount', known ? money(known.amount, known.currency) : NONE],
+      known?.status === 'paid' && ['Captured', money(captured(known), known.currency)],
+      known?.amount_refunded > 0 && ['Refunded', money(known.amount_refunded, known.currency)],
       ['Reference', referenceLink(known?.reference)],
       ['Customer', order?.customer_id ?? NONE],
       ['Provider’s customer', code(order?.provider_customer)],
       ['Payment method', code(order?.payment_method)],
+      order?.mandate && ['Mandate', code(order.mandate)],
       ['Payment intent', code(order?.provider_ref || payment?.intent_id)],
       known?.advice_code && ['Bank’s advice', code(known.advice_code)],
       ['Metadata', metadata(order?.metadata)],
       ['Accepted', moment(order?.created_at)],
+      order?.not_before && ['Not before', moment(order.not_before)],
       ['Settled', moment(payment?.settled_at)],
       ...(order?.duplicate_of ? [['Duplicate of', orderLink(order.duplicate_of)]] : []),
     ]), feeds.order.error?.status === 404 && h('div.notice', 'The order API does not know this id. Another producer may have written it to Kafka.')))];

@@ -1,4 +1,4 @@
-// Asks who is acting and why, before any change that is recorded.
+// Asks for confirmation before a change, and who is acting and why if that is recorded.
 
 import { h, patch } from '../lib/dom.js';
 import { refresh } from '../lib/live.js';
@@ -6,28 +6,31 @@ import { button, field, notice, submitted, toast, valuesOf } from './ui.js';
 
 // ask opens a dialog. act(values, previewed) makes the change and returns a sentence that reports it.
 // preview(values), if given, must answer {view(), verb, ready} for the values before they can be submitted.
-export function ask({ title, text, verb, danger, fields = [], preview, act }) {
+// verb may be a function of the values. An anonymous change is one whose API keeps no name or reason.
+export function ask({ title, text, verb, danger, anonymous, fields = [], preview, act }) {
   const dialog = h('dialog', { 'aria-labelledby': 'dialog-title' });
-  let state = { ready: !preview };
+  let state = { ready: !preview, values: {} };
   let turn = 0;
   let timer;
 
   const draw = (changes) => {
     state = { ...state, ...changes };
+    const label = state.verb ?? (typeof verb === 'function' ? verb(state.values) : verb);
     patch(dialog, [h('form', { onsubmit: submitted(submit), oninput: changed },
       h('h2', { id: 'dialog-title' }, title),
       h('p', text),
       fields.map((make) => make()),
-      h('div', { 'aria-live': 'polite' }, preview && (state.view?.() ?? h('div.notice', 'Counting…'))),
-      field('Your name', h('input', { name: 'by', maxlength: 60, value: localStorage.getItem('by'), placeholder: 'console' })),
-      field('Reason', h('input', { name: 'reason', maxlength: 250, autocomplete: 'off', placeholder: 'Kept with the change' })),
+      h('div', { 'aria-live': 'polite' }, preview && (state.view?.() ?? h('div.notice', 'Loading…'))),
+      !anonymous && field('Your name', h('input', { name: 'by', maxlength: 60, value: localStorage.getItem('by'), placeholder: 'console' })),
+      !anonymous && field('Reason', h('input', { name: 'reason', maxlength: 250, autocomplete: 'off', placeholder: 'Kept with the change' })),
       h('div', { role: 'alert' }, state.problem && notice(state.problem)),
       h('div.actions',
         button('Close', () => dialog.close()),
-        h('button.button', { type: 'submit', class: danger ? 'danger' : 'primary', disabled: !state.ready || state.busy }, state.verb ?? verb)))]);
+        h('button.button', { type: 'submit', class: danger ? 'danger' : 'primary', disabled: !state.ready || state.busy }, label)))]);
   };
 
   function changed({ target }) {
+    draw({ values: valuesOf(dialog.firstChild) });
     if (!preview || ['by', 'reason'].includes(target.name)) return;
     turn++;
     draw({ ready: false, view: null, verb: null });
@@ -42,7 +45,8 @@ export function ask({ title, text, verb, danger, fields = [], preview, act }) {
   }
 
   async function submit(values) {
-    localStorage.setItem('by', values.by);
+    if (state.busy) return;
+    if (!anonymous) localStorage.setItem('by', values.by);
     draw({ busy: true, problem: null });
     try {
       toast(await act({ ...values, by: values.by || 'console' }, state));

@@ -14,7 +14,7 @@ const EFFECTS = {
 const allowOld = () => h('label.check', h('input', { type: 'checkbox', name: 'allow_old' }), 'Also charge orders past the age limit for replays');
 const extras = (action) => (action === 'replay' ? [allowOld] : []);
 
-export const needsPerson = (letter) => letter.in_doubt && ['charged_elsewhere', 'unknown_intent'].includes(letter.cause);
+export const needsPerson = (letter) => letter.in_doubt && ['charged_elsewhere', 'unknown_intent', 'unknown_charge'].includes(letter.cause);
 
 export const letterButtons = (letter, kind) => (letter.state === 'open' ? h('div.actions',
   letter.in_doubt && button('Resolve', () => resolve(letter), `resolve ${kind}`),

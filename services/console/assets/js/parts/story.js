@@ -1,30 +1,41 @@
 // One order's story, put together from what each service knows of it.
 
 import { query } from '../lib/api.js';
-import { adviceWords, failureWords } from '../lib/codes.js';
+import { adviceWords, causeWords, failureWords } from '../lib/codes.js';
 import { h } from '../lib/dom.js';
 import { resting, useAudit } from '../lib/feeds.js';
-import { ago, clock, duration, moment, plural, words } from '../lib/format.js';
+import { ago, clock, duration, moment, money, plural, words } from '../lib/format.js';
 import { use } from '../lib/live.js';
 import { hrefOf } from '../lib/route.js';
+import { disputeSteps, refundsOf, refundStep } from './after-payment.js';
 import { letterButtons, needsPerson } from './letter-actions.js';
+import { captured, orderButtons } from './order-actions.js';
 import { notice, referenceLink } from './ui.js';
 
 export function useOrder(id) {
   const part = encodeURIComponent(id);
-  const feedsAt = (every) => ({
-    order: use(`orders/v1/orders/${part}`, every),
-    payment: use(`payment/v1/payments/${part}`, every),
-    letters: use(`retry/v1/dead-letters${query({ order_id: id, state: 'all' })}`, every),
-    audit: use(`audit/v1/audit/orders/${part}`, every),
-  });
+  const feedsAt = (every) => {
+    const order = use(`orders/v1/orders/${part}`, every);
+    return {
+      order,
+      payment: use(`payment/v1/payments/${part}`, every),
+      letters: use(`retry/v1/dead-letters${query({ order_id: id, state: 'all' })}`, every),
+      audit: use(`audit/v1/audit/orders/${part}`, every),
+      ...(order.data?.status === 'paid' && { refunds: use(`orders/v1/orders/${part}/refunds`, every) }),
+    };
+  };
   const feeds = feedsAt(1000);
   const over = Date.now() - Date.parse(feeds.payment.data?.settled_at) > 10_000; // and every service has heard
-  return over ? feedsAt(5000) : feeds;
+  return over && !refundsOf(feeds).some((refund) => refund.status === 'pending') ? feedsAt(5000) : feeds;
 }
 
 export function story(feeds) {
-  const steps = [...stepsSoFar(feeds).sort((a, b) => new Date(a.at) - new Date(b.at)), ending(feeds)];
+  const [order, payment, refunds] = [feeds.order.data, feeds.payment.data, refundsOf(feeds)];
+  const steps = [
+    ...stepsSoFar(feeds).sort((a, b) => new Date(a.at) - new Date(b.at)), ...requests(order, payment),
+    { ...ending(feeds), at: payment?.attempts.find((attempt) => !isTry(attempt))?.at },
+    ...refunds.map((refund) => refundStep(refund, (order ?? payment).currency)), ...disputeSteps(feeds),
+  ];
   const began = new Date(steps[0].at);
   // A service that has not seen the order yet is no gap in its story.
   const gaps = new Map(Object.values(feeds).filter(({ error }) => error && error.status !== 404).map(({ error }) => [error.message, error]));
@@ -33,19 +44,24 @@ export function story(feeds) {
       h('div.step', h('strong', title), topic && h('code', topic),
         at && h('time', { datetime: at, title: moment(at) }, +began === +new Date(at) ? clock(at) : `+${duration(new Date(at) - began)}`)),
       h('p', text), more))),
+    order && orderButtons(order, payment, refunds),
     (feeds.audit.data?.findings ?? []).map((finding) => h('div.notice.bad', `${words(finding.kind)}: ${finding.detail}`)),
     [...gaps.values()].map(notice));
 }
 
+// A payment that waited, or was cancelled, is ended by the sweep. That is no try, and only gives the ending its time.
+const isTry = (attempt) => attempt.topic !== 'sweep';
+
 function stepsSoFar({ order, payment, letters }) {
   const steps = [];
   if (order.data) {
-    const { created_at: at, reference } = order.data;
+    const { created_at: at, not_before: due, reference } = order.data;
     steps.push({ tone: 'info', title: 'Accepted', at, text: 'Stored with its event in one transaction.', more: reference && h('p', 'Reference ', referenceLink(reference)) });
+    if (Date.parse(due) > Date.parse(at)) steps.push({ tone: 'info', title: 'Scheduled', at, text: `Not to be charged before ${moment(due)}.` });
   }
 
   const { attempts = [], attempts_omitted: omitted = 0, status } = payment.data ?? {};
-  attempts.forEach(({ topic, at, cause, answer }, i) => steps.push({
+  attempts.filter(isTry).forEach(({ topic, at, cause, answer }, i) => steps.push({
     tone: cause ? 'warn' : status === 'paid' ? 'good' : 'bad', title: `Try ${i + 1 + (i > 0 ? omitted : 0)}`, topic, at, text: answer,
     more: i === 0 && omitted > 0 && h('p', `Not kept: the next ${plural(omitted, 'attempt')}.`),
   }));
@@ -54,12 +70,27 @@ function stepsSoFar({ order, payment, letters }) {
     const link = () => h('a', { href: hrefOf('dead-letters', letter.id) }, `Letter ${letter.id}`);
     steps.push({
       tone: 'bad', title: 'Dead letter', topic: 'payment-dlq', at: letter.dead_at,
-      text: [link(), `: ${letter.cause}`], more: letterButtons(letter, 'small'),
+      text: [link(), `: ${letter.cause}`, causeWords(letter.cause) && `. ${causeWords(letter.cause)}`], more: letterButtons(letter, 'small'),
     });
     if (letter.closed_at) steps.push({ tone: 'info', title: words(letter.state), at: letter.closed_at, text: [link(), ' says by whom, and why.'] });
   }
   return steps;
 }
+
+// The ledger keeps no time for these.
+const requests = (order, payment) => [
+  payment?.capture_amount > 0 && { tone: 'info', title: 'Capture requested', text: `For ${money(payment.capture_amount, payment.currency)}.` },
+  (order?.cancel_requested || payment?.cancel_requested)
+    && { tone: 'info', title: 'Cancel requested', text: (order ?? payment).status === 'paid' && 'It came too late to stop the charge.' },
+].filter(Boolean);
+
+const PHASES = new Map([
+  ['scheduled', ['Waiting until it is due', 'Nothing has gone to the provider.']],
+  ['requires_action', ['Waiting for the customer', 'Their bank wants them to authenticate (3-D Secure).']],
+  ['processing', ['Waiting for the bank', 'The provider is processing it. A debit can take days.']],
+  ['authorized', ['Authorized, and waiting for a capture', 'The money is held. Capture it or cancel before the hold runs out, as a rule within 7 days.']],
+  ['dead_letter', ['Waiting for an operator', 'A dead letter holds it.']],
+]);
 
 function ending({ order, payment, letters, audit }) {
   const result = [order.data, payment.data].find((known) => known && known.status !== 'pending');
@@ -68,7 +99,8 @@ function ending({ order, payment, letters, audit }) {
     const report = useAudit().data;
     const age = report && resting(report) ? `, as of ${ago(resting(report).read_through)}` : '';
     const checked = charges ? `The audit found ${plural(charges, 'charge')} at the provider${age}.` : 'The audit has not confirmed the charge yet.';
-    return { tone: `end ${charges > 1 ? 'bad' : 'good'}`, title: 'Paid', text: checked };
+    const part = captured(result) < result.amount ? `Captured ${money(captured(result), result.currency)} of ${money(result.amount, result.currency)}. ` : '';
+    return { tone: `end ${charges > 1 ? 'bad' : 'good'}`, title: 'Paid', text: `${part}${checked}` };
   }
   if (result) {
     const { failure_code: code, advice_code: advice } = result;
@@ -77,10 +109,11 @@ function ending({ order, payment, letters, audit }) {
   }
 
   const doubt = payment.data?.in_doubt ? ' Money may have moved.' : '';
-  const open = letters.data?.items.filter((letter) => letter.state === 'open') ?? [];
+  const open = letters.data?.items.filter((letter) => letter.state === 'open' && letter.cause !== 'invalid_command') ?? [];
   if (open.length > 0) {
     const advice = open.some(needsPerson) ? 'Look it up at the provider, then resolve its letter.' : 'Replay its letter, or discard it.';
     return { tone: 'waiting', title: 'Waiting for an operator', text: `${advice}${doubt}` };
   }
-  return { tone: 'waiting', title: 'No result yet', text: doubt };
+  const [title, text] = PHASES.get((payment.data ?? order.data)?.phase) ?? ['No result yet', doubt];
+  return { tone: 'waiting', title, text };
 }

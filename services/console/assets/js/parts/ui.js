@@ -12,6 +12,7 @@ const TONES = {
 };
 
 export const badge = (label, tone = TONES[label]) => h('span.badge', { class: tone }, label);
+export const phaseBadge = (phase) => phase && badge(phase.replaceAll('_', ' '), phase === 'dead_letter' ? 'bad' : 'info');
 export const button = (label, onclick, kind) => h('button.button', { type: 'button', class: kind, onclick }, label);
 export const field = (label, control) => h('label.field', h('span', label), control);
 export const when = (time) => h('time', { datetime: time, title: moment(time) }, ago(time));
