@@ -152,6 +152,7 @@ groups:
           sum(increase(payonce_order_results_skipped_total{reason="undecodable"}[1h])) > 0
           or sum(payonce_order_results_skipped_total{reason="undecodable"}
           unless payonce_order_results_skipped_total{reason="undecodable"} offset 1h) > 0
+          or sum(increase(payonce_order_events_skipped_total[1h])) > 0
         labels: {severity: ticket}
         annotations:
           summary: A record on the results topic cannot be decoded, and may have stopped its other readers.

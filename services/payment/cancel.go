@@ -10,7 +10,7 @@ import (
 // requestCancel stores the request before the provider is called, so that no attempt which begins later confirms.
 // look is for an order so old that its key may not lead to its intent.
 func (g *aggregate) requestCancel(look bool) {
-	if g.settled() || g.CancelRequested {
+	if g.settled() {
 		return
 	}
 	g.CancelRequested, g.LookFirst, g.WaitingSinceMs = true, g.LookFirst || look, cmp.Or(g.WaitingSinceMs, g.now)
@@ -62,7 +62,7 @@ func (a attempt) discard(ctx context.Context, p payment) (payment, error) {
 
 // abandon fails a payment that the provider has not declined, unless it turns out to be charged.
 func (a attempt) abandon(ctx context.Context, p payment, code string, look bool) (payment, error) {
-	p, intent, err := a.ensureIntent(ctx, p, a.toEnd(look))
+	p, intent, err := a.ensureIntent(ctx, p, a.optionsToFail(p, look))
 	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
 	}

@@ -1,6 +1,7 @@
 package payment
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -12,8 +13,8 @@ func (g *aggregate) requestCapture(amount int64) error {
 	switch {
 	case amount > g.Amount:
 		return fmt.Errorf("%w: the capture's amount, %d, is above the order's, %d", errInvalidCommand, amount, g.Amount)
-	case !g.settled() && g.CaptureAmount == 0:
-		g.CaptureAmount = amount
+	case !g.settled():
+		g.CaptureAmount = cmp.Or(g.CaptureAmount, amount)
 		g.lookSoon()
 	}
 	return nil

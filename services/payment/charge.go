@@ -10,8 +10,11 @@ import (
 // opens its row, claims its reference, creates an intent and stores its id, confirms that intent, and settles.
 func (a attempt) charge(ctx context.Context) (payment, error) {
 	p, err := a.ledger.open(ctx, a.order)
-	if err != nil || p.settled() {
+	if err != nil {
 		return p, err
+	}
+	if p.settled() {
+		return p, a.voidLeftovers(ctx, p)
 	}
 	return a.chargePending(ctx, p)
 }
@@ -42,6 +45,9 @@ func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) 
 	}
 
 	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: look, create: true})
+	if err == nil && !p.written { // the row was read before a wait for the provider, which can take hours
+		p, err = a.ledger.refresh(ctx, p)
+	}
 	switch {
 	case err != nil:
 		return a.failIfFinal(ctx, p, err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -20,6 +21,9 @@ import (
 
 // A command is only stored here, and the sweep carries it out. So it needs no retry topics, and neither
 // a pause nor an outage of the provider holds up the commands behind it.
+
+// schemaPatience is how long a command waits for a schema that a working registry does not give us.
+const schemaPatience = 10 * time.Minute
 
 var errInvalidCommand = errors.New("invalid command")
 
@@ -38,6 +42,10 @@ func (s *Service) takeCommand(ctx context.Context, record *kgo.Record) error {
 	if err == nil {
 		s.metrics.commands.WithLabelValues(string(command.Type)).Inc()
 		return nil
+	}
+	// A registry's follower may not have a new schema yet, and a command's letter cannot be replayed.
+	if errors.Is(err, schemas.ErrWithheld) && time.Since(record.Timestamp).Abs() < schemaPatience {
+		return retrytopic.Wait(err)
 	}
 	if _, cause := classifyUnlessEnded(ctx, err); deadletter.RefusedOnSight(cause) || cause == causeRowRefused {
 		return retrytopic.DeadLetter(deadletter.CauseInvalidCommand, err)
@@ -60,7 +68,7 @@ func (s *Service) decodeCommand(ctx context.Context, record *kgo.Record) (comman
 	return command, order, err
 }
 
-// request stores a command in the ledger. It opens the payment if need be, since a command can overtake its order.
+// request stores a command in the ledger.
 func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, order recovery.Order) error {
 	if err := checkCommand(command, order.OrderID); err != nil || command.Type == schemas.CommandSchedule {
 		return err
@@ -74,10 +82,16 @@ func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, o
 	if err := a.lostStateNow(ctx); err != nil {
 		return err
 	}
-	if _, err := s.ledger.open(ctx, a.order); err != nil {
-		return err
+	// A cancel can overtake its order, so it opens the payment. No other command may: a pending row can come to be charged.
+	if command.Type == schemas.CommandCancel {
+		if err := s.ledger.openCanceled(ctx, a.order); err != nil {
+			return err
+		}
 	}
 	_, err = s.ledger.amend(ctx, command.OrderID, func(g *aggregate) error {
+		if !g.isFor(a.order) {
+			return errConflict
+		}
 		switch command.Type {
 		case schemas.CommandCapture:
 			return g.requestCapture(command.Amount)
@@ -88,6 +102,9 @@ func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, o
 		}
 		return nil
 	})
+	if errors.Is(err, errVanished) && command.Type != schemas.CommandCancel {
+		return fmt.Errorf("%w: the ledger has no payment for this order; if it had one, run `payonce recover`", errInvalidCommand)
+	}
 	return err
 }
 

@@ -150,7 +150,7 @@ func hadRowRefused(record *kgo.Record) bool {
 	return slices.ContainsFunc(retrytopic.ParseHeaders(record.Headers).History, func(f retrytopic.Failure) bool { return f.Cause == causeRowRefused })
 }
 
-// Hold is the function Hold, and publishes the orders' phase too. That one is exported for setup, which has no Service.
+// Hold holds the orders and publishes their phase. Setup has no Service, and calls the function Hold, which publishes nothing.
 func (s *Service) Hold(tx *gorm.DB, orderIDs []string) error {
 	if err := Hold(tx, orderIDs); err != nil {
 		return err

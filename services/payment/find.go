@@ -72,7 +72,8 @@ func (a attempt) find(ctx context.Context, p payment, created ...provider.Intent
 func (a attempt) whose(p payment, intent provider.Intent) (ours, strange bool) {
 	sameMoney := intent.Amount == p.Amount && intent.Currency == p.Currency
 	named := intent.Deployment == a.binding.deployment
-	return sameMoney && (named || a.madeBeforeNames(p, intent)), movesMoney(intent) && (named || sameMoney && intent.Deployment == "")
+	mayCharge := movesMoney(intent) || intent.State == provider.IntentAuthorized
+	return sameMoney && (named || a.madeBeforeNames(p, intent)), mayCharge && (named || sameMoney && intent.Deployment == "")
 }
 
 // cleared reports whether an operator has said that an intent or a key need not hold the order up.
@@ -94,8 +95,9 @@ func (a attempt) madeBeforeNames(p payment, intent provider.Intent) bool {
 		a.orderTime(p).Before(b.keyedSince) && intent.CreatedAt.Before(b.keyedSince) && intent.CreatedAt.After(b.ledgerSince)
 }
 
+// movesMoney reports whether an intent is charged, or may be and that cannot be stopped.
 func movesMoney(intent provider.Intent) bool {
-	return intent.State == provider.IntentSucceeded || intent.State == provider.IntentProcessing || intent.State == provider.IntentAuthorized
+	return intent.State == provider.IntentSucceeded || intent.State == provider.IntentProcessing
 }
 
 // searchIntents returns the intents that bear the order's id, in their present state,

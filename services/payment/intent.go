@@ -28,11 +28,12 @@ type intentOptions struct {
 	create bool // make an intent if the order has none
 }
 
-// toEnd is the options of an attempt that will not charge. It creates an intent only to cancel it, as the provider's record
-// that the order has failed. It makes none where that would hold the customer's funds.
-func (a attempt) toEnd(look bool) intentOptions {
+// optionsToFail are for an attempt that will not charge. It creates an intent only to cancel it, as the provider's record
+// that the order has failed. Where that would hold the customer's funds, it does so only if
+// an earlier Create may have held them already, and only that one's key can lead to it.
+func (a attempt) optionsToFail(p payment, look bool) intentOptions {
 	if a.provider.createAuthorizes() {
-		return intentOptions{look: true}
+		return intentOptions{look: true, create: !a.provider.canFind() && p.FailedAttempts != ""}
 	}
 	return intentOptions{look: look, create: true}
 }
@@ -93,17 +94,22 @@ func (a attempt) lookForIntent(ctx context.Context, p payment, options intentOpt
 	// it, a later attempt that does not search would create another under the key, and charge again.
 	// This way, that attempt reaches the winner, or else a cancelled intent, which makes it search.
 	onlyOpen := p.IntentID == "" && !slices.ContainsFunc(ours, func(i provider.Intent) bool { return i.State != provider.IntentOpen })
-	voiding := !options.create && a.provider.createAuthorizes() // what was found holds funds, so it must not be passed over
-	if err == nil && (len(ours) == 0 || onlyOpen && a.createKeyIsValid(p) && !voiding) {
+	// An Authorizer's open intent holds the customer's funds, so it is never passed over.
+	holdsFunds := len(ours) > 0 && a.provider.createAuthorizes()
+	if err == nil && (len(ours) == 0 || onlyOpen && a.createKeyIsValid(p) && (options.create || !holdsFunds)) {
 		if !options.create {
 			return p, intent, nil
 		}
-		if p, intent, err = a.create(ctx, p, afterLooking); err != nil {
+		switch p, intent, err = a.create(ctx, p, afterLooking); {
+		case err == nil:
+			// Another attempt may have found nothing too, and made a second intent because the provider
+			// forgot the key. Both attempts look again after creating, so at least one sees both intents.
+			ours, err = a.find(ctx, p, intent)
+		case holdsFunds && createRefused(err): // perhaps for want of those very funds
+			err = nil
+		default:
 			return a.clearIfRefused(ctx, p, err)
 		}
-		// Another attempt may have found nothing too, and made a second intent because the provider
-		// forgot the key. Both attempts look again after creating, so at least one sees both intents.
-		ours, err = a.find(ctx, p, intent)
 	}
 	if err != nil {
 		return p, intent, err
@@ -112,27 +118,13 @@ func (a attempt) lookForIntent(ctx context.Context, p payment, options intentOpt
 	// The others are cancelled before the winner is stored, since the next attempt
 	// confirms a stored intent without looking.
 	if intent, err = a.keepOne(ctx, ours); err == nil && intent.ID != p.IntentID {
-		switch p, err = a.store(ctx, p, intent.ID); {
-		case err != nil || p.IntentID == intent.ID:
-		case p.settled():
-			err = a.voidSpare(ctx, intent)
-		default:
-			err = errSuperseded
+		if p, err = a.store(ctx, p, intent.ID); err == nil && p.IntentID != intent.ID {
+			if err = errSuperseded; p.settled() {
+				err = a.voidSpare(ctx, intent)
+			}
 		}
 	}
 	return p, intent, err
-}
-
-// voidSpare frees the customer's funds if an intent that the ledger has not taken holds them. Any other spare is harmless.
-func (a attempt) voidSpare(ctx context.Context, spare provider.Intent) (err error) {
-	switch {
-	case !a.provider.createAuthorizes() || !spare.State.Cancelable():
-	case a.provider.canFind():
-		_, err = a.provider.CancelDuplicate(ctx, spare.ID)
-	default:
-		_, err = a.provider.Cancel(ctx, spare.ID)
-	}
-	return err
 }
 
 // keepOne picks the intent that decides the order's fate, and cancels every other open one as a duplicate.

@@ -19,7 +19,7 @@ import (
 
 // look is the sweep's work on one order, with no lease: no promise may rest on that.
 func (r *rig) look(orderID string) {
-	_, _ = r.follow(context.Background(), watch{OrderID: orderID, Subjects: aboutRefunds | aboutDisputes})
+	_, _ = r.follow(context.Background(), &watch{OrderID: orderID, Subjects: aboutRefunds | aboutDisputes})
 }
 
 func drawJobs(t *rapid.T, jobs ...func()) []func() {

@@ -153,6 +153,20 @@ func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error
 	return p, err
 }
 
+// openCanceled inserts the order's payment unless it is there. The row has its cancel from the start, so no crash leaves it chargeable.
+func (l *ledger) openCanceled(ctx context.Context, order provider.Order) error {
+	wanted := newPayment(order)
+	wanted.ReceivedAt = l.clock.Now()
+	columns := append(slices.Clip(orderColumns), database.Bool("cancel_requested", func(payment) bool { return true }))
+	err := l.db.Write(ctx, func(tx *gorm.DB) error {
+		return tx.Exec(fmt.Sprintf(openSQL, database.Names(columns...)), database.Rows([]payment{wanted}, columns...)).Error
+	})
+	if err != nil {
+		return fmt.Errorf("%w: %w", errLedger, err)
+	}
+	return nil
+}
+
 // storeIntent makes intentID the payment's intent, unless it is settled or has one that
 // p does not know of. If p has an intent already, the caller must make sure that it is never charged.
 func (l *ledger) storeIntent(ctx context.Context, p payment, intentID string) (payment, error) {
@@ -275,6 +289,35 @@ func (l *ledger) find(ctx context.Context, orderID string) (p payment, found boo
 	}
 	p, found = payments[orderID]
 	return p, found, nil
+}
+
+// refresh reads a payment again. It fails if its intent is no longer the one that p has.
+func (l *ledger) refresh(ctx context.Context, p payment) (payment, error) {
+	now, found, err := l.find(ctx, p.OrderID)
+	switch {
+	case err != nil:
+		return p, err
+	case !found || !now.settled() && now.IntentID != p.IntentID:
+		return p, errSuperseded
+	}
+	return now, nil
+}
+
+// adoptCharge notes whose a charge is that bears no order's id, so that news of it finds its payment.
+func (l *ledger) adoptCharge(ctx context.Context, intentID, orderID string) error {
+	err := l.db.Write(ctx, func(tx *gorm.DB) error {
+		return tx.Exec(`INSERT INTO payment_adopted_charges VALUES (?, ?) ON CONFLICT (intent_id) DO UPDATE SET order_id = excluded.order_id`, intentID, orderID).Error
+	})
+	if err != nil {
+		return fmt.Errorf("%w: %w", errLedger, err)
+	}
+	return nil
+}
+
+// adopterOf is the order that adoptCharge has noted, or "".
+func (l *ledger) adopterOf(ctx context.Context, intentID string) (orderID string, err error) {
+	err = l.db.WithContext(ctx).Raw(`SELECT order_id FROM payment_adopted_charges WHERE intent_id = ?`, intentID).Scan(&orderID).Error
+	return orderID, err
 }
 
 // otherOrderOf names an order other than orderID that has the intent, or is "". It reads

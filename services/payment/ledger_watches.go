@@ -2,6 +2,7 @@ package payment
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -29,7 +30,8 @@ const (
 	aboutDisputes
 )
 
-// urgently is a due time that sorts before every poll's, and keeps the urgent in their order.
+// urgently is a due time far in the past. Watches are served in the order of those times, so this puts one ahead of
+// every poll, and behind the urgent ones that came before it.
 func urgently(now millis.Time) millis.Time { return now.Add(-10 * 365 * 24 * time.Hour) }
 
 // rewatchSQL brings an existing watch forward. Its new version keeps a look that is under way from undoing that.
@@ -37,8 +39,11 @@ const rewatchSQL = ` ON CONFLICT (order_id) DO UPDATE SET version = payment_watc
 	subjects = payment_watches.subjects | excluded.subjects,
 	due_ms = CASE WHEN excluded.due_ms < payment_watches.due_ms THEN excluded.due_ms ELSE payment_watches.due_ms END`
 
+// firstVersion is random, so that a worker which has stalled never takes a payment's next watch for the one that it leased.
+func firstVersion() int64 { return rand.Int64N(1 << 62) }
+
 func addWatch(tx *gorm.DB, orderID string, due millis.Time) error {
-	return tx.Exec(`INSERT INTO payment_watches (order_id, due_ms) VALUES (?, ?)`+rewatchSQL, orderID, due).Error
+	return tx.Exec(`INSERT INTO payment_watches (order_id, due_ms, version) VALUES (?, ?, ?)`+rewatchSQL, orderID, due, firstVersion()).Error
 }
 
 func (l *ledger) wakeSweep() {
@@ -53,21 +58,22 @@ func (l *ledger) wakeSweep() {
 func (l *ledger) addHints(tx *gorm.DB, hints []provider.Hint) ([]struct{}, error) {
 	bits := map[provider.Subject]subjects{provider.AboutRefund: aboutRefunds, provider.AboutDispute: aboutDisputes}
 	return make([]struct{}, len(hints)), tx.Exec(`
-		INSERT INTO payment_watches (order_id, due_ms, subjects) SELECT hint.order_id, ?, hint.subjects FROM ? AS hint
+		INSERT INTO payment_watches (order_id, due_ms, version, subjects) SELECT hint.order_id, ?, ?, hint.subjects FROM ? AS hint
 		WHERE (SELECT intent_id = hint.intent_id AND (hint.subjects <> 0 OR phase <> '') FROM payments WHERE order_id = hint.order_id)`+rewatchSQL,
-		urgently(l.now()), database.Rows(hints,
+		urgently(l.now()), firstVersion(), database.Rows(hints,
 			database.Text("order_id", func(h provider.Hint) string { return h.OrderID }),
 			database.Text("intent_id", func(h provider.Hint) string { return h.IntentID }),
 			database.Int64("subjects", func(h provider.Hint) int64 { return int64(bits[h.About]) }),
 		)).Error
 }
 
-// leaseWatches takes the most overdue watches that no process is at work on. While there is none, it only reads.
-func (l *ledger) leaseWatches(ctx context.Context, limit int) (leased []watch, err error) {
-	now := l.now()
-	const due = `SELECT order_id FROM payment_watches WHERE due_ms <= ? AND leased_ms <= ? ORDER BY due_ms LIMIT ?`
+// leaseWatches takes the most overdue watches that no process is at work on, apart from those of some orders.
+// While there is none, it only reads.
+func (l *ledger) leaseWatches(ctx context.Context, limit int, except ...string) (leased []watch, err error) {
+	now, except := l.now(), append(except, "") // SQL has no empty list
+	const due = `SELECT order_id FROM payment_watches WHERE due_ms <= ? AND leased_ms <= ? AND order_id NOT IN ? ORDER BY due_ms LIMIT ?`
 	var first string
-	if err := l.db.WithContext(ctx).Raw(due, now, now, 1).Scan(&first).Error; err != nil || first == "" {
+	if err := l.db.WithContext(ctx).Raw(due, now, now, except, 1).Scan(&first).Error; err != nil || first == "" {
 		return nil, err
 	}
 	lock := ""
@@ -76,10 +82,10 @@ func (l *ledger) leaseWatches(ctx context.Context, limit int) (leased []watch, e
 	}
 	err = l.db.Write(ctx, func(tx *gorm.DB) error {
 		var ids []string
-		if err := tx.Raw(due+lock, now, now, limit).Scan(&ids).Error; err != nil {
+		if err := tx.Raw(due+lock, now, now, except, limit).Scan(&ids).Error; err != nil {
 			return err
 		}
-		return tx.Raw(`UPDATE payment_watches SET leased_ms = ? WHERE order_id IN ? RETURNING ?`,
+		return tx.Raw(`UPDATE payment_watches SET leased_ms = ?, version = version + 1 WHERE order_id IN ? RETURNING ?`,
 			now.Add(leaseLength), ids, database.ColumnsOf(watch{})).Scan(&leased).Error
 	})
 	return leased, err
@@ -91,7 +97,7 @@ func (l *ledger) renewLeases(ctx context.Context, orderIDs []string) error {
 	})
 }
 
-// returnWatches ends the leases. A watch that has had a hint meanwhile stays due.
+// returnWatches ends the leases. A watch that has had a hint or another lease meanwhile keeps its due time.
 func returnWatches(tx *gorm.DB, watches []watch) ([]struct{}, error) {
 	var ended []string
 	for _, w := range slices.DeleteFunc(slices.Clone(watches), func(w watch) bool { return w.DueMs != 0 }) {

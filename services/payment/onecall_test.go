@@ -127,3 +127,61 @@ func TestAnAuthorizerLeavesNoFundsHeld(t *testing.T) {
 	require.Equal(t, "settled", r.try(t.Context(), record))
 	require.Equal(t, 1, r.fake.count("overtaken", provider.IntentCanceled))
 }
+
+func TestAnAuthorizationThatACancelOvertookIsVoidedAfterItsLostReply(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withAuthorizer)
+	r.paid(t, "first")
+	order := event("o1", cardGood)
+	r.fake.around = func(_ context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op != resilience.Create {
+			return do()
+		}
+		r.command(t, order, cancelCommand)
+		r.sweepOnce(t)
+		_, _ = do()
+		return provider.Intent{}, errNoAnswer
+	}
+	r.try(t.Context(), r.record(t, order))
+	r.fake.around = nil
+	require.Equal(t, "settled", r.try(t.Context(), r.record(t, order)))
+	r.sweepFor(t, day)
+	r.requireResult(t, "o1", codeCanceledByRequest)
+	require.Zero(t, r.fake.count("o1", provider.IntentOpen))
+}
+
+func TestAnAuthorizationIsUsedIfItLeavesNoFundsForAnother(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withAuthorizer)
+	r.paid(t, "first")
+	r.fake.keys = nil
+	record := r.record(t, event("o1", cardGood))
+	r.fake.loseReplies(resilience.Create)
+	require.Equal(t, "wait provider_error", r.try(t.Context(), record))
+	r.fake.around = func(_ context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op == resilience.Create { // the first hold has used the funds up
+			return provider.Intent{}, &provider.Decline{Code: "insufficient_funds"}
+		}
+		return do()
+	}
+	require.Equal(t, "settled", r.try(t.Context(), record))
+	r.requireResult(t, "o1", "")
+}
+
+// plainAuthorizer is no Finder.
+type plainAuthorizer struct{ *fakeProvider }
+
+func (plainAuthorizer) CreateAuthorizes() {}
+
+func TestAnAuthorizationThatCannotBeSearchedForIsVoidedByItsKey(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(d *Deps) { d.Provider = plainAuthorizer{&fakeProvider{keys: map[string]fakeKey{}}} })
+	order := event("o1", cardGood)
+	r.fake.loseReplies(resilience.Create)
+	require.Equal(t, "wait provider_error", r.try(t.Context(), r.record(t, order)))
+	r.fake.around = nil
+	r.command(t, order, cancelCommand)
+	r.sweepFor(t, day)
+	r.requireResult(t, "o1", codeCanceledByRequest)
+	require.Zero(t, r.fake.count("o1", provider.IntentOpen))
+}

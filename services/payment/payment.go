@@ -18,7 +18,7 @@ import (
 //
 //	from       to               by                 only if
 //
-//	(none)     pending          ledger.open        the order has no row
+//	(none)     pending          ledger.open        the order has no row; a cancel can open it too
 //	pending    pending          ledger.storeIntent the caller knows which intent is stored now
 //	pending    pending          ledger.hold        always; nothing charges it until a replay lifts the hold
 //	pending    pending          requestCancel      always; no later attempt confirms it
@@ -34,10 +34,11 @@ import (
 //
 //	A refund:
 //	(none)     pending          requestRefund      the payment is paid and undisputed, and has room for it; else it is failed
-//	pending    failed           noteRefundNotMade  every send was refused, the last one for good
-//	pending    unknown          noteRefundNotMade  a send got no answer, and a later one shows that none will help
+//	pending    failed           stopRefund         it is refused for good, or no longer fits; and every send was refused
+//	pending    unknown          stopRefund         likewise, but a send got no answer
+//	pending    unknown          noteRefundRefused  the provider replays a stored failure
 //	pending    unknown          countRefundSend    a send got no answer, and the provider may forget its key
-//	unknown    pending, failed  noteRefundNotMade  the last send without an answer has been refused after all
+//	unknown    pending, failed  noteRefundRefused  the last send without an answer has been refused after all
 //	unknown    either end       resolveRefund      a person says so, and the provider still does not show it
 //	any        the provider's   adoptRefunds       the provider shows it for the first time
 //	pending    either end       adoptRefunds       the provider says so

@@ -28,7 +28,7 @@ func (a attempt) followRefunds(ctx context.Context, g aggregate, hinted bool) (_
 	if err := a.binding.verify(ctx, a.provider); err != nil {
 		return g, err
 	}
-	due := slices.DeleteFunc(slices.Clone(g.refunds), func(r refund) bool { return !r.unsent() })
+	due := slices.DeleteFunc(slices.Clone(g.refunds), func(r refund) bool { return !r.needsSend() })
 	if len(due) == 0 {
 		return a.syncRefunds(ctx, g)
 	}
@@ -74,11 +74,11 @@ func (a attempt) refund(ctx context.Context, g aggregate, id string) (_ aggregat
 			made.RequestID, made.Deployment = id, a.binding.deployment
 			g.adoptRefunds([]provider.Refund{made}, a.binding.deployment)
 		} else {
-			g.noteRefundNotMade(id, sendErr)
+			g.noteRefundRefused(id, sendErr)
 		}
 		return nil
 	})
-	if r := g.findRefund(id); err == nil && r != nil && r.unsent() {
+	if r := g.findRefund(id); err == nil && r != nil && r.needsSend() {
 		err = sendErr // it will be sent again
 	}
 	return g, err

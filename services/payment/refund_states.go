@@ -39,8 +39,8 @@ func (r refund) open() bool {
 	return r.Status == schemas.RefundPending || r.Status == schemas.RefundUnknown
 }
 
-// unsent reports whether the refund still needs a send, as far as we know.
-func (r refund) unsent() bool { return r.Status == schemas.RefundPending && r.ProviderRef == "" }
+// needsSend reports whether the refund is pending, and the provider has yet to show it.
+func (r refund) needsSend() bool { return r.Status == schemas.RefundPending && r.ProviderRef == "" }
 
 // findRefund is nil if the payment has no such refund.
 func (g *aggregate) findRefund(id string) *refund {
@@ -83,7 +83,9 @@ func (g aggregate) canReserve(amount int64) bool {
 // requestRefund reserves a refund's amount, or fails it at once. The order API has checked too, but other producers do not ask it.
 func (g *aggregate) requestRefund(id string, amount int64, providerCan bool) {
 	if known := g.findRefund(id); known != nil {
-		if !known.unsent() { // whoever asks again may have missed the answer
+		if known.needsSend() {
+			g.lookSoon()
+		} else { // whoever asks again may have missed the answer
 			g.announceRefund(schemas.EventRestated, *known)
 		}
 		return
@@ -108,38 +110,63 @@ func (g *aggregate) requestRefund(id string, amount int64, providerCan bool) {
 // countRefundSend reports whether the refund may be sent now, and if so counts that send.
 func (g *aggregate) countRefundSend(id string, providerKeepsKeys time.Duration) bool {
 	r := g.findRefund(id)
-	if r == nil || !r.unsent() {
+	if r == nil || !r.needsSend() {
 		return false
 	}
-	if !r.Sent.mayRepeat(g.now, providerKeepsKeys) {
+	// Since the reservation, we may have learned of a dispute, or of a refund that was made by hand.
+	switch {
+	case !r.Sent.mayRepeat(g.now, providerKeepsKeys):
 		g.moveRefund(r, schemas.RefundUnknown, "")
-		return false
+	case g.disputeStatus().BarsRefunds():
+		g.stopRefund(r, codeDisputed)
+	case r.Amount > g.captured()-g.mayBeRefunded(id):
+		g.stopRefund(r, codeAboveCaptured)
+	default:
+		r.Sent.count(g.now)
 	}
-	r.Sent.count(g.now)
-	return true
+	return r.needsSend()
 }
 
-// noteRefundNotMade takes the error of a send that is known to have moved no money. That says nothing of an earlier one.
-func (g *aggregate) noteRefundNotMade(id string, err error) {
+// mayBeRefunded adds up the refunds that have moved money, or may have, apart from one.
+func (g aggregate) mayBeRefunded(exceptID string) (sum int64) {
+	for _, r := range g.refunds {
+		if r.ID != exceptID && r.Status != schemas.RefundFailed && (!r.needsSend() || r.Sent.unanswered()) {
+			sum += r.Amount
+		}
+	}
+	return sum
+}
+
+// stopRefund sends a refund no more. It has failed only if no send can have moved money.
+func (g *aggregate) stopRefund(r *refund, code string) {
+	if r.Sent.unanswered() {
+		g.moveRefund(r, schemas.RefundUnknown, "")
+	} else {
+		g.moveRefund(r, schemas.RefundFailed, code)
+	}
+}
+
+// noteRefundRefused takes the error of a send that the provider has turned down. That says nothing of an earlier send.
+func (g *aggregate) noteRefundRefused(id string, err error) {
 	r := g.findRefund(id)
 	if r == nil {
 		return
 	}
-	r.Sent.countRefusal()
+	// A stored failure is no refusal: the call that first got it may yet be carried out.
+	stuck := errors.Is(err, provider.ErrReplayedFailure)
+	if !stuck {
+		r.Sent.countRefusal()
+	}
 	why, final := finalReason(err)
 	if errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrNotFound) {
 		why.code, final = codeRejected, true
 	}
 	switch {
 	case !r.open() || r.ProviderRef != "":
-	case errors.Is(err, provider.ErrReplayedFailure):
-		// The send that got this failure first may yet be carried out, even if a restore has lost our count of it.
-		r.Sent.Refusals = min(r.Sent.Refusals, r.Sent.Sends-1)
-		g.moveRefund(r, schemas.RefundUnknown, "")
-	case final && r.Sent.unanswered():
+	case stuck:
 		g.moveRefund(r, schemas.RefundUnknown, "")
 	case final:
-		g.moveRefund(r, schemas.RefundFailed, why.code)
+		g.stopRefund(r, why.code)
 	case !r.Sent.unanswered():
 		g.moveRefund(r, schemas.RefundPending, "")
 	}
@@ -158,9 +185,11 @@ func (g *aggregate) adoptRefunds(found []provider.Refund, deployment string) {
 			continue
 		}
 		status := cmp.Or(refundStatuses[theirs.State], schemas.RefundPending)
-		corrected := r.Status == status && (first || r.Amount != theirs.Amount)
+		newDetails := first || r.Amount != theirs.Amount
 		r.ProviderRef, r.Amount = theirs.ID, theirs.Amount
-		if g.moveRefund(r, status, cmp.Or(theirs.FailureCode, codeDeclined)); corrected {
+		if r.Status != status {
+			g.moveRefund(r, status, cmp.Or(theirs.FailureCode, codeDeclined))
+		} else if newDetails {
 			g.announceRefund(schemas.EventRestated, *r)
 		}
 	}

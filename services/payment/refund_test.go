@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/stretchr/testify/require"
 
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
 	"example.com/payonce/services/payment/internal/resilience"
 )
@@ -147,6 +148,8 @@ func TestOnlyAFullRefundFreesAReference(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withOperations)
 	first := invoice("first", cardGood, "INV-1")
+	_, err := r.ledger.open(t.Context(), provider.Order{ID: "first", CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: cardGood})
+	require.NoError(t, err)
 	r.command(t, first, refundOf("too soon", 5))
 	require.Equal(t, "failed "+codeNotPaid, r.refundState(t, "first", "too soon"))
 	require.Equal(t, "settled", r.try(t.Context(), r.record(t, first)))
@@ -159,4 +162,67 @@ func TestOnlyAFullRefundFreesAReference(t *testing.T) {
 		require.Equal(t, "settled", r.try(t.Context(), r.record(t, invoice(c.id, cardGood, "INV-1"))))
 		r.requireResult(t, c.id, c.want)
 	}
+}
+
+func TestARefundIsCheckedAgainBeforeItsSend(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	for code, meanwhile := range map[string]func(intentID string){
+		codeAboveCaptured: func(intentID string) { r.operations().addRefund(provider.Refund{IntentID: intentID, Amount: 1500}) },
+		codeDisputed: func(intentID string) {
+			r.operations().disputes = []provider.Dispute{{ID: "dp", IntentID: intentID, Status: provider.DisputeNeedsResponse}}
+			require.NoError(t, r.takeHint(t.Context(), provider.Hint{About: provider.AboutDispute, IntentID: intentID}))
+		},
+	} {
+		r.command(t, r.paid(t, code), refundOf(code, 1000))
+		meanwhile(r.load(t, code).IntentID)
+		r.sweepOnce(t)
+		require.Equal(t, "failed "+code, r.refundState(t, code, code))
+		require.Zero(t, r.operations().made(code))
+	}
+}
+
+func TestTheScanFindsARefundThatTheLedgerHasLost(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	r.command(t, r.paid(t, "o1"), refundOf("rf", 1000))
+	r.sweepOnce(t)
+	require.NoError(t, r.deps.DB.Exec(`DELETE FROM payment_refunds`).Error)
+	require.NoError(t, r.deps.DB.Exec(`DELETE FROM payment_watches`).Error)
+	r.providerCheck.due.Store(true)
+	require.NoError(t, r.providerCheck.ensure(t.Context(), r.guardedProvider(resilience.Request{Operator: true})), "no alarm")
+	r.pass(time.Second)
+	for _, one := range r.scanners() {
+		require.NoError(t, r.scan(t.Context(), one, 0))
+	}
+	r.sweepOnce(t)
+	require.EqualValues(t, 1000, r.load(t, "o1").refunded())
+}
+
+func TestAChargeByHandIsFollowedOnceItHasPaidAnOrder(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	record := r.exhaust(t, "o1")
+	ref := r.plant("", provider.IntentSucceeded, func(i *provider.Intent) { i.Received = &provider.Received{Amount: 700} })
+	_, err := r.resolve(t, record, deadletter.Succeeded, ref)
+	require.NoError(t, err)
+	require.EqualValues(t, 700, r.load(t, "o1").captured())
+	r.operations().addRefund(provider.Refund{IntentID: ref, Amount: 300})
+	require.NoError(t, r.takeHint(t.Context(), provider.Hint{About: provider.AboutRefund, IntentID: ref}))
+	r.sweepOnce(t)
+	require.EqualValues(t, 300, r.load(t, "o1").refunded())
+}
+
+func TestAPauseDoesNotUseUpTheReadAllowance(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	order := r.paid(t, "o1")
+	id := r.load(t, "o1").IntentID
+	r.pause(t)
+	r.command(t, order, refundOf("rf", 5))
+	r.operations().disputes = []provider.Dispute{{ID: "dp", IntentID: id, Status: provider.DisputeWarningNeedsResponse}}
+	require.NoError(t, r.takeHint(t.Context(), provider.Hint{About: provider.AboutDispute, IntentID: id}))
+	r.fake.takeCalls()
+	r.sweepFor(t, time.Minute)
+	require.Equal(t, []resilience.Operation{resilience.ListDisputes}, r.fake.takeCalls())
 }

@@ -38,10 +38,14 @@ func contradicted(format string, args ...any) error {
 
 // resolveAsPaid makes the charge ref the order's, and sees to it that our own intent never adds a second.
 func (a attempt) resolveAsPaid(ctx context.Context, p payment, ref string) (payment, error) {
-	if err := a.checkCharge(ctx, p, ref); err != nil {
+	charge, err := a.checkCharge(ctx, p, ref)
+	if err == nil && charge.OrderID == "" {
+		err = a.ledger.adoptCharge(ctx, ref, p.OrderID)
+	}
+	if err != nil {
 		return p, err
 	}
-	p, own, err := a.ensureIntent(ctx, p, a.toEnd(true))
+	p, own, err := a.ensureIntent(ctx, p, a.optionsToFail(p, true))
 	if p.settled() || err != nil && !createRefused(err) {
 		return p, err
 	}
@@ -71,44 +75,44 @@ func (a attempt) resolveAsPaid(ctx context.Context, p payment, ref string) (paym
 			return p, err
 		}
 	}
-	return a.settleAs(ctx, p, provider.Intent{State: provider.IntentSucceeded})
+	return a.settleAs(ctx, p, provider.Intent{State: provider.IntentSucceeded, Received: charge.Received})
 }
 
 // checkCharge refuses a ref that the provider does not show as a charge for this order.
-func (a attempt) checkCharge(ctx context.Context, p payment, ref string) error {
+func (a attempt) checkCharge(ctx context.Context, p payment, ref string) (charge provider.Intent, err error) {
 	if ref == "" {
-		return contradicted("provider_ref must name the charge that paid the order")
+		return charge, contradicted("provider_ref must name the charge that paid the order")
 	}
 	if err := a.binding.verify(ctx, a.provider); err != nil {
-		return err
+		return charge, err
 	}
 	if other, err := a.ledger.otherOrderOf(ctx, ref, p.OrderID); err != nil || other != "" {
-		return cmp.Or(err, contradicted("%s belongs to order %q", ref, other))
+		return charge, cmp.Or(err, contradicted("%s belongs to order %q", ref, other))
 	}
-	charge, err := a.provider.Retrieve(ctx, ref)
+	charge, err = a.provider.Retrieve(ctx, ref)
 	switch {
 	case errors.Is(err, provider.ErrNotFound) && ref == p.IntentID:
-		return nil // the provider has forgotten our own intent, so only the operator knows
+		return charge, nil // the provider has forgotten our own intent, so only the operator knows
 	case errors.Is(err, provider.ErrNotFound):
-		return contradicted("the provider does not know %q", ref)
+		return charge, contradicted("the provider does not know %q", ref)
 	case err != nil:
-		return err
+		return charge, err
 	case charge.State != provider.IntentSucceeded:
-		return contradicted("%s is not charged, but %s", ref, charge.State)
+		return charge, contradicted("%s is not charged, but %s", ref, charge.State)
 	case charge.Currency != "" && (charge.Amount != p.Amount || charge.Currency != p.Currency):
-		return contradicted("%s charged %s, and the order is for %s",
+		return charge, contradicted("%s charged %s, and the order is for %s",
 			ref, money.Format(charge.Amount, charge.Currency), money.Format(p.Amount, p.Currency))
 	case charge.OrderID != "" && charge.OrderID != p.OrderID:
-		return contradicted("%s was made for order %q", ref, charge.OrderID)
+		return charge, contradicted("%s was made for order %q", ref, charge.OrderID)
 	case charge.Deployment != "" && charge.Deployment != a.binding.deployment:
-		return contradicted("%s was made by deployment %q", ref, charge.Deployment)
+		return charge, contradicted("%s was made by deployment %q", ref, charge.Deployment)
 	}
-	return nil
+	return charge, nil
 }
 
 // resolveAsUnrelated lets a replay ignore the intent that the operator names, or else all that they were shown.
 func (a attempt) resolveAsUnrelated(ctx context.Context, p payment, decision deadletter.Resolution) (payment, error) {
-	p, _, err := a.ensureIntent(ctx, p, a.toEnd(true))
+	p, _, err := a.ensureIntent(ctx, p, a.optionsToFail(p, true))
 	if createRefused(err) {
 		return p, nil // nothing holds it, and a replay will show why it cannot be charged
 	}

@@ -9,6 +9,7 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/millis"
+	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
 	"example.com/payonce/services/payment/internal/resilience"
 )
@@ -17,16 +18,18 @@ import (
 // The scan makes up for lost webhooks. It lists the account's new refunds and disputes, and takes each as a hint.
 
 const (
-	// A scan is a read, and a provider allows reads by the payment. So an idle shop scans seldom.
 	busyScanPause = 10 * time.Second
-	idleScanPause = 10 * time.Minute
 	// scanOverlap is how far the provider's clock may be behind ours.
 	scanOverlap = time.Minute
 )
 
+// A provider allows reads by the payment, and Stripe 10,000 a month at least. These keep an idle shop's scans to 4,680, beside the audit's reads.
+var idleScanPauses = map[provider.Subject]time.Duration{provider.AboutRefund: 10 * time.Minute, provider.AboutDispute: 2 * time.Hour}
+
 // A sighting is a refund or a dispute in one of the account's lists.
 type sighting struct {
 	id, intentID string
+	requestID    string // of a refund that we have made
 	at           time.Time
 }
 
@@ -34,6 +37,9 @@ type scanner struct {
 	subject provider.Subject
 	list    func(ctx context.Context, query provider.Query, cursor string) ([]sighting, string, error)
 	hinted  map[string]bool // by the last scan, within the overlap
+
+	failures int64 // in a row
+	retryAt  time.Time
 }
 
 func (s *Service) scanners() (all []*scanner) {
@@ -42,8 +48,8 @@ func (s *Service) scanners() (all []*scanner) {
 		all = append(all, &scanner{subject: provider.AboutRefund, list: func(ctx context.Context, q provider.Query, cursor string) (page []sighting, _ string, _ error) {
 			refunds, next, err := calls.ListRefunds(ctx, q, cursor)
 			for _, r := range refunds {
-				if r.Deployment == "" { // one that bears a name is watched by the deployment that made it
-					page = append(page, sighting{r.ID, r.IntentID, r.CreatedAt})
+				if r.Deployment == "" || r.Deployment == s.binding.deployment {
+					page = append(page, sighting{r.ID, r.IntentID, r.RequestID, r.CreatedAt})
 				}
 			}
 			return page, next, err
@@ -53,7 +59,7 @@ func (s *Service) scanners() (all []*scanner) {
 		all = append(all, &scanner{subject: provider.AboutDispute, list: func(ctx context.Context, q provider.Query, cursor string) (page []sighting, _ string, _ error) {
 			disputes, next, err := calls.ListDisputes(ctx, q, cursor)
 			for _, d := range disputes {
-				page = append(page, sighting{d.ID, d.IntentID, d.CreatedAt})
+				page = append(page, sighting{d.ID, d.IntentID, "", d.CreatedAt})
 			}
 			return page, next, err
 		}})
@@ -70,11 +76,15 @@ func (s *Service) scanAccount(ctx context.Context) {
 			continue
 		}
 		for _, one := range scanners {
-			if err := s.scan(ctx, one, min(max(idle/2, busyScanPause), idleScanPause)); err != nil && ctx.Err() == nil {
-				s.scanLog.Do(func() {
-					s.log.WarnContext(ctx, "cannot look through the account's "+string(one.subject)+"s", "error", err)
-				})
-				_ = backoff.Sleep(ctx, busyScanPause)
+			if time.Now().Before(one.retryAt) {
+				continue
+			}
+			if err := s.scan(ctx, one, min(max(idle/2, busyScanPause), idleScanPauses[one.subject])); err == nil {
+				one.failures = 0
+			} else if ctx.Err() == nil {
+				one.failures++
+				one.retryAt = time.Now().Add(min(time.Duration(one.failures)*busyScanPause, idleScanPauses[one.subject]))
+				s.log.WarnContext(ctx, "cannot look through the account's "+string(one.subject)+"s", "error", err)
 			}
 		}
 	}
@@ -101,6 +111,12 @@ func (s *Service) scan(ctx context.Context, one *scanner, pause time.Duration) e
 		}
 		if one.hinted[found.id] {
 			return nil
+		}
+		// A refund of ours is watched already, unless a restore has lost it.
+		if found.requestID != "" && text.Check(found.requestID, maxFieldBytes) == nil {
+			if orderID, err := s.ledger.orderOfRefund(ctx, found.requestID); err != nil || orderID != "" {
+				return err
+			}
 		}
 		return s.takeHint(ctx, provider.Hint{About: one.subject, IntentID: found.intentID})
 	})

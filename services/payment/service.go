@@ -95,7 +95,7 @@ type Service struct {
 	webhookSecret string
 	actionTimeout time.Duration
 	// An outage fails every call, so each of these logs only now and then.
-	sweepLog, scanLog, routeLog rate.Sometimes
+	sweepLog, routeLog rate.Sometimes
 
 	store      recovery.Store
 	ledger     *ledger
@@ -198,7 +198,7 @@ func newService(cfg Config, deps Deps) (*Service, error) {
 		deps: deps, log: cmp.Or(deps.Logger, slog.Default()), adapter: deps.Adapter(cfg), recent: newRecentIntents(),
 		binding:       newBinding(deps.DB, cmp.Or(cfg.deployment(), provider.DefaultDeployment(deps.Kafka.Prefix))),
 		webhookSecret: strings.TrimSpace(cfg.WebhookSecret), actionTimeout: cfg.ActionTimeout,
-		sweepLog: rate.Sometimes{Interval: 10 * time.Second}, scanLog: rate.Sometimes{Interval: time.Minute}, routeLog: rate.Sometimes{Interval: 10 * time.Second},
+		sweepLog: rate.Sometimes{Interval: 10 * time.Second}, routeLog: rate.Sometimes{Interval: 10 * time.Second},
 	}
 	s.failures = &failureRecorder{chain: deps.Chain, log: s.log, outageLog: rate.Sometimes{Interval: 10 * time.Second}}
 	s.metrics = newMetrics()

@@ -60,12 +60,9 @@ func (s *Service) sweep(ctx context.Context) {
 		if stopping == nil || len(running) == sweepWorkers || s.Monitor().Err() != nil {
 			continue
 		}
-		watches, err := s.ledger.leaseWatches(ctx, sweepWorkers-len(running))
+		watches, err := s.ledger.leaseWatches(ctx, sweepWorkers-len(running), slices.Collect(maps.Keys(running))...)
 		s.logSweep(ctx, err)
 		for _, w := range watches {
-			if running[w.OrderID] { // its lease ran out in an outage of the database
-				continue
-			}
 			running[w.OrderID] = true
 			go func() {
 				s.logSweep(ctx, s.serve(work, w))
@@ -84,7 +81,7 @@ func (s *Service) logSweep(ctx context.Context, err error) {
 // serve sees to one leased watch, and stores when it is due again.
 func (s *Service) serve(ctx context.Context, w watch) error {
 	ctx = telemetry.WithOrderID(ctx, w.OrderID)
-	g, err := s.follow(ctx, w)
+	g, err := s.follow(ctx, &w)
 	now := s.ledger.now()
 	switch {
 	case err == nil:
@@ -105,8 +102,8 @@ func (s *Service) serve(ctx context.Context, w watch) error {
 	return errors.Join(err, returnErr)
 }
 
-// follow brings a payment as far as it can go now, and returns it as it is then.
-func (s *Service) follow(ctx context.Context, w watch) (g aggregate, err error) {
+// follow brings a payment as far as it can go now, and returns it as it is then. It takes the hints that it has served off w.
+func (s *Service) follow(ctx context.Context, w *watch) (g aggregate, err error) {
 	defer func() {
 		if value := recover(); value != nil { // it would end every process that took this watch
 			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
@@ -131,10 +128,13 @@ func (s *Service) follow(ctx context.Context, w watch) (g aggregate, err error) 
 	if g.Status != statusPaid {
 		return g, nil
 	}
+	if w.Subjects&aboutDisputes == 0 && a.provider.caller.Paused() && slices.ContainsFunc(g.refunds, refund.needsSend) {
+		return g, resilience.ErrPaused // before any read, which would be repeated all through the pause
+	}
 	// Neither waits for the other to succeed.
 	afterDisputes, disputesErr := a.followDisputes(ctx, g, w.Subjects&aboutDisputes != 0)
 	if disputesErr == nil {
-		g = afterDisputes
+		g, w.Subjects = afterDisputes, w.Subjects&^aboutDisputes
 	}
 	g, err = a.followRefunds(ctx, g, w.Subjects&aboutRefunds != 0)
 	return g, cmp.Or(disputesErr, err)

@@ -42,14 +42,13 @@ func (a attempt) wait(ctx context.Context, p payment, state provider.IntentState
 
 // enterPhase takes the payment as it was before its intent was read. If it has had an event since, that one's news may be later.
 func (g *aggregate) enterPhase(phase schemas.Phase, seen payment) {
-	switch {
-	case g.settled() || g.IntentID != seen.IntentID || g.Phase == phase:
-	case g.waiting() && g.Sequence != seen.Sequence:
-	case !g.waiting() && g.Hold != "":
-	default:
-		g.Phase, g.WaitingSinceMs, g.lookAt = phase, g.now, g.now.Add(shortestPause)
-		g.announce(schemas.EventPhaseChanged)
+	outdated := g.settled() || g.IntentID != seen.IntentID || g.waiting() && g.Sequence != seen.Sequence
+	held := !g.waiting() && g.Hold != ""
+	if outdated || held || g.Phase == phase {
+		return
 	}
+	g.Phase, g.WaitingSinceMs, g.lookAt = phase, g.now, g.now.Add(shortestPause)
+	g.announce(schemas.EventPhaseChanged)
 }
 
 // followPending is the sweep's look at a pending payment. It never confirms.

@@ -2,16 +2,20 @@ package payment
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"net/http"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/testenv"
 	"example.com/payonce/provider"
 	"example.com/payonce/retrytopic"
 	"example.com/payonce/schemas"
@@ -190,6 +194,7 @@ func TestBadCommandsAndEarlyOrdersBecomeDeadLetters(t *testing.T) {
 		"another order has the refund":  r.commandRecord(t, order, refundOf("taken", 1)),
 		"above the order's":             r.commandRecord(t, order, captureOf(2000)),
 		"with another customer, amount": r.commandRecord(t, dearer, refundOf("rf", 1)),
+		"has no payment":                r.commandRecord(t, event("unseen", cardGood), refundOf("rf", 1)),
 		"undecodable":                   junk,
 	} {
 		err := r.takeCommand(t.Context(), record)
@@ -198,6 +203,15 @@ func TestBadCommandsAndEarlyOrdersBecomeDeadLetters(t *testing.T) {
 		require.Equal(t, "dead_letter invalid_command", string(route)+" "+cause, why)
 	}
 	require.Empty(t, r.load(t, "o1").refunds)
+	require.Equal(t, http.StatusNotFound, r.request(t, http.MethodGet, "/v1/payments/unseen", "", nil), "a row could come to be charged")
+
+	newer := r.commandRecord(t, order, refundOf("rf", 5))
+	binary.BigEndian.PutUint32(newer.Value[1:], 9999) // a schema that the registry does not have
+	for age, want := range map[time.Duration]retrytopic.Route{0: retrytopic.RouteWait, time.Hour: retrytopic.RouteDeadLetter} {
+		newer.Timestamp = time.Now().Add(-age)
+		route, _ := retrytopic.Classify(r.takeCommand(t.Context(), newer))
+		require.Equal(t, want, route)
+	}
 
 	early := event("early", cardGood)
 	early.NotBefore = new(time.Now().Add(time.Hour))
@@ -215,4 +229,95 @@ func TestAScheduledOrdersAgeCountsFromWhenItFellDue(t *testing.T) {
 	r.fake.takeCalls()
 	require.Equal(t, "settled", r.try(t.Context(), r.record(t, order)))
 	require.Equal(t, []resilience.Operation{resilience.Create, resilience.Confirm}, r.fake.takeCalls())
+}
+
+func TestAStalledWorkerDoesNotEndTheNextWatch(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	order := event("o1", cardSlow)
+	require.Equal(t, "waiting", r.try(t.Context(), r.record(t, order)))
+	r.fake.land()
+	r.pass(3 * time.Second)
+	ws, err := r.ledger.leaseWatches(t.Context(), 1)
+	require.NoError(t, err)
+	w := ws[0]
+	g, err := r.follow(t.Context(), &w) // serve's first half; the worker then stalls
+	require.NoError(t, err)
+	w.DueMs = g.nextLook(r.actionTimeout)
+	r.pass(leaseLength + time.Second)
+	require.Equal(t, 1, r.sweepOnce(t)) // another process ends the watch
+	r.command(t, order, refundOf("rf", 500))
+	_, err = r.ledger.returns.Do(t.Context(), w) // serve's second half
+	require.NoError(t, err)
+	r.sweepFor(t, time.Second)
+	require.Equal(t, "succeeded", r.refundState(t, "o1", "rf"))
+}
+
+func TestAnAttemptThatWaitedThroughACancelDoesNotConfirm(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	order := event("o1", cardGood)
+	r.failOn(resilience.Confirm, &provider.Decline{Code: "processing_error", Retryable: true})
+	require.Equal(t, "retry retryable_decline", r.try(t.Context(), r.record(t, order)))
+	r.fake.around = func(context.Context, resilience.Operation, string, func() (provider.Intent, error)) (provider.Intent, error) {
+		return provider.Intent{}, errNoAnswer
+	}
+	r.pause(t) // or an open breaker
+	done := make(chan string)
+	go func() { done <- r.try(t.Context(), on(kafka.RetryTopic(0), r.record(t, order))) }()
+	testenv.Eventually(t, "the attempt to wait", func() bool { return r.guard.Status().Waiting == 1 })
+	r.command(t, order, cancelCommand)
+	r.sweepOnce(t)
+	r.fake.around = nil
+	require.NoError(t, r.shared().SetPause(t.Context(), false, "test", ""))
+	require.NoError(t, r.shared().Sync(t.Context()))
+	<-done
+	r.requireResult(t, "o1", codeCanceledByRequest)
+}
+
+func TestAnAuthorizationDoesNotHideAChargeByHand(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	record := r.record(t, manual(event("o1", cardGood)))
+	r.fake.loseReplies(resilience.Confirm)
+	require.Equal(t, "wait provider_error", r.try(t.Context(), record))
+	r.fake.around = nil
+	require.NoError(t, r.Hold(r.deps.DB.DB, []string{"o1"}))
+	byHand := r.plant("o1", provider.IntentSucceeded)
+	r.requireNeedsAPerson(t, record, deadletter.CauseChargedElsewhere)
+	require.Equal(t, "dead_letter charged_elsewhere", r.replay(t, record))
+
+	_, err := r.resolve(t, record, deadletter.Succeeded, byHand)
+	require.NoError(t, err)
+	r.requireResult(t, "o1", "")
+	require.Zero(t, r.fake.count("o1", provider.IntentAuthorized))
+}
+
+func TestTwoSweepsServeEveryRefundOnce(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	instances := []*rig{r, start(t, r.deps)}
+	ctx, stop := context.WithCancel(t.Context())
+	var sweeps, shops sync.WaitGroup
+	defer sweeps.Wait()
+	defer stop()
+	for _, instance := range instances {
+		sweeps.Go(func() { instance.sweep(ctx) })
+	}
+	const orders = 10
+	for i := range orders {
+		order := r.paid(t, fmt.Sprint("o", i))
+		for j := range 4 { // three of them fit
+			record := r.commandRecord(t, order, refundOf(fmt.Sprint(i, "-", j), 600))
+			shops.Go(func() { assert.NoError(t, instances[j%2].takeCommand(ctx, record)) })
+		}
+	}
+	shops.Wait()
+	testenv.Eventually(t, "every refund to end", func() bool {
+		open, err := r.ledger.openRefunds(ctx, "", "", 1)
+		return err == nil && len(open) == 0
+	})
+	stop()
+	sweeps.Wait()
+	require.Len(t, r.operations().refunds, 3*orders)
 }

@@ -51,7 +51,11 @@ func (s *Service) takeHint(ctx context.Context, hint provider.Hint) error {
 		if err != nil && !errors.Is(err, provider.ErrNotFound) {
 			return err
 		}
-		hint.OrderID = intent.OrderID
+		if hint.OrderID = intent.OrderID; hint.OrderID == "" {
+			if hint.OrderID, err = s.ledger.adopterOf(ctx, hint.IntentID); err != nil {
+				return err
+			}
+		}
 	}
 	if hint.OrderID == "" || text.Check(hint.OrderID, maxFieldBytes) != nil {
 		return nil

@@ -42,12 +42,18 @@ CREATE TABLE payment_disputes (
     PRIMARY KEY (order_id, id)
 );
 
+-- The charges that a person has said paid an order, and that bear no order's id.
+CREATE TABLE payment_adopted_charges (
+    intent_id text COLLATE "C" PRIMARY KEY,
+    order_id  text COLLATE "C" NOT NULL
+);
+
 -- The payments that the sweep will come back to. They have a table of their own, so that payments needs no second index.
 CREATE TABLE payment_watches (
     order_id  text COLLATE "C" PRIMARY KEY,
     due_ms    bigint NOT NULL,
     leased_ms bigint NOT NULL DEFAULT 0,  -- until when a process is at work on it
-    version   bigint NOT NULL DEFAULT 0,  -- rises with each hint, so that one which comes during that work is kept
+    version   bigint NOT NULL DEFAULT 0,  -- rises with each hint and lease, so that an older look changes nothing
     subjects  bigint NOT NULL DEFAULT 0,  -- what the hints were about, as bits
     failures  bigint NOT NULL DEFAULT 0   -- in a row
 );
