@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -12,6 +13,7 @@ import (
 	"example.com/payonce/e2e/faults/check"
 	"example.com/payonce/e2e/internal/rig"
 	"example.com/payonce/internal/testenv"
+	"example.com/payonce/schemas"
 )
 
 // An order whose record is deleted before it was handled is sent again from SQL, and finishes or becomes a dead letter.
@@ -184,4 +186,37 @@ func TestResultsDeletedUnreadReachTheirOrdersWithNoSecondResult(t *testing.T) {
 	p.FlushResults()
 	require.Len(t, p.Read(rig.Payments), 3, "one result for each order")
 	require.Empty(t, p.Read(rig.DLQ))
+}
+
+func TestRequestsEventsAndResultsOfOperationsThatAreDeletedUnreadAreSentAgain(t *testing.T) {
+	t.Parallel()
+	p := rig.Start(t)
+	paid, held, scheduled := p.Place(check.Healthy), p.PlaceWith(check.Healthy, rig.Manual), p.PlaceWith(check.Healthy, dueIn(time.Hour))
+	p.RequirePaidOnce(paid)
+	p.AwaitPhase(held, "authorized")
+	p.Payment.Stop()
+	refund := p.Refund(paid, "key", 300)
+	p.Capture(held, 700)
+	p.Cancel(scheduled)
+	testenv.Eventually(t, "the commands", func() bool { return len(p.Seen(rig.Commands)) == 4 })
+	expire(t, p, rig.Commands)
+
+	// The requests come again, and are carried out while the order service is away.
+	require.Equal(t, http.StatusOK, rig.Call(t, http.MethodPut, p.Retry.URL()+"/v1/charging", `{"paused":true}`).Status)
+	p.Payment = p.Payment.Again()
+	testenv.Eventually(t, "the commands to come again", func() bool { return len(p.Seen(rig.Commands)) >= 7 })
+	p.Order.Stop()
+	require.Equal(t, http.StatusOK, rig.Call(t, http.MethodPut, p.Retry.URL()+"/v1/charging", `{"paused":false}`).Status)
+	p.AwaitResults(held, scheduled)
+	testenv.Eventually(t, "the refund's event", func() bool {
+		return slices.ContainsFunc(p.EventsOf(paid), func(e schemas.PaymentEvent) bool { return e.AmountRefunded == 300 })
+	})
+	expire(t, p, rig.Events)
+	expire(t, p, rig.Payments)
+
+	p.Order = p.Order.Again().AwaitReady()
+	p.AwaitRefund(paid, refund.ID, "succeeded")
+	p.AwaitState(held, "to be paid", func(s rig.OrderState) bool { return s.AmountCaptured == 700 })
+	p.AwaitState(scheduled, "to fail", func(s rig.OrderState) bool { return s.FailureCode == "canceled_by_request" })
+	require.Equal(t, []int64{300}, p.Refunded(paid))
 }

@@ -128,5 +128,11 @@ func mend(ctx context.Context, orderParts parts, deps payment.Deps, provider pay
 	if cfg.Results, err = schemas.NewCodec[schemas.PaymentCompleted](ctx, deps.Registry, deps.Kafka.Name(kafka.PaymentsTopic)); err != nil {
 		return summary, err
 	}
+	if cfg.Commands, err = schemas.NewCodec[schemas.PaymentCommand](ctx, deps.Registry, deps.Kafka.Name(kafka.CommandsTopic)); err != nil {
+		return summary, err
+	}
+	if cfg.Updates, err = schemas.NewCodec[schemas.PaymentEvent](ctx, deps.Registry, deps.Kafka.Name(kafka.EventsTopic)); err != nil {
+		return summary, err
+	}
 	return recovery.Recover(ctx, cfg)
 }

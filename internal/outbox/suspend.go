@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	"gorm.io/gorm"
 
@@ -29,6 +30,7 @@ type Queued struct {
 	ID    int64
 	Topic string
 	Key   string
+	Value []byte
 }
 
 // EachQueued hands over the events that are in the table now, a page at a time.
@@ -40,12 +42,12 @@ func (o *Outbox) EachQueued(ctx context.Context, visit func([]Queued) error) err
 	for after := int64(math.MinInt64); ; {
 		var page []Queued
 		var q Queued
-		var key database.Blob
-		query := o.db.WithContext(ctx).Raw(`SELECT id, topic, key FROM `+o.table+` WHERE id > ? AND id <= ? ORDER BY id LIMIT ?`, after, last, rowsPerInsert)
+		var key, value database.Blob
+		query := o.db.WithContext(ctx).Raw(`SELECT id, topic, key, value FROM `+o.table+` WHERE id > ? AND id <= ? ORDER BY id LIMIT ?`, after, last, rowsPerInsert)
 		err := database.Each(query, func() {
-			q.Key = string(key)
+			q.Key, q.Value = string(key), slices.Clone(value)
 			page = append(page, q)
-		}, &q.ID, &q.Topic, &key)
+		}, &q.ID, &q.Topic, &key, &value)
 		if err != nil {
 			return fmt.Errorf("read %s: %w", o.table, err)
 		}

@@ -22,9 +22,11 @@
 //	recover.go   the steps, and the period that was lost
 //	refuse.go    stops a run that was given the wrong database
 //	services.go  what each service provides
-//	gather.go    asks the witnesses, and notes their answers on disk (facts.go)
+//	gather.go    asks the witnesses, and notes their answers on disk (facts.go); gather_operations.go has more of them
 //	plan.go      decides what one order needs; it does no I/O
+//	operations.go  does the same for its cancel, capture, wait, refunds and disputes
 //	mend.go      carries that out, a page of orders at a time
+//	restate.go   passes the ledger's state on, to the order service and to Kafka
 //	keys.go      finds two orders for one Idempotency-Key, and fails one
 //	references.go  finds two orders that were charged for one reference
 //

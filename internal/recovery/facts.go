@@ -12,23 +12,30 @@ import (
 	"github.com/libtnb/sqlite"
 
 	"example.com/payonce/provider"
+	"example.com/payonce/schemas"
 )
 
 // marks say where an order was seen.
 type marks uint
 
 const (
-	onOrders      marks = 1 << iota // its event is on the orders topic
-	onPayments                      // its result is on the payments topic
-	waiting                         // a record of it is still to be handled, on a topic or on its way to a retry topic
-	eventQueued                     // its event is in the outbox
-	resultQueued                    // its result is in the outbox
-	resultUnread                    // the order service has yet to read its result
-	letterLost                      // the dead-letter topic has a record of it that the database lacks
-	wasPending                      // in the ledger, when the comparison began
-	wasSettled                      // likewise
-	foreignCharge                   // an intent that is not ours bears its id, and has moved money
-	duplicate                       // another order has its Idempotency-Key, and keys.go has dealt with it
+	onOrders       marks = 1 << iota // its event is on the orders topic
+	onPayments                       // its result is on the payments topic
+	waiting                          // a record of it is still to be handled, on a topic or on its way to a retry topic
+	eventQueued                      // its event is in the outbox
+	resultQueued                     // its result is in the outbox
+	resultUnread                     // the order service has yet to read its result
+	letterLost                       // the dead-letter topic has a record of it that the database lacks
+	wasPending                       // in the ledger, when the comparison began
+	wasSettled                       // likewise
+	foreignCharge                    // an intent that is not ours bears its id, and has moved money
+	duplicate                        // another order has its Idempotency-Key, and keys.go has dealt with it
+	wasScheduled                     // in the order service, when the comparison began
+	scheduleSent                     // its schedule command is on the commands topic or in the outbox
+	cancelSent                       // likewise its cancel command
+	commandWaiting                   // the payment service has yet to read one of its requests
+	onEvents                         // the fact's Update is on the events topic
+	updateUnread                     // the order service has yet to read one of its payment's events
 )
 
 func (m marks) has(any marks) bool { return m&any != 0 }
@@ -41,6 +48,13 @@ type fact struct {
 	Event  *Order           `json:",omitempty"`
 	Result *Row             `json:",omitempty"`
 	Intent *provider.Intent `json:",omitempty"` // one of ours
+
+	Commanded *Order                `json:",omitempty"` // as a command carries it
+	Requests  []request             `json:",omitempty"`
+	Update    *schemas.PaymentEvent `json:",omitempty"`
+	Refund    *provider.Refund      `json:",omitempty"`
+	Dispute   *provider.Dispute     `json:",omitempty"`
+	Sequence  int64                 `json:",omitempty"` // the ledger's
 }
 
 // facts brings together what the witnesses say in their different orders. It is a temporary SQLite
@@ -84,7 +98,8 @@ func noted(err error) error {
 
 func (f *facts) add(one fact) error {
 	var more []byte
-	if one.Event != nil || one.Result != nil || one.Intent != nil {
+	if one.Event != nil || one.Result != nil || one.Intent != nil || one.Commanded != nil ||
+		one.Requests != nil || one.Update != nil || one.Refund != nil || one.Dispute != nil || one.Sequence != 0 {
 		var err error
 		if more, err = json.Marshal(one); err != nil {
 			return err

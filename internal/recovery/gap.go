@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,6 +33,9 @@ import (
 // answer a report in the same way: they wait until the records that survived have been handled,
 // and then send every order that their own database still shows as pending to the first retry
 // topic. A copy of an order is always safe there, because the ledger charges an order once.
+//
+// A service can have more to send, such as the requests that a gap in the commands may have taken. That
+// goes first, so that no order is sent again ahead of its cancel.
 //
 // A report is committed only after its orders were sent, so a crash repeats the work.
 
@@ -62,6 +67,9 @@ type GapConfig struct {
 	Monitor *Monitor
 	Codec   *schemas.Codec[schemas.OrderCreated]
 
+	// SendAgain sends what else a gap in a topic may have taken. The topic's name has no prefix.
+	SendAgain func(ctx context.Context, topic string) error
+
 	// These two are set by a service that learns from the payments topic how its orders ended.
 	ResultsGroup string              // reads that topic; without the topic prefix
 	OnResult     message.HandlerFunc // gets the results that the ledger sends again on the recovery topic
@@ -80,16 +88,27 @@ type GapConsumer struct {
 	active prometheus.Gauge
 
 	mu sync.Mutex // held for a whole pass
-	// The last complete pass has answered every report from before it began.
-	passBegan time.Time
-	passEnds  kadm.ListedOffsets // of the recovery topic, at that time
+	// The last complete pass over the pending orders, and the last complete answer for each topic.
+	lastPass gapPass
+	lastSent map[string]gapPass
+}
+
+// A gapPass has answered every report from before it began.
+type gapPass struct {
+	began time.Time
+	ends  kadm.ListedOffsets // of the recovery topic, at that time
+}
+
+// covers makes two tests, since neither is enough alone: clocks differ, and a topic that is created again starts at offset 0.
+func (p gapPass) covers(report *kgo.Record) bool {
+	return report.Offset < p.ends[report.Topic][report.Partition].Offset && report.Timestamp.Before(p.began)
 }
 
 // NewGapConsumer connects to nothing until Run.
 func NewGapConsumer(cfg GapConfig) (*GapConsumer, error) {
 	metrics := promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"source": cfg.Service}, cfg.Metrics))
 	c := &GapConsumer{
-		cfg: cfg, topic: cfg.Kafka.Name(kafka.RecoveryTopic),
+		cfg: cfg, topic: cfg.Kafka.Name(kafka.RecoveryTopic), lastSent: map[string]gapPass{},
 		resent: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "payonce_orders_resent_total",
 			Help: "Pending orders sent again from a service's database after a gap in a topic.",
@@ -138,14 +157,18 @@ func (c *GapConsumer) Run(ctx context.Context) error {
 func (c *GapConsumer) answer(ctx context.Context, report *kgo.Record) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// Neither test is enough alone: clocks differ, and a topic that is created again starts at offset 0.
-	if report.Offset < c.passEnds[c.topic][report.Partition].Offset && report.Timestamp.Before(c.passBegan) {
+	gap := text.Clean(string(retrytopic.Header(report.Headers, kafka.GapHeader)), 300)
+	topic, _, _ := strings.Cut(strings.TrimPrefix(gap, c.cfg.Kafka.Prefix), "/")
+	if !slices.Contains([]string{kafka.CommandsTopic, kafka.EventsTopic, kafka.PaymentsTopic}, topic) {
+		topic = kafka.OrdersTopic // or one of its retry topics
+	}
+	if c.lastSent[topic].covers(report) {
 		return nil
 	}
 	began := time.Now()
 	c.active.Set(1)
 	defer c.active.Set(0)
-	log := c.cfg.Logger.With("gap", text.Clean(string(retrytopic.Header(report.Headers, kafka.GapHeader)), 300))
+	log := c.cfg.Logger.With("gap", gap)
 	log.WarnContext(ctx, "a topic has lost records: pending orders are sent again once its other records have been handled")
 
 	client, err := c.cfg.Kafka.NewClient(kgo.ProducerBatchMaxBytes(kafka.MinBatchBytes))
@@ -159,6 +182,16 @@ func (c *GapConsumer) answer(ctx context.Context, report *kgo.Record) error {
 		return fmt.Errorf("list the offsets of %s: %w", c.topic, err)
 	}
 
+	if c.cfg.SendAgain != nil {
+		if err := c.cfg.SendAgain(ctx, topic); err != nil {
+			return fmt.Errorf("send again what a gap in %s may have taken: %w", topic, err)
+		}
+	}
+	if topic == kafka.CommandsTopic || topic == kafka.EventsTopic || c.lastPass.covers(report) { // no order is left to send
+		c.lastSent[topic] = gapPass{began, ends}
+		return nil
+	}
+
 	last, err := c.cfg.Orders.Last(ctx)
 	var sent int
 	if err == nil && last != "" {
@@ -169,7 +202,8 @@ func (c *GapConsumer) answer(ctx context.Context, report *kgo.Record) error {
 	if err != nil {
 		return fmt.Errorf("send pending orders again: %w", err)
 	}
-	c.passBegan, c.passEnds = began, ends
+	c.lastPass = gapPass{began, ends}
+	c.lastSent[topic] = c.lastPass
 	log.InfoContext(ctx, "pending orders were sent again", "orders", sent)
 	return nil
 }
@@ -177,6 +211,9 @@ func (c *GapConsumer) answer(ctx context.Context, report *kgo.Record) error {
 // awaitSurvivors waits, topic by topic, until the records that Kafka still has are handled. Without it a backlog
 // would be sent twice, and an old order in that backlog would become a dead letter although it was never lost.
 func (c *GapConsumer) awaitSurvivors(ctx context.Context, admin *kadm.Client) error {
+	if err := c.awaitGroup(ctx, admin, kafka.CommandsTopic, kafka.CommandsTopic); err != nil {
+		return err
+	}
 	if err := c.awaitGroup(ctx, admin, kafka.PaymentGroup, kafka.OrdersTopic); err != nil {
 		return err
 	}

@@ -37,7 +37,8 @@ const (
 // order that moves on meanwhile is then seen at its next place, and is never taken for lost.
 func (p *pass) gather(ctx context.Context) error {
 	for _, step := range []func(context.Context) error{
-		p.gatherRows, p.gatherOutboxes, p.readPositions, p.gatherEvents, p.gatherLetters, p.gatherResults, p.gatherIntents,
+		p.gatherRows, p.gatherOutboxes, p.readPositions, p.gatherEvents, p.gatherCommands,
+		p.gatherLetters, p.gatherResults, p.gatherUpdates, p.gatherIntents, p.gatherReversals,
 	} {
 		if err := step(ctx); err != nil {
 			return err
@@ -68,13 +69,20 @@ func (p *pass) gatherRows(ctx context.Context) error {
 	}
 	// Nothing says how much Kafka has lost, so then every result that it should have is looked for.
 	kept := time.Now().Add(-retention)
-	if p.period.scanned = p.topicsSince(); p.has(KafkaLost) {
+	if p.period.scanned = p.topicsSince(); p.period.kafkaLost {
 		p.period.scanned = earlier(p.period.scanned, kept)
 	}
 	p.period.results = later(p.period.scanned, kept)
 
 	err = p.Orders.Scan(ctx, p.topicsSince(), each(func(row Row) error {
-		return p.note("orders read", fact{orderID: row.OrderID, keyHash: row.KeyHash, reference: row.Reference})
+		f := fact{orderID: row.OrderID, keyHash: row.KeyHash, reference: row.Reference}
+		for _, command := range row.Outstanding() {
+			f.Requests = append(f.Requests, request{PaymentCommand: command})
+		}
+		if row.Phase == schemas.PhaseScheduled {
+			f.marks = wasScheduled
+		}
+		return p.note("orders read", f)
 	}))
 	if err != nil {
 		return err
@@ -84,7 +92,7 @@ func (p *pass) gatherRows(ctx context.Context) error {
 		if row.ended() {
 			was = wasSettled
 		}
-		return p.note("payments read", fact{orderID: row.OrderID, keyHash: row.KeyHash, reference: row.Reference, marks: was})
+		return p.note("payments read", fact{orderID: row.OrderID, keyHash: row.KeyHash, reference: row.Reference, marks: was, Sequence: row.Sequence})
 	}))
 }
 
@@ -111,11 +119,17 @@ func each[T any](visit func(T) error) func([]T) error {
 func (p *pass) gatherOutboxes(ctx context.Context) error {
 	meanings := map[string]marks{p.kafka.Name(kafka.PaymentsTopic): resultQueued, p.kafka.Name(kafka.RetryTopic(0)): waiting, p.kafka.Name(kafka.OrdersTopic): eventQueued}
 	for _, events := range []*outbox.Outbox{p.order.Waiting, p.order.Outbox, p.payments.Outbox, p.Letters.Outbox()} {
-		err := events.EachQueued(ctx, each(func(q outbox.Queued) error {
-			if meanings[q.Topic] == 0 {
+		err := events.EachQueued(ctx, each(func(q outbox.Queued) (err error) {
+			f, record := fact{orderID: q.Key, marks: meanings[q.Topic]}, &kgo.Record{Key: []byte(q.Key), Value: q.Value}
+			switch {
+			case q.Topic == p.kafka.Name(kafka.CommandsTopic):
+				f, err = p.commandFact(ctx, record, true)
+			case q.Topic == p.kafka.Name(kafka.EventsTopic):
+				f, err = p.updateFact(ctx, record, true)
+			case f.marks == 0:
 				return nil
 			}
-			return p.note("unsent events read", fact{orderID: q.Key, marks: meanings[q.Topic]})
+			return errors.Join(err, p.note("unsent events read", f))
 		}))
 		if err != nil {
 			return err
@@ -126,7 +140,9 @@ func (p *pass) gatherOutboxes(ctx context.Context) error {
 
 // readPositions notes how far each topic's consumers are.
 func (p *pass) readPositions(ctx context.Context) error {
-	groups := map[string]string{kafka.OrdersTopic: kafka.PaymentGroup, kafka.PaymentsTopic: kafka.StatusGroup}
+	groups := map[string]string{
+		kafka.OrdersTopic: kafka.PaymentGroup, kafka.PaymentsTopic: kafka.StatusGroup, kafka.CommandsTopic: kafka.CommandsTopic, kafka.EventsTopic: kafka.EventsGroup,
+	}
 	for _, topic := range p.payments.Chain.Topics()[1:] {
 		groups[topic] = topic
 	}
@@ -212,12 +228,20 @@ func (p *pass) eventFact(ctx context.Context, record *kgo.Record) (fact, error) 
 		return fact{}, err
 	}
 	event, ok := p.Ledger.Check(event, record.Key)
-	if !ok {
+	if !ok || event.NotBefore != nil && event.NotBefore.After(time.Now().Add(clockMargin)) {
 		return fact{}, nil
 	}
-	event.CreatedAt = millis.Of(event.CreatedAt).Time() // a producer can claim a time that JSON cannot hold
-	order := &Order{event, KeyHashOf(record.Headers)}
+	order := orderIn(event, record)
 	return fact{orderID: event.OrderID, keyHash: order.KeyHash, reference: event.Reference, Event: order}, nil
+}
+
+// orderIn bounds the event's times, since a producer can claim one that JSON cannot hold.
+func orderIn(event schemas.OrderCreated, record *kgo.Record) *Order {
+	event.CreatedAt = millis.Of(event.CreatedAt).Time()
+	if event.NotBefore != nil {
+		event.NotBefore = new(millis.Of(*event.NotBefore).Time())
+	}
+	return &Order{event, KeyHashOf(record.Headers)}
 }
 
 func (p *pass) gatherLetters(ctx context.Context) error {
@@ -285,7 +309,7 @@ func (p *pass) gatherResults(ctx context.Context) error {
 				OrderID: result.OrderID, Amount: result.Amount, Currency: text.Clean(result.Currency, maxIDBytes), Reference: result.Reference, CreatedAt: at,
 			}},
 			Outcome: Outcome{
-				Status: result.Status, IntentID: text.Clean(result.ProviderRef, maxIDBytes), At: at,
+				Status: result.Status, IntentID: text.Clean(result.ProviderRef, maxIDBytes), Captured: max(result.AmountCaptured, 0), At: at,
 				FailureCode: text.Clean(result.FailureCode, maxIDBytes), AdviceCode: text.Clean(result.AdviceCode, maxIDBytes),
 			},
 		}}

@@ -16,9 +16,10 @@ import (
 // A claimant is one of the orders that share a key.
 type claimant struct {
 	*evidence
-	order   Order
-	outcome Outcome
-	charged bool // or it may be, and that cannot be stopped
+	order      Order
+	outcome    Outcome
+	charged    bool // or it may be, and that cannot be stopped
+	authorized bool
 }
 
 func (p *pass) mendKeys(ctx context.Context) error {
@@ -80,7 +81,7 @@ func (p *pass) claimants(ctx context.Context, ids []string) ([]*claimant, error)
 		order, _ := e.content()
 		if _, ours := e.acceptedAt(order, p.period); ours {
 			outcome := e.outcome(order, p.period.ledger)
-			claimants = append(claimants, &claimant{e, order, outcome, e.charged(order, outcome)})
+			claimants = append(claimants, &claimant{e, order, outcome, e.charged(order, outcome), e.authorized(order, outcome)})
 		}
 	}
 	return claimants, nil
@@ -88,6 +89,9 @@ func (p *pass) claimants(ctx context.Context, ids []string) ([]*claimant, error)
 
 func keeperOf(claimants []*claimant) *claimant {
 	i := slices.IndexFunc(claimants, func(c *claimant) bool { return c.charged })
+	if i < 0 {
+		i = slices.IndexFunc(claimants, func(c *claimant) bool { return c.authorized && !c.outcome.ended() })
+	}
 	if i < 0 {
 		i = slices.IndexFunc(claimants, func(c *claimant) bool { return c.outcome.FailureCode != CodeDuplicateRequest })
 	}

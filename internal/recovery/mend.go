@@ -34,9 +34,14 @@ func (r *recovery) newPass(stopped, writes bool) *pass {
 	if claimed := cmp.Or(r.order.seen.owner.ClaimedMs, r.order.state.claimedMs); claimed != 0 {
 		hashed = time.UnixMilli(claimed)
 	}
+	// A Kafka that has gone back can hide a restore, so only an alarm of the order database alone clears the ledger.
+	sendsLost := stopped && (r.payments.lostState() || !r.order.lostState())
 	return &pass{
 		recovery: r, writes: writes, done: map[string]int{}, summary: Summary{Changes: map[Kind]int{}},
-		period: period{stopped: stopped, ledger: r.payments.since, orders: r.order.since, hashed: hashed},
+		period: period{
+			stopped: stopped, ledger: r.payments.since, orders: r.order.since, hashed: hashed, now: time.Now(),
+			kafkaLost: r.has(KafkaLost), sendsLost: sendsLost, chargesLost: sendsLost && r.Ledger.ChargesInOneCall(),
+		},
 	}
 }
 
@@ -53,7 +58,7 @@ func (p *pass) run(ctx context.Context) (_ Summary, err error) {
 
 	// Each step must be safe to repeat. The duplicates come first, so that no other step sends one to be charged.
 	// The letters come after the payments, since storing one holds its payment.
-	for _, step := range []func(context.Context) error{p.gather, p.mendKeys, p.mendOrders, p.reportReferences, p.mendLetters, p.removeRepeats} {
+	for _, step := range []func(context.Context) error{p.gather, p.mendKeys, p.mendOrders, p.mendReferences, p.mendLetters, p.removeRepeats} {
 		if err := step(ctx); err != nil {
 			return p.summary, err
 		}
@@ -86,12 +91,23 @@ func (p *pass) mendOrders(ctx context.Context) error {
 			return err
 		}
 		var plans []plan
+		var operated []string
+		reported := map[string]bool{}
 		for _, e := range page {
+			var one plan
 			if !e.marks.has(duplicate) {
-				plans = append(plans, e.plan(p.period))
+				one = e.plan(p.period)
+			}
+			plans, reported[e.id] = append(plans, one), len(one.changes) > 0
+			// In a dry run, a ledger that is behind has no state to pass on.
+			if amended := one.payment != nil && one.payment.Amendment != nil; amended && p.writes || !amended && e.stored().Sequence > 0 {
+				operated = append(operated, e.id)
 			}
 		}
 		if err := p.carryOut(ctx, plans...); err != nil {
+			return err
+		}
+		if err := p.restate(ctx, operated, reported); err != nil {
 			return err
 		}
 		after = ids[len(ids)-1]
@@ -138,7 +154,9 @@ func rowOf(rows map[string]Row, id string) *Row {
 func (p *pass) carryOut(ctx context.Context, plans ...plan) error {
 	var repairs []Repair
 	var rows []Row
+	var commands []command
 	for _, one := range plans {
+		commands = append(commands, one.commands...)
 		if one.payment != nil {
 			repairs = append(repairs, *one.payment)
 		}
@@ -153,6 +171,11 @@ func (p *pass) carryOut(ctx context.Context, plans ...plan) error {
 	}
 	if p.writes && len(rows) > 0 {
 		if err := p.Orders.Restore(ctx, rows); err != nil {
+			return err
+		}
+	}
+	if p.writes && len(commands) > 0 {
+		if err := p.sendCommands(ctx, commands); err != nil {
 			return err
 		}
 	}
@@ -196,20 +219,33 @@ func (p *pass) mendLetters(ctx context.Context) error {
 
 // removeRepeats deletes the events that a backup has brought back into an outbox, after Kafka got them. It comes last,
 // because a payment that was under way at the alarm can add its second result until mendOrders has settled it.
+// Commands stay, since the ledger takes each request once.
 func (p *pass) removeRepeats(ctx context.Context) error {
 	if !p.period.stopped {
 		return nil // a running relay's last batch would look like one
 	}
-	for _, events := range []*outbox.Outbox{p.order.Waiting, p.order.Outbox} {
-		if err := p.removeRepeatsOf(ctx, events, kafka.OrdersTopic, onOrders); err != nil {
+	for _, events := range []*outbox.Outbox{p.order.Waiting, p.order.Outbox, p.payments.Outbox} {
+		if err := p.removeRepeatsOf(ctx, events); err != nil {
 			return err
 		}
 	}
-	return p.removeRepeatsOf(ctx, p.payments.Outbox, kafka.PaymentsTopic, onPayments)
+	return nil
 }
 
-func (p *pass) removeRepeatsOf(ctx context.Context, events *outbox.Outbox, topic string, published marks) error {
-	topic = p.kafka.Name(topic)
+func (p *pass) published(ctx context.Context, q outbox.Queued, e *evidence) bool {
+	switch q.Topic {
+	case p.kafka.Name(kafka.OrdersTopic):
+		return e.marks.has(onOrders)
+	case p.kafka.Name(kafka.PaymentsTopic):
+		return e.marks.has(onPayments)
+	case p.kafka.Name(kafka.EventsTopic): // a relay sends a payment's events in their order
+		event, err := p.Updates.Decode(ctx, q.Value, nil)
+		return err == nil && event.Sequence <= e.published
+	}
+	return false
+}
+
+func (p *pass) removeRepeatsOf(ctx context.Context, events *outbox.Outbox) error {
 	return events.EachQueued(ctx, func(page []outbox.Queued) error {
 		keys := make([]string, len(page))
 		for i, q := range page {
@@ -222,8 +258,8 @@ func (p *pass) removeRepeatsOf(ctx context.Context, events *outbox.Outbox, topic
 		var ids []int64
 		var changes []Change
 		for _, q := range page {
-			if q.Topic == topic && known[q.Key].marks.has(published) {
-				ids, changes = append(ids, q.ID), append(changes, Change{RepeatRemoved, q.Key, topic + " has this event already"})
+			if p.published(ctx, q, known[q.Key]) {
+				ids, changes = append(ids, q.ID), append(changes, Change{RepeatRemoved, q.Key, q.Topic + " has this event already"})
 			}
 		}
 		if p.writes && len(ids) > 0 {

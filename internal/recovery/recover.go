@@ -25,12 +25,14 @@ const (
 
 // Config sets up a recovery.
 type Config struct {
-	Orders  OrderTable
-	Ledger  Ledger
-	Letters Letters
-	Events  *schemas.Codec[schemas.OrderCreated]
-	Results *schemas.Codec[schemas.PaymentCompleted]
-	Report  Reporter
+	Orders   OrderTable
+	Ledger   Ledger
+	Letters  Letters
+	Events   *schemas.Codec[schemas.OrderCreated]
+	Results  *schemas.Codec[schemas.PaymentCompleted]
+	Commands *schemas.Codec[schemas.PaymentCommand]
+	Updates  *schemas.Codec[schemas.PaymentEvent]
+	Report   Reporter
 
 	DryRun bool
 	// Since makes the lost period begin no later than this.
@@ -53,6 +55,11 @@ type side struct {
 
 func (s *side) has(cause Cause) bool {
 	return s.found != nil && s.found.Cause == cause || slices.ContainsFunc(s.state.alarms, func(a Alarm) bool { return a.Cause == cause })
+}
+
+// lostState reports whether anything but a recovery has raised an alarm.
+func (s *side) lostState() bool {
+	return s.found != nil || slices.ContainsFunc(s.state.alarms, func(a Alarm) bool { return a.Cause != Recovering })
 }
 
 // ownedByOther reports whether the topics name another database now, whatever alarm is stored.

@@ -115,7 +115,7 @@ func TestAnOrderCancelledAsItFallsDueIsEitherReleasedFirstOrNever(t *testing.T) 
 	}
 }
 
-func TestAGapSendsNoOrderThatWaits(t *testing.T) {
+func TestAGapSendsNoOrderThatIsScheduled(t *testing.T) {
 	t.Parallel()
 	p := newParts(t)
 	in := p.instance()
@@ -131,8 +131,8 @@ func TestAGapSendsNoOrderThatWaits(t *testing.T) {
 
 	orders, _, err := pendingOrders{db: p.deps.DB}.Pending(t.Context(), "", last)
 	require.NoError(t, err)
-	require.Len(t, orders, 1)
-	assert.Equal(t, released, orders[0].OrderID)
+	require.Len(t, orders, 2)
+	assert.Equal(t, []string{released, last}, []string{orders[0].OrderID, orders[1].OrderID})
 }
 
 func TestAGapWaitsForTheRelayWhenOrdersLeaveOutOfTurn(t *testing.T) {

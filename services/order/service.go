@@ -179,18 +179,19 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	store := NewStore(deps)
 	monitor := recovery.NewMonitor(store)
 	results := newResults(deps.DB, resultCodec, monitor, log, metrics)
-	gaps, err := recovery.NewGapConsumer(recovery.GapConfig{
-		Kafka: deps.Kafka, Chain: deps.Chain, Service: serviceName, Orders: pendingOrders{deps.DB, ordersTopic}, Codec: orderCodec,
-		Monitor: monitor, ResultsGroup: kafka.StatusGroup, OnResult: results.handle, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read the reports of gaps: %w", err)
-	}
 	gate := &upgradeGate{
 		kafka: deps.Kafka, chain: deps.Chain, waiting: store.Waiting, outbox: store.Outbox, monitor: monitor, log: log, gauge: metrics.waiting,
 	}
 	publisher := &publisher{
 		outbox: store.Outbox, gate: gate, orders: orderCodec, commands: commandCodec, ordersTopic: ordersTopic, commandsTopic: commandsTopic,
+	}
+	gaps, err := recovery.NewGapConsumer(recovery.GapConfig{
+		Kafka: deps.Kafka, Chain: deps.Chain, Service: serviceName, Orders: pendingOrders{deps.DB, ordersTopic}, Codec: orderCodec,
+		SendAgain: outstandingRequests{deps.DB, publisher, monitor}.sendAgain,
+		Monitor:   monitor, ResultsGroup: kafka.StatusGroup, OnResult: results.handle, Tuning: deps.Tuning, Logger: log, Metrics: deps.Metrics,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the reports of gaps: %w", err)
 	}
 	return &Service{
 		cfg:           cfg,

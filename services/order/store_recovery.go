@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -60,7 +61,17 @@ func (t orderTable) Scan(ctx context.Context, since time.Time, visit func([]reco
 	if err := t.scan(ctx, `status = 'pending' AND id < ?`, first, visit); err != nil {
 		return err
 	}
-	return t.scan(ctx, `id >= ?`, first, visit)
+	if err := t.scan(ctx, `id >= ?`, first, visit); err != nil {
+		return err
+	}
+	// A sequence is the time of its event, in Unix milliseconds.
+	return eachRefunded(t.store.DB.WithContext(ctx), since.UnixMilli(), func(ids []string) error {
+		rows, err := t.Find(ctx, ids)
+		if err != nil {
+			return err
+		}
+		return visit(slices.Collect(maps.Values(rows)))
+	})
 }
 
 func (t orderTable) scan(ctx context.Context, condition, id string, visit func([]recovery.Row) error) error {
@@ -80,24 +91,34 @@ func (t orderTable) scan(ctx context.Context, condition, id string, visit func([
 }
 
 func (t orderTable) Find(ctx context.Context, ids []string) (map[string]recovery.Row, error) {
-	orders, err := selectOrders(t.store.DB.WithContext(ctx), `WHERE id IN ?`, ids)
+	return findRows(t.store.DB.WithContext(ctx), ids)
+}
+
+func findRows(conn *gorm.DB, ids []string) (map[string]recovery.Row, error) {
+	orders, err := selectOrders(conn, `WHERE id IN ?`, ids)
 	rows := make(map[string]recovery.Row, len(orders))
 	for _, o := range orders {
 		rows[o.ID] = o.row()
 	}
-	return rows, err
+	if err != nil {
+		return nil, err
+	}
+	return rows, addOperations(conn, rows, ids)
 }
 
 func (o order) row() recovery.Row {
 	row := recovery.Row{Order: recovery.Order{OrderCreated: o.event(), KeyHash: o.keyHash()}, DuplicateOf: o.DuplicateOf}
-	if o.Status != pending {
+	row.Operations = recovery.Operations{
+		CancelRequested: o.CancelRequested, CaptureAmount: o.captureAmount, Phase: o.Phase, AmountRefunded: o.AmountRefunded, DisputeStatus: o.DisputeStatus,
+	}
+	if row.IntentID = o.ProviderRef; o.Status != pending {
 		ended := schemas.StatusFailed
 		if o.Status == paid {
 			ended = schemas.StatusPaid
 		}
 		row.Outcome = recovery.Outcome{
 			Status: ended, IntentID: o.ProviderRef, FailureCode: o.FailureCode, AdviceCode: o.AdviceCode,
-			At: time.Time(*cmp.Or(o.CompletedAt, &o.CreatedAt)),
+			Captured: o.AmountCaptured, At: time.Time(*cmp.Or(o.CompletedAt, &o.CreatedAt)),
 		}
 	}
 	return row
@@ -123,12 +144,14 @@ func (t orderTable) Restore(ctx context.Context, rows []recovery.Row) error {
 	for i, row := range rows {
 		orders[i] = orderFrom(row.OrderCreated)
 		orders[i].key, orders[i].DuplicateOf = hashedKeyPrefix+row.KeyHash, row.DuplicateOf
+		orders[i].Phase = row.Phase
 		if row.KeyHash == "" || row.DuplicateOf != "" {
 			orders[i].key = noKeyPrefix + row.OrderID
 		}
 		if row.Status != "" {
 			ended := outcomeOf(schemas.PaymentCompleted{
 				OrderID: row.OrderID, Status: row.Status, ProviderRef: row.IntentID, FailureCode: row.FailureCode, AdviceCode: row.AdviceCode,
+				AmountCaptured: row.Captured,
 			})
 			ended.at = row.At
 			outcomes = append(outcomes, ended)
@@ -145,6 +168,9 @@ func (t orderTable) Restore(ctx context.Context, rows []recovery.Row) error {
 			if err := tx.Exec(`UPDATE orders SET duplicate_of = ?, idempotency_key = ? WHERE id = ?`, o.DuplicateOf, o.key, o.ID).Error; err != nil {
 				return err
 			}
+		}
+		if err := restoreRequests(tx, rows); err != nil {
+			return err
 		}
 		_, err := complete(tx, outcomes)
 		return err

@@ -21,7 +21,8 @@ const restoreSQL = `
 	UPDATE payments SET status = new.status, intent_id = new.intent_id, look_first = payments.look_first OR new.look_first,
 		failure_code = CASE WHEN new.status = 'pending' THEN payments.failure_code ELSE new.failure_code END,
 		advice_code = CASE WHEN new.status = 'pending' THEN payments.advice_code ELSE new.advice_code END,
-		settled_at = CASE WHEN new.status <> 'pending' THEN new.settled_at END, settled_topic = new.settled_topic
+		settled_at = CASE WHEN new.status <> 'pending' THEN new.settled_at END, settled_topic = new.settled_topic,
+		phase = CASE WHEN new.status = 'pending' THEN payments.phase ELSE '' END, amount_captured = new.amount_captured
 	FROM ? AS new WHERE payments.order_id = new.order_id AND ` + storeIntentGuard
 
 var lookFirstColumn = database.Bool("look_first", func(p payment) bool { return p.LookFirst })
@@ -58,8 +59,8 @@ func (t ledgerTable) Newest(ctx context.Context) (newest time.Time, err error) {
 func (t ledgerTable) Scan(ctx context.Context, since time.Time, visit func([]recovery.Row) error) error {
 	return t.eachRange(ctx, func(conn *gorm.DB, after, through string) (string, error) {
 		var payments []payment
-		err := conn.Raw(`SELECT ? FROM payments WHERE order_id > ? AND order_id <= ? AND (status = 'pending' OR settled_at >= ?) ORDER BY order_id LIMIT ?`,
-			database.ColumnsOf(payment{}), after, through, since.UTC(), recovery.PageSize).Scan(&payments).Error
+		err := conn.Raw(`SELECT ? FROM payments WHERE order_id > ? AND order_id <= ? AND (status = 'pending' OR settled_at >= ? OR sequence > ?) ORDER BY order_id LIMIT ?`,
+			database.ColumnsOf(payment{}), after, through, since.UTC(), max(since.UnixMilli(), 0), recovery.PageSize).Scan(&payments).Error
 		if err != nil {
 			return "", fmt.Errorf("%w: %w", errLedger, err)
 		}
@@ -75,13 +76,13 @@ func (t ledgerTable) Scan(ctx context.Context, since time.Time, visit func([]rec
 }
 
 func (t ledgerTable) Find(ctx context.Context, ids []string) (map[string]recovery.Row, error) {
-	payments, err := read(t.ledger.db.WithContext(ctx), ids)
+	payments, err := readAggregates(t.ledger.db.WithContext(ctx), ids)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errLedger, err)
 	}
 	rows := make(map[string]recovery.Row, len(payments))
-	for id, p := range payments {
-		rows[id] = p.row()
+	for id, g := range payments {
+		rows[id] = g.row()
 	}
 	return rows, nil
 }
@@ -89,8 +90,11 @@ func (t ledgerTable) Find(ctx context.Context, ids []string) (map[string]recover
 func (p payment) row() recovery.Row {
 	row := recovery.Row{
 		Order:    recovery.Order{OrderCreated: p.event(p.orderedAt()), KeyHash: p.KeyHash},
-		Outcome:  recovery.Outcome{IntentID: p.IntentID, FailureCode: p.FailureCode, AdviceCode: p.AdviceCode},
-		Disputed: p.chargedElsewhere(),
+		Outcome:  recovery.Outcome{IntentID: p.IntentID, FailureCode: p.FailureCode, AdviceCode: p.AdviceCode, Captured: p.AmountCaptured},
+		Disputed: p.chargedElsewhere(), Held: p.Hold != "",
+		Operations: recovery.Operations{
+			CancelRequested: p.CancelRequested, CaptureAmount: p.CaptureAmount, Sequence: p.Sequence, Phase: p.Phase, WaitingSince: p.WaitingSinceMs.Time(),
+		},
 	}
 	if p.settled() {
 		row.Status, row.At = p.result().Status, *p.SettledAt
@@ -106,37 +110,37 @@ func repaired(repair recovery.Repair) payment {
 	}
 	order.KeyHash = repair.KeyHash
 	p := newPayment(order)
-	p.ReceivedAt = earliest(p.ReceivedAt, repair.CreatedAt)
+	p.ReceivedAt = earliest(p.ReceivedAt, repair.DueAt())
 	p.IntentID, p.replaces, p.LookFirst, p.SettledAt = repair.IntentID, repair.Replaces, repair.Look, &repair.At
 	switch repair.Status {
 	case schemas.StatusPaid:
-		p.Status, p.SettledTopic = statusPaid, recoveryTopic
+		p.Status, p.SettledTopic, p.AmountCaptured = statusPaid, recoveryTopic, repair.Captured
 	case schemas.StatusFailed:
 		p.Status, p.SettledTopic, p.FailureCode, p.AdviceCode = statusFailed, recoveryTopic, repair.FailureCode, repair.AdviceCode
 	}
 	return p
 }
 
-func (t ledgerTable) Restore(ctx context.Context, repairs []recovery.Repair) error {
+func (r ledgerRecovery) Restore(ctx context.Context, repairs []recovery.Repair) error {
 	wanted := make([]payment, len(repairs))
 	for i, repair := range repairs {
 		wanted[i] = repaired(repair)
 	}
-	err := t.ledger.db.Write(ctx, func(tx *gorm.DB) error {
+	err := r.ledger.db.Write(ctx, func(tx *gorm.DB) error {
 		if err := tx.Exec(fmt.Sprintf(openSQL, database.Names(orderColumns...)), database.Rows(wanted, orderColumns...)).Error; err != nil {
 			return err
 		}
 		payments, err := apply(tx, restoreSQL, wanted,
-			orderIDColumn, statusColumn, intentColumn, replacesColumn, lookFirstColumn, failureColumn, adviceColumn, settledAtColumn, settledTopicColumn)
+			orderIDColumn, statusColumn, intentColumn, replacesColumn, lookFirstColumn, failureColumn, adviceColumn, settledAtColumn, settledTopicColumn, capturedColumn)
 		if err != nil {
 			return err
 		}
 		for i, p := range payments {
-			if err := restoreClaim(tx, p, repairs[i].Processing); err != nil {
+			if err := r.restoreOperations(tx, p, repairs[i]); err != nil {
 				return err
 			}
 		}
-		return t.enqueueRepairs(tx, repairs, payments)
+		return r.enqueueRepairs(tx, repairs, payments)
 	})
 	if err != nil {
 		return fmt.Errorf("put payments back: %w", err)

@@ -1,9 +1,11 @@
 package payment
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"gorm.io/gorm"
@@ -16,7 +18,7 @@ import (
 	"example.com/payonce/services/payment/internal/resilience"
 )
 
-// This file, with ledger_recovery.go, is what `payonce recover` can ask of the payment service: see recovery.Ledger.
+// This file, with the *_recovery.go files, is what `payonce recover` can ask of the payment service: see recovery.Ledger.
 
 const (
 	// recoveryTopic stands where a payment shows the topic on which it was settled.
@@ -36,8 +38,11 @@ func (s *Service) RecoveryWork() deadletter.Work { return restoredWork{s} }
 type restoredWork struct{ *Service }
 
 // Hold takes in an order that has been replayed, since the letter that is put back may be the end of that replay.
-func (restoredWork) Hold(tx *gorm.DB, orderIDs []string) error {
-	return updateAll(tx, holdAllSQL, orderIDs)
+func (w restoredWork) Hold(tx *gorm.DB, orderIDs []string) error {
+	if err := updateAll(tx, holdAllSQL, orderIDs); err != nil {
+		return err
+	}
+	return w.ledger.announceLetters(tx, orderIDs)
 }
 
 type ledgerRecovery struct {
@@ -51,8 +56,17 @@ func (r ledgerRecovery) Deployment() string { return r.service.binding.deploymen
 
 func (r ledgerRecovery) Check(event schemas.OrderCreated, key []byte) (schemas.OrderCreated, bool) {
 	order, err := checkOrder(event, key)
-	return newPayment(order).event(event.CreatedAt), err == nil
+	checked := newPayment(order).event(event.CreatedAt)
+	checked.NotBefore = event.NotBefore
+	return checked, err == nil
 }
+
+func (r ledgerRecovery) CheckCommand(command schemas.PaymentCommand, orderID string) (schemas.PaymentCommand, bool) {
+	command.Type = schemas.CommandType(strings.ToLower(strings.TrimSpace(string(command.Type))))
+	return command, checkCommand(command, orderID) == nil
+}
+
+func (r ledgerRecovery) ChargesInOneCall() bool { return r.calls().chargesInOneCall() }
 
 func (r ledgerRecovery) calls() *guardedProvider {
 	return r.service.guardedProvider(resilience.Request{Operator: true})
@@ -81,6 +95,54 @@ func (r ledgerRecovery) ListIntents(ctx context.Context, since time.Time, visit 
 		cursor = page.Next
 	}
 	return nil
+}
+
+func (r ledgerRecovery) ListRefunds(ctx context.Context, since time.Time, byHand bool, visit func(string, provider.Refund) error) error {
+	if !r.calls().canRefund() {
+		return nil
+	}
+	return eachListed(ctx, since, r.calls().ListRefunds, func(refund provider.Refund) error {
+		if refund.Deployment == r.Deployment() {
+			return visit(refund.OrderID, refund)
+		}
+		if refund.Deployment != "" || !byHand {
+			return nil
+		}
+		orderID, err := r.orderOfIntent(ctx, refund.IntentID)
+		return cmp.Or(err, visit(orderID, refund))
+	})
+}
+
+func (r ledgerRecovery) ListDisputes(ctx context.Context, since time.Time, visit func(string, provider.Dispute) error) error {
+	if !r.calls().canListDisputes() {
+		return nil
+	}
+	return eachListed(ctx, since, r.calls().ListDisputes, func(dispute provider.Dispute) error {
+		orderID, err := r.orderOfIntent(ctx, dispute.IntentID)
+		return cmp.Or(err, visit(orderID, dispute))
+	})
+}
+
+func eachListed[T any](ctx context.Context, since time.Time, list func(context.Context, provider.Query, string) ([]T, string, error), visit func(T) error) error {
+	return eachPage(func(cursor string) (page []T, next string, err error) {
+		next, err = patiently(ctx, func() (next string, err error) {
+			page, next, err = list(ctx, provider.Query{Since: since}, cursor)
+			return next, err
+		})
+		return page, next, err
+	}, visit)
+}
+
+// orderOfIntent asks the provider, since the ledger has no index by intent. It is "" for an intent that is no order's.
+func (r ledgerRecovery) orderOfIntent(ctx context.Context, intentID string) (string, error) {
+	if intentID == "" {
+		return "", nil
+	}
+	intent, err := patiently(ctx, func() (provider.Intent, error) { return r.calls().Retrieve(ctx, intentID) })
+	if errors.Is(err, provider.ErrNotFound) {
+		return "", nil
+	}
+	return intent.OrderID, err
 }
 
 func (r ledgerRecovery) FailDuplicate(ctx context.Context, order recovery.Order) (recovery.Outcome, error) {

@@ -184,7 +184,7 @@ func (s *Service) subscribe() (err error) {
 	}
 	s.gaps, err = recovery.NewGapConsumer(recovery.GapConfig{
 		Kafka: deps.Kafka, Chain: deps.Chain, Service: name, Orders: &pendingPayments{db: deps.DB, clock: &s.clock}, Codec: s.orders,
-		Monitor: s.Monitor(), Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
+		SendAgain: s.answerAgain, Monitor: s.Monitor(), Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics,
 	})
 	return err
 }
