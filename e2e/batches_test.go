@@ -34,9 +34,11 @@ func TestEveryConsumerGetsThroughABatchThatUnpacksToMuchMore(t *testing.T) {
 
 	huge.Key = []byte("huge-letter")
 	batch := p.Pack(huge, &kgo.Record{Key: []byte("next-letter")})
-	for _, topic := range []string{rig.DLQ, rig.Payments, kafka.RecoveryTopic} {
+	for _, topic := range []string{rig.DLQ, rig.Payments, rig.Events, kafka.RecoveryTopic} {
 		p.ProduceBatch(topic, 0, batch)
 	}
+	huge.Key = []byte("huge-command")
+	p.ProduceBatch(rig.Commands, 0, p.Pack(huge, &kgo.Record{Key: []byte("next-command")}))
 	for key, where := range map[string]string{
 		"huge":        p.Kafka.Name(rig.Orders) + ": not read: the record at offset 1 of partition 0 has 16777229 bytes",
 		"crowded":     p.Kafka.Name(rig.Orders) + ": not read: the record at offset 3 of partition 0 has 10001 headers",
@@ -46,8 +48,12 @@ func TestEveryConsumerGetsThroughABatchThatUnpacksToMuchMore(t *testing.T) {
 		require.Equal(t, "too_large", letter.Cause)
 		require.Contains(t, rig.Get[struct{ Error string }](t, p.Retry.URL()+"/v1/dead-letters/"+letter.ID).Error, where)
 	}
-	p.AwaitLetter(&rig.Order{ID: "next-letter"})
+	for _, key := range []string{"next-letter", "huge-command", "next-command"} {
+		p.AwaitLetter(&rig.Order{ID: key})
+	}
 	p.AwaitEnd("order-status", rig.Payments)
+	p.AwaitEnd("order-events", rig.Events)
+	p.AwaitEnd(rig.Commands, rig.Commands)
 	p.AwaitEnd("payment-recovery", kafka.RecoveryTopic)
 	p.AwaitEnd("order-recovery", kafka.RecoveryTopic)
 
@@ -72,7 +78,7 @@ func TestEveryConsumerReadsPartitionsThatAreAddedWhileItRuns(t *testing.T) {
 	awaitAudit(t, auditor)
 
 	const added = rig.Partitions
-	for _, topic := range []string{rig.Orders, rig.Retry0, rig.DLQ, rig.Payments, kafka.RecoveryTopic} {
+	for _, topic := range []string{rig.Orders, rig.Retry0, rig.DLQ, rig.Payments, rig.Commands, rig.Events, kafka.RecoveryTopic} {
 		_, err := p.Admin().CreatePartitions(t.Context(), 1, p.Kafka.Name(topic))
 		require.NoError(t, err)
 		testenv.Eventually(t, "the new partition of "+topic, func() bool {
@@ -82,14 +88,17 @@ func TestEveryConsumerReadsPartitionsThatAreAddedWhileItRuns(t *testing.T) {
 	}
 	fresh := rig.Foreign(check.Healthy)
 	p.Write(added, fresh)
-	for _, topic := range []string{rig.Retry0, rig.DLQ, rig.Payments, kafka.RecoveryTopic} {
+	for _, topic := range []string{rig.Retry0, rig.DLQ, rig.Payments, rig.Commands, rig.Events, kafka.RecoveryTopic} {
 		p.Produce(&kgo.Record{Topic: p.Kafka.Name(topic), Partition: added, Key: []byte(topic), Value: []byte("junk")})
 	}
 
 	p.AwaitLetter(&rig.Order{ID: rig.Retry0})
 	p.AwaitLetter(&rig.Order{ID: rig.DLQ})
+	require.Equal(t, "invalid_command", p.AwaitLetter(&rig.Order{ID: rig.Commands}).Cause)
 	p.AwaitEnd("payment", rig.Orders)
 	p.AwaitEnd("order-status", rig.Payments)
+	p.AwaitEnd("order-events", rig.Events)
+	p.AwaitEnd(rig.Commands, rig.Commands)
 	p.AwaitEnd("order-recovery", kafka.RecoveryTopic)
 	require.Len(t, p.Charges()[fresh.ID], 1)
 	testenv.Eventually(t, "the gateway's consumer", func() bool { return slices.Contains(next(), fresh.ID) })

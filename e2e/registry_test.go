@@ -49,6 +49,8 @@ func TestOtherTeamsSchemasInARegistryThatWeMayOnlyRead(t *testing.T) {
 	require.NotZero(t, setup.Wait())
 	require.Regexp(t, `payments-value.*we may not register it`, setup.Output())
 	register(t, p, rig.Payments, schemas.Text[schemas.PaymentCompleted]())
+	register(t, p, rig.Commands, schemas.Text[schemas.PaymentCommand]())
+	register(t, p, rig.Events, schemas.Text[schemas.PaymentEvent]())
 	setup = p.Exec("setup")
 	require.Zero(t, setup.Wait(), setup.Output())
 

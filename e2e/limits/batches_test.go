@@ -52,6 +52,8 @@ func (r readers) finish(orders ...*rig.Order) {
 	r.AwaitEnd("payment", rig.Orders)
 	r.AwaitEnd(rig.Retry0, rig.Retry0)
 	r.AwaitEnd("order-status", rig.Payments)
+	r.AwaitEnd("order-events", rig.Events)
+	r.AwaitEnd(rig.Commands, rig.Commands)
 	r.AwaitEnd("order-recovery", kafka.RecoveryTopic)
 	r.AwaitEnd("payment-recovery", kafka.RecoveryTopic)
 	r.AwaitAudited(r.audit, len(orders)+1)
@@ -78,7 +80,7 @@ func BenchmarkABatchOf600RecordsOf1MB(b *testing.B) {
 	r := startReaders(b)
 	orders, records := r.padded(600, 1<<20)
 	batch := r.Pack(records...)
-	for _, topic := range []string{rig.Orders, rig.Payments, kafka.RecoveryTopic} {
+	for _, topic := range []string{rig.Orders, rig.Payments, rig.Commands, rig.Events, kafka.RecoveryTopic} {
 		r.ProduceBatch(topic, 0, batch)
 	}
 	r.finish(orders...)
@@ -89,7 +91,7 @@ func BenchmarkRecordsAtTheReadLimitOnEveryPartition(b *testing.B) {
 	orders, records := r.padded(24, kafkaclient.MaxReadBytes-1<<10)
 	for partition := range int32(12) {
 		batch := r.Pack(records[2*partition:][:2]...)
-		for _, topic := range []string{rig.Orders, rig.Retry0, rig.Payments, kafka.RecoveryTopic} {
+		for _, topic := range []string{rig.Orders, rig.Retry0, rig.Payments, rig.Commands, rig.Events, kafka.RecoveryTopic} {
 			r.ProduceBatch(topic, partition, batch)
 		}
 	}
