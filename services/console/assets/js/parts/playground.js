@@ -10,7 +10,7 @@ import { button, card, field, notice, orderLink } from './ui.js';
 const FATES = [
   ['pm_card_visa', 'Good card', 'Paid at once', 'Two calls to the provider, and one result.'],
   ['pm_card_visa_chargeDeclined', 'Declined', 'Fails for good', 'A final answer is a result. It is never retried.'],
-  ['pm_mock_flaky_2', 'Flaky', 'Fails twice, then pays', 'It waits on the retry topics while other orders pass it.'],
+  ['pm_mock_flaky_2', 'Flaky', 'Fails twice, then pays', 'It waits on retry topics while others pass it.'],
   ['pm_mock_broken', 'Broken', 'Becomes a dead letter', 'It fails until the retries run out. Then switch on “Heal broken cards” and replay it.'],
   ['pm_mock_lost_reply', 'Lost reply', 'Charged, but no answer', 'A blind retry would charge twice. The next try asks the provider first.'],
   ['pm_mock_slow', 'Slow', 'Charged after a timeout', 'A timeout is not a failure: the money may still move.'],
