@@ -21,7 +21,7 @@ type notifyPart struct {
 
 func (*notifyPart) command() any {
 	return &struct {
-		Notify   notifyCommand   `cmd:"" group:"Services" help:"Send each result to the shop as a signed webhook."`
+		Notify   notifyCommand   `cmd:"" group:"Services" help:"Send results, refunds, disputes and waits to the shop as signed webhooks."`
 		Webhooks webhooksCommand `cmd:"" group:"Tools" help:"List, replay and discard the webhooks that are dead letters."`
 	}{}
 }

@@ -21,7 +21,7 @@ type Config struct {
 	Timeout     time.Duration   `name:"webhook-timeout" default:"15s" help:"How long the shop may take to answer."`
 	Concurrency int             `name:"webhook-concurrency" default:"32" help:"Webhooks that a process sends at once. Retries take at most half."`
 	RetryDelays []time.Duration `name:"webhook-retry-delays" default:"5s,1m,10m,1h,4h,8h,12h,24h,24h" help:"One delay for each of the webhooks' retry topics."`
-	Since       time.Time       `name:"webhook-since" placeholder:"TIME" help:"Skip results from before this RFC 3339 time. Default: a first start sends all that the topic has."`
+	Since       time.Time       `name:"webhook-since" placeholder:"TIME" help:"Skip results and events from before this RFC 3339 time. Default: a first start sends all that the topic has."`
 }
 
 const secretRecipe = "whsec_$(openssl rand -base64 32)"
