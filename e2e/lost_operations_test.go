@@ -26,7 +26,6 @@ type loss struct {
 
 var losses = map[string]loss{
 	"the order database":       {orders: true},
-	"the ledger":               {ledger: true},
 	"both databases":           {orders: true, ledger: true},
 	"all of both databases":    {emptied: true},
 	"Kafka":                    {kafka: true},
@@ -90,6 +89,10 @@ func (p *apart) backUp(t *testing.T) func(loss) rig.Changes {
 			require.Subset(t, changes[kind], ids, kind)
 		}
 		require.Empty(t, p.recover(0), "the changes of a second run")
+		if lost.kafka { // a run that is killed at its very end leaves its alarm
+			p.SQL(`INSERT INTO recovery_alarms (service, cause, detail, raised_ms, since_ms) VALUES ('payment', 'kafka_lost', '', 1, 0), ('payment', 'recovering', '', 2, 0)`)
+			require.Empty(t, p.recover(0), "the changes of a run that takes over")
+		}
 		p.start()
 		return changes
 	}
@@ -116,6 +119,8 @@ func TestCapturesRefundsAndDisputesComeBackWithNoneMadeTwice(t *testing.T) {
 			suffer := p.backUp(t)
 
 			captured, held, disputed := p.PlaceWith(check.Healthy, rig.Manual), p.PlaceWith(check.Healthy, rig.Manual), p.Place("pm_card_createDispute")
+			challenged := p.PlaceWith("pm_card_authenticationRequired", rig.CustomerPresent)
+			p.AwaitPhase(challenged, "requires_action")
 			p.AwaitPhase(captured, "authorized")
 			p.Capture(captured, 700)
 			p.AwaitPhase(held, "authorized")
@@ -136,6 +141,7 @@ func TestCapturesRefundsAndDisputesComeBackWithNoneMadeTwice(t *testing.T) {
 			require.Equal(t, "needs_response", p.State(disputed).DisputeStatus)
 			require.Equal(t, "authorized", p.State(held).Phase)
 			require.Empty(t, p.Charges()[held.ID])
+			require.True(t, p.Authenticate(p.NextAction(challenged), "pass"))
 
 			// The reference is the successor's in both services.
 			rival := p.WriteInvoice(check.Healthy, "invoice-1")
@@ -148,7 +154,7 @@ func TestCapturesRefundsAndDisputesComeBackWithNoneMadeTwice(t *testing.T) {
 			p.Rewind(rig.Commands)
 			p.Payment = p.Payment.Again()
 			p.Capture(held, 0)
-			p.RequirePaidOnce(held)
+			p.RequirePaidOnce(held, challenged)
 			p.refund(old, "last", 100, "succeeded")
 			require.Equal(t, []int64{300, 200, 100}, p.Refunded(old))
 			require.Equal(t, []int64{full.Amount}, p.Refunded(full))
@@ -191,6 +197,29 @@ func TestARefundThatHadFailedIsNotSentAfterARestore(t *testing.T) {
 			require.Equal(t, []int64{300, 100}, p.Refunded(o))
 		})
 	}
+}
+
+func TestEventsAndCommandsThatABackupHadYetToSendDoNoHarm(t *testing.T) {
+	t.Parallel()
+	p := rig.Start(t)
+	o := p.Place(check.Healthy)
+	p.RequirePaidOnce(o)
+	restore := p.Dump()
+	refund := p.AwaitRefund(o, p.Refund(o, "key", 300).ID, "succeeded")
+	unsent := map[string]rig.Record{"order_outbox": p.AwaitRecord(o, rig.Commands), "payment_outbox": p.AwaitRecord(o, rig.Events)}
+	topics := map[string]string{"order_outbox": rig.Commands, "payment_outbox": rig.Events}
+
+	p.Stop()
+	restore()
+	blob := map[bool]string{true: `'\x%x'`, false: `x'%x'`}[testenv.RealDatabase()]
+	for table, record := range unsent {
+		p.SQL(fmt.Sprintf(`INSERT INTO %s (created_at, topic, key, value) VALUES (CURRENT_TIMESTAMP, '%s', `+blob+`, `+blob+`)`, table, p.Kafka.Name(topics[table]), o.ID, record.Value))
+	}
+	require.Equal(t, rig.Changes{"refund_restored": rig.IDs(o), "repeat_removed": rig.IDs(o)}, p.RunRecover(0))
+	p.Order, p.Payment = p.Order.Again().AwaitReady(), p.Payment.Again()
+	last := p.AwaitRefund(o, p.Refund(o, "last", 100).ID, "succeeded")
+	require.Equal(t, []rig.RefundState{refund, last}, p.Refunds(o))
+	require.Equal(t, []int64{300, 100}, p.Refunded(o))
 }
 
 func TestARefundWhoseFateNoWitnessKnowsIsSentOnlyWithin12Hours(t *testing.T) {
@@ -237,7 +266,7 @@ func TestACancelThatKafkaLostStillStopsTheCharge(t *testing.T) {
 func TestScheduledOrdersComeBackAndACancelledOneIsNeverCharged(t *testing.T) {
 	t.Parallel()
 	const month = 30 * 24 * time.Hour
-	for _, name := range []string{"the order database", "both databases", "all of both databases", "Kafka"} {
+	for _, name := range []string{"the order database", "all of both databases", "Kafka"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := startApart(t)

@@ -73,9 +73,10 @@ func (e *evidence) orderAgrees(stored Row) bool {
 
 func newsIn(e schemas.PaymentEvent) News {
 	news := News{OrderID: e.OrderID, Type: e.Type, ID: e.DisputeID}
-	if e.Type == schemas.EventRefundChanged {
+	switch e.Type {
+	case schemas.EventRefundChanged:
 		news.ID, news.Status = e.RefundID, string(e.RefundStatus)
-	} else if e.Type == schemas.EventPhaseChanged {
+	case schemas.EventPhaseChanged:
 		news.Status = string(e.Phase)
 	}
 	return news
