@@ -141,7 +141,12 @@ func TestCapturesRefundsAndDisputesComeBackWithNoneMadeTwice(t *testing.T) {
 			require.Equal(t, "needs_response", p.State(disputed).DisputeStatus)
 			require.Equal(t, "authorized", p.State(held).Phase)
 			require.Empty(t, p.Charges()[held.ID])
-			require.True(t, p.Authenticate(p.NextAction(challenged), "pass"))
+			if lost.orders && lost.kafka { // the provider does not give its return_url back
+				p.RequireFailedUncharged(challenged)
+			} else {
+				require.True(t, p.Authenticate(p.NextAction(challenged), "pass"))
+				p.RequirePaidOnce(challenged)
+			}
 
 			// The reference is the successor's in both services.
 			rival := p.WriteInvoice(check.Healthy, "invoice-1")
@@ -154,7 +159,7 @@ func TestCapturesRefundsAndDisputesComeBackWithNoneMadeTwice(t *testing.T) {
 			p.Rewind(rig.Commands)
 			p.Payment = p.Payment.Again()
 			p.Capture(held, 0)
-			p.RequirePaidOnce(held, challenged)
+			p.RequirePaidOnce(held)
 			p.refund(old, "last", 100, "succeeded")
 			require.Equal(t, []int64{300, 200, 100}, p.Refunded(old))
 			require.Equal(t, []int64{full.Amount}, p.Refunded(full))
