@@ -136,6 +136,7 @@ func TestConsoleReadsAmountsAsPeopleTypeThem(t *testing.T) {
 			"-5": "minus", "0.00": "above zero", "99999999999999999": "too large",
 		},
 		"EUR": {"12,50 €": "1250"},
+		"DKK": {"kr.50": "ambiguous", "kr 50": "5000"},
 		"INR": {"₹12,34,567.80": "123456780"},
 		"JPY": {"1,234": "1234", "¥500.00": "500", "12.5": "has no decimals"},
 		"KWD": {"1.234": "1234", "0,125": "125", "1.5": "1500", "1,234": "ambiguous"},

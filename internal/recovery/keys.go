@@ -20,6 +20,7 @@ type claimant struct {
 	outcome    Outcome
 	charged    bool // or it may be, and that cannot be stopped
 	authorized bool
+	undecided  bool // see ErrUndecided
 }
 
 func (p *pass) mendKeys(ctx context.Context) error {
@@ -34,7 +35,7 @@ func (p *pass) mendKey(ctx context.Context, ids []string) error {
 	// The keeper is chosen anew each time, since an order that is being failed can turn out to be charged.
 	for p.writes {
 		keeper := keeperOf(claimants)
-		i := slices.IndexFunc(claimants, func(c *claimant) bool { return c != keeper && !c.outcome.ended() && !c.charged })
+		i := slices.IndexFunc(claimants, func(c *claimant) bool { return c != keeper && !c.outcome.ended() && !c.charged && !c.undecided })
 		if i < 0 {
 			break
 		}
@@ -63,6 +64,9 @@ func (p *pass) mendKey(ctx context.Context, ids []string) error {
 		if c.charged {
 			todo.note(NeedsPerson, c.id, "one request made this order and %s, and both were charged, or may be: refund one", keeper.id)
 		}
+		if c.undecided {
+			todo.note(NeedsPerson, c.id, "its charge may have been sent, so it becomes a dead letter: resolve that, and refund it if it turns out paid")
+		}
 		if err := errors.Join(p.carryOut(ctx, todo), p.facts.add(fact{orderID: c.id, marks: duplicate})); err != nil {
 			return err
 		}
@@ -81,7 +85,7 @@ func (p *pass) claimants(ctx context.Context, ids []string) ([]*claimant, error)
 		order, _ := e.content()
 		if _, ours := e.acceptedAt(order, p.period); ours {
 			outcome := e.outcome(order, p.period.ledger)
-			claimants = append(claimants, &claimant{e, order, outcome, e.charged(order, outcome), e.authorized(order, outcome)})
+			claimants = append(claimants, &claimant{e, order, outcome, e.charged(order, outcome), e.authorized(order, outcome), false})
 		}
 	}
 	return claimants, nil
@@ -107,10 +111,10 @@ func (p *pass) failDuplicate(ctx context.Context, c *claimant) error {
 		}
 	}
 	outcome, err := p.Ledger.FailDuplicate(ctx, c.order)
-	if err != nil && !errors.Is(err, ErrMayBeCharged) {
+	if c.undecided = errors.Is(err, ErrUndecided); err != nil && !c.undecided && !errors.Is(err, ErrMayBeCharged) {
 		return err
 	}
-	c.outcome, c.charged = outcome, outcome.Status != schemas.StatusFailed
+	c.outcome, c.charged = outcome, outcome.Status != schemas.StatusFailed && !c.undecided
 	c.payment = &Row{Order: c.order, Outcome: outcome}
 	return nil
 }

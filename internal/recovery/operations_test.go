@@ -67,3 +67,27 @@ func TestAChargeInOneCallCountsAsSentOnceItsOrderWasDue(t *testing.T) {
 		}
 	}
 }
+
+func TestAStrayCommandOpensNoPaymentForAScheduledOrder(t *testing.T) {
+	in, order := lostPeriod, testOrder
+	in.now, order.NotBefore = placed.Add(time.Hour), new(placed.Add(720*time.Hour))
+	e := &evidence{id: order.OrderID, order: &Row{Order: order, Operations: Operations{Phase: schemas.PhaseScheduled}}, anyLetter: true}
+	e.add(fact{Commanded: &order, Requests: []request{{schemas.PaymentCommand{Type: schemas.CommandRefund, RefundID: "x", Amount: 1}, payerOf(order)}}})
+	require.Nil(t, e.plan(in).payment)
+	require.Empty(t, e.plan(in).changes)
+}
+
+func TestAnOrderThatWasCancelledWhileScheduledGetsTheResultThatItMissed(t *testing.T) {
+	since, order := placed.Add(47*time.Hour), testOrder
+	order.NotBefore = new(placed.Add(720 * time.Hour))
+	e := &evidence{
+		id: order.OrderID, marks: wasScheduled,
+		order: &Row{Order: order, Operations: Operations{CancelRequested: true, Phase: schemas.PhaseScheduled}},
+		payment: &Row{
+			Order: testOrder, Operations: Operations{CancelRequested: true},
+			Outcome: Outcome{Status: schemas.StatusFailed, FailureCode: "canceled_by_request", At: placed},
+		},
+	}
+	changes := e.plan(period{now: since.Add(time.Hour), ledger: since, orders: since, scanned: since, results: since}).changes
+	require.Equal(t, []Change{{StatusSet, order.OrderID, "failed with canceled_by_request"}}, changes)
+}

@@ -297,6 +297,10 @@ func (e *evidence) planPayment(p *plan, order Order, outcome Outcome, in period,
 			p.note(ResultSent, e.id, "%s", outcome)
 		}
 	case e.scheduled(order, in):
+		if e.payment == nil && !e.cancelAsked(order) { // a row in the ledger could have it charged early
+			p.changes = p.changes[:before]
+			return
+		}
 	// Another producer's order that has left no trace may have been skipped or discarded on purpose.
 	case e.order == nil && p.order == nil && e.payment == nil && len(e.intents) == 0 && !e.marks.has(letterLost) && !e.cancelAsked(order) && phase == "":
 		if e.awaited() {
@@ -344,7 +348,7 @@ func (e *evidence) moving(in period) bool {
 	switch stored := e.stored(); {
 	case e.marks.has(waiting | eventQueued | resultQueued | resultUnread | commandWaiting | updateUnread):
 		return true
-	case e.marks.has(wasScheduled|scheduleSent) && !e.marks.has(wasPending|wasSettled): // it can be released at any moment
+	case e.marks.has(wasScheduled|scheduleSent) && e.payment == nil: // it can be released at any moment
 		return true
 	case stored.Sequence > e.scannedSequence && stored.Sequence >= in.scanned.UnixMilli():
 		return true

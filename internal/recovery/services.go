@@ -140,7 +140,7 @@ type Ledger interface {
 	// Restore carries the repairs out in one transaction.
 	Restore(ctx context.Context, repairs []Repair) error
 	// FailDuplicate makes sure that an order is never charged, and publishes that. If it is too
-	// late, the outcome is paid. If it cannot yet tell, the error is ErrMayBeCharged.
+	// late, the outcome is paid. If it cannot yet tell, the error is ErrMayBeCharged or ErrUndecided.
 	FailDuplicate(ctx context.Context, order Order) (Outcome, error)
 
 	// Deployment is the name that our intents bear.
@@ -161,6 +161,9 @@ var ErrMayBeCharged = errors.New("it may be charged")
 
 // CodeCanceledByRequest is the failure code of an order that the shop has cancelled.
 const CodeCanceledByRequest = "canceled_by_request"
+
+// ErrUndecided is about an order whose charge in one call may have been sent, though the provider does not show it. It is sent no more.
+var ErrUndecided = errors.New("only a person can fail it")
 
 // CodeDuplicateRequest is the failure code of a second order for one Idempotency-Key.
 const CodeDuplicateRequest = "duplicate_request"

@@ -159,7 +159,11 @@ func (l *ledger) openCanceled(ctx context.Context, order provider.Order) error {
 	wanted.ReceivedAt = l.clock.Now()
 	columns := append(slices.Clip(orderColumns), database.Bool("cancel_requested", func(payment) bool { return true }))
 	err := l.db.Write(ctx, func(tx *gorm.DB) error {
-		return tx.Exec(fmt.Sprintf(openSQL, database.Names(columns...)), database.Rows([]payment{wanted}, columns...)).Error
+		if err := tx.Exec(fmt.Sprintf(openSQL, database.Names(columns...)), database.Rows([]payment{wanted}, columns...)).Error; err != nil {
+			return err
+		}
+		// The caller brings this forward once it has stored the rest. This is in case that write is lost.
+		return addWatch(tx, order.ID, l.now().Add(time.Minute))
 	})
 	if err != nil {
 		return fmt.Errorf("%w: %w", errLedger, err)

@@ -9,7 +9,9 @@ import (
 
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/provider"
+	"example.com/payonce/schemas"
 	"example.com/payonce/services/payment/internal/resilience"
 )
 
@@ -184,4 +186,25 @@ func TestAnAuthorizationThatCannotBeSearchedForIsVoidedByItsKey(t *testing.T) {
 	r.sweepFor(t, day)
 	r.requireResult(t, "o1", codeCanceledByRequest)
 	require.Zero(t, r.fake.count("o1", provider.IntentOpen))
+}
+
+func TestAnOrderThatARecoveryCannotFailEndsAsALetter(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOneCall(day))
+	duplicate, canceled := event("duplicate", cardGood), event("canceled", cardGood)
+	require.NoError(t, r.Recovery().Restore(t.Context(), []recovery.Repair{
+		{Order: recovery.Order{OrderCreated: duplicate}, Amendment: &recovery.Amendment{ChargeSent: time.Now()}},
+		{Order: recovery.Order{OrderCreated: canceled}, Amendment: &recovery.Amendment{ChargeSent: time.Now(), Cancel: true}},
+	}))
+	_, err := r.Recovery().FailDuplicate(t.Context(), recovery.Order{OrderCreated: duplicate})
+	require.ErrorIs(t, err, recovery.ErrUndecided)
+
+	r.sweepOnce(t)
+	var resent []string
+	require.NoError(t, r.deps.DB.Raw(`SELECT key FROM payment_outbox WHERE topic = ?`, kafka.RetryTopic(0)).Scan(&resent).Error)
+	require.Equal(t, []string{"canceled"}, resent)
+	for _, order := range []schemas.OrderCreated{duplicate, canceled} {
+		require.Equal(t, "retry unknown_charge", r.try(t.Context(), r.record(t, order)))
+		require.Zero(t, r.fake.charges(order.OrderID))
+	}
 }

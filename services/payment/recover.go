@@ -160,6 +160,8 @@ func (r ledgerRecovery) FailDuplicate(ctx context.Context, order recovery.Order)
 	})
 	if _, elsewhere := errors.AsType[*elsewhereError](err); elsewhere || errors.Is(err, errProcessing) {
 		err = recovery.ErrMayBeCharged
+	} else if errors.Is(err, errUnknownCharge) {
+		err = recovery.ErrUndecided
 	}
 	return p.row().Outcome, err
 }

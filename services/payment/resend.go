@@ -37,7 +37,8 @@ func (a attempt) chargeResent(ctx context.Context, maxAge time.Duration) (paymen
 	return p, a.ledger.resendResult(ctx, p)
 }
 
-// handBack sends a waiting payment that only a person can end down the retry topics, at whose end it becomes a dead letter.
+// handBack sends a payment that only a person can end down the retry topics, at whose end it becomes a dead letter.
+// One that waits, or was cancelled before it was sent, has no record of its own there.
 func (s *Service) handBack(ctx context.Context, p payment) error {
 	value, err := s.orders.Encode(p.event(p.orderedAt()))
 	if err != nil {
@@ -52,7 +53,7 @@ func (s *Service) handBack(ctx context.Context, p payment) error {
 			}
 			return nil
 		})
-		if err != nil || len(g.events) == 0 {
+		if err != nil || g.settled() {
 			return err
 		}
 		return s.ledger.outbox.Add(tx, outbox.Event{

@@ -115,8 +115,8 @@ func (s *Service) follow(ctx context.Context, w *watch) (g aggregate, err error)
 	a := s.attemptFor(g.payment)
 	if !g.settled() {
 		p, err := a.followPending(ctx, g.payment)
-		if _, cause := classify(err); err != nil && deadletter.NeedsOperator(cause) && p.waiting() {
-			err = s.handBack(ctx, p)
+		if _, cause := classify(err); err != nil && deadletter.NeedsOperator(cause) && (p.waiting() || p.CancelRequested && p.Hold == "") {
+			err = errors.Join(err, s.handBack(ctx, p))
 		}
 		if err != nil && !errors.Is(err, errProcessing) {
 			return g, err

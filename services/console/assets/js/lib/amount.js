@@ -38,6 +38,8 @@ function withoutCurrency(typed, currency) {
     new Intl.NumberFormat('en', { style: 'currency', currency, currencyDisplay }).formatToParts(0).find((part) => part.type === 'currency').value;
   let text = normal(typed);
   for (const name of ['code', 'symbol', 'narrowSymbol'].map(symbol).map(normal)) {
+    // In Rs.50 the point ends an abbreviation, and in $.50 it begins the cents.
+    if (/\p{L}$/u.test(name) && text.startsWith(`${name}.`)) refuse(`the point in ${typed.trim()} is ambiguous: type the digits alone`);
     if (text.startsWith(name)) text = text.slice(name.length).trim();
     else if (text.endsWith(name)) text = text.slice(0, -name.length).trim();
   }
