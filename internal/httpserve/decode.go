@@ -56,7 +56,7 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, *Problem) {
 	}
 	body = bytes.TrimPrefix(body, []byte("\ufeff"))
 	if content := bytes.TrimSpace(body); len(content) == 0 || string(content) == "null" {
-		return nil, &Problem{Status: http.StatusBadRequest, Detail: "the body is empty: send a JSON object"}
+		return nil, &Problem{Status: http.StatusBadRequest, Detail: "the body is empty, blank or null: send a JSON object"}
 	}
 	return body, nil
 }

@@ -53,7 +53,11 @@ func valueFault(err *json.SemanticError) string {
 	}
 	switch kind := err.GoType.Kind(); {
 	case err.GoType.ConvertibleTo(reflect.TypeFor[time.Time]()):
-		return `must be a time such as "2026-01-31T12:00:00Z"`
+		const want = `must be a time such as "2026-01-31T12:00:00Z"`
+		if err.GoType != reflect.TypeFor[time.Time]() && err.JSONKind == '"' && err.Err != nil { // a type of our own says why
+			return want + ": " + err.Err.Error()
+		}
+		return want
 	case kind == reflect.String && err.JSONKind != '"':
 		return "must be a string in quotes"
 	case kind == reflect.Bool:

@@ -1,7 +1,6 @@
 package order
 
 import (
-	"bytes"
 	"net/http"
 	"strings"
 
@@ -50,15 +49,12 @@ func readContent(w http.ResponseWriter, r *http.Request, rules ProviderRules) (c
 	return c.normalize(rules)
 }
 
-// maxBlankBody is the longest body of white space that counts as none.
-const maxBlankBody = 64
-
 // readOptionalBody leaves v as it is if there is no body. It refuses a query, or "?amount=5" would be passed over and all refunded.
 func readOptionalBody(w http.ResponseWriter, r *http.Request, v any) *httpserve.Problem {
 	if r.URL.RawQuery != "" {
 		return badRequest("query", "must be empty: this route reads only its JSON body")
 	}
-	if body, err := httpserve.ReadBody(w, r, maxBlankBody); err == nil && len(bytes.TrimSpace(body)) == 0 {
+	if body, err := httpserve.ReadBody(w, r, 0); err == nil && len(body) == 0 {
 		return nil
 	}
 	return httpserve.DecodeJSON(w, r, v)

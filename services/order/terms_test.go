@@ -19,7 +19,7 @@ func TestTermsReachTheEventInNormalForm(t *testing.T) {
 	for fields, want := range map[string][4]string{
 		`"payment_method_type":" Card ","capture_method":"AUTOMATIC","not_before":null`: {},
 		`"payment_method_type":"SEPA_debit","mandate":" m1 ","capture_method":"Manual","return_url":"https://shop.example/paid",` +
-			`"not_before":"2026-01-31t13:00:00.0001+01:00"`: {"sepa_debit", "m1", "manual", "https://shop.example/paid"},
+			`"not_before":"2026-01-31 13:00:00.0001+0100"`: {"sepa_debit", "m1", "manual", "https://shop.example/paid"},
 	} {
 		placed := in.place(fields, withFields(fields))
 		assert.Equal(t, placed, in.order(placed.ID))
@@ -59,7 +59,9 @@ func TestBadTermsAreRefusedByName(t *testing.T) {
 		{"payment_method_type", withFields(`"payment_method_type":"a b"`), "such as card"},
 		{"capture_method", withFields(`"capture_method":"later"`), "automatic or manual"},
 		{"return_url", withFields(`"return_url":"/paid"`), "a whole URL"},
-		{"not_before", withFields(`"not_before":"2026-01-31"`), "must be a time"},
+		{"not_before", withFields(`"not_before":"2026-01-31"`), "the time of day and the zone"},
+		{"not_before", withFields(`"not_before":"2026-01-31T12:00:00"`), "the time of day and the zone"},
+		{"not_before", withFields(`"not_before":"2026-02-30T12:00:00Z"`), "day out of range"},
 		{"not_before", withFields(`"not_before":""`), "must be a time"},
 		{"not_before", withFields(`"not_before":1769860800`), "must be a time"},
 		{"not_before", withFields(`"not_before":"9999-12-31T23:59:59Z"`), "90 days"},
