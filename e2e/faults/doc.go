@@ -16,9 +16,11 @@
 //     that the broker skipped transaction markers and that no promise broke.
 //   - TestLosses: restores the databases, fails over to a lagging standby and wipes Kafka, with `payonce recover` after each.
 //   - TestTransactions: topics made beforehand, late requests at transaction.version 0, and lost markers with and without the rights to repair them.
-//   - TestCrashAtEachStep: SIGKILL before and after each network call of the relays and the charge handler.
+//   - TestCrashAtEachStep: SIGKILL before and after each network call of the relays, the charge handler and the sweep.
 //   - TestBrokenSafeguardsAreCaught: removes one safeguard at a time, and expects the checker and the audit to notice.
 //
+// In the first four, some orders are scheduled, cancelled, authenticated, captured, refunded or disputed (operations.go),
+// and the provider's webhooks are lost, repeated and reordered.
 // In the first two, `payonce notify` sends webhooks to a shop that is in turn up, down, slow and answering 500.
 //
 // All but the first run when any flag is given, or PAYONCE_TEST_REQUIRE_REAL is set. They start parts of

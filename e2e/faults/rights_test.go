@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"errors"
+	"net/http"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -18,6 +19,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"gorm.io/gorm"
 
+	"example.com/payonce/e2e/faults/check"
+	"example.com/payonce/e2e/internal/rig"
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/outbox"
@@ -39,11 +42,7 @@ func topicsMadeBeforehand(ctx context.Context, t *testing.T, brokers []string) {
 	out, err := setup()
 	require.Error(t, err)
 	require.Contains(t, out, "grant Create")
-	for _, topic := range kafka.PipelineTopics(2) {
-		_, err := operator.CreateTopic(ctx, 1, 1, nil, owner.Name(topic.Name))
-		require.NoError(t, err)
-	}
-	testenv.AwaitConfigs(t, owner)
+	makeTopics(ctx, t, owner)
 	out, err = setup()
 	require.NoError(t, err, out)
 	require.Contains(t, out, "grant DescribeConfigs")
@@ -92,4 +91,29 @@ func topicsMadeBeforehand(ctx context.Context, t *testing.T, brokers []string) {
 	})
 	require.ElementsMatch(t, []string{"small", "relayed"}, keys(retries))
 	require.Equal(t, []string{"large"}, keys(letters))
+}
+
+func makeTopics(ctx context.Context, t *testing.T, owner kafka.Config) {
+	operator := kadm.NewClient(testenv.Client(t, owner))
+	for _, topic := range kafka.PipelineTopics(2) {
+		_, err := operator.CreateTopic(ctx, 1, 1, nil, owner.Name(topic.Name))
+		require.NoError(t, err)
+	}
+	testenv.AwaitConfigs(t, owner)
+}
+
+// refundWithFewRights takes a refund through payment-commands and payment-events, and their groups, as that same user.
+func refundWithFewRights(ctx context.Context, t *testing.T, brokers []string) {
+	owner := signIn(kafka.Config{Brokers: brokers, Prefix: "stage.refund."}, admin)
+	makeTopics(ctx, t, owner)
+	demo := rig.ExecProgram(t, soundBinary(t), nil, "demo", "--listen=127.0.0.1:0", "--brokers", strings.Join(brokers, ","),
+		"--topic-prefix", owner.Prefix, "--kafka-sasl=PLAIN", "--kafka-username", regular, "--kafka-password=test").AwaitReady()
+
+	var order check.Order
+	content := check.Content{CustomerID: "customer", Amount: 1999, Currency: "USD", PaymentMethod: check.Healthy}
+	require.NoError(t, call(ctx, http.MethodPost, demo.URL()+"/v1/orders", content, &order, "Idempotency-Key", "order"))
+	address := demo.URL() + "/v1/orders/" + order.ID
+	testenv.Eventually(t, "the order to be paid", func() bool { return rig.Get[check.Order](t, address).Status == "paid" })
+	require.NoError(t, call(ctx, http.MethodPost, address+"/refunds", nil, nil, "Idempotency-Key", "refund"))
+	testenv.Eventually(t, "the refund", func() bool { return rig.Get[check.Order](t, address).AmountRefunded == content.Amount })
 }

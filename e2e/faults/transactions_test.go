@@ -68,6 +68,7 @@ func TestTransactions(t *testing.T) {
 		})
 	}
 	t.Run("topics made beforehand", func(t *testing.T) { topicsMadeBeforehand(ctx, t, parts.brokers) })
+	t.Run("a refund with few rights", func(t *testing.T) { refundWithFewRights(ctx, t, parts.brokers) })
 	together("late requests", 0, lateRequests)
 
 	// Without this check the broker takes a write that its coordinator knows nothing of, and so
