@@ -10,6 +10,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/tracing"
 	"example.com/payonce/schemas"
@@ -18,8 +19,9 @@ import (
 // Cancel, capture and refund each have a file. This one has what they share: under the order's row lock, a request
 // is checked and stored, and its command goes into the outbox. The payment service carries it out later.
 
-// maxOperationBatch is small, because each operation takes several statements while the batch holds its locks.
-const maxOperationBatch = 32
+// maxOperationBatch is small, because each operation takes up to three statements of its own. A batch that outlasts the
+// database's timeout fails as a whole, and so would each one after it, for as long as the clients try again.
+const maxOperationBatch = 8
 
 // An operation decides on one request, and stores it. It refuses with a *httpserve.Problem, before it has written anything.
 type operation func(tx *gorm.DB, o order) (decision, error)
@@ -40,57 +42,67 @@ type operationCall struct {
 
 func newOperations(db *database.DB, publisher *publisher) *database.Batcher[operationCall, decision] {
 	write := func(tx *gorm.DB, calls []operationCall) ([]decision, error) {
-		decisions := make([]decision, len(calls))
+		locked, err := lockOrders(tx, calls)
+		if err != nil {
+			return nil, err
+		}
+		decisions, commands := make([]decision, len(calls)), make([]outbox.Event, 0, len(calls))
 		for i, call := range calls {
-			d, err := call.apply(tx, publisher)
+			o, found := locked[call.orderID]
+			if !found {
+				decisions[i].refusal = noSuchOrder
+				continue
+			}
+			d, err := call.decide(tx, o)
 			if _, refused := errors.AsType[*httpserve.Problem](err); refused {
-				d.refusal = err
-			} else if err != nil {
+				decisions[i].refusal = err
+				continue
+			}
+			if err == nil && d.command.Type != "" {
+				var command outbox.Event
+				command, err = publisher.commandFor(tracedOrder{o, call.traceParent}, d.command)
+				commands = append(commands, command)
+			}
+			if err != nil {
 				return nil, err
 			}
 			decisions[i] = d
 		}
-		return decisions, nil
+		return decisions, publisher.outbox.Add(tx, commands...)
 	}
 	return database.NewBatcher(db, write, database.BatcherOptions[operationCall]{
 		Key: func(call operationCall) string { return call.orderID }, AfterCommit: publisher.outbox.Wake, MaxSize: maxOperationBatch,
 	})
 }
 
-func (call operationCall) apply(tx *gorm.DB, publisher *publisher) (decision, error) {
-	o, err := lockOrder(tx, call.orderID)
-	if err != nil {
-		return decision{}, err
-	}
-	d, err := call.decide(tx, o)
-	if err != nil || d.command.Type == "" {
-		return d, err
-	}
-	return d, publisher.addCommand(tx, tracedOrder{o, call.traceParent}, d.command)
-}
-
-// lockOrder reads an order that no other transaction can change until this one ends.
+// lockOrders reads the calls' orders, which no other transaction can change until this one ends.
 //
 // It locks with an update that changes nothing. Unlike SELECT FOR UPDATE, that makes a recovery wait for this
 // transaction, and makes the commit wait for a standby even when the request turns out to be a repeat.
-func lockOrder(tx *gorm.DB, id string) (order, error) {
-	lock := tx.Exec(`UPDATE orders SET capture_amount = capture_amount WHERE id = ? AND `+recovery.NoAlarmSQL, id)
+func lockOrders(tx *gorm.DB, calls []operationCall) (map[string]order, error) {
+	ids := make([]string, len(calls))
+	for i, call := range calls {
+		ids[i] = call.orderID
+	}
+	lock := tx.Exec(`UPDATE orders SET capture_amount = capture_amount FROM ? AS asked WHERE orders.id = asked.value AND `+recovery.NoAlarmSQL, values(ids))
 	if lock.Error != nil {
-		return order{}, fmt.Errorf("lock the order: %w", lock.Error)
+		return nil, fmt.Errorf("lock the orders: %w", lock.Error)
 	}
-	if lock.RowsAffected == 0 {
-		var noAlarm bool
+	// During an alarm, an order that is missing may be one that the recovery will put back.
+	noAlarm := lock.RowsAffected > 0
+	if !noAlarm {
 		if err := tx.Raw(`SELECT ` + recovery.NoAlarmSQL).Scan(&noAlarm).Error; err != nil {
-			return order{}, fmt.Errorf("look for an alarm: %w", err)
+			return nil, fmt.Errorf("look for an alarm: %w", err)
 		}
-		if noAlarm {
-			return order{}, noSuchOrder
-		}
-		return order{}, errNotStored
 	}
-	var locked order
-	err := eachOrder(tx, `WHERE id = ?`, []any{id}, func(o order) { locked = o })
-	return locked, err
+	locked := make(map[string]order, len(ids))
+	if err := eachOrder(tx, `WHERE id IN (SELECT value FROM ? AS asked)`, []any{values(ids)}, func(o order) { locked[o.ID] = o }); err != nil {
+		return nil, err
+	}
+	if !noAlarm || int64(len(locked)) != lock.RowsAffected { // the alarm can end between these statements
+		return nil, errNotStored
+	}
+	return locked, nil
 }
 
 // operate runs an operation on the order in the request's path, and returns once that is on disk.
