@@ -205,7 +205,7 @@ func TestAMistakenAmountNeverMeansAll(t *testing.T) {
 		for _, body := range []string{`{"amount":0}`, `{"amount":null}`, `{"amount":-1}`, `{"amount":""}`, `{"amount":5.5}`, `{"Amount":5}`, `500`} {
 			assert.Equal(t, http.StatusUnprocessableEntity, in.ask(id, operation, "k", body).Code, body)
 		}
-		for _, body := range []string{`null`, `amount=5`, `{"amount":5`, `{"amount":5,"amount":0}`} {
+		for _, body := range []string{`null`, " \n", `amount=5`, `{"amount":5`, `{"amount":5,"amount":0}`} {
 			assert.Equal(t, http.StatusBadRequest, in.ask(id, operation, "k", body).Code, body)
 		}
 		assert.Contains(t, refusal(t, in.ask(id, operation+"?amount=5", "k", ""), http.StatusBadRequest), "query")
