@@ -20,7 +20,8 @@ func TestKafkaStreamsTotalsEqualTheProvidersAfterAKill(t *testing.T) {
 	need(t, "java", "mvn")
 	classPath := streamsClassPath(t)
 	p := rig.Prepare(t)
-	p.Payment = p.Exec("payment").AwaitReady()
+	p.Order, p.Payment = p.Exec("order"), p.Exec("payment")
+	p.AwaitReady()
 	testenv.Topics(t, p.Kafka, 1, "paid-totals")
 
 	startJob := func() (kill func()) {
@@ -62,6 +63,10 @@ func TestKafkaStreamsTotalsEqualTheProvidersAfterAKill(t *testing.T) {
 	pay("pm_card_visa_chargeDeclined")
 	pay(check.Healthy)
 	testenv.Eventually(t, "the first totals", func() bool { return len(totals()) == 3 })
+	partly := p.PlaceWith(check.Healthy, rig.Manual)
+	p.AwaitPhase(partly, "authorized")
+	p.Capture(partly, 700)
+	p.AwaitResults(partly)
 
 	// The job commits every 100 ms, so it dies with these read and some of them uncommitted.
 	for range 10 {

@@ -22,7 +22,7 @@ import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.state.Stores;
 
 /**
- * Sums the paid amounts in {@code payments} per currency, exactly once, into {@code paid-totals}.
+ * Sums the captured amounts in {@code payments} per currency, exactly once, into {@code paid-totals}.
  * The newest record for a currency is its total in minor units, as text.
  */
 public final class PaidTotals {
@@ -62,13 +62,19 @@ public final class PaidTotals {
     builder.stream(prefix + "payments", Consumed.with(Serdes.String(), Serdes.ByteArray()))
         .mapValues(this::decode)
         .filter((orderId, payment) -> payment.get("status").toString().equals("PAID"))
-        .map((orderId, paid) -> KeyValue.pair(paid.get("currency").toString(), (Long) paid.get("amount")))
+        .map((orderId, paid) -> KeyValue.pair(paid.get("currency").toString(), captured(paid)))
         .groupByKey(Grouped.with("by-currency", Serdes.String(), Serdes.Long()))
         .reduce(Math::addExact, Materialized.as(Stores.inMemoryKeyValueStore("totals")))
         .toStream()
         .mapValues(total -> Long.toString(total))
         .to(prefix + "paid-totals", Produced.with(Serdes.String(), Serdes.String()));
     return builder.build();
+  }
+
+  /** A capture can take less than the order's amount. An older writer took all, and does not say so. */
+  private static long captured(GenericRecord paid) {
+    long captured = paid.hasField("amount_captured") ? (Long) paid.get("amount_captured") : 0;
+    return captured > 0 ? captured : (Long) paid.get("amount");
   }
 
   /** Throws rather than skips: a total that leaves a payment out is worse than none. */
