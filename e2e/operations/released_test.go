@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/iskorotkov/avro/v2"
+	"github.com/iskorotkov/avro/v2" //nolint:depguard // it stands for an outside program, which has none of our code
 	"github.com/stretchr/testify/require"
 
 	"example.com/payonce/e2e/faults/check"
