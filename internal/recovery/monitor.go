@@ -34,6 +34,7 @@ type Monitor struct {
 	phase atomic.Pointer[phase]
 	last  atomic.Pointer[agreement]
 	wrote chan struct{}
+	looks chan look  // whoever takes the one value may look
 	mu    sync.Mutex // held for a whole check
 }
 
@@ -57,7 +58,8 @@ type phase struct {
 
 // NewMonitor connects to nothing. It logs and reports where the store's relay does.
 func NewMonitor(store Store) *Monitor {
-	m := &Monitor{store: store, log: store.Relay.Logger, wrote: make(chan struct{}, 1)}
+	m := &Monitor{store: store, log: store.Relay.Logger, wrote: make(chan struct{}, 1), looks: make(chan look, 1)}
+	m.looks <- look{}
 	m.last.Store(&agreement{})
 	m.enter(nil)
 	for _, cause := range causes {
@@ -109,10 +111,38 @@ func (m *Monitor) Err() error {
 
 // ErrNow is Err after a look at the database, for an action that must not slip in between a restore and the next check.
 // As a ready check, it also fails while a restore has yet to bring the tables back.
+//
+// Callers that wait together share the next look, so a thousand of them take one connection.
 func (m *Monitor) ErrNow(ctx context.Context) error {
 	if err := m.Err(); err != nil {
 		return err
 	}
+	asked := time.Now()
+	var last look
+	select {
+	case last = <-m.looks:
+		defer func() { m.looks <- last }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if !last.began.After(asked) {
+		began := time.Now()
+		err := m.readAlarm(ctx)
+		if ctx.Err() != nil { // that says nothing to the others
+			return err
+		}
+		last = look{began, err}
+	}
+	return last.err
+}
+
+// A look is what ErrNow last found.
+type look struct {
+	began time.Time
+	err   error
+}
+
+func (m *Monitor) readAlarm(ctx context.Context) error {
 	last := m.last.Load()
 	st, err := m.store.read(ctx)
 	switch {

@@ -45,7 +45,7 @@ func (a attempt) chargePending(ctx context.Context, p payment) (payment, error) 
 	}
 
 	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: look, create: true})
-	if err == nil && !p.written { // the row was read before a wait for the provider, which can take hours
+	if err == nil && !p.written && !p.settled() { // the row was read before a wait for the provider, which can take hours
 		p, err = a.ledger.refresh(ctx, p)
 	}
 	switch {

@@ -97,6 +97,8 @@ type ledger struct {
 	resends                                                                *database.Batcher[payment, struct{}]
 	claims                                                                 *database.Batcher[payment, string]
 
+	canceled   *database.Batcher[payment, payment]
+	amendments *database.Batcher[amendment, amendment]
 	hints      *database.Batcher[provider.Hint, struct{}]
 	returns    *database.Batcher[watch, struct{}]
 	watchAdded chan struct{} // wakes this process's sweep
@@ -128,6 +130,10 @@ func newLedger(
 	l.claims = database.NewBatcher(db, claimReferences, database.BatcherOptions[payment]{
 		Key: func(p payment) string { return p.Reference }, OneStatement: true, AfterCommit: l.monitor.Wrote,
 	})
+	l.canceled = database.NewBatcher(db, l.insertCanceled, database.BatcherOptions[payment]{Key: key})
+	l.amendments = database.NewBatcher(db, l.amendAll, database.BatcherOptions[amendment]{
+		Key: func(a amendment) string { return a.orderID }, MaxSize: 128, // each may bring many refunds
+	})
 	l.hints = database.NewBatcher(db, l.addHints, database.BatcherOptions[provider.Hint]{
 		Key: func(h provider.Hint) string { return h.OrderID }, OneStatement: true, AfterCommit: l.wakeSweep,
 	})
@@ -157,18 +163,21 @@ func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error
 func (l *ledger) openCanceled(ctx context.Context, order provider.Order) error {
 	wanted := newPayment(order)
 	wanted.ReceivedAt = l.clock.Now()
+	_, err := write(ctx, l.canceled, wanted, wanted)
+	return err
+}
+
+func (l *ledger) insertCanceled(tx *gorm.DB, payments []payment) ([]payment, error) {
 	columns := append(slices.Clip(orderColumns), database.Bool("cancel_requested", func(payment) bool { return true }))
-	err := l.db.Write(ctx, func(tx *gorm.DB) error {
-		if err := tx.Exec(fmt.Sprintf(openSQL, database.Names(columns...)), database.Rows([]payment{wanted}, columns...)).Error; err != nil {
-			return err
-		}
-		// The caller brings this forward once it has stored the rest. This is in case that write is lost.
-		return addWatch(tx, order.ID, l.now().Add(time.Minute))
-	})
-	if err != nil {
-		return fmt.Errorf("%w: %w", errLedger, err)
+	if err := tx.Exec(fmt.Sprintf(openSQL, database.Names(columns...)), database.Rows(payments, columns...)).Error; err != nil {
+		return nil, err
 	}
-	return nil
+	// The caller brings each watch forward once it has stored the rest. This is in case that write is lost.
+	watches := make([]watch, len(payments))
+	for i, p := range payments {
+		watches[i] = watch{OrderID: p.OrderID, DueMs: l.now().Add(time.Minute)}
+	}
+	return nil, addWatches(tx, watches)
 }
 
 // storeIntent makes intentID the payment's intent, unless it is settled or has one that
@@ -295,16 +304,15 @@ func (l *ledger) find(ctx context.Context, orderID string) (p payment, found boo
 	return p, found, nil
 }
 
-// refresh reads a payment again. It fails if its intent is no longer the one that p has.
+// refresh reads a payment again, as open does. It fails if its intent is no longer the one that p has.
 func (l *ledger) refresh(ctx context.Context, p payment) (payment, error) {
-	now, found, err := l.find(ctx, p.OrderID)
-	switch {
-	case err != nil:
-		return p, err
-	case !found || !now.settled() && now.IntentID != p.IntentID:
+	opened := p
+	opened.IntentID = "" // as it will be, should a restore have lost the row
+	now, err := write(ctx, l.opens, p, opened)
+	if err == nil && !now.settled() && now.IntentID != p.IntentID {
 		return p, errSuperseded
 	}
-	return now, nil
+	return now, err
 }
 
 // adoptCharge notes whose a charge is that bears no order's id, so that news of it finds its payment.

@@ -42,8 +42,17 @@ const rewatchSQL = ` ON CONFLICT (order_id) DO UPDATE SET version = payment_watc
 // firstVersion is random, so that a worker which has stalled never takes a payment's next watch for the one that it leased.
 func firstVersion() int64 { return rand.Int64N(1 << 62) }
 
-func addWatch(tx *gorm.DB, orderID string, due millis.Time) error {
-	return tx.Exec(`INSERT INTO payment_watches (order_id, due_ms, version) VALUES (?, ?, ?)`+rewatchSQL, orderID, due, firstVersion()).Error
+var (
+	watchIDColumn  = database.Text("order_id", func(w watch) string { return w.OrderID })
+	watchDueColumn = database.Int64("due_ms", func(w watch) int64 { return int64(w.DueMs) })
+)
+
+func addWatches(tx *gorm.DB, watches []watch) error {
+	if len(watches) == 0 {
+		return nil
+	}
+	return tx.Exec(`INSERT INTO payment_watches (order_id, due_ms, version) SELECT order_id, due_ms, ? FROM ? AS new WHERE true`+rewatchSQL,
+		firstVersion(), database.Rows(watches, watchIDColumn, watchDueColumn)).Error
 }
 
 func (l *ledger) wakeSweep() {
@@ -108,9 +117,7 @@ func returnWatches(tx *gorm.DB, watches []watch) ([]struct{}, error) {
 			due_ms = CASE WHEN payment_watches.version = new.version THEN new.due_ms ELSE payment_watches.due_ms END,
 			subjects = CASE WHEN payment_watches.version = new.version THEN new.subjects ELSE payment_watches.subjects END
 		FROM ? AS new WHERE payment_watches.order_id = new.order_id`,
-		database.Rows(watches,
-			database.Text("order_id", func(w watch) string { return w.OrderID }),
-			database.Int64("due_ms", func(w watch) int64 { return int64(w.DueMs) }),
+		database.Rows(watches, watchIDColumn, watchDueColumn,
 			database.Int64("version", func(w watch) int64 { return w.Version }),
 			database.Int64("subjects", func(w watch) int64 { return int64(w.Subjects) }),
 			database.Int64("failures", func(w watch) int64 { return w.Failures }),

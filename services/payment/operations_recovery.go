@@ -17,33 +17,6 @@ import (
 
 // This file puts the operations on a payment back after a loss, and tells of them again.
 
-// readAggregates reads many payments at once. One that has had no event has no refund or dispute.
-func readAggregates(conn *gorm.DB, orderIDs []string) (map[string]*aggregate, error) {
-	payments, err := read(conn, orderIDs)
-	all := make(map[string]*aggregate, len(payments))
-	var eventful []string
-	for id, p := range payments {
-		if all[id] = (&aggregate{payment: p}); p.Sequence > 0 {
-			eventful = append(eventful, id)
-		}
-	}
-	if err != nil || len(eventful) == 0 {
-		return all, err
-	}
-	var refunds []refund
-	err = conn.Raw(`SELECT ? FROM payment_refunds WHERE order_id IN ? ORDER BY requested_ms, id`, database.ColumnsOf(refund{}), eventful).Scan(&refunds).Error
-	if err != nil {
-		return nil, err
-	}
-	for _, r := range refunds {
-		all[r.OrderID].addRefund(r)
-	}
-	var id string
-	var d dispute
-	query := conn.Raw(`SELECT order_id, id, status FROM payment_disputes WHERE order_id IN ? ORDER BY id`, eventful)
-	return all, database.Each(query, func() { all[id].disputes = append(all[id].disputes, d) }, &id, &d.ID, (*string)(&d.Status))
-}
-
 func (g aggregate) row() recovery.Row {
 	row := g.payment.row()
 	row.AmountRefunded, row.ReferenceFreed, row.DisputeStatus = g.refunded(), g.fullyRefunded(), string(g.disputeStatus())

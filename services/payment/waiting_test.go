@@ -188,14 +188,14 @@ func TestBadCommandsAndEarlyOrdersBecomeDeadLetters(t *testing.T) {
 	junk := r.commandRecord(t, order, cancelCommand)
 	junk.Value = []byte("junk")
 	for why, record := range map[string]*kgo.Record{
-		"type must be":                  r.commandRecord(t, order, schemas.PaymentCommand{Type: "void"}),
-		"must be positive":              r.commandRecord(t, order, refundOf("rf", -1)),
-		"refund_id must be set":         r.commandRecord(t, order, refundOf("", 1)),
-		"another order has the refund":  r.commandRecord(t, order, refundOf("taken", 1)),
-		"above the order's":             r.commandRecord(t, order, captureOf(2000)),
-		"with another customer, amount": r.commandRecord(t, dearer, refundOf("rf", 1)),
-		"has no payment":                r.commandRecord(t, event("unseen", cardGood), refundOf("rf", 1)),
-		"undecodable":                   junk,
+		"type must be":                   r.commandRecord(t, order, schemas.PaymentCommand{Type: "void"}),
+		"must be positive":               r.commandRecord(t, order, refundOf("rf", -1)),
+		"refund_id must be set":          r.commandRecord(t, order, refundOf("", 1)),
+		"another order has the refund's": r.commandRecord(t, order, refundOf("taken", 1)),
+		"above the order's":              r.commandRecord(t, order, captureOf(2000)),
+		"with another customer, amount":  r.commandRecord(t, dearer, refundOf("rf", 1)),
+		"has no payment":                 r.commandRecord(t, event("unseen", cardGood), refundOf("rf", 1)),
+		"undecodable":                    junk,
 	} {
 		err := r.takeCommand(t.Context(), record)
 		require.ErrorContains(t, err, why)
