@@ -25,19 +25,21 @@ func (p *pipeline) drain(ctx context.Context) {
 	defer cancel()
 	operator.Go(func() { p.operate(ctx, 0) })
 
-	p.awaitNone(ctx, "orders, dead letters or clients", p.unfinished)
-	p.followUps.end()
-	agreed := map[string]bool{}
-	p.awaitNone(ctx, "refunded or disputed orders", func(ctx context.Context) (int, error) { return p.behindProvider(ctx, agreed) })
-}
-
-func (p *pipeline) awaitNone(ctx context.Context, what string, count func(context.Context) (int, error)) {
 	stall := patience / 2
 	for _, delay := range p.timing.retryDelays {
 		stall += delay
 	}
+	p.awaitNone(ctx, "orders, dead letters or clients", stall, p.unfinished)
+	p.followUps.end()
+	// A lost webhook is made up for by a poll, and the pause before that can be half the payment's age.
+	stall += time.Since(p.book.lines()[0].At) / 2
+	agreed := map[string]bool{}
+	p.awaitNone(ctx, "refunded or disputed orders", stall, func(ctx context.Context) (int, error) { return p.behindProvider(ctx, agreed) })
+}
+
+func (p *pipeline) awaitNone(ctx context.Context, what string, stall time.Duration, count func(context.Context) (int, error)) {
 	var err error
-	fewest, moved := math.MaxInt, time.Now()
+	fewest, moved, logged := math.MaxInt, time.Now(), time.Now()
 	for ; time.Since(moved) < stall && ctx.Err() == nil; sleep(ctx, p.timing.poll()) {
 		var left int
 		left, err = count(ctx)
@@ -45,6 +47,10 @@ func (p *pipeline) awaitNone(ctx context.Context, what string, count func(contex
 			return
 		}
 		if err == nil && left < fewest {
+			if time.Since(logged) > 10*time.Second {
+				p.t.Logf("%s draining: %d %s", time.Now().UTC().Format("15:04:05.000"), left, what)
+				logged = time.Now()
+			}
 			fewest, moved = left, time.Now()
 		}
 	}

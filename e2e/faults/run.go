@@ -76,6 +76,7 @@ func (p *pipeline) run(ctx context.Context, tr trial) report {
 		r.Incidents = append(r.Incidents, p.inject(ctx, plan(tr.seed, kindsOfFault(p.instances, p.parts.real()), tr.duration, tr.pace), tr.duration)...)
 	}
 	require.NoError(p.t, ctx.Err(), "interrupted")
+	require.NoError(p.t, p.setSwitch(ctx, "webhook_loss_rate", nil))
 	healed := time.Now()
 
 	stopSending()
