@@ -3,8 +3,6 @@ package order
 import (
 	"net/http"
 
-	"gorm.io/gorm"
-
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/schemas"
 )
@@ -19,7 +17,7 @@ func (s *Service) cancel(w http.ResponseWriter, r *http.Request) (any, error) {
 	return httpserve.Accepted{Location: location, Body: d.answer}, err
 }
 
-func requestCancel(tx *gorm.DB, o order) (decision, error) {
+func requestCancel(o order, _ []refund) (decision, error) {
 	if o.Status == paid {
 		return decision{}, conflict("the order is paid, so it is too late to cancel: refund it instead")
 	}
@@ -28,6 +26,5 @@ func requestCancel(tx *gorm.DB, o order) (decision, error) {
 	}
 	repeated := o.CancelRequested
 	o.CancelRequested = true
-	err := tx.Exec(`UPDATE orders SET cancel_requested = true WHERE id = ?`, o.ID).Error
-	return decision{answer: o, repeated: repeated, command: schemas.PaymentCommand{Type: schemas.CommandCancel}}, err
+	return decision{answer: o, repeated: repeated, command: schemas.PaymentCommand{Type: schemas.CommandCancel}}, nil
 }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"net/http"
 
-	"gorm.io/gorm"
-
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
@@ -18,13 +16,13 @@ func (s *Service) capture(w http.ResponseWriter, r *http.Request) (any, error) {
 	if p != nil {
 		return nil, p
 	}
-	d, location, err := s.operate(r, schemas.CommandCapture, func(tx *gorm.DB, o order) (decision, error) {
-		return requestCapture(tx, o, cmp.Or(amount, o.Amount), s.deps.Provider.Amounts)
+	d, location, err := s.operate(r, schemas.CommandCapture, func(o order, _ []refund) (decision, error) {
+		return requestCapture(o, cmp.Or(amount, o.Amount), s.deps.Provider.Amounts)
 	})
 	return httpserve.Accepted{Location: location, Body: d.answer}, err
 }
 
-func requestCapture(tx *gorm.DB, o order, amount int64, amounts provider.AmountChecker) (decision, error) {
+func requestCapture(o order, amount int64, amounts provider.AmountChecker) (decision, error) {
 	command := schemas.PaymentCommand{Type: schemas.CommandCapture, Amount: amount}
 	switch {
 	case o.Status == failed:
@@ -49,6 +47,6 @@ func requestCapture(tx *gorm.DB, o order, amount int64, amounts provider.AmountC
 	if err := checkAmount(amount, o.Currency, amounts); err != nil {
 		return decision{}, unprocessable("amount", err.Error())
 	}
-	err := tx.Exec(`UPDATE orders SET capture_amount = ? WHERE id = ?`, amount, o.ID).Error
-	return decision{answer: o, command: command}, err
+	o.captureAmount = amount
+	return decision{answer: o, command: command}, nil
 }

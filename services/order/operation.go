@@ -1,9 +1,10 @@
 package order
 
 import (
-	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"gorm.io/gorm"
@@ -19,12 +20,11 @@ import (
 // Cancel, capture and refund each have a file. This one has what they share: under the order's row lock, a request
 // is checked and stored, and its command goes into the outbox. The payment service carries it out later.
 
-// maxOperationBatch is small, because each operation takes up to three statements of its own. A batch that outlasts the
-// database's timeout fails as a whole, and so would each one after it, for as long as the clients try again.
-const maxOperationBatch = 8
+// maxOperationBatch bounds the refunds that one transaction holds in memory.
+const maxOperationBatch = 128
 
-// An operation decides on one request, and stores it. It refuses with a *httpserve.Problem, before it has written anything.
-type operation func(tx *gorm.DB, o order) (decision, error)
+// An operation decides on one request, given the order and its refunds. It does no I/O, and refuses with a *httpserve.Problem.
+type operation func(o order, refunds []refund) (decision, error)
 
 // A decision is what an operation has made of a request.
 type decision struct {
@@ -46,6 +46,10 @@ func newOperations(db *database.DB, publisher *publisher) *database.Batcher[oper
 		if err != nil {
 			return nil, err
 		}
+		refunds, err := refundsOf(tx, slices.Collect(maps.Keys(locked)))
+		if err != nil {
+			return nil, err
+		}
 		decisions, commands := make([]decision, len(calls)), make([]outbox.Event, 0, len(calls))
 		for i, call := range calls {
 			o, found := locked[call.orderID]
@@ -53,26 +57,53 @@ func newOperations(db *database.DB, publisher *publisher) *database.Batcher[oper
 				decisions[i].refusal = noSuchOrder
 				continue
 			}
-			d, err := call.decide(tx, o)
-			if _, refused := errors.AsType[*httpserve.Problem](err); refused {
-				decisions[i].refusal = err
-				continue
-			}
-			if err == nil && d.command.Type != "" {
-				var command outbox.Event
-				command, err = publisher.commandFor(tracedOrder{o, call.traceParent}, d.command)
+			d, refusal := call.decide(o, refunds[o.ID])
+			if d.refusal = refusal; d.command.Type != "" {
+				command, err := publisher.commandFor(tracedOrder{o, call.traceParent}, d.command)
+				if err != nil {
+					return nil, err
+				}
 				commands = append(commands, command)
 			}
-			if err != nil {
-				return nil, err
-			}
 			decisions[i] = d
+		}
+		if err := storeRequests(tx, decisions); err != nil {
+			return nil, err
 		}
 		return decisions, publisher.outbox.Add(tx, commands...)
 	}
 	return database.NewBatcher(db, write, database.BatcherOptions[operationCall]{
 		Key: func(call operationCall) string { return call.orderID }, AfterCommit: publisher.outbox.Wake, MaxSize: maxOperationBatch,
 	})
+}
+
+// storeRequests stores the answers of the requests that are new: an order with its cancel or capture, or a refund.
+func storeRequests(tx *gorm.DB, decisions []decision) error {
+	var orders []order
+	var refunds []refund
+	for _, d := range decisions {
+		if d.repeated {
+			continue
+		}
+		switch answer := d.answer.(type) {
+		case order:
+			orders = append(orders, answer)
+		case refund:
+			refunds = append(refunds, answer)
+		}
+	}
+	if len(orders) > 0 {
+		err := tx.Exec(`UPDATE orders SET cancel_requested = asked.cancel, capture_amount = asked.capture FROM ? AS asked WHERE orders.id = asked.id`,
+			database.Rows(orders,
+				database.Text("id", func(o order) string { return o.ID }),
+				database.Bool("cancel", func(o order) bool { return o.CancelRequested }),
+				database.Int64("capture", func(o order) int64 { return o.captureAmount }),
+			)).Error
+		if err != nil {
+			return fmt.Errorf("store cancels and captures: %w", err)
+		}
+	}
+	return insertRefunds(tx, refunds)
 }
 
 // lockOrders reads the calls' orders, which no other transaction can change until this one ends.

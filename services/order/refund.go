@@ -6,9 +6,8 @@ import (
 	"encoding/hex"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
-
-	"gorm.io/gorm"
 
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/provider"
@@ -31,6 +30,7 @@ type refund struct {
 	ProviderRef string               `json:"provider_ref"`
 	CreatedAt   timestamp            `json:"created_at"`
 
+	orderID string
 	partial bool // its request asked for less than was left
 }
 
@@ -55,8 +55,8 @@ func (s *Service) createRefund(w http.ResponseWriter, r *http.Request) (any, err
 	if p != nil {
 		return nil, p
 	}
-	d, location, err := s.operate(r, schemas.CommandRefund, func(tx *gorm.DB, o order) (decision, error) {
-		return requestRefund(tx, o, refundID(o.ID, key), amount, s.deps.Provider)
+	d, location, err := s.operate(r, schemas.CommandRefund, func(o order, refunds []refund) (decision, error) {
+		return requestRefund(o, refunds, refundID(o.ID, key), amount, s.deps.Provider)
 	})
 	if err == nil && d.repeated {
 		w.Header().Set(replayedHeader, "true")
@@ -65,17 +65,18 @@ func (s *Service) createRefund(w http.ResponseWriter, r *http.Request) (any, err
 }
 
 // requestRefund takes an amount of 0 for all that is left.
-func requestRefund(tx *gorm.DB, o order, id string, amount int64, rules ProviderRules) (decision, error) {
-	earlier, err := selectRefunds(tx, `WHERE order_id = ? AND id = ?`, o.ID, id)
-	if err != nil {
-		return decision{}, err
-	}
-	if len(earlier) > 0 {
-		return repeatRefund(earlier[0], amount)
-	}
-	reserved, requests, err := sumRefunds(tx, o.ID)
-	if err != nil {
-		return decision{}, err
+func requestRefund(o order, refunds []refund, id string, amount int64, rules ProviderRules) (decision, error) {
+	var reserved, requests int64
+	for _, earlier := range refunds {
+		if earlier.ID == id {
+			return repeatRefund(earlier, amount)
+		}
+		if earlier.Status != schemas.RefundFailed {
+			reserved += earlier.Amount
+		}
+		if strings.HasPrefix(earlier.ID, refundIDPrefix) {
+			requests++
+		}
 	}
 	switch {
 	case o.Status != paid:
@@ -90,7 +91,7 @@ func requestRefund(tx *gorm.DB, o order, id string, amount int64, rules Provider
 
 	// The order's own total counts too, in case an event about one of its refunds was lost.
 	left := o.AmountCaptured - max(reserved, o.AmountRefunded)
-	r := refund{ID: id, Amount: cmp.Or(amount, left), Status: schemas.RefundPending, CreatedAt: timestamp(time.Now())}
+	r := refund{ID: id, orderID: o.ID, Amount: cmp.Or(amount, left), Status: schemas.RefundPending, CreatedAt: timestamp(time.Now())}
 	if p := checkReservation(r.Amount, left); p != nil {
 		return decision{}, p
 	}
@@ -99,7 +100,7 @@ func requestRefund(tx *gorm.DB, o order, id string, amount int64, rules Provider
 			return decision{}, unprocessable("amount", err.Error())
 		}
 	}
-	return decision{answer: r, command: r.command()}, insertRefund(tx, o.ID, r)
+	return decision{answer: r, command: r.command()}, nil
 }
 
 // checkReservation keeps an order's refunds within what was captured. Every refund that has not failed is taken off left.

@@ -25,10 +25,6 @@ import (
 // schemaPatience is how long a command waits for a schema that a working registry does not give us.
 const schemaPatience = 10 * time.Minute
 
-// commandsAtOnce is small, because each command takes a transaction of its own from the connection pool. A backlog that was
-// let in all at once would wait there until its calls timed out, come back at once, and leave no connection for charges.
-const commandsAtOnce = 16
-
 var errInvalidCommand = errors.New("invalid command")
 
 func (s *Service) handleCommand(msg *message.Message) error {

@@ -173,12 +173,12 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 func (s *Service) subscribe() (err error) {
 	deps := s.deps
 	cfg := kafka.ConsumerConfig{Kafka: deps.Kafka, KeepCause: deadletter.RefusedOnSight, Tuning: deps.Tuning, Logger: s.log, Metrics: deps.Metrics}
-	cfg.Group, cfg.Tuning.MaxInFlight = kafka.CommandsTopic, min(cmp.Or(deps.Tuning.MaxInFlight, commandsAtOnce), commandsAtOnce)
+	cfg.Group = kafka.CommandsTopic
 	commands := retrytopic.Chain{Source: kafka.CommandsTopic, DeadLetters: deps.Chain.DeadLetters}
 	if s.commandConsumer, err = kafka.NewChainConsumer(cfg, commands, commands.Source, s.handleCommand); err != nil {
 		return err
 	}
-	cfg.Group, cfg.Salvage, cfg.Tuning = kafka.PaymentGroup, s.Salvage, deps.Tuning
+	cfg.Group, cfg.Salvage = kafka.PaymentGroup, s.Salvage
 	if s.consumer, err = kafka.NewChainConsumer(cfg, deps.Chain, deps.Chain.Source, s.Handle); err != nil {
 		return err
 	}
