@@ -304,12 +304,11 @@ func (l *ledger) find(ctx context.Context, orderID string) (p payment, found boo
 	return p, found, nil
 }
 
-// refresh reads a payment again, as open does. It fails if its intent is no longer the one that p has.
+// refresh reads a payment again, as open does. It fails if its intent is no longer the one that p has,
+// or if a restore has lost the row, and with it the claim on its reference.
 func (l *ledger) refresh(ctx context.Context, p payment) (payment, error) {
-	opened := p
-	opened.IntentID = "" // as it will be, should a restore have lost the row
-	now, err := write(ctx, l.opens, p, opened)
-	if err == nil && !now.settled() && now.IntentID != p.IntentID {
+	now, err := write(ctx, l.opens, p, p)
+	if err == nil && (now.written || !now.settled() && now.IntentID != p.IntentID) {
 		return p, errSuperseded
 	}
 	return now, err

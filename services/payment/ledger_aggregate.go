@@ -92,9 +92,12 @@ func (l *ledger) amendAll(tx *gorm.DB, wanted []amendment) ([]amendment, error) 
 		ids[i] = a.orderID
 	}
 	if l.db.Postgres() { // a write to SQLite has the whole database to itself
-		if err := tx.Exec(`SELECT FROM payments WHERE order_id IN ? ORDER BY order_id FOR UPDATE`, ids).Error; err != nil {
+		// A row that is inserted after this has no lock, so it must not be read.
+		var locked []string
+		if err := tx.Raw(`SELECT order_id FROM payments WHERE order_id IN ? ORDER BY order_id FOR UPDATE`, ids).Scan(&locked).Error; err != nil {
 			return nil, err
 		}
+		ids = locked
 	}
 	found, err := readAggregates(tx, ids)
 	if err != nil {
