@@ -63,6 +63,9 @@ func TestTheGuideToAOneCallProvider(t *testing.T) {
 	t.Parallel()
 	dir := copyCheckout(t)
 	followOrSkip(t, dir, "one-call-provider.md")
+	if !*strict {
+		t.Skip("the guide fits the code; building it takes as long as many tests, so that is left to -strict")
+	}
 	binary := build(t, dir)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*testenv.Patience)
 	defer cancel()

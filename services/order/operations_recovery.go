@@ -145,7 +145,11 @@ func (r outstandingRequests) sendAgain(ctx context.Context, _ string) error {
 				o := orderFrom(row.OrderCreated)
 				o.key = hashedKeyPrefix + row.KeyHash
 				for _, command := range row.Outstanding() {
-					if err := r.publisher.addCommand(tx, tracedOrder{order: o}, command); err != nil {
+					event, err := r.publisher.commandFor(tracedOrder{order: o}, command)
+					if err == nil {
+						err = r.publisher.outbox.Add(tx, event)
+					}
+					if err != nil {
 						return err
 					}
 				}

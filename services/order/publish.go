@@ -53,15 +53,7 @@ func (p *publisher) addOrders(tx *gorm.DB, orders []tracedOrder) error {
 	return p.outbox.Add(tx, events...)
 }
 
-// addCommand fills in the command's order and time. Commands pass the upgrade gate, since no older release reads their topic.
-func (p *publisher) addCommand(tx *gorm.DB, o tracedOrder, command schemas.PaymentCommand) error {
-	event, err := p.commandFor(o, command)
-	if err != nil {
-		return err
-	}
-	return p.outbox.Add(tx, event)
-}
-
+// commandFor fills in the command's order and time. Commands pass the upgrade gate, since no older release reads their topic.
 func (p *publisher) commandFor(o tracedOrder, command schemas.PaymentCommand) (outbox.Event, error) {
 	event, err := p.orderEvent(o)
 	if err != nil {
