@@ -16,6 +16,9 @@ const (
 	// clients are polling.
 	maxQueries  = 4
 	readTimeout = 10 * time.Second
+	// readGrace lets a query finish after its caller has given up. A query that is cut off loses its connection, and a new
+	// one costs far more than the query. On a busy server the queue would then grow until every query was cut off.
+	readGrace = 2 * time.Second
 
 	// maxPageMetadata ends a page early, since a thousand orders can have ten megabytes of metadata.
 	maxPageMetadata = 256 << 10
@@ -117,5 +120,8 @@ func (r *reader) query(ctx context.Context, read func(*gorm.DB) error) error {
 		return fmt.Errorf("wait to read orders: %w", err)
 	}
 	defer r.queries.Release(1)
-	return read(r.db.WithContext(ctx))
+	running, cutOff := context.WithCancel(context.WithoutCancel(ctx))
+	defer cutOff()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(readGrace, cutOff) })()
+	return read(r.db.WithContext(running))
 }
