@@ -20,7 +20,8 @@ import (
 // only adds a watch to the ledger. The sweep takes the watches that are due, brings each payment as far as it can go,
 // and says when to look again. So a payment that waits for days is a row, and a failed call is tried again later.
 //
-// Every payment process sweeps. A lease keeps two from doing the same work, but no promise rests on that.
+// Every payment process sweeps. A lease keeps two from doing the same work, and a process that cannot renew one gives
+// that work up. Otherwise only the provider's memory of a key would stop both from sending the same refund.
 
 const (
 	// sweepTopic stands where a payment shows the topic on which it was settled.
@@ -30,13 +31,17 @@ const (
 	sweepEvery = 500 * time.Millisecond
 	// leaseLength is how long the watches of a process that has died lie still.
 	leaseLength = 8 * time.Second
+	// leaseMargin is how long before its lease runs out the work on a watch ends.
+	leaseMargin = time.Second
 )
 
 // sweep works until ctx ends, and gives the work in hand the consumers' grace to finish.
 func (s *Service) sweep(ctx context.Context) {
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWork()
-	running, finished := map[string]bool{}, make(chan string, sweepWorkers)
+	running := map[string]*time.Timer{} // each ends the work on its watch
+	finished := make(chan string, sweepWorkers)
+	leaseLeft := func(asked time.Time) time.Duration { return leaseLength - leaseMargin - time.Since(asked) }
 	poll, renew := time.NewTicker(sweepEvery), time.NewTicker(leaseLength/3)
 	defer poll.Stop()
 	defer renew.Stop()
@@ -47,8 +52,16 @@ func (s *Service) sweep(ctx context.Context) {
 			stopping = nil
 			time.AfterFunc(cmp.Or(s.deps.Tuning.ShutdownGrace, 15*time.Second), stopWork)
 		case <-renew.C:
-			if len(running) > 0 {
-				s.logSweep(ctx, s.ledger.renewLeases(work, slices.Collect(maps.Keys(running))))
+			if len(running) == 0 {
+				break
+			}
+			asked := time.Now()
+			if err := s.ledger.renewLeases(work, slices.Collect(maps.Keys(running))); err != nil {
+				s.logSweep(ctx, err)
+				break
+			}
+			for _, lapse := range running {
+				lapse.Reset(leaseLeft(asked))
 			}
 		case id := <-finished:
 			for delete(running, id); len(finished) > 0; {
@@ -60,12 +73,15 @@ func (s *Service) sweep(ctx context.Context) {
 		if stopping == nil || len(running) == sweepWorkers || s.Monitor().Err() != nil {
 			continue
 		}
+		asked := time.Now()
 		watches, err := s.ledger.leaseWatches(ctx, sweepWorkers-len(running), slices.Collect(maps.Keys(running))...)
 		s.logSweep(ctx, err)
 		for _, w := range watches {
-			running[w.OrderID] = true
+			leased, giveUp := context.WithCancel(work)
+			running[w.OrderID] = time.AfterFunc(leaseLeft(asked), giveUp)
 			go func() {
-				s.logSweep(ctx, s.serve(work, w))
+				defer giveUp()
+				s.logSweep(ctx, s.serve(leased, w))
 				finished <- w.OrderID
 			}()
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -320,4 +321,29 @@ func TestTwoSweepsServeEveryRefundOnce(t *testing.T) {
 	stop()
 	sweeps.Wait()
 	require.Len(t, r.operations().refunds, 3*orders)
+}
+
+func TestASweepThatCouldNotRenewItsLeaseLooksAgainBeforeItSends(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	r.command(t, r.paid(t, "o1"), refundOf("r1", 600))
+	var lists, listsBeforeSend atomic.Int64
+	r.fake.around = func(_ context.Context, op resilience.Operation, _ string, do func() (provider.Intent, error)) (provider.Intent, error) {
+		if op == resilience.Refund {
+			listsBeforeSend.CompareAndSwap(0, lists.Load())
+		}
+		if op == resilience.ListRefunds && lists.Add(1) == 1 { // another process could send the refund meanwhile
+			assert.NoError(t, r.deps.DB.Exec(`ALTER TABLE payment_watches RENAME TO away`).Error)
+			time.Sleep(leaseLength)
+			assert.NoError(t, r.deps.DB.Exec(`ALTER TABLE away RENAME TO payment_watches`).Error)
+		}
+		return do()
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	var sweep sync.WaitGroup
+	defer sweep.Wait()
+	defer stop()
+	sweep.Go(func() { r.sweep(ctx) })
+	testenv.Eventually(t, "the refund to be sent", func() bool { return listsBeforeSend.Load() > 0 })
+	require.EqualValues(t, 2, listsBeforeSend.Load())
 }
