@@ -52,7 +52,7 @@ settings=(PARTS_BROKERS PARTS_KAFKA_PORT PARTS_ADVERTISED_PORT PARTS_POSTGRES_PO
 create_settings() {
   : "${PARTS_BROKERS:=1}" "${PARTS_KAFKA_PORT:=19092}" "${PARTS_POSTGRES_PORT:=15432}"
   : "${PARTS_ADVERTISED_PORT:=$PARTS_KAFKA_PORT}" "${PARTS_KAFKA_FEATURE:=}" "${PARTS_KAFKA_SETTINGS:=}"
-  : "${PARTS_JAVA_OPTS:=-Xms64m -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData}"
+  : "${PARTS_JAVA_OPTS:=-Xms64m -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages}"
   [[ $PARTS_BROKERS == [13] ]] || die "PARTS_BROKERS must be 1 or 3, not '$PARTS_BROKERS'"
   [[ -z $PARTS_KAFKA_SETTINGS || $PARTS_KAFKA_SETTINGS == /* && -r $PARTS_KAFKA_SETTINGS ]] ||
     die "PARTS_KAFKA_SETTINGS must be the absolute path of a file, not '$PARTS_KAFKA_SETTINGS'"

@@ -11,9 +11,14 @@ import (
 	"example.com/payonce/internal/kafkaclient"
 )
 
-// lazyCommit is how long a position may wait when there are no outputs. Nobody
-// is waiting for it: it only saves work after a crash.
-const lazyCommit = 500 * time.Millisecond
+const (
+	// lazyCommit is how long a position may wait when there are no outputs. Nobody
+	// is waiting for it: it only saves work after a crash.
+	lazyCommit = 500 * time.Millisecond
+	// slowestPace lets commits give way when the brokers are slow. Otherwise the copies of failed
+	// records would take the brokers' time from the transactions that healthy orders wait for.
+	slowestPace = 3 * time.Second
+)
 
 var errMemberReplaced = errors.New("the group took this member back under a new id, so others may have had its partitions")
 
@@ -32,7 +37,7 @@ type batchPart struct {
 
 // commitLoop commits whatever has finished: soon if it has outputs, otherwise lazily.
 func (s *session) commitLoop() {
-	pacer := backoff.Pacer{Least: s.cfg.CommitInterval, Most: lazyCommit}
+	pacer := backoff.Pacer{Least: s.cfg.CommitInterval, Most: slowestPace}
 	for failures := 0; ; {
 		select {
 		case <-s.scheduler.changed:

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -79,8 +81,12 @@ func (s *session) measureLag() (int64, error) {
 		s.partitionCount = len(ends)
 		s.consumer.ForceMetadataRefresh()
 	}
-	if err != nil || s.scheduler.lag(nil, ends) == 0 {
+	if err != nil {
 		return 0, err
+	}
+	unreadWithRecords := func(end kadm.ListedOffset) bool { return end.Offset > 0 && s.scheduler.unread(end.Partition) }
+	if !slices.ContainsFunc(slices.Collect(maps.Values(ends)), unreadWithRecords) {
+		return s.scheduler.lag(nil, ends), nil
 	}
 	// A group that has never committed stands at 0, wherever the log starts.
 	starts, err := s.scheduler.list((*kadm.Client).ListStartOffsets)

@@ -196,20 +196,19 @@ func (w *Watchdog) noteBlockedPartitions(ctx context.Context, in inspector, ends
 func (w *Watchdog) noteBlockedPositions(ctx context.Context, in inspector, partitions []partition) error {
 	blocked := map[position]blockage{}
 	for _, group := range w.cluster.groups {
-		// A busy group is often inside a transaction, so one look says little.
-		held := &awaitedMarkers{group: group, positions: partitions}
-		if err := in.outwait(ctx, held, sweepEvery/10); err != nil {
+		held, err := in.unstable(ctx, group, partitions)
+		if err != nil {
 			return err
 		}
-		if held.none() {
+		if len(held) == 0 {
 			continue
 		}
-		// On a slow cluster even many looks can all meet a transaction. A position that moves is not blocked.
+		// A busy group is often inside a transaction. A position that moves is not blocked.
 		committed, err := kadm.NewClient(in.client).FetchOffsets(ctx, group)
 		if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 			return fmt.Errorf("read the positions of group %s: %w", group, err)
 		}
-		for _, p := range held.positions {
+		for _, p := range held {
 			now, _ := committed.Lookup(p.topic, p.index)
 			b, ok := w.positions[position{group, p}]
 			if !ok || b.offset != now.At || b.metadata != now.Metadata {

@@ -101,11 +101,13 @@ func subscribe[E schemas.Event](ctx context.Context, s *Service, from source, we
 		topics[step.Topic] = step.Topic
 		s.retryTopics = append(s.retryTopics, step.Topic)
 	}
+	// These consumers write nothing but copies that must wait anyway, so they can spare the brokers most transactions.
+	tuning := txkafka.Tuning{MaxInFlight: maxInFlight, MaxHeldBytes: maxHeldBytes, CommitInterval: min(slices.Min(s.cfg.RetryDelays)/2, 2*time.Second)}
 	for group, topic := range topics {
 		// There is no OnGap: the pipeline's would send orders again, and a gap here has lost only webhooks.
 		s.consumers[group], err = retrytopic.NewConsumer(retrytopic.Config{
 			Client: s.deps.Kafka.ClientOptions(), Group: group, Logger: s.deps.Logger, KeyName: "order_id",
-			Tuning:   txkafka.Tuning{MaxInFlight: maxInFlight, MaxHeldBytes: maxHeldBytes},
+			Tuning:   tuning,
 			Observer: retrytopic.Observer{Observer: kafka.ConsumerMetrics(s.deps.Metrics, group)},
 		}, chain, topic, func(msg *message.Message) error { return s.deliver(msg, decode, topic == chain.Source) })
 		if err != nil {
