@@ -17,6 +17,7 @@ import (
 type watch struct {
 	OrderID  string
 	DueMs    millis.Time // 0 ends the watch
+	LeaseID  int64
 	Version  int64
 	Subjects subjects
 	Failures int64
@@ -39,20 +40,18 @@ const rewatchSQL = ` ON CONFLICT (order_id) DO UPDATE SET version = payment_watc
 	subjects = payment_watches.subjects | excluded.subjects,
 	due_ms = CASE WHEN excluded.due_ms < payment_watches.due_ms THEN excluded.due_ms ELSE payment_watches.due_ms END`
 
-// firstVersion is random, so that a worker which has stalled never takes a payment's next watch for the one that it leased.
-func firstVersion() int64 { return rand.Int64N(1 << 62) }
-
 var (
 	watchIDColumn  = database.Text("order_id", func(w watch) string { return w.OrderID })
 	watchDueColumn = database.Int64("due_ms", func(w watch) int64 { return int64(w.DueMs) })
+	leaseIDColumn  = database.Int64("lease_id", func(w watch) int64 { return w.LeaseID })
 )
 
 func addWatches(tx *gorm.DB, watches []watch) error {
 	if len(watches) == 0 {
 		return nil
 	}
-	return tx.Exec(`INSERT INTO payment_watches (order_id, due_ms, version) SELECT order_id, due_ms, ? FROM ? AS new WHERE true`+rewatchSQL,
-		firstVersion(), database.Rows(watches, watchIDColumn, watchDueColumn)).Error
+	return tx.Exec(`INSERT INTO payment_watches (order_id, due_ms) SELECT order_id, due_ms FROM ? AS new WHERE true`+rewatchSQL,
+		database.Rows(watches, watchIDColumn, watchDueColumn)).Error
 }
 
 func (l *ledger) wakeSweep() {
@@ -67,9 +66,9 @@ func (l *ledger) wakeSweep() {
 func (l *ledger) addHints(tx *gorm.DB, hints []provider.Hint) ([]struct{}, error) {
 	bits := map[provider.Subject]subjects{provider.AboutRefund: aboutRefunds, provider.AboutDispute: aboutDisputes}
 	return make([]struct{}, len(hints)), tx.Exec(`
-		INSERT INTO payment_watches (order_id, due_ms, version, subjects) SELECT hint.order_id, ?, ?, hint.subjects FROM ? AS hint
+		INSERT INTO payment_watches (order_id, due_ms, subjects) SELECT hint.order_id, ?, hint.subjects FROM ? AS hint
 		WHERE (SELECT intent_id = hint.intent_id AND (hint.subjects <> 0 OR phase <> '') FROM payments WHERE order_id = hint.order_id)`+rewatchSQL,
-		urgently(l.now()), firstVersion(), database.Rows(hints,
+		urgently(l.now()), database.Rows(hints,
 			database.Text("order_id", func(h provider.Hint) string { return h.OrderID }),
 			database.Text("intent_id", func(h provider.Hint) string { return h.IntentID }),
 			database.Int64("subjects", func(h provider.Hint) int64 { return int64(bits[h.About]) }),
@@ -94,30 +93,39 @@ func (l *ledger) leaseWatches(ctx context.Context, limit int, except ...string) 
 		if err := tx.Raw(due+lock, now, now, except, limit).Scan(&ids).Error; err != nil {
 			return err
 		}
-		return tx.Raw(`UPDATE payment_watches SET leased_ms = ?, version = version + 1 WHERE order_id IN ? RETURNING ?`,
-			now.Add(leaseLength), ids, database.ColumnsOf(watch{})).Scan(&leased).Error
+		return tx.Raw(`UPDATE payment_watches SET leased_ms = ?, lease_id = ? WHERE order_id IN ? RETURNING ?`,
+			now.Add(leaseLength), 1+rand.Int64N(1<<62), ids, database.ColumnsOf(watch{})).Scan(&leased).Error
 	})
 	return leased, err
 }
 
-func (l *ledger) renewLeases(ctx context.Context, orderIDs []string) error {
-	return l.db.Write(ctx, func(tx *gorm.DB) error {
-		return tx.Exec(`UPDATE payment_watches SET leased_ms = ? WHERE leased_ms <> 0 AND order_id IN ?`, l.now().Add(leaseLength), orderIDs).Error
+// sameLeaseSQL keeps a statement that arrives late from touching the lease that another process has by then.
+const sameLeaseSQL = ` WHERE payment_watches.order_id = new.order_id AND payment_watches.lease_id = new.lease_id`
+
+// renewLeases returns the orders whose lease was still the caller's.
+func (l *ledger) renewLeases(ctx context.Context, watches []watch) (renewed []string, err error) {
+	err = l.db.Write(ctx, func(tx *gorm.DB) error {
+		return tx.Raw(`UPDATE payment_watches SET leased_ms = ? FROM ? AS new`+sameLeaseSQL+` RETURNING payment_watches.order_id`,
+			l.now().Add(leaseLength), database.Rows(watches, watchIDColumn, leaseIDColumn)).Scan(&renewed).Error
 	})
+	if err != nil {
+		return nil, err
+	}
+	return renewed, nil
 }
 
-// returnWatches ends the leases. A watch that has had a hint or another lease meanwhile keeps its due time.
+// returnWatches ends the leases. A watch that has had a hint meanwhile keeps its due time.
 func returnWatches(tx *gorm.DB, watches []watch) ([]struct{}, error) {
 	var ended []string
 	for _, w := range slices.DeleteFunc(slices.Clone(watches), func(w watch) bool { return w.DueMs != 0 }) {
 		ended = append(ended, w.OrderID)
 	}
 	err := tx.Exec(`
-		UPDATE payment_watches SET leased_ms = 0, failures = new.failures,
+		UPDATE payment_watches SET leased_ms = 0, lease_id = 0, failures = new.failures,
 			due_ms = CASE WHEN payment_watches.version = new.version THEN new.due_ms ELSE payment_watches.due_ms END,
 			subjects = CASE WHEN payment_watches.version = new.version THEN new.subjects ELSE payment_watches.subjects END
-		FROM ? AS new WHERE payment_watches.order_id = new.order_id`,
-		database.Rows(watches, watchIDColumn, watchDueColumn,
+		FROM ? AS new`+sameLeaseSQL,
+		database.Rows(watches, watchIDColumn, watchDueColumn, leaseIDColumn,
 			database.Int64("version", func(w watch) int64 { return w.Version }),
 			database.Int64("subjects", func(w watch) int64 { return int64(w.Subjects) }),
 			database.Int64("failures", func(w watch) int64 { return w.Failures }),

@@ -35,13 +35,21 @@ const (
 	leaseMargin = time.Second
 )
 
+// A lease is a watch that this process is at work on.
+type lease struct {
+	watch
+	lapse *time.Timer // ends that work
+}
+
+// leaseLeft counts from when the database was asked, which is no later than when it began the lease.
+func leaseLeft(asked time.Time) time.Duration { return leaseLength - leaseMargin - time.Since(asked) }
+
 // sweep works until ctx ends, and gives the work in hand the consumers' grace to finish.
 func (s *Service) sweep(ctx context.Context) {
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWork()
-	running := map[string]*time.Timer{} // each ends the work on its watch
+	running := map[string]lease{} // by order
 	finished := make(chan string, sweepWorkers)
-	leaseLeft := func(asked time.Time) time.Duration { return leaseLength - leaseMargin - time.Since(asked) }
 	poll, renew := time.NewTicker(sweepEvery), time.NewTicker(leaseLength/3)
 	defer poll.Stop()
 	defer renew.Stop()
@@ -52,17 +60,7 @@ func (s *Service) sweep(ctx context.Context) {
 			stopping = nil
 			time.AfterFunc(cmp.Or(s.deps.Tuning.ShutdownGrace, 15*time.Second), stopWork)
 		case <-renew.C:
-			if len(running) == 0 {
-				break
-			}
-			asked := time.Now()
-			if err := s.ledger.renewLeases(work, slices.Collect(maps.Keys(running))); err != nil {
-				s.logSweep(ctx, err)
-				break
-			}
-			for _, lapse := range running {
-				lapse.Reset(leaseLeft(asked))
-			}
+			s.logSweep(ctx, s.renew(work, running))
 		case id := <-finished:
 			for delete(running, id); len(finished) > 0; {
 				delete(running, <-finished)
@@ -78,14 +76,33 @@ func (s *Service) sweep(ctx context.Context) {
 		s.logSweep(ctx, err)
 		for _, w := range watches {
 			leased, giveUp := context.WithCancel(work)
-			running[w.OrderID] = time.AfterFunc(leaseLeft(asked), giveUp)
+			lapse := time.AfterFunc(leaseLeft(asked), giveUp)
+			running[w.OrderID] = lease{w, lapse}
 			go func() {
 				defer giveUp()
+				defer lapse.Stop()
 				s.logSweep(ctx, s.serve(leased, w))
 				finished <- w.OrderID
 			}()
 		}
 	}
+}
+
+// renew gives more time to the work whose lease the ledger has renewed.
+func (s *Service) renew(ctx context.Context, running map[string]lease) error {
+	if len(running) == 0 {
+		return nil
+	}
+	var watches []watch
+	for _, l := range running {
+		watches = append(watches, l.watch)
+	}
+	asked := time.Now()
+	renewed, err := s.ledger.renewLeases(ctx, watches)
+	for _, orderID := range renewed {
+		running[orderID].lapse.Reset(leaseLeft(asked))
+	}
+	return err
 }
 
 func (s *Service) logSweep(ctx context.Context, err error) {

@@ -254,6 +254,34 @@ func TestAStalledWorkerDoesNotEndTheNextWatch(t *testing.T) {
 	require.Equal(t, "succeeded", r.refundState(t, "o1", "rf"))
 }
 
+func TestOnlyTheHolderOfALeaseRenewsOrEndsIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	r.command(t, r.paid(t, "o1"), refundOf("r1", 600))
+	lease := func() []watch {
+		watches, err := r.ledger.leaseWatches(t.Context(), 1)
+		require.NoError(t, err)
+		return watches
+	}
+	stalled := lease()
+	r.pass(leaseLength + time.Second)
+	holder := lease()
+
+	renewed, err := r.ledger.renewLeases(t.Context(), stalled)
+	require.NoError(t, err)
+	require.Empty(t, renewed)
+	_, err = r.ledger.returns.Do(t.Context(), stalled[0])
+	require.NoError(t, err)
+	require.Empty(t, lease(), "a third worker could send the refund beside the holder")
+
+	r.pass(leaseLength / 2)
+	renewed, err = r.ledger.renewLeases(t.Context(), holder)
+	require.NoError(t, err)
+	require.Equal(t, []string{"o1"}, renewed)
+	r.pass(leaseLength/2 + time.Second)
+	require.Empty(t, lease())
+}
+
 func TestAnAttemptThatWaitedThroughACancelDoesNotConfirm(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withOperations)

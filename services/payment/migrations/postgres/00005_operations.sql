@@ -53,7 +53,8 @@ CREATE TABLE payment_watches (
     order_id  text COLLATE "C" PRIMARY KEY,
     due_ms    bigint NOT NULL,
     leased_ms bigint NOT NULL DEFAULT 0,  -- until when a process is at work on it
-    version   bigint NOT NULL DEFAULT 0,  -- rises with each hint and lease, so that an older look changes nothing
+    lease_id  bigint NOT NULL DEFAULT 0,  -- only its holder can renew or end the lease
+    version   bigint NOT NULL DEFAULT 0,  -- rises with each hint, so that a look which began before it does not undo it
     subjects  bigint NOT NULL DEFAULT 0,  -- what the hints were about, as bits
     failures  bigint NOT NULL DEFAULT 0   -- in a row
 );
