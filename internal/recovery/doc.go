@@ -23,6 +23,7 @@
 //	refuse.go    stops a run that was given the wrong database
 //	services.go  what each service provides
 //	gather.go    asks the witnesses, and notes their answers on disk (facts.go); gather_operations.go has more of them
+//	evidence.go  weighs what the witnesses say of one order
 //	plan.go      decides what one order needs; it does no I/O
 //	operations.go  does the same for its cancel, capture, wait, refunds and disputes
 //	mend.go      carries that out, a page of orders at a time
