@@ -96,7 +96,19 @@ func (l *ledger) leaseWatches(ctx context.Context, limit int, except ...string) 
 		return tx.Raw(`UPDATE payment_watches SET leased_ms = ?, lease_id = ? WHERE order_id IN ? RETURNING ?`,
 			now.Add(leaseLength), 1+rand.Int64N(1<<62), ids, database.ColumnsOf(watch{})).Scan(&leased).Error
 	})
-	return leased, err
+	if err != nil {
+		return nil, err // it may be the commit that failed, and then no lease is ours
+	}
+	return leased, nil
+}
+
+// lockWatches takes the rows in the order in which watches are added. An update would take them in any, and could deadlock.
+func lockWatches(tx *gorm.DB, watches []watch) error {
+	if tx.Name() != "postgres" {
+		return nil
+	}
+	return tx.Exec(`SELECT 1 FROM payment_watches WHERE order_id IN (SELECT order_id FROM ? AS new) ORDER BY order_id FOR UPDATE`,
+		database.Rows(watches, watchIDColumn)).Error
 }
 
 // sameLeaseSQL keeps a statement that arrives late from touching the lease that another process has by then.
@@ -105,6 +117,9 @@ const sameLeaseSQL = ` WHERE payment_watches.order_id = new.order_id AND payment
 // renewLeases returns the orders whose lease was still the caller's.
 func (l *ledger) renewLeases(ctx context.Context, watches []watch) (renewed []string, err error) {
 	err = l.db.Write(ctx, func(tx *gorm.DB) error {
+		if err := lockWatches(tx, watches); err != nil {
+			return err
+		}
 		return tx.Raw(`UPDATE payment_watches SET leased_ms = ? FROM ? AS new`+sameLeaseSQL+` RETURNING payment_watches.order_id`,
 			l.now().Add(leaseLength), database.Rows(watches, watchIDColumn, leaseIDColumn)).Scan(&renewed).Error
 	})
@@ -116,6 +131,9 @@ func (l *ledger) renewLeases(ctx context.Context, watches []watch) (renewed []st
 
 // returnWatches ends the leases. A watch that has had a hint meanwhile keeps its due time.
 func returnWatches(tx *gorm.DB, watches []watch) ([]struct{}, error) {
+	if err := lockWatches(tx, watches); err != nil {
+		return nil, err
+	}
 	var ended []string
 	for _, w := range slices.DeleteFunc(slices.Clone(watches), func(w watch) bool { return w.DueMs != 0 }) {
 		ended = append(ended, w.OrderID)

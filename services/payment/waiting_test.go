@@ -282,6 +282,22 @@ func TestOnlyTheHolderOfALeaseRenewsOrEndsIt(t *testing.T) {
 	require.Empty(t, lease())
 }
 
+func TestALeaseWhoseCommitFailedIsNotWorkedOn(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withOperations)
+	r.command(t, r.paid(t, "o1"), refundOf("r1", 600))
+	for _, statement := range []string{ // a deferred constraint lets the update answer, and refuses its commit
+		`CREATE TABLE no_leases (id bigint PRIMARY KEY)`,
+		`ALTER TABLE payment_watches DROP COLUMN lease_id`,
+		`ALTER TABLE payment_watches ADD COLUMN lease_id bigint REFERENCES no_leases DEFERRABLE INITIALLY DEFERRED`,
+	} {
+		require.NoError(t, r.deps.DB.Exec(statement).Error)
+	}
+	watches, err := r.ledger.leaseWatches(t.Context(), 1)
+	require.Error(t, err)
+	require.Empty(t, watches)
+}
+
 func TestAnAttemptThatWaitedThroughACancelDoesNotConfirm(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withOperations)
