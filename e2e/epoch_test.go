@@ -38,7 +38,7 @@ func TestARelayAndAConsumerGoOnPastTheirLastProducerEpoch(t *testing.T) {
 		require.NoError(t, err)
 		ids := map[string]int64{}
 		for id, transaction := range listed {
-			if id == p.Kafka.Name("order_outbox-relay") || strings.HasPrefix(id, p.Kafka.Name("payment-")) && !strings.Contains(id, "-recovery-") {
+			if id == p.Kafka.Name("order_outbox-relay") || strings.HasPrefix(id, p.Kafka.Name("payment-")) && !strings.Contains(id, "-recovery-") && !strings.Contains(id, "-commands-") {
 				ids[id] = transaction.ProducerID
 			}
 		}
