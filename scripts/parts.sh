@@ -223,9 +223,11 @@ launch_broker() {
       ${PARTS_KAFKA_FEATURE:+--feature "$PARTS_KAFKA_FEATURE"} --config "$home/server.properties" >>"$home/log" 2>&1 ||
       fail_with_log "$1" "could not be formatted"
   fi
-  # Job control gives the broker a process group of its own, out of reach of a later Ctrl-C.
-  set -m
-  nohup "$java" "${options[@]}" kafka.Kafka "$home/server.properties" >>"$home/log" 2>&1 </dev/null &
+  # Either way the broker is out of reach of a later Ctrl-C. Linux also shares the CPU out by session, and each of
+  # PostgreSQL's connections has its own. Left in ours, the brokers would wait behind all of those.
+  local detach=nohup
+  if command -v setsid >/dev/null; then detach=setsid; else set -m; fi
+  "$detach" "$java" "${options[@]}" kafka.Kafka "$home/server.properties" >>"$home/log" 2>&1 </dev/null &
   echo $! >"$home/pid"
   disown
   set +m
