@@ -116,7 +116,7 @@ func (in inspector) repairOwn(ctx context.Context, view coordinatorView) (clean 
 	if hidden.positions && suspects.group != "" {
 		suspects.positions = ours
 	}
-	if err := in.outwait(ctx, suspects, suspectAfter); err != nil || suspects.none() {
+	if err := in.outwait(ctx, suspects); err != nil || suspects.none() {
 		return err == nil, err
 	}
 	if err := in.unchanged(ctx, view); err != nil {
@@ -127,8 +127,8 @@ func (in inspector) repairOwn(ctx context.Context, view coordinatorView) (clean 
 }
 
 // outwait looks several times, and leaves in m the places that were blocked at every look.
-func (in inspector) outwait(ctx context.Context, m *awaitedMarkers, limit time.Duration) error {
-	for began, wait := time.Now(), time.Millisecond; !m.none() && time.Since(began) < limit; wait = min(2*wait, limit/10) {
+func (in inspector) outwait(ctx context.Context, m *awaitedMarkers) error {
+	for began, wait := time.Now(), time.Millisecond; !m.none() && time.Since(began) < suspectAfter; wait = min(2*wait, suspectAfter/10) {
 		if err := in.crossOffStable(ctx, m); err != nil || m.none() {
 			return err
 		}

@@ -7,8 +7,6 @@ import (
 	"gorm.io/gorm"
 )
 
-// A person can say that a charge which bears no order's id has paid an order. This file keeps track of whose such a charge is.
-
 // adoptCharge notes whose a charge is that bears no order's id, so that news of it finds its payment.
 func (l *ledger) adoptCharge(ctx context.Context, intentID, orderID string) error {
 	err := l.db.Write(ctx, func(tx *gorm.DB) error {
