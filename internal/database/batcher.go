@@ -239,6 +239,7 @@ func (b *Batcher[In, Out]) commit(calls []*call[In, Out]) (out []Out, err error)
 	if !b.opts.OneStatement {
 		write = inTransaction(write)
 	}
+	b.db.batchInputs.Add(int64(len(in)))
 	// The write belongs to no single caller, so no caller's context ends it.
 	err = b.db.write(context.Background(), b.db.batchDB, write)
 	return out, err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -46,6 +47,8 @@ type DB struct {
 	// On SQLite, batches write through the pool above.
 	batchDB   *gorm.DB
 	batchPool *sql.DB
+
+	batchInputs atomic.Int64 // how many all batches have taken
 
 	// where names the database in errors, without its password.
 	where string

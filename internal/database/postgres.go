@@ -3,7 +3,6 @@ package database
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,7 +26,6 @@ const (
 	// idlePingTimeout is short because a call may draw two dead connections
 	// from the pool before it opens a new one.
 	idlePingTimeout = 2 * time.Second
-	planLifetime    = time.Second
 )
 
 func postgresDialect(conn gorm.ConnPool) gorm.Dialector {
@@ -105,25 +103,9 @@ func (db *DB) postgresPool(settings map[string]string, opts ...stdlib.OptionOpen
 // postgresBatchPool is for batches, each of which uses one connection at a time.
 // Planning their statements anew would take longer than running them.
 func (db *DB) postgresBatchPool() *sql.DB {
-	pool := db.postgresPool(map[string]string{"plan_cache_mode": "force_generic_plan"}, stdlib.OptionResetSession(discardOldPlans))
+	pool := db.postgresPool(map[string]string{"plan_cache_mode": "force_generic_plan"}, stdlib.OptionResetSession(db.discardOldPlans))
 	pool.SetMaxIdleConns(math.MaxInt)
 	return pool
-}
-
-// discardOldPlans keeps a plan from outliving the size of table that it was made for.
-func discardOldPlans(ctx context.Context, conn *pgx.Conn) error {
-	const key = "plans discarded"
-	data := conn.PgConn().CustomData()
-	if at, _ := data[key].(time.Time); time.Since(at) < planLifetime {
-		return nil
-	}
-	data[key] = time.Now()
-	ctx, cancel := context.WithTimeout(ctx, idlePingTimeout)
-	defer cancel()
-	if _, err := conn.Exec(ctx, "DISCARD PLANS"); err != nil {
-		return driver.ErrBadConn
-	}
-	return nil
 }
 
 func scanTimesAsUTC(_ context.Context, conn *pgx.Conn) error {
