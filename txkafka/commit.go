@@ -11,14 +11,9 @@ import (
 	"example.com/payonce/internal/kafkaclient"
 )
 
-const (
-	// lazyCommit is how long a position may wait when there are no outputs. Nobody
-	// is waiting for it: it only saves work after a crash.
-	lazyCommit = 500 * time.Millisecond
-	// slowestPace lets commits give way when the brokers are slow. Otherwise the copies of failed
-	// records would take the brokers' time from the transactions that healthy orders wait for.
-	slowestPace = 3 * time.Second
-)
+// lazyCommit is how long a position may wait when there are no outputs. Nobody
+// is waiting for it: it only saves work after a crash.
+const lazyCommit = 500 * time.Millisecond
 
 var errMemberReplaced = errors.New("the group took this member back under a new id, so others may have had its partitions")
 
@@ -37,7 +32,7 @@ type batchPart struct {
 
 // commitLoop commits whatever has finished: soon if it has outputs, otherwise lazily.
 func (s *session) commitLoop() {
-	pacer := backoff.Pacer{Least: s.cfg.CommitInterval, Most: slowestPace}
+	pace := commitPace{Tuning: s.cfg.Tuning}
 	for failures := 0; ; {
 		select {
 		case <-s.scheduler.changed:
@@ -52,10 +47,11 @@ func (s *session) commitLoop() {
 
 		started := time.Now()
 		s.commitMu.Lock()
-		err := s.commit()
+		b := s.scheduler.snapshot()
+		err := s.commit(b)
 		s.commitMu.Unlock()
 
-		pause := pacer.Rest(time.Since(started))
+		pause := pace.rest(b.outputs, time.Since(started))
 		if err == nil {
 			failures = 0
 		} else {
@@ -72,14 +68,10 @@ func (s *session) commitLoop() {
 }
 
 // commit writes the outputs of finished records together with the positions
-// that say they are finished. The caller holds commitMu.
-func (s *session) commit() error {
-	if err := s.ctx.Err(); err != nil {
+// that say they are finished. The caller has held commitMu since it took the snapshot.
+func (s *session) commit(b batch) error {
+	if err := s.ctx.Err(); err != nil || len(b.parts) == 0 {
 		return err
-	}
-	b := s.scheduler.snapshot()
-	if len(b.parts) == 0 {
-		return nil
 	}
 
 	// Kafka checks the member and its generation, but not that it still owns these partitions.
@@ -113,7 +105,7 @@ func (s *session) commit() error {
 // commitLastTime tries a few times, since members that stop together keep the
 // group rebalancing.
 func (s *session) commitLastTime() {
-	for failures := 1; failures < 5 && errors.Is(s.commit(), kafkaclient.ErrAborted); failures++ {
+	for failures := 1; failures < 5 && errors.Is(s.commit(s.scheduler.snapshot()), kafkaclient.ErrAborted); failures++ {
 		_ = backoff.Sleep(s.ctx, backoff.Delay(failures))
 	}
 }

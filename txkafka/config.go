@@ -54,7 +54,7 @@ type Tuning struct {
 	// MaxHeldBytes bounds the records that are waiting, running or not yet committed: 16 MiB by default.
 	MaxHeldBytes int
 	// CommitInterval is the shortest time between transactions: 200ms by default. A shorter
-	// one shows outputs sooner, and costs the broker more CPU.
+	// one shows outputs sooner, and costs the broker more CPU. Slow brokers stretch it to as much as 5s.
 	CommitInterval time.Duration
 	// ShutdownGrace is how long records in flight may take to finish at the end: 15s by default.
 	ShutdownGrace time.Duration

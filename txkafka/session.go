@@ -22,8 +22,11 @@ const (
 	// These bound a fetch as it is sent. Package kafkaclient bounds what it unpacks to.
 	fetchPartitionBytes = 128 << 10
 	fetchBytes          = 2 << 20
-	// fetchWait is also how long a paused partition may take to resume.
-	fetchWait = 500 * time.Millisecond
+	// fetchWait is how long a broker holds a fetch that finds nothing. A partition that is resumed
+	// or newly assigned may have to wait that long for the next fetch.
+	fetchWait = 2 * time.Second
+	// refetchPause is the longest pause after a fetch that was refused.
+	refetchPause = 500 * time.Millisecond
 
 	leaveTimeout = 2 * time.Second
 )
@@ -159,7 +162,7 @@ func (s *session) pollLoop() {
 			failures = 0
 		} else if fetches.Err() != nil {
 			failures++
-			_ = backoff.Sleep(s.ctx, min(backoff.Delay(failures), fetchWait))
+			_ = backoff.Sleep(s.ctx, min(backoff.Delay(failures), refetchPause))
 		}
 	}
 }
@@ -218,7 +221,7 @@ func (s *session) onRevoked(_ context.Context, _ *kgo.Client, revoked map[string
 	}
 	s.commitMu.Lock()
 	defer s.commitMu.Unlock()
-	_ = s.commit() // what it leaves uncommitted is repeated too
+	_ = s.commit(s.scheduler.snapshot()) // what it leaves uncommitted is repeated too
 	s.scheduler.drop(revoked[s.topic])
 }
 

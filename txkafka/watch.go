@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	watchInterval = 2 * time.Second
+	watchInterval = 5 * time.Second
 	watchTimeout  = 5 * time.Second
 	// refusalLifetime is longer than the client waits to fetch again.
 	refusalLifetime = 3 * time.Second
