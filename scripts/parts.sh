@@ -199,8 +199,8 @@ offsets.retention.minutes=527040
 # Sized for one small machine.
 offsets.topic.num.partitions=3
 transaction.state.log.num.partitions=3
-num.network.threads=2
-num.io.threads=4
+num.network.threads=$((PARTS_BROKERS == 1 ? 2 : 1))
+num.io.threads=$((PARTS_BROKERS == 1 ? 4 : 2))
 log.cleaner.dedupe.buffer.size=16777216
 log.index.size.max.bytes=1048576
 EOF
