@@ -286,7 +286,7 @@ func (r *rig) orders(count int) []*kgo.Record {
 
 // plant stores records as the consumer would. In an empty store they get the ids 1, 2 and so on.
 func (in *instance) plant(records ...*kgo.Record) {
-	for chunk := range slices.Chunk(in.incoming(records), 1000) {
+	for chunk := range slices.Chunk(in.incoming(records), 100) { // a write has a deadline, also under the race detector
 		require.NoError(in.t, in.save(in.t.Context(), chunk))
 	}
 }
