@@ -176,10 +176,19 @@ func (c *conn) hangUp(why Problem) {
 	c.mu.Unlock()
 
 	if explain {
-		_ = c.SetWriteDeadline(time.Now().Add(10 * time.Millisecond))
-		_, _ = c.Conn.Write(lastWords(why))
+		c.writeBriefly(lastWords(why))
 	}
 	_ = c.Close()
+}
+
+// writeBriefly gives up on a client that is not reading. It tries more than once, since on a busy machine
+// so short a deadline can pass before the write has begun.
+func (c *conn) writeBriefly(words []byte) {
+	for tries := 0; tries < 3 && len(words) > 0; tries++ {
+		_ = c.SetWriteDeadline(time.Now().Add(3 * time.Millisecond))
+		n, _ := c.Conn.Write(words)
+		words = words[n:]
+	}
 }
 
 // lastWords is a whole HTTP response, for a request that net/http has not handed over.
