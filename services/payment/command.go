@@ -25,7 +25,10 @@ import (
 // schemaPatience is how long a command waits for a schema that a working registry does not give us.
 const schemaPatience = 10 * time.Minute
 
-var errInvalidCommand = errors.New("invalid command")
+var (
+	errInvalidCommand  = errors.New("invalid command")
+	errRefundWouldFail = errors.New("the refund would fail at once")
+)
 
 func (s *Service) handleCommand(msg *message.Message) error {
 	return s.takeCommand(msg.Context(), txkafka.RecordOf(msg))
@@ -78,7 +81,7 @@ func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, o
 		return err
 	}
 	a.provider = s.guardedProvider(resilience.Request{Operator: true})
-	// After a restore that nobody has noticed yet, a good refund would be failed as one of an unpaid order.
+	// After a restore that nobody has noticed yet, the ledger may lack a payment or show it as unpaid.
 	if err := a.lostStateNow(ctx); err != nil {
 		return err
 	}
@@ -88,7 +91,23 @@ func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, o
 			return err
 		}
 	}
-	_, err = s.ledger.amend(ctx, command.OrderID, func(g *aggregate) error {
+	// A restore can also come after that check. So a refund fails, or a command is refused for want of its
+	// payment, only at a second try, once another check has shown that the first saw the true ledger.
+	err = a.storeCommand(ctx, command, false)
+	if errors.Is(err, errRefundWouldFail) || errors.Is(err, errVanished) {
+		if err := a.lostStateNow(ctx); err != nil {
+			return err
+		}
+		err = a.storeCommand(ctx, command, true)
+	}
+	if errors.Is(err, errVanished) && command.Type != schemas.CommandCancel {
+		return fmt.Errorf("%w: the ledger has no payment for this order; if it had one, run `payonce recover`", errInvalidCommand)
+	}
+	return err
+}
+
+func (a attempt) storeCommand(ctx context.Context, command schemas.PaymentCommand, mayFailRefund bool) error {
+	_, err := a.ledger.amend(ctx, command.OrderID, func(g *aggregate) error {
 		if !g.isFor(a.order) {
 			return errConflict
 		}
@@ -97,14 +116,14 @@ func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, o
 			return g.requestCapture(command.Amount)
 		case schemas.CommandRefund:
 			g.requestRefund(command.RefundID, command.Amount, a.provider.canRefund())
+			if !mayFailRefund && g.findRefund(command.RefundID).Status == schemas.RefundFailed {
+				return errRefundWouldFail
+			}
 		default:
 			g.requestCancel(!a.createKeyIsValid(g.payment))
 		}
 		return nil
 	})
-	if errors.Is(err, errVanished) && command.Type != schemas.CommandCancel {
-		return fmt.Errorf("%w: the ledger has no payment for this order; if it had one, run `payonce recover`", errInvalidCommand)
-	}
 	return err
 }
 
