@@ -18,7 +18,6 @@ func TestLosses(t *testing.T) {
 	if *partsFlag != "real" {
 		t.Skip("needs a standby, and a broker with a disk to wipe: run with -parts real")
 	}
-	t.Parallel() // with TestTransactions, which mostly waits
 	ctx, dir := begin(t), folder(t, "losses")
 	p := startOnLoneBroker(ctx, t, dir, 4, ownOrderDatabase)
 
