@@ -46,7 +46,7 @@ func TestFaults(t *testing.T) {
 	tr := trial{seed: *seedFlag, duration: *durationFlag, pace: fullPace, rate: *rateFlag, troubled: 0.1, operations: usualOperations, recovery: *recoveryFlag}
 	tr.pace.quiet = *quietFlag
 	if *timedFlag {
-		tr.warmUp, tr.calm = catchUpTime, 15*time.Second
+		tr.warmUp, tr.calm = 20*time.Second, 12*time.Second
 	}
 	r := p.run(ctx, tr)
 	assert.Equal(t, *timedFlag, r.Timed > 0, "whether any order was judged for promise 5")

@@ -18,7 +18,7 @@ import (
 	"example.com/payonce/internal/testenv"
 )
 
-var strict = flag.Bool("strict", false, "fail if a guide does not fit the code, and run the tests on the code with the new field")
+var strict = flag.Bool("strict", false, "fail if a guide does not fit the code, and run every test on the code with the new field")
 
 func TestTheGuidesAddAFieldAndAConsumer(t *testing.T) {
 	t.Parallel()
@@ -28,8 +28,7 @@ func TestTheGuidesAddAFieldAndAConsumer(t *testing.T) {
 	require.Len(t, goFiles, 7, "the guide says how many")
 	require.NotRegexp(t, `_test\.go|e2e/`, strings.Join(goFiles, " "))
 	if *strict {
-		// The guide leaves the console's pages alone, and a browser is slow.
-		tests := exec.CommandContext(t.Context(), "go", "test", "-skip", "Console", "./...")
+		tests := exec.CommandContext(t.Context(), "go", "test", "./...")
 		tests.Dir, tests.Stdout, tests.Stderr = dir, t.Output(), t.Output()
 		require.NoError(t, tests.Run(), "the new field breaks a test")
 	}
