@@ -93,8 +93,8 @@ func problemWith(field reflect.Value) string {
 		if field.Len() > maxMapEntries {
 			return fmt.Sprintf("has more than %d entries", maxMapEntries)
 		}
-		for key, value := range field.Seq2() {
-			if problem := cmp.Or(problemWith(key), problemWith(value)); problem != "" {
+		for entries := field.MapRange(); entries.Next(); {
+			if problem := cmp.Or(problemWith(entries.Key()), problemWith(entries.Value())); problem != "" {
 				return problem
 			}
 		}

@@ -70,7 +70,7 @@ type call[In, Out any] struct {
 	key       string
 	cancelled <-chan struct{}
 
-	out  Out
+	out  *Out // in its batch's outputs, which saves a copy of a large one
 	err  error
 	done chan struct{}
 }
@@ -102,11 +102,14 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 	}
 	b.mu.Unlock()
 
+	var none Out
 	select {
 	case <-c.done:
-		return c.out, c.err
+		if c.out == nil {
+			return none, c.err
+		}
+		return *c.out, nil
 	case <-ctx.Done():
-		var none Out
 		return none, ctx.Err()
 	}
 }
@@ -199,7 +202,7 @@ func (b *Batcher[In, Out]) commitOrSplit(calls []*call[In, Out]) error {
 		}
 		for i, c := range calls {
 			if out != nil {
-				c.out = out[i]
+				c.out = &out[i]
 			}
 			close(c.done)
 		}

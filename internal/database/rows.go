@@ -98,16 +98,15 @@ func (r rows[T]) Build(builder clause.Builder) {
 	}
 }
 
-// unnest writes (SELECT * FROM unnest($1::text[], ...) AS t(id, ...)). It binds
-// the arrays itself, since GORM would spread a slice over many placeholders.
+// unnest writes (SELECT unnest($1::text[]) AS id, ...). With unnest in a FROM clause, PostgreSQL would first
+// copy each array into a temporary table. It binds the arrays itself, since GORM would spread a slice over many placeholders.
 func (r rows[T]) unnest(stmt *gorm.Statement) {
-	arrays, names := make([]string, len(r.columns)), make([]string, len(r.columns))
+	columns := make([]string, len(r.columns))
 	for i, c := range r.columns {
 		stmt.Vars = append(stmt.Vars, c.all(r.items))
-		arrays[i] = "$" + strconv.Itoa(len(stmt.Vars)) + "::" + c.postgresType + "[]"
-		names[i] = `"` + c.name + `"`
+		columns[i] = "unnest($" + strconv.Itoa(len(stmt.Vars)) + "::" + c.postgresType + `[]) AS "` + c.name + `"`
 	}
-	stmt.SQL.WriteString("(SELECT * FROM unnest(" + strings.Join(arrays, ", ") + ") AS t(" + strings.Join(names, ", ") + "))")
+	stmt.SQL.WriteString("(SELECT " + strings.Join(columns, ", ") + ")")
 }
 
 // values writes (SELECT column1 AS id, ... FROM (VALUES (?, ...), ...)).

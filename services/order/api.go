@@ -115,7 +115,7 @@ func (s *Service) create(w http.ResponseWriter, r *http.Request) (any, error) {
 		span.RecordError(err)
 		return nil, s.storageProblem(r.WithContext(ctx), err)
 	}
-	if rival := got.rival; rival.ID != "" {
+	if rival := got.rival; rival != nil {
 		return nil, &httpserve.Problem{
 			Status: http.StatusConflict, Field: "reference", DuplicateOf: rival.ID,
 			Detail: fmt.Sprintf("order %s has this reference and is %s: a reference can be used again only once its order has failed or been refunded in full", rival.ID, rival.Status),

@@ -35,7 +35,7 @@ func (in *intake) submit(ctx context.Context, key string, c content) (receipt, e
 	s := submission{key: key, content: c, traceParent: tracing.TraceParent(ctx)}
 	// An order can lose its reference to a rival that fails before it is read. The second try finds the reference free.
 	for range 2 {
-		if r, err := in.writes.Do(ctx, s); err != nil || r.order.ID != "" || r.rival.ID != "" {
+		if r, err := in.writes.Do(ctx, s); err != nil || r.order.ID != "" || r.rival != nil {
 			return r, err
 		}
 	}

@@ -94,7 +94,7 @@ type receipt struct {
 	order   order
 	created bool
 	// rival is set instead if the key is new, but another order has the reference.
-	rival order
+	rival *order
 }
 
 // insertOrFind stores each proposed order whose key and reference are free. The unique indexes
@@ -131,7 +131,7 @@ func findHolders(tx *gorm.DB, proposed []order) ([]receipt, error) {
 	for _, o := range proposed {
 		keys = append(keys, o.key, hashedKey(o.key))
 	}
-	byKey, byReference := map[string]order{}, map[string]order{}
+	byKey, byReference := map[string]order{}, map[string]*order{}
 	err := eachOrder(tx, `WHERE idempotency_key IN (SELECT value FROM ? AS proposed)`, []any{values(keys)}, func(o order) { byKey[o.key] = o })
 	if err != nil {
 		return nil, err
@@ -149,7 +149,7 @@ func findHolders(tx *gorm.DB, proposed []order) ([]receipt, error) {
 	if len(references) > 0 {
 		// As in insertOrFind, the inner subquery keeps to the index whatever the statistics say.
 		err := eachOrder(tx, `WHERE id IN (SELECT (SELECT id FROM orders WHERE `+holdsReference+` AND reference = value LIMIT 1) FROM ? AS proposed)`,
-			[]any{values(references)}, func(o order) { byReference[o.Reference] = o })
+			[]any{values(references)}, func(o order) { byReference[o.Reference] = &o })
 		if err != nil {
 			return nil, err
 		}

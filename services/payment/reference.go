@@ -59,7 +59,12 @@ func claimFrom(tx *gorm.DB, payments []payment, losers ...status) ([]string, err
 // claimForPaid is for a payment that turns out to be paid without holding its reference: somebody charged it by
 // hand, or a restore has lost its claim. It takes the reference from a rival that is still pending, which then fails.
 func claimForPaid(tx *gorm.DB, payments []payment) error {
-	paid := slices.DeleteFunc(slices.Clone(payments), func(p payment) bool { return p.Status != statusPaid || p.Reference == "" })
+	var paid []payment
+	for _, p := range payments {
+		if p.Status == statusPaid && p.Reference != "" {
+			paid = append(paid, p)
+		}
+	}
 	if len(paid) == 0 {
 		return nil
 	}
