@@ -212,8 +212,10 @@ func (s *Service) shared() resilience.Shared {
 	return resilience.Shared{Guard: s.guard, DB: s.deps.DB, Clock: &s.clock, Log: s.log}
 }
 
+var startUp = resilience.Request{Operator: true, StartUp: true}
+
 func (s *Service) checkLedger(ctx context.Context) (bindingRow, error) {
-	row, _, err := s.binding.check(ctx, s.guardedProvider(resilience.Request{Operator: true}))
+	row, _, err := s.binding.check(ctx, s.guardedProvider(startUp))
 	if err == nil || errors.Is(err, errWrongLedger) || errors.Is(err, errLedger) {
 		return row, err
 	}
@@ -241,7 +243,7 @@ func (s *Service) Start(ctx context.Context) error {
 	if s.Monitor().Err() != nil {
 		return nil
 	}
-	if err := s.providerCheck.ensure(ctx, s.guardedProvider(resilience.Request{Operator: true})); err != nil && s.Monitor().Err() == nil {
+	if err := s.providerCheck.ensure(ctx, s.guardedProvider(startUp)); err != nil && s.Monitor().Err() == nil {
 		s.log.WarnContext(ctx, "no payment starts until the ledger has been compared with the provider's newest intents", "error", err)
 	}
 	return nil

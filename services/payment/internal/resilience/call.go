@@ -103,9 +103,10 @@ func (c *Caller) waitForTurn(ctx context.Context, op Operation) (err error) {
 	}
 
 	var wait time.Duration
+	withinShare := operator && !c.request.StartUp
 	g.update(func(now time.Time) {
 		wait = g.limiter.calls.wait(now)
-		if operator {
+		if withinShare {
 			// Work on dead letters keeps to the replays' share too.
 			wait = max(wait, g.limiter.replays.wait(now))
 		}
@@ -115,7 +116,7 @@ func (c *Caller) waitForTurn(ctx context.Context, op Operation) (err error) {
 		case g.paused && op.movesMoney():
 			err = ErrPaused
 		default:
-			g.limiter.take(now, c.request.Replay || operator)
+			g.limiter.take(now, c.request.Replay || withinShare)
 		}
 	})
 	// A record that is refused here is delivered again. An operator's call is not, so it goes on waiting.

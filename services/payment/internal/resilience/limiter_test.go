@@ -1,6 +1,7 @@
 package resilience
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -132,5 +133,21 @@ func TestInAnOutageARetryAfterHoldsEveryPayment(t *testing.T) {
 		spent, paid := w.after(30 * time.Second)
 		require.Empty(t, spent)
 		require.Len(t, paid, 1000)
+	})
+}
+
+func TestTheChecksAtStartUpDoNotWaitForTheReplaysShare(t *testing.T) {
+	t.Parallel()
+	simulate(t, 4, func(t *testing.T, w *world) {
+		threeCalls := func(request Request) time.Duration {
+			began := time.Now()
+			for range 3 {
+				_, err := Call(t.Context(), w.guard.NewCaller(request), List, func(context.Context) (struct{}, error) { return struct{}{}, nil })
+				require.NoError(t, err)
+			}
+			return time.Since(began)
+		}
+		require.Less(t, threeCalls(Request{Operator: true, StartUp: true}), time.Second)
+		require.Greater(t, threeCalls(Request{Operator: true}), time.Second)
 	})
 }

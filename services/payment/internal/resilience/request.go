@@ -34,6 +34,8 @@ type Request struct {
 	// Operator is for work that starts no charge, so that it skips the queue and the breaker. It keeps to the replays'
 	// share of the rate, and a pause holds up only its captures and refunds.
 	Operator bool
+	// StartUp frees an Operator's calls from that share. A process serves nothing until its first checks are done.
+	StartUp bool
 
 	// Replay is for a dead letter that was sent again. It keeps to the replays' share of the rate.
 	Replay bool
