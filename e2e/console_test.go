@@ -29,7 +29,8 @@ import (
 func TestConsoleTakesABrokenOrderFromTheDLQToPaidOnce(t *testing.T) {
 	t.Parallel()
 	b := openBrowser(t)
-	url := rig.Exec(t, nil, "demo", "--listen=127.0.0.1:0", "--rate=0", "--retry-delays=50ms,100ms", "--audit-interval=100ms", "--deployment=shop").
+	url := rig.Exec(t, nil, "demo", "--listen=127.0.0.1:0", "--rate=0", "--retry-delays=50ms,100ms", "--deployment=shop",
+		"--audit-interval=100ms", "--audit-grace=10s").
 		AwaitReady().URL()
 	charges := func() []check.Charge { return rig.Get[[]check.Charge](t, url+"/provider/mock/charges") }
 

@@ -94,7 +94,8 @@ func followOrSkip(t *testing.T, dir, guide string) (written []string) {
 
 func build(t *testing.T, dir string) (binary string) {
 	binary = filepath.Join(t.TempDir(), "payonce")
-	require.NoError(t, child.Build{Package: child.Payonce, Output: binary, Flags: []string{"-overlay", overlayOf(t, dir)}}.Run(t.Context()))
+	flags := []string{"-ldflags=-s -w", "-overlay", overlayOf(t, dir)}
+	require.NoError(t, child.Build{Package: child.Payonce, Output: binary, Flags: flags}.Run(t.Context()))
 	return binary
 }
 
