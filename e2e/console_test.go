@@ -1,15 +1,12 @@
 package e2e
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -279,6 +276,22 @@ func TestConsoleNeedsItsKeyAndServesNoOtherSite(t *testing.T) {
 	assert.Len(t, jobs(), 1)
 }
 
+func TestConsoleNamesAnAlarmsCauseAndItsCommand(t *testing.T) {
+	t.Parallel()
+	b := openBrowser(t)
+	p := rig.Start(t)
+	restore := p.Dump()
+	p.RequirePaidOnce(p.Place(check.Healthy))
+	b.visit(p.Exec("console", "--orders-url", p.Order.URL(), "--retry-url", p.Retry.URL()).URL())
+	b.see("main", "Overview")
+	require.False(t, strings.Contains(evaluate[string](b, `document.body.innerText`), "recover"))
+
+	restore()
+	b.see(".alarm", "database has gone back in time", "payonce recover")
+	p.Recover()
+	b.await(`!document.querySelector('.alarm')`)
+}
+
 func TestConsoleScreenshot(t *testing.T) {
 	path := os.Getenv("PAYONCE_TEST_SCREENSHOT")
 	if path == "" {
@@ -295,96 +308,4 @@ func TestConsoleScreenshot(t *testing.T) {
 	require.NoError(t, err)
 	require.Less(t, len(picture), 300_000)
 	require.NoError(t, os.WriteFile(path, picture, 0o644))
-}
-
-// otherSite is the only name that the browser can resolve, and it resolves to loopback.
-const otherSite = "other.test"
-
-// browser is a headless Chromium of the test's own.
-type browser struct {
-	t   *testing.T
-	ctx context.Context
-}
-
-func openBrowser(t *testing.T) *browser {
-	t.Helper()
-	names := []string{"chromium", "chromium-browser", "google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"}
-	found := slices.IndexFunc(names, func(name string) bool { _, err := exec.LookPath(name); return err == nil })
-	if found < 0 {
-		require.Empty(t, os.Getenv("PAYONCE_TEST_REQUIRE_REAL"), "PAYONCE_TEST_REQUIRE_REAL is set, and there is no Chromium on the PATH")
-		t.Skip("needs Chromium or Chrome on the PATH")
-	}
-	rig.Binary(t) // not on the browser's clock
-
-	// The defaults turn background networking off, and the sandbox too, but only for root.
-	ctx, cancel := context.WithTimeout(context.Background(), 3*testenv.Patience)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(names[found]), chromedp.WindowSize(1440, 1200), chromedp.DisableGPU, chromedp.WSURLReadTimeout(testenv.Patience),
-		chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true), chromedp.Flag("force-prefers-reduced-motion", true),
-		chromedp.Flag("host-resolver-rules", "MAP "+otherSite+" 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewContext(ctx)
-	t.Cleanup(cancel)
-
-	b := &browser{t, ctx}
-	t.Cleanup(func() {
-		if t.Failed() {
-			text, _ := chromedp.Run(ctx, chromedp.Evaluate[string](`document.body.innerText`))
-			t.Logf("the page said:\n%s", text)
-		}
-	})
-	return b
-}
-
-func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
-	b.t.Helper()
-	require.NoError(b.t, chromedp.Do(b.ctx, steps...))
-}
-
-func evaluate[T any](b *browser, script string) T {
-	b.t.Helper()
-	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](script, chromedp.EvalAwaitPromise))
-	require.NoError(b.t, err)
-	return value
-}
-
-func (b *browser) visit(url string) {
-	b.t.Helper()
-	b.do(chromedp.Navigate(url))
-}
-
-// await takes an error for "not yet", since the page may be loading.
-func (b *browser) await(condition string) {
-	b.t.Helper()
-	testenv.Eventually(b.t, condition, func() bool {
-		holds, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](condition))
-		return err == nil && holds
-	})
-}
-
-func (b *browser) see(selector string, texts ...string) {
-	b.t.Helper()
-	for _, text := range texts {
-		b.await(fmt.Sprintf(`document.querySelector(%q).innerText.includes(%q)`, selector, text))
-	}
-}
-
-// click finds, checks and clicks in one step, so that a live page cannot move its target in between.
-func (b *browser) click(selector string) {
-	b.t.Helper()
-	b.await(fmt.Sprintf(`((target) => {
-		target.scrollIntoView({block: 'center'});
-		const {x, y, width, height} = target.getBoundingClientRect();
-		if (target.disabled || !target.contains(document.elementFromPoint(x + width / 2, y + height / 2))) return false;
-		target.click();
-		return true;
-	})(document.querySelector(%q))`, selector))
-}
-
-// fill types over what a field holds.
-func (b *browser) fill(selector, keys string) {
-	b.t.Helper()
-	b.await(fmt.Sprintf(`((field) => (field.focus(), field.select(), field === document.activeElement))(document.querySelector(%q))`, selector))
-	b.do(chromedp.KeyEvent(keys))
 }

@@ -294,22 +294,6 @@ func TestASecondDatabaseIsRefusedUntilItReplacesTheFirst(t *testing.T) {
 	require.Empty(t, second.Judge(all...).Violations)
 }
 
-func TestTheConsoleNamesAnAlarmsCauseAndItsCommand(t *testing.T) {
-	t.Parallel()
-	b := openBrowser(t)
-	p := rig.Start(t)
-	restore := p.Dump()
-	p.RequirePaidOnce(p.Place(check.Healthy))
-	b.visit(p.Exec("console", "--orders-url", p.Order.URL(), "--retry-url", p.Retry.URL()).URL())
-	b.see("main", "Overview")
-	require.False(t, strings.Contains(evaluate[string](b, `document.body.innerText`), "recover"))
-
-	restore()
-	b.see(".alarm", "database has gone back in time", "payonce recover")
-	p.Recover()
-	b.await(`!document.querySelector('.alarm')`)
-}
-
 func TestRecoverLooksAsFarBackAsAskedAndRefusesASlip(t *testing.T) {
 	t.Parallel()
 	p := rig.Start(t, "PAYONCE_DEPLOYMENT=shop")

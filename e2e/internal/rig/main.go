@@ -48,6 +48,9 @@ func Main(m *testing.M, settings ...string) int {
 	return status
 }
 
+// AtExit has f run after the last test.
+func AtExit(f func()) { suite.Cleanup(f) }
+
 // Binary is the path of payonce, built once, with the race detector if the tests have it.
 func Binary(t testing.TB) string {
 	t.Helper()
@@ -89,11 +92,17 @@ func Shared(t testing.TB) *Pipeline {
 // suiteTB owns what outlives the test that first asked for it.
 type suiteTB struct {
 	testing.TB
+	mu                sync.Mutex // for cleanups
 	cleanups          []func()
 	finishing, failed bool
 }
 
-func (s *suiteTB) Cleanup(f func())         { s.cleanups = append(s.cleanups, f) }
+func (s *suiteTB) Cleanup(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cleanups = append(s.cleanups, f)
+}
+
 func (s *suiteTB) Context() context.Context { return context.Background() }
 func (s *suiteTB) Failed() bool             { return s.failed }
 
