@@ -40,6 +40,7 @@ func (s *Service) Mount(srv *httpserve.Server) {
 	operation("POST /v1/orders/{id}/capture", schemas.CommandCapture, s.capture)
 	operation("POST /v1/orders/{id}/refunds", schemas.CommandRefund, s.createRefund)
 	srv.Handle(httpserve.Client, "GET /v1/orders/{id}/refunds", httpserve.JSON(bounded(maxListings, s.listRefunds), s.storageProblem))
+	activityLog.Serve(srv, s.deps.DB, s.storageProblem)
 	srv.Handle(httpserve.Public, "GET /openapi.json", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(openAPI)

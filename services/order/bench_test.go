@@ -2,13 +2,16 @@ package order
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
 )
 
 var storedOrders = flag.Int("stored-orders", 100_000, "settled orders that BenchmarkReads stores first")
@@ -20,16 +23,64 @@ func (in *instance) mustAnswer(b *testing.B, r *http.Request, code int) {
 	}
 }
 
+// benchOrders are the cheapest order to store, and the one that is in most indexes.
+var benchOrders = map[string]func() string{
+	"plain": func() string { return sample },
+	"named": func() string {
+		return with(`"c1"`, fmt.Sprintf(`"C-%s","reference":"INV-%s","provider_customer":"cus_%s"`, rand.Text()[:3], rand.Text(), rand.Text()[:3]))
+	},
+}
+
 func BenchmarkCreate(b *testing.B) {
-	in := newParts(b).instance()
-	b.SetParallelism(256)
-	b.ReportAllocs()
-	b.ResetTimer()
-	b.RunParallel(func(pb *testing.PB) {
-		for pb.Next() {
-			in.mustAnswer(b, orderRequest(rand.Text(), sample), http.StatusAccepted)
-		}
-	})
+	for name, body := range benchOrders {
+		b.Run(name, func(b *testing.B) {
+			in := newParts(b).instance()
+			b.SetParallelism(256)
+			b.ReportAllocs()
+			b.ResetTimer()
+			b.RunParallel(func(pb *testing.PB) {
+				for pb.Next() {
+					in.mustAnswer(b, orderRequest(rand.Text(), body()), http.StatusAccepted)
+				}
+			})
+		})
+	}
+}
+
+// BenchmarkWrites times the two transactions of an order, without HTTP or the pause between batches.
+func BenchmarkWrites(b *testing.B) {
+	const batch = 100
+	for name, body := range benchOrders {
+		b.Run(name, func(b *testing.B) {
+			in := newParts(b).instance()
+			var accepting, completing time.Duration
+			timed := func(total *time.Duration, write func(*gorm.DB) error) {
+				began := time.Now()
+				require.NoError(b, in.deps.DB.Write(b.Context(), write))
+				*total += time.Since(began)
+			}
+			for b.Loop() {
+				submissions, outcomes := make([]submission, batch), make([]outcome, batch)
+				for i := range submissions {
+					submissions[i].key = rand.Text()
+					require.NoError(b, json.Unmarshal([]byte(body()), &submissions[i].content))
+				}
+				timed(&accepting, func(tx *gorm.DB) error {
+					receipts, err := in.intake.write(tx, submissions)
+					for i, r := range receipts {
+						outcomes[i] = outcome{orderID: r.order.ID, status: paid, providerRef: "pi_" + rand.Text()}
+					}
+					return err
+				})
+				timed(&completing, func(tx *gorm.DB) error {
+					_, err := complete(tx, outcomes)
+					return err
+				})
+			}
+			b.ReportMetric(float64(accepting.Microseconds())/float64(batch*b.N), "µs/accepted")
+			b.ReportMetric(float64(completing.Microseconds())/float64(batch*b.N), "µs/completed")
+		})
+	}
 }
 
 func BenchmarkReads(b *testing.B) {

@@ -10,10 +10,14 @@ import (
 // cancel asks that an order is not charged. Only the payment service knows whether it is too late, so the order stays
 // pending until its result comes. That holds for a scheduled order too, so that every order has its result on the topic.
 func (s *Service) cancel(w http.ResponseWriter, r *http.Request) (any, error) {
-	if p := readOptionalBody(w, r, &struct{}{}); p != nil {
+	var who actor
+	if p := readOptionalBody(w, r, &who); p != nil {
 		return nil, p
 	}
-	d, location, err := s.operate(r, schemas.CommandCancel, requestCancel)
+	if p := who.normalize(); p != nil {
+		return nil, p
+	}
+	d, location, err := s.operate(r, schemas.CommandCancel, who, requestCancel)
 	return httpserve.Accepted{Location: location, Body: d.answer}, err
 }
 

@@ -12,11 +12,11 @@ import (
 
 // capture asks for all or part of an authorized amount to be taken. An order is captured once, so the request needs no key.
 func (s *Service) capture(w http.ResponseWriter, r *http.Request) (any, error) {
-	amount, p := readAmount(w, r)
+	amount, who, p := readAmount(w, r)
 	if p != nil {
 		return nil, p
 	}
-	d, location, err := s.operate(r, schemas.CommandCapture, func(o order, _ []refund) (decision, error) {
+	d, location, err := s.operate(r, schemas.CommandCapture, who, func(o order, _ []refund) (decision, error) {
 		return requestCapture(o, cmp.Or(amount, o.Amount), s.deps.Provider.Amounts)
 	})
 	return httpserve.Accepted{Location: location, Body: d.answer}, err

@@ -23,6 +23,7 @@ type filter struct {
 	phase                              schemas.Phase
 	customerID, reference, failureCode string
 	completedFrom                      time.Time
+	terms                              []string // of a search
 
 	// Ids sort by the time of their creation, so these two serve for both paging and times. Neither is included.
 	afterID, beforeID string
@@ -35,6 +36,7 @@ func readFilter(r *http.Request) (filter, *httpserve.Problem) {
 	f := filter{limit: defaultLimit}
 	var cursor string
 	p := httpserve.ParseQuery(r,
+		httpserve.Parameter{Name: "q", Set: f.setSearch},
 		httpserve.Parameter{Name: "status", Set: f.setStatus},
 		httpserve.Parameter{Name: "phase", Set: f.setPhase},
 		textParameter("customer_id", &f.customerID),
@@ -79,6 +81,14 @@ func timeParameter(name string, set func(time.Time)) httpserve.Parameter {
 		set(t)
 		return err
 	}}
+}
+
+func (f *filter) setSearch(value string) error {
+	if err := text.Check(value, maxSearchBytes); err != nil {
+		return err
+	}
+	f.terms = searchTerms(value)
+	return nil
 }
 
 func (f *filter) setStatus(value string) error {

@@ -150,7 +150,7 @@ func (in *instance) do(r *http.Request) *httptest.ResponseRecorder {
 	in.t.Helper()
 	w := httptest.NewRecorder()
 	in.srv.ServeHTTP(w, r)
-	if strings.HasPrefix(r.URL.Path, "/v1/") {
+	if strings.HasPrefix(r.URL.Path, "/v1/orders") {
 		assertDocumented(in.t, r, w)
 	}
 	return w

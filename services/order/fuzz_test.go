@@ -49,6 +49,7 @@ func FuzzListQuery(f *testing.F) {
 	f.Add("status=PAID&limit=1000&customer_id=+c1")
 	f.Add("created_from=2026-01-31t12:00:00+01:00&after=0190B3A0-0000-7000-8000-000000000000")
 	f.Add("order=DESC&created_to=2026-01-31T12:00:00Z&completed_from=2026-01-01T00:00:00Z&reference=INV+1&failure_code=x")
+	f.Add("q=%EF%BB%BF%22%7BINV-1%7D%22,")
 	f.Add("created_from=0000-01-01T00:00:00Z&limit=0&%zz")
 	f.Fuzz(func(t *testing.T, query string) {
 		got, p := readFilter(&http.Request{URL: &url.URL{RawQuery: query}})
@@ -59,6 +60,8 @@ func FuzzListQuery(f *testing.F) {
 		}
 		require.True(t, got.limit >= 1 && got.limit <= maxLimit)
 		require.NoError(t, text.Check(got.customerID, maxTextBytes))
+		require.LessOrEqual(t, len(got.terms), 4*(maxPeeled+3))
+		require.NotContains(t, got.terms, "")
 		if got.status != "" {
 			require.Contains(t, statusConditions, got.status)
 		}

@@ -42,12 +42,10 @@ func (in *intake) submit(ctx context.Context, key string, c content) (receipt, e
 	return receipt{}, errNotStored
 }
 
-// write gives out ids inside the transaction. So one instance commits orders in
-// the order of their ids, and none appears behind a reader who is paging.
 func (in *intake) write(tx *gorm.DB, submissions []submission) ([]receipt, error) {
 	proposed := make([]order, len(submissions))
 	for i, s := range submissions {
-		proposed[i] = newOrder(s.key, s.content)
+		proposed[i] = order{content: s.content, Status: pending, key: s.key}
 	}
 	if err := markScheduled(tx, proposed); err != nil {
 		return nil, err

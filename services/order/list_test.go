@@ -97,6 +97,7 @@ func TestBadQueriesAreRefusedNamingTheParameter(t *testing.T) {
 		"status=done", "status=paid&status=failed", "limit=0", "limit=1001", "limit=ten", "after=1",
 		"customer_id=%00", "customer_id=%ff", "created_from=01/02/2026", "customer=c1",
 		"order=newest", "created_to=tomorrow", "completed_from=1", "reference=%00", "reference=",
+		"q=%00", "q=%ff", "q=" + strings.Repeat("x", maxSearchBytes+1),
 	} {
 		name, _, _ := strings.Cut(query, "=")
 		assert.Equal(t, name, decode[httpserve.Problem](t, in.fetch("/v1/orders?"+query), http.StatusBadRequest).Field)

@@ -11,6 +11,15 @@ import (
 	"example.com/payonce/schemas"
 )
 
+// completionBuckets are each at most a quarter above the one before, which bounds the error of a percentile.
+var completionBuckets = []float64{
+	.01, .0125, .015, .0175, .02, .025, .03, .035, .04, .05, .06, .07, .08,
+	.1, .125, .15, .175, .2, .25, .3, .35, .4, .5, .6, .7, .8,
+	1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8,
+	10, 12.5, 15, 17.5, 20, 25, 30, 35, 40, 50, 60, 70, 80,
+	100, 120, 150, 180, 210, 240, 300, 360, 420, 480, 600, 720, 900, 1080, 1200, 1500, 1800, 2100, 2400, 3000, 3600,
+}
+
 type metrics struct {
 	accepted, repeated                 prometheus.Counter
 	ignoredResults, undecodableResults prometheus.Counter
@@ -61,7 +70,7 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		latency: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "payonce_order_completion_seconds",
 			Help:    "Time from accepting an order, or from its not_before, to recording its final status.",
-			Buckets: []float64{.01, .025, .05, .1, .15, .2, .25, .35, .5, 1, 2.5, 5, 10, 30, 60, 120, 600, 3600},
+			Buckets: completionBuckets,
 		}, []string{"status"}),
 	}
 	m.latency.WithLabelValues(string(paid))

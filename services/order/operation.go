@@ -37,6 +37,7 @@ type decision struct {
 
 type operationCall struct {
 	orderID, traceParent string
+	who                  actor
 	decide               operation
 }
 
@@ -64,6 +65,11 @@ func newOperations(db *database.DB, publisher *publisher) *database.Batcher[oper
 					return nil, err
 				}
 				commands = append(commands, command)
+			}
+			if entry, needed := call.who.entryFor(o, d); needed {
+				if err := activityLog.Add(tx, entry); err != nil {
+					return nil, err
+				}
 			}
 			decisions[i] = d
 		}
@@ -137,7 +143,7 @@ func lockOrders(tx *gorm.DB, calls []operationCall) (map[string]order, error) {
 }
 
 // operate runs an operation on the order in the request's path, and returns once that is on disk.
-func (s *Service) operate(r *http.Request, kind schemas.CommandType, decide operation) (decision, string, error) {
+func (s *Service) operate(r *http.Request, kind schemas.CommandType, who actor, decide operation) (decision, string, error) {
 	id, ok := parseID(r.PathValue("id"))
 	if !ok {
 		return decision{}, "", noSuchOrder
@@ -150,7 +156,7 @@ func (s *Service) operate(r *http.Request, kind schemas.CommandType, decide oper
 	defer span.End()
 	span.SetAttributes(attribute.String("order_id", id))
 
-	d, err := s.operations.Do(ctx, operationCall{orderID: id, traceParent: tracing.TraceParent(ctx), decide: decide})
+	d, err := s.operations.Do(ctx, operationCall{orderID: id, traceParent: tracing.TraceParent(ctx), who: who, decide: decide})
 	if err != nil {
 		span.RecordError(err)
 		return d, "", s.storageProblem(r.WithContext(ctx), err)

@@ -166,19 +166,6 @@ type order struct {
 	captureAmount int64  // what a capture has asked for, or 0
 }
 
-// newOrder takes created_at from the UUIDv7, so that the order of ids is the
-// order of times and one index serves both.
-func newOrder(key string, c content) order {
-	id := uuid.Must(uuid.NewV7()) // its only error is from crypto/rand, which never returns one
-	return order{
-		ID:        id.String(),
-		content:   c,
-		Status:    pending,
-		CreatedAt: timestamp(time.Unix(id.Time().UnixTime()).UTC()),
-		key:       key,
-	}
-}
-
 func (o order) event() schemas.OrderCreated {
 	terms := o.terms()
 	return schemas.OrderCreated{

@@ -94,8 +94,7 @@ func TestARecoveryKeepsBothOrdersOfAReferenceAndEitherHoldsIt(t *testing.T) {
 	p := newParts(t)
 	in := p.instance()
 	later := in.place("later", invoice("INV-1"))
-	lost := newOrder("lost", later.content)
-	lost.Status, lost.ProviderRef = paid, "pi_lost"
+	lost := order{ID: "01900000-0000-7000-8000-000000000000", key: "lost", content: later.content, Status: paid, ProviderRef: "pi_lost"}
 	require.NoError(t, orderTable{NewStore(p.deps)}.Restore(t.Context(), []recovery.Row{lost.row()}))
 	require.Len(t, in.all("reference=INV-1"), 2)
 	assert.Equal(t, "pi_lost", in.order(lost.ID).ProviderRef)
@@ -135,7 +134,7 @@ func TestAPageWithMuchMetadataEndsEarlyAndMissesNothing(t *testing.T) {
 	}
 	var orders []order
 	for i := range 60 {
-		orders = append(orders, newOrder(fmt.Sprint(i), large))
+		orders = append(orders, order{key: fmt.Sprint(i), content: large})
 	}
 	_, err := insertOrFind(in.deps.DB.DB, orders)
 	require.NoError(t, err)

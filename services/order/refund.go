@@ -51,11 +51,11 @@ func (s *Service) createRefund(w http.ResponseWriter, r *http.Request) (any, err
 	if p != nil {
 		return nil, p
 	}
-	amount, p := readAmount(w, r)
+	amount, who, p := readAmount(w, r)
 	if p != nil {
 		return nil, p
 	}
-	d, location, err := s.operate(r, schemas.CommandRefund, func(o order, refunds []refund) (decision, error) {
+	d, location, err := s.operate(r, schemas.CommandRefund, who, func(o order, refunds []refund) (decision, error) {
 		return requestRefund(o, refunds, refundID(o.ID, key), amount, s.deps.Provider)
 	})
 	if err == nil && d.repeated {

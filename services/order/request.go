@@ -62,20 +62,22 @@ func readOptionalBody(w http.ResponseWriter, r *http.Request, v any) *httpserve.
 
 // readAmount returns 0 only for a request that leaves the amount out. A 0 or a null is more likely
 // an unset variable than a wish to move all the money, so both are refused.
-func readAmount(w http.ResponseWriter, r *http.Request) (int64, *httpserve.Problem) {
+func readAmount(w http.ResponseWriter, r *http.Request) (int64, actor, *httpserve.Problem) {
 	var body struct {
 		Amount int64 `json:"amount"`
+		actor
 	}
 	var fields map[string]any
 	for _, into := range []any{&body, &fields} {
 		if p := readOptionalBody(w, r, into); p != nil {
-			return 0, p
+			return 0, actor{}, p
 		}
 	}
 	if _, given := fields["amount"]; given && body.Amount <= 0 {
-		return 0, unprocessable("amount", "amount must be a positive number of minor units: leave it out to ask for all")
+		return 0, actor{}, unprocessable("amount", "amount must be a positive number of minor units: leave it out to ask for all")
 	}
-	return body.Amount, nil
+	p := body.normalize()
+	return body.Amount, body.actor, p
 }
 
 // parseID returns an order id as it is stored.

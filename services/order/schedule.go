@@ -41,7 +41,7 @@ func markScheduled(tx *gorm.DB, orders []order) error {
 				return fmt.Errorf("read the database's clock: %w", err)
 			}
 		}
-		if o.NotBefore.millis() > min(now, o.CreatedAt.millis()) {
+		if o.NotBefore.millis() > now {
 			orders[i].Phase = schemas.PhaseScheduled
 		}
 	}

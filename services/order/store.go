@@ -25,9 +25,10 @@ const (
 // hashedKeyColumn is the form in which an order that a recovery has put back holds the key.
 var hashedKeyColumn = database.Text("hashed_key", func(o order) string { return hashedKey(o.key) })
 
-// newOrderColumns are written when an order is accepted.
+var idColumn = database.Text("id", func(o order) string { return o.ID })
+
+// newOrderColumns are written when an order is accepted, with its id and created_at.
 var newOrderColumns = []database.Column[order]{
-	database.Text("id", func(o order) string { return o.ID }),
 	database.Text("idempotency_key", func(o order) string { return o.key }),
 	database.Text("customer_id", func(o order) string { return o.CustomerID }),
 	database.Int64("amount", func(o order) int64 { return o.Amount }),
@@ -42,7 +43,6 @@ var newOrderColumns = []database.Column[order]{
 	database.Text("return_url", func(o order) string { return o.ReturnURL }),
 	database.Int64("not_before_ms", func(o order) int64 { return o.NotBefore.millis() }),
 	database.Text("phase", func(o order) string { return string(o.Phase) }),
-	database.Time("created_at", func(o order) time.Time { return time.Time(o.CreatedAt) }),
 }
 
 // eachOrder scans by hand: on a page of a thousand, reflection would cost
@@ -97,25 +97,29 @@ type receipt struct {
 	rival *order
 }
 
-// insertOrFind stores each proposed order whose key and reference are free. The unique indexes
-// decide races, and inserting in their order keeps instances from deadlocking.
+// insertOrFind gives the proposed orders ids, and stores each whose key and reference are free. The unique indexes decide races.
+// Inserting in their order avoids a deadlock with an instance of an older release, which does not wait for its turn.
 func insertOrFind(tx *gorm.DB, proposed []order) ([]receipt, error) {
+	beginIDs(proposed)
 	columns := database.Names(newOrderColumns...)
 	// The subqueries look for orders that a recovery has put back, which the unique indexes do not cover.
 	// A subquery that gives a value is run once for each row, by the index. With NOT EXISTS,
 	// PostgreSQL could keep a plan from when the table was small, and read all of it.
-	insert := tx.Exec(`
-		INSERT INTO orders (`+columns+`)
-		SELECT `+columns+` FROM ? AS proposed
+	idPrefix, inserted, err := insertInTurn(tx, gorm.Expr(`
+		INSERT INTO orders (id, created_at, `+columns+`)
+		SELECT id_prefix || id, created_at, `+columns+` FROM turn, ? AS proposed
 		WHERE `+recovery.NoAlarmSQL+` AND (SELECT 1 FROM orders WHERE orders.idempotency_key = hashed_key) IS NULL
 			AND (proposed.reference = '' OR (SELECT 1 FROM orders WHERE `+holdsReference+` AND reference = proposed.reference LIMIT 1) IS NULL)
 		ORDER BY reference, idempotency_key
 		ON CONFLICT DO NOTHING`,
-		database.Rows(proposed, append(slices.Clip(newOrderColumns), hashedKeyColumn)...))
-	if insert.Error != nil {
-		return nil, fmt.Errorf("insert orders: %w", insert.Error)
+		database.Rows(proposed, append(slices.Clip(newOrderColumns), idColumn, hashedKeyColumn)...)))
+	if err != nil {
+		return nil, fmt.Errorf("insert orders: %w", err)
 	}
-	if insert.RowsAffected < int64(len(proposed)) {
+	if inserted > 0 {
+		finishIDs(proposed, idPrefix)
+	}
+	if inserted < len(proposed) {
 		return findHolders(tx, proposed)
 	}
 	receipts := make([]receipt, len(proposed))
@@ -159,8 +163,8 @@ func findHolders(tx *gorm.DB, proposed []order) ([]receipt, error) {
 			receipts[i].rival = byReference[o.Reference]
 		}
 	}
-	// These orders were found and not written, so the commit alone would not wait for a standby.
-	return receipts, database.AwaitStandby(tx)
+	// The turn was a write, so the commit waits for a standby even if every order was only found.
+	return receipts, nil
 }
 
 func values(texts []string) clause.Expression {

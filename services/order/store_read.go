@@ -51,7 +51,7 @@ var statusConditions = map[status]string{
 }
 
 func (r *reader) list(ctx context.Context, f filter) (page, error) {
-	where, args := `WHERE true`+statusConditions[f.status], []any{}
+	where, args := `true`+statusConditions[f.status], []any{}
 	and := func(wanted bool, condition string, arg any) {
 		if wanted {
 			where, args = where+` AND `+condition, append(args, arg)
@@ -68,12 +68,13 @@ func (r *reader) list(ctx context.Context, f filter) (page, error) {
 	and(f.reference != "", hasReference+` AND reference = ?`, f.reference)
 	and(f.failureCode != "", `status = 'failed' AND lower(failure_code) = ?`, f.failureCode)
 	and(!f.completedFrom.IsZero(), `completed_at >= ?`, f.completedFrom)
-	if where += ` ORDER BY id`; !f.completedFrom.IsZero() {
-		where += ` || ''` // or planners would walk the primary key for its order, past every older row
+	ordering := `id`
+	if len(f.terms) > 0 {
+		where, args = r.searchCondition(f, where, args)
+	} else if !f.completedFrom.IsZero() {
+		ordering += ` || ''` // or planners would walk the primary key for its order, past every older row
 	}
-	if f.newestFirst {
-		where += ` DESC`
-	}
+	where = `WHERE ` + where + ` ORDER BY ` + ordering + f.direction()
 
 	p := page{Items: []order{}}
 	room := maxPageMetadata
@@ -86,6 +87,13 @@ func (r *reader) list(ctx context.Context, f filter) (page, error) {
 		p.Items, room = append(p.Items, o), room-len(o.Metadata.Stored())
 	})
 	return p, err
+}
+
+func (f filter) direction() string {
+	if f.newestFirst {
+		return ` DESC`
+	}
+	return ``
 }
 
 func (r *reader) get(ctx context.Context, id string) (found order, err error) {

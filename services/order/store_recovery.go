@@ -187,9 +187,10 @@ func insertMissing(tx *gorm.DB, orders []order) error {
 	for i := range keyless {
 		keyless[i].key = noKeyPrefix + keyless[i].ID
 	}
+	columns := append(slices.Clip(newOrderColumns), idColumn, database.Time("created_at", func(o order) time.Time { return time.Time(o.CreatedAt) }))
 	for _, version := range [][]order{orders, keyless} {
-		err := tx.Exec(`INSERT INTO orders (`+database.Names(newOrderColumns...)+`, restored) SELECT *, true FROM ? AS lost WHERE true ON CONFLICT DO NOTHING`,
-			database.Rows(version, newOrderColumns...)).Error
+		err := tx.Exec(`INSERT INTO orders (`+database.Names(columns...)+`, restored) SELECT *, true FROM ? AS lost WHERE true ON CONFLICT DO NOTHING`,
+			database.Rows(version, columns...)).Error
 		if err != nil {
 			return err
 		}
