@@ -3,6 +3,7 @@ package payment
 import (
 	"slices"
 
+	"example.com/payonce/internal/activity"
 	"example.com/payonce/internal/millis"
 	"example.com/payonce/schemas"
 )
@@ -17,6 +18,8 @@ type aggregate struct {
 
 	now    millis.Time // by the database's clock
 	events []schemas.PaymentEvent
+	// acts are what a person has done by this transition, for the activity log.
+	acts []activity.Entry
 	// lookAt is when the sweep should next see to the payment, if a transition has given it work.
 	lookAt millis.Time
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/payonce/internal/activity"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
@@ -16,6 +17,8 @@ import (
 )
 
 const maxReasonBytes = 1000
+
+var activityLog = activity.Log{Table: "payment_activity", Path: "/v1/activity/payments"}
 
 // api is the operator's routes.
 type api struct {
@@ -28,6 +31,7 @@ func (a api) mount(srv *httpserve.Server) {
 	srv.Handle(httpserve.Operator, "GET /v1/payments/{order_id}", httpserve.JSON(a.getPayment, a.databaseAway))
 	srv.Handle(httpserve.Operator, "GET /v1/charging", httpserve.JSON(a.getCharging, a.databaseAway))
 	srv.Handle(httpserve.Operator, "PUT /v1/charging", httpserve.JSON(a.putCharging, a.databaseAway))
+	activityLog.Serve(srv, a.ledger.db, a.databaseAway)
 }
 
 // paymentDetail is the answer to GET /v1/payments/{order_id}.
@@ -58,19 +62,15 @@ type paymentDetail struct {
 
 func (g aggregate) detail() paymentDetail {
 	p := g.payment
-	failed := p.failedAttempts()
 	s := paymentDetail{
 		OrderID: p.OrderID, Status: p.Status, Amount: p.Amount, Currency: p.Currency, IntentID: p.IntentID, Reference: p.Reference,
 		InDoubt: p.inDoubt(), ReceivedAt: p.ReceivedAt, SettledAt: p.SettledAt,
-		Attempts: append([]attemptEntry{}, failed.Entries...), Omitted: failed.Omitted,
+		Attempts: p.attempts(), Omitted: p.failedAttempts().Omitted,
 		Phase: p.Phase, CancelRequested: p.CancelRequested, CaptureAmount: p.CaptureAmount, AmountCaptured: p.captured(),
 		AmountRefunded: g.refunded(), DisputeStatus: g.disputeStatus(), Refunds: refundDetails(g.refunds...), Disputes: append([]dispute{}, g.disputes...),
 	}
 	if p.settled() {
 		s.FailureCode, s.AdviceCode = p.FailureCode, p.result().AdviceCode
-		s.Attempts = append(s.Attempts, attemptEntry{
-			Topic: p.SettledTopic, At: *p.SettledAt, Answer: cmp.Or(p.FailureCode, string(provider.IntentSucceeded)),
-		})
 	}
 	return s
 }
@@ -91,47 +91,6 @@ func loadNamed(r *http.Request, l *ledger) (aggregate, error) {
 		}
 	}
 	return aggregate{}, &httpserve.Problem{Status: http.StatusNotFound, Field: "order_id", Detail: "no order with this id has reached the payment service"}
-}
-
-// charging is the answer of /v1/charging. The breaker and the count of waiting
-// payments are those of the instance that answers.
-type charging struct {
-	Paused  bool                    `json:"paused"`
-	By      string                  `json:"by"`
-	Reason  string                  `json:"reason"`
-	Since   *time.Time              `json:"since"`
-	Breaker resilience.BreakerState `json:"breaker"`
-	Waiting int                     `json:"waiting"`
-}
-
-func (a api) getCharging(_ http.ResponseWriter, r *http.Request) (any, error) {
-	pause, err := a.shared.Read(r.Context())
-	guard := a.shared.Guard.Status()
-	return charging{
-		Paused: pause.Paused, By: pause.ChangedBy, Reason: pause.Reason, Since: pause.ChangedAt, Breaker: guard.Breaker, Waiting: guard.Waiting,
-	}, err
-}
-
-func (a api) putCharging(w http.ResponseWriter, r *http.Request) (any, error) {
-	var body struct {
-		Paused *bool  `json:"paused"`
-		By     string `json:"by"`
-		Reason string `json:"reason"`
-	}
-	if problem := httpserve.DecodeJSON(w, r, &body); problem != nil {
-		return nil, problem
-	}
-	if body.Paused == nil {
-		return nil, httpserve.FieldProblem(http.StatusUnprocessableEntity, "paused", errors.New("is required: true to pause charging, false to resume it"))
-	}
-	if problem := checkActor(&body.By, &body.Reason); problem != nil {
-		return nil, problem
-	}
-	if err := a.shared.SetPause(r.Context(), *body.Paused, body.By, body.Reason); err != nil {
-		return nil, err
-	}
-	a.ledger.monitor.Wrote()
-	return a.getCharging(w, r)
 }
 
 // checkActor puts who acts, and why, in the form in which they are stored.

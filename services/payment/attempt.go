@@ -34,6 +34,7 @@ type attempt struct {
 	order     provider.Order
 	orderedAt time.Time     // the oldest time that the order's record shows
 	topic     string        // where the order was read
+	kind      attemptKind   // "" if the topic tells
 	replay    bool          // the record is a dead letter that was sent again
 	position  chainPosition // of its topic; zero if the attempt is made even when a duplicate has made it
 
@@ -73,7 +74,7 @@ func (a attempt) settleAs(ctx context.Context, p payment, intent provider.Intent
 			return p, err
 		}
 	}
-	p, err := a.ledger.settle(ctx, p, status, a.topic)
+	p, err := a.ledger.settle(ctx, p, status, a.topic, a.kind)
 	if err == nil && !p.settled() {
 		err = errSuperseded
 	}

@@ -19,6 +19,7 @@ func (g *aggregate) requestCancel(look bool) {
 
 // cancel fails a payment at the shop's request, unless that is too late.
 func (a attempt) cancel(ctx context.Context, p payment) (payment, error) {
+	a.kind = kindCancel
 	return a.abandon(ctx, p, codeCanceledByRequest, !p.waiting() && (p.Replayed || p.LookFirst || p.Hold != ""))
 }
 
@@ -44,7 +45,7 @@ func (a attempt) fail(ctx context.Context, p payment, why reason) (payment, erro
 	}
 	if p.IntentID == "" {
 		// This settles nothing if another try has stored an intent meanwhile.
-		if p, err = a.ledger.settle(ctx, p, statusFailed, a.topic); err != nil || p.settled() {
+		if p, err = a.ledger.settle(ctx, p, statusFailed, a.topic, a.kind); err != nil || p.settled() {
 			return p, err
 		}
 	}
@@ -57,6 +58,7 @@ func (a attempt) fail(ctx context.Context, p payment, why reason) (payment, erro
 
 // discard fails a payment at an operator's request, unless it turns out to be charged.
 func (a attempt) discard(ctx context.Context, p payment) (payment, error) {
+	a.kind = cmp.Or(a.kind, kindDiscard) // a resolve can end in one
 	return a.abandon(ctx, p, codeDiscarded, true)
 }
 

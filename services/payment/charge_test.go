@@ -154,12 +154,12 @@ func TestAStaleViewOfAPaymentChangesNothing(t *testing.T) {
 	p, err := r.ledger.storeIntent(ctx, stale, "pi_second")
 	require.NoError(t, err)
 	require.Equal(t, "pi_first", p.IntentID)
-	p, err = r.ledger.settle(ctx, stale, statusFailed, "orders")
+	p, err = r.ledger.settle(ctx, stale, statusFailed, "orders", "")
 	require.NoError(t, err)
 	require.Equal(t, statusPending, p.Status, "the stored intent may yet be charged")
 
 	for _, status := range []status{statusPaid, statusFailed} {
-		after, err := r.ledger.settle(ctx, p, status, "orders")
+		after, err := r.ledger.settle(ctx, p, status, "orders", "")
 		require.NoError(t, err)
 		require.Equal(t, statusPaid, after.Status)
 	}

@@ -124,6 +124,9 @@ func triedToCharge(f retrytopic.Error) bool {
 // noteFailedAttempt adds this attempt to the payment's failed ones, and holds the payment if asked to.
 func (a attempt) noteFailedAttempt(ctx context.Context, p payment, f retrytopic.Error, doubt, holds bool) error {
 	entry := attemptEntry{Topic: a.topic, At: time.Now().UTC(), Cause: f.Cause, Answer: text.Clean(retrytopic.Describe(f.Err), maxAnswerLength)}
+	if p.CancelRequested {
+		entry.Kind = kindCancel
+	}
 	failedKeys := p.failedKeys
 	for {
 		failed := p.failedAttempts()
@@ -139,7 +142,7 @@ func (a attempt) noteFailedAttempt(ctx context.Context, p payment, f retrytopic.
 		if !added && failedKeys <= failed.FailedKeys && failed.Spent == before && !holds {
 			return nil
 		}
-		failed.FailedKeys = max(failed.FailedKeys, failedKeys)
+		failed.FailedKeys, failed.Held = max(failed.FailedKeys, failedKeys), holds
 		failed.OrderedAt = earliest(a.orderedAt, failed.OrderedAt)
 		encoded, err := json.Marshal(failed)
 		if err != nil {

@@ -1,12 +1,15 @@
 package payment
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"slices"
 	"time"
 
 	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/internal/kafka"
+	"example.com/payonce/provider"
 )
 
 const (
@@ -15,19 +18,69 @@ const (
 	maxAnswerLength   = 200
 )
 
+// attemptKind says what an attempt was for. It is stored only where the topic and the failure code do not tell.
+type attemptKind string
+
+const (
+	kindTry       attemptKind = "try" // to charge
+	kindCancel    attemptKind = "cancel"
+	kindDiscard   attemptKind = "discard"
+	kindResolve   attemptKind = "resolve"
+	kindReconcile attemptKind = "reconcile"
+	kindSweep     attemptKind = "sweep"
+	kindRecover   attemptKind = "recover"
+	// kindDeadLetter is a discard, a resolve or a reconcile by an earlier release, which did not store which.
+	kindDeadLetter attemptKind = "dead_letter"
+)
+
+// attempts are the failed ones that the payment has kept, and then the one that settled it.
+func (p payment) attempts() []attemptEntry {
+	all := append([]attemptEntry{}, p.failedAttempts().Entries...)
+	for i := range all {
+		all[i].Kind = cmp.Or(all[i].Kind, kindTry)
+	}
+	if !p.settled() {
+		return all
+	}
+	return append(all, attemptEntry{
+		Kind: p.settledKind(), Topic: p.SettledTopic, At: *p.SettledAt, Answer: cmp.Or(p.FailureCode, string(provider.IntentSucceeded)),
+	})
+}
+
+func (p payment) settledKind() attemptKind {
+	switch {
+	case p.SettledBy != "":
+		return p.SettledBy
+	case p.SettledTopic == recoveryTopic:
+		return kindRecover
+	case p.SettledTopic == kafka.DeadLetterTopic && p.FailureCode == codeDiscarded:
+		return kindDiscard
+	case p.SettledTopic == kafka.DeadLetterTopic:
+		return kindDeadLetter
+	case p.FailureCode == codeCanceledByRequest:
+		return kindCancel
+	case p.SettledTopic == sweepTopic:
+		return kindSweep
+	}
+	return kindTry
+}
+
 // attemptEntry is one attempt, as an operator sees it.
 type attemptEntry struct {
-	Topic  string    `json:"topic"`
-	At     time.Time `json:"at"`
-	Cause  string    `json:"cause,omitempty"` // absent on the attempt that settled the payment
-	Answer string    `json:"answer"`
+	Kind   attemptKind `json:"kind,omitempty"` // a try is stored without one
+	Topic  string      `json:"topic"`
+	At     time.Time   `json:"at"`
+	Cause  string      `json:"cause,omitempty"` // absent on the attempt that settled the payment
+	Answer string      `json:"answer"`
 }
 
 // failedAttempts are those that did not settle a payment. The one that did is
 // part of the settling write, so a clean payment stores none of this.
 type failedAttempts struct {
 	Entries []attemptEntry `json:"entries"`
-	Omitted int            `json:"omitted,omitempty"`
+	Omitted int            `json:"omitted,omitempty"` // the tries among those that were dropped
+	// Held is set if the last entry made a dead letter. The next is then a replay's, however alike the two are.
+	Held bool `json:"held,omitempty"`
 	// Doubt stays set once a confirm may have gone through unseen.
 	Doubt bool `json:"doubt,omitempty"`
 	// FailedKeys counts the order's first idempotency keys, under which the provider has
@@ -64,15 +117,18 @@ func (p payment) chargedElsewhere() bool {
 	return p.Hold == deadletter.CauseChargedElsewhere && p.Unrelated == ""
 }
 
-// add appends an entry, and reports whether it did. One with the topic and cause of the last is
+// add appends an entry, and reports whether it did. One with the kind, topic and cause of the last is
 // left out, unless it is repeatable or brings the first doubt.
 func (f *failedAttempts) add(entry attemptEntry, doubt, repeatable bool) bool {
-	if last := len(f.Entries) - 1; last >= 0 && !repeatable && (f.Doubt || !doubt) &&
-		f.Entries[last].Topic == entry.Topic && f.Entries[last].Cause == entry.Cause {
+	if last := len(f.Entries) - 1; last >= 0 && !repeatable && !f.Held && (f.Doubt || !doubt) &&
+		f.Entries[last].Kind == entry.Kind && f.Entries[last].Topic == entry.Topic && f.Entries[last].Cause == entry.Cause {
 		return false
 	}
 	if len(f.Entries) >= maxFailedAttempts {
-		f.Entries, f.Omitted = slices.Delete(f.Entries, 1, 2), f.Omitted+1
+		if f.Entries[1].Kind == "" {
+			f.Omitted++
+		}
+		f.Entries = slices.Delete(f.Entries, 1, 2)
 	}
 	f.Entries, f.Doubt = append(f.Entries, entry), f.Doubt || doubt
 	return true

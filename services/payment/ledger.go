@@ -44,7 +44,7 @@ const (
 	settleGuard = `payments.status = 'pending' AND payments.intent_id = new.intent_id`
 	settleSQL   = `
 		UPDATE payments SET status = new.status, settled_at = new.settled_at, settled_topic = new.settled_topic,
-			phase = '', amount_captured = new.amount_captured,
+			settled_by = new.settled_by, phase = '', amount_captured = new.amount_captured,
 			failure_code = CASE
 				WHEN new.status = 'paid' THEN ''
 				WHEN payments.cancel_requested THEN '` + codeCanceledByRequest + `'
@@ -231,12 +231,12 @@ func (l *ledger) noteUnrelated(ctx context.Context, p payment, intentIDs []strin
 
 // settle gives the payment its final status and publishes the result, unless it
 // is settled already or has an intent that p does not know of.
-func (l *ledger) settle(ctx context.Context, p payment, status status, topic string) (payment, error) {
+func (l *ledger) settle(ctx context.Context, p payment, status status, topic string, by attemptKind) (payment, error) {
 	if err := l.monitor.Err(); err != nil { // Kafka may have this result from before the loss
 		return p, err
 	}
 	wanted := p
-	wanted.Status, wanted.SettledAt, wanted.SettledTopic = status, new(time.Now()), topic
+	wanted.Status, wanted.SettledAt, wanted.SettledTopic, wanted.SettledBy = status, new(time.Now()), topic, by
 	wanted.Phase = ""
 	wanted.traceParent = tracing.TraceParent(ctx)
 	p, err := write(ctx, l.settles, p, wanted)
@@ -251,7 +251,7 @@ func (l *ledger) settle(ctx context.Context, p payment, status status, topic str
 // settleAndEnqueue adds a result for exactly the rows that the guard let through,
 // in the same transaction.
 func (l *ledger) settleAndEnqueue(tx *gorm.DB, wanted []payment) ([]payment, error) {
-	payments, err := apply(tx, settleSQL, wanted, orderIDColumn, intentColumn, statusColumn, settledAtColumn, settledTopicColumn, capturedColumn)
+	payments, err := apply(tx, settleSQL, wanted, orderIDColumn, intentColumn, statusColumn, settledAtColumn, settledTopicColumn, settledByColumn, capturedColumn)
 	if err != nil {
 		return nil, err
 	}

@@ -64,7 +64,7 @@ func (l *ledger) amend(ctx context.Context, orderID string, change transition) (
 	if g.lookAt != 0 {
 		l.wakeSweep()
 	}
-	g.events, g.lookAt = nil, 0
+	g.events, g.acts, g.lookAt = nil, nil, 0
 	return g, done.refusal
 }
 
@@ -170,6 +170,11 @@ func (l *ledger) save(tx *gorm.DB, done []amendment) error {
 			watches = append(watches, watch{OrderID: g.OrderID, DueMs: g.lookAt})
 		}
 		events = append(events, g.events...)
+		for _, act := range g.acts {
+			if err := activityLog.Add(tx, act); err != nil {
+				return err
+			}
+		}
 		if err := saveDisputes(tx, before, g); err != nil {
 			return err
 		}

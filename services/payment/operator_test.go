@@ -128,11 +128,14 @@ func TestAPauseHoldsEveryInstanceUntilItIsLifted(t *testing.T) {
 	running := start(t, r.deps)
 	var state charging
 	require.Equal(t, http.StatusOK, r.request(t, "GET", "/v1/charging", "", &state))
-	require.Equal(t, charging{Breaker: resilience.BreakerClosed}, state)
+	require.Equal(t, charging{Version: "0", Provider: resilience.ProviderHealth{State: resilience.ProviderUnknown}, Breaker: resilience.BreakerClosed}, state)
 
 	require.Equal(t, http.StatusOK, r.request(t, "PUT", "/v1/charging", `{"paused":true,"by":"on-call","reason":"wrong prices"}`, &state))
 	require.NotNil(t, state.Since)
-	require.Equal(t, charging{Paused: true, By: "on-call", Reason: "wrong prices", Since: state.Since, Breaker: resilience.BreakerClosed}, state)
+	require.Equal(t, charging{
+		Paused: true, By: "on-call", Reason: "wrong prices", Since: state.Since, Version: state.Version,
+		Provider: resilience.ProviderHealth{State: resilience.ProviderUnknown}, Breaker: resilience.BreakerClosed,
+	}, state)
 	require.NoError(t, running.shared().Sync(t.Context()))
 
 	instances := map[string]*rig{"same": r, "running": running, "started later": start(t, r.deps)}
@@ -155,9 +158,10 @@ func TestABadPauseRequestNamesItsField(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	for field, body := range map[string]string{
-		"paused": `{"by":"on-call"}`,
-		"by":     `{"paused":true,"by":"` + strings.Repeat("x", 256) + `"}`,
-		"reason": `{"paused":true,"reason":"` + strings.Repeat("x", 1001) + `"}`,
+		"paused":     `{"by":"on-call"}`,
+		"if_version": `{"paused":true,"if_version":" "}`,
+		"by":         `{"paused":true,"by":"` + strings.Repeat("x", 256) + `"}`,
+		"reason":     `{"paused":true,"reason":"` + strings.Repeat("x", 1001) + `"}`,
 	} {
 		var problem httpserve.Problem
 		require.Equal(t, http.StatusUnprocessableEntity, r.request(t, "PUT", "/v1/charging", body, &problem))
@@ -184,14 +188,14 @@ func TestAPaymentsDetailTellsEachAttemptAndStaysBounded(t *testing.T) {
 		require.Equal(t, http.StatusOK, r.request(t, "GET", "/v1/payments/"+id, "", &s))
 		for _, attempt := range s.Attempts {
 			require.False(t, attempt.At.IsZero())
-			lines = append(lines, attempt.Topic+": "+attempt.Answer)
+			lines = append(lines, string(attempt.Kind)+" on "+attempt.Topic+": "+attempt.Answer)
 		}
 		return s, lines
 	}
 
 	r.try(t.Context(), r.record(t, event("clean", cardGood)))
 	s, lines := tell("clean")
-	require.Equal(t, []string{"orders: succeeded"}, lines)
+	require.Equal(t, []string{"try on orders: succeeded"}, lines)
 	require.Equal(t, statusPaid, s.Status)
 	require.Equal(t, r.results(t, "clean")[0].ProviderRef, s.IntentID)
 
@@ -204,16 +208,16 @@ func TestAPaymentsDetailTellsEachAttemptAndStaysBounded(t *testing.T) {
 	s, lines = tell("broken")
 	require.Len(t, lines, maxFailedAttempts+1)
 	require.Equal(t, 5, s.Omitted)
-	require.Equal(t, "orders: confirm: declined: processing_error", lines[0])
-	require.Equal(t, "payment-retry-0: confirm: declined: processing_error", lines[1])
-	require.Equal(t, "payment-dlq: discarded", lines[maxFailedAttempts])
+	require.Equal(t, "try on orders: confirm: declined: processing_error", lines[0])
+	require.Equal(t, "try on payment-retry-0: confirm: declined: processing_error", lines[1])
+	require.Equal(t, "discard on payment-dlq: discarded", lines[maxFailedAttempts])
 
 	r.fake.loseReplies(resilience.Create)
 	for range 3 {
 		r.try(t.Context(), r.record(t, event("outage", cardGood)))
 	}
 	_, lines = tell("outage")
-	require.Equal(t, []string{"orders: create: no answer"}, lines)
+	require.Equal(t, []string{"try on orders: create: no answer"}, lines)
 
 	for _, id := range []string{"nobody", "%00", "%ff"} {
 		require.Equal(t, http.StatusNotFound, r.request(t, "GET", "/v1/payments/"+id, "", nil))

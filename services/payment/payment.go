@@ -93,6 +93,7 @@ type payment struct {
 	AdviceCode   string
 	SettledAt    *time.Time
 	SettledTopic string
+	SettledBy    attemptKind // see settledKind
 	// The column, like the metric payonce_payment_setbacks_total, calls a failed attempt a setback.
 	FailedAttempts string `gorm:"column:setbacks"` // as JSON, or "" for a payment that has had none
 
@@ -127,6 +128,7 @@ var (
 	adviceColumn       = database.Text("advice_code", func(p payment) string { return p.AdviceCode })
 	settledAtColumn    = database.Time("settled_at", func(p payment) time.Time { return *p.SettledAt })
 	settledTopicColumn = database.Text("settled_topic", func(p payment) string { return p.SettledTopic })
+	settledByColumn    = database.Text("settled_by", func(p payment) string { return string(p.SettledBy) })
 	attemptsColumn     = database.Text("setbacks", func(p payment) string { return p.FailedAttempts })
 	replacesColumn     = database.Text("replaces", func(p payment) string { return p.replaces })
 	holdColumn         = database.Text("hold", func(p payment) string { return p.Hold })

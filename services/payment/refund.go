@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"example.com/payonce/internal/activity"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 	"example.com/payonce/services/payment/internal/resilience"
@@ -128,6 +129,10 @@ func (a attempt) resolveRefund(ctx context.Context, g aggregate, id string, word
 		r.ResolvedBy, r.ResolvedReason = word.By, word.Reason
 		g.moveRefund(r, word.Status, codeResolvedAsFailed)
 		g.lookAt = g.now.Add(shortestPause)
+		g.acts = append(g.acts, activity.Entry{
+			At: g.now, Action: "resolve_refund", By: word.By, Reason: word.Reason,
+			OrderID: g.OrderID, Target: id, Amount: r.Amount, Currency: g.Currency, Outcome: string(word.Status),
+		})
 		return nil
 	})
 }

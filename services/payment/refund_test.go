@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/stretchr/testify/require"
 
+	"example.com/payonce/internal/activity"
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/provider"
 	"example.com/payonce/services/payment/internal/resilience"
@@ -86,6 +87,9 @@ func TestARefundIsNotSentOnceItsKeyMayBeForgotten(t *testing.T) {
 	require.Equal(t, http.StatusOK, resolve("rf", `{"status":" Failed","by":"support"}`))
 	require.Equal(t, http.StatusConflict, resolve("rf", `{"status":"succeeded"}`))
 	require.Equal(t, "failed "+codeResolvedAsFailed, r.refundState(t, "o1", "rf"))
+	require.Equal(t, []activity.Entry{
+		{Action: "resolve_refund", By: "support", OrderID: "o1", Target: "rf", Amount: 1200, Currency: "USD", Outcome: "failed"},
+	}, r.activity(t))
 
 	_, _ = (*held)[0]()
 	r.sweepFor(t, time.Minute)

@@ -14,6 +14,7 @@ import (
 
 // resolve carries out an operator's decision, unless the provider's records contradict it.
 func (a attempt) resolve(ctx context.Context, p payment, decision deadletter.Resolution) (payment, error) {
+	a.kind = kindResolve
 	switch decision.Outcome {
 	case deadletter.Succeeded:
 		a.decision = &decision

@@ -86,8 +86,13 @@ func (r *rig) setGuard(cfg resilience.Config) {
 }
 
 func (r *rig) pause(t *testing.T) {
-	require.NoError(t, r.shared().SetPause(t.Context(), true, "test", ""))
+	r.setPause(t, true)
 	require.NoError(t, r.shared().Sync(t.Context()))
+}
+
+func (r *rig) setPause(t *testing.T, paused bool) {
+	_, err := r.shared().SetPause(t.Context(), resilience.Pause{Paused: paused, ChangedBy: "test"}, "")
+	require.NoError(t, err)
 }
 
 func event(id, card string) schemas.OrderCreated {

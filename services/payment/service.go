@@ -209,7 +209,7 @@ func newService(cfg Config, deps Deps) (*Service, error) {
 }
 
 func (s *Service) shared() resilience.Shared {
-	return resilience.Shared{Guard: s.guard, DB: s.deps.DB, Clock: &s.clock, Log: s.log}
+	return resilience.Shared{Guard: s.guard, DB: s.deps.DB, Clock: &s.clock, Log: s.log, Activity: activityLog}
 }
 
 var startUp = resilience.Request{Operator: true, StartUp: true}

@@ -10,6 +10,7 @@ import (
 // sync brings the ledger up to date with the provider. It settles a payment whose
 // fate is decided there, and starts no charge.
 func (a attempt) sync(ctx context.Context, p payment) (payment, error) {
+	a.kind = kindReconcile
 	p, intent, err := a.ensureIntent(ctx, p, intentOptions{look: true})
 	switch {
 	case err == nil && p.chargeUnknown():

@@ -129,7 +129,7 @@ func TestAPauseHoldsCapturesAndRefundsButNoCancel(t *testing.T) {
 	require.Equal(t, []resilience.Operation{resilience.Create, resilience.Cancel}, r.fake.takeCalls())
 	r.requireResult(t, "canceled", codeCanceledByRequest)
 
-	require.NoError(t, r.shared().SetPause(t.Context(), false, "test", ""))
+	r.setPause(t, false)
 	require.NoError(t, r.shared().Sync(t.Context())) // which sets the clock back
 	r.sweepFor(t, 20*time.Second+pausedPause)
 	require.Equal(t, "succeeded", r.refundState(t, "refunded", "rf"))
@@ -314,7 +314,7 @@ func TestAnAttemptThatWaitedThroughACancelDoesNotConfirm(t *testing.T) {
 	r.command(t, order, cancelCommand)
 	r.sweepOnce(t)
 	r.fake.around = nil
-	require.NoError(t, r.shared().SetPause(t.Context(), false, "test", ""))
+	r.setPause(t, false)
 	require.NoError(t, r.shared().Sync(t.Context()))
 	<-done
 	r.requireResult(t, "o1", codeCanceledByRequest)

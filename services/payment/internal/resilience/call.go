@@ -71,12 +71,17 @@ func (c *Caller) record(op Operation, began time.Time, err error) error {
 		case err == nil, declined:
 			g.breaker.answered(now, op, began)
 			g.limiter.passed(now, began)
+			g.health.answered(now, op, true)
 		case errors.Is(err, provider.ErrRateLimited):
 			g.limiter.limited(now, began)
 			g.limiter.hold(now, provider.RetryAfter(err))
-		case errors.Is(err, provider.ErrBusy), errors.Is(err, provider.ErrNotFound), errors.Is(err, provider.ErrReplayedFailure):
-			// Each is about this payment alone, and says nothing of an outage.
+			g.health.answered(now, op, false)
+		// Each of the next three is about this payment alone, and says nothing of an outage.
+		case errors.Is(err, provider.ErrBusy), errors.Is(err, provider.ErrNotFound):
+			g.health.answered(now, op, false)
+		case errors.Is(err, provider.ErrReplayedFailure):
 		default:
+			g.health.failed(now, op, c.request.OrderID, err)
 			err = &InconclusiveError{Op: op, Err: err}
 		}
 	})
@@ -169,6 +174,7 @@ func (c *Caller) ConfirmArrived() {
 	c.guard.update(func(now time.Time) {
 		if c.guard.breaker.hasFailed(c.request.OrderID) {
 			c.guard.breaker.reset(now)
+			c.guard.health.answered(now, Confirm, true)
 		}
 	})
 }

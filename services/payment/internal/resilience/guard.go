@@ -34,11 +34,12 @@ type Guard struct {
 
 	mu      sync.Mutex
 	breaker *breaker
+	health  health
 	limiter limiter
 	queue   admissionQueue
 	paused  bool
 	// pause is the row that set paused, and pauseRead the number of the reading that found it. readings counts them.
-	pause               snapshot
+	pause               Pause
 	pauseRead, readings int64
 
 	replayLoad map[string]float64 // by topic, the sum of the Loads of the replays that wait

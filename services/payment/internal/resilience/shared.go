@@ -2,12 +2,14 @@ package resilience
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"time"
 
 	"gorm.io/gorm"
 
+	"example.com/payonce/internal/activity"
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
 )
@@ -15,34 +17,25 @@ import (
 const syncInterval = time.Second
 
 // Shared keeps a Guard in step with those of the other instances, through the database. They share
-// two things: the pause, and when the provider last answered any of them.
+// the pause, when the provider last answered any of them, and which calls it fails.
 type Shared struct {
 	Guard *Guard
 	DB    *database.DB
 	Clock *database.Clock // is given each reading of the database's time
 	Log   *slog.Logger
-}
 
-// Pause is an operator's latest pause or resume.
-type Pause struct {
-	Paused            bool
-	ChangedBy, Reason string
-	ChangedAt         *time.Time // nil if there has been none
+	Activity activity.Log // gets each pause and resume
 }
 
 // snapshot is one reading of the shared state.
 type snapshot struct {
 	Pause
-	PauseID int64
 	// These are Unix milliseconds on the database's clock, the only one that all instances share.
 	CreateMs, ConfirmMs, NowMs int64
+	Health                     string // as stored
 
-	asked, answered time.Time // NowMs was read between these two, on the Guard's clock
-}
-
-// olderThan needs both tests: ids are given out again after a restore, and the times are those of different clocks.
-func (s snapshot) olderThan(other snapshot) bool {
-	return s.ChangedAt == nil || s.PauseID <= other.PauseID && s.ChangedAt.Before(*other.ChangedAt)
+	merged          sharedHealth // Health, with what this instance has seen
+	asked, answered time.Time    // NowMs was read between these two, on the Guard's clock
 }
 
 // toLocal and toShared convert a time between the two clocks by its age. Both round towards
@@ -66,31 +59,16 @@ func (s snapshot) newest(stored int64, ours time.Time) int64 {
 	return max(stored, s.toShared(ours))
 }
 
-// SetPause stores a pause or a resume. Each instance follows it at its next Read.
-func (s Shared) SetPause(ctx context.Context, paused bool, by, reason string) error {
-	return s.DB.Write(ctx, func(tx *gorm.DB) error {
-		return tx.Exec(`INSERT INTO payment_pauses (paused, changed_by, reason, changed_at) VALUES (?, ?, ?, ?)`,
-			paused, by, reason, time.Now().UTC()).Error
-	})
-}
-
-// PauseUnlessPaused leaves an operator's own pause, with its reason, as it is.
-func (s Shared) PauseUnlessPaused(ctx context.Context, by string) error {
-	pause, err := s.Read(ctx)
-	if err != nil || pause.Paused {
-		return err
-	}
-	if err := s.SetPause(ctx, true, by, ""); err != nil {
-		return fmt.Errorf("pause charging: %w", err)
-	}
-	_, err = s.Read(ctx)
-	return err
-}
-
 // Read puts the shared state into force in this instance.
 func (s Shared) Read(ctx context.Context) (Pause, error) {
 	state, err := s.read(ctx)
 	return state.Pause, err
+}
+
+// Status is Read, and also tells how the provider is doing.
+func (s Shared) Status(ctx context.Context) (Pause, ProviderHealth, error) {
+	state, err := s.read(ctx)
+	return state.Pause, state.merged.at(state.NowMs), err
 }
 
 func (s Shared) read(ctx context.Context) (snapshot, error) {
@@ -100,7 +78,7 @@ func (s Shared) read(ctx context.Context) (snapshot, error) {
 	g.update(func(time.Time) { g.readings++; reading = g.readings })
 	asked := g.cfg.Now()
 	err := s.DB.WithContext(ctx).Raw(`
-		SELECT p.id AS pause_id, p.paused, p.changed_by, p.reason, p.changed_at, e.create_ms, e.confirm_ms, ? AS now_ms
+		SELECT p.id, p.paused, p.changed_by, p.reason, p.changed_at, e.create_ms, e.confirm_ms, e.health, ? AS now_ms
 		FROM payment_evidence e LEFT JOIN payment_pauses p ON p.id = (SELECT max(id) FROM payment_pauses)`,
 		database.NowMillis(s.DB.DB)).Scan(&state).Error
 	if err != nil {
@@ -109,22 +87,35 @@ func (s Shared) read(ctx context.Context) (snapshot, error) {
 	state.asked, state.answered = asked, g.cfg.Now()
 	s.Clock.Observe(state.NowMs, state.asked, state.answered)
 
+	var stored sharedHealth
+	_ = json.Unmarshal([]byte(state.Health), &stored) // it is empty at first, and the next Sync replaces what cannot be read
+	// An instance of an earlier release shares only these two.
+	for group, ms := range [callGroups]int64{allCalls: max(state.CreateMs, state.ConfirmMs), creates: state.CreateMs, confirms: state.ConfirmMs} {
+		if ms <= state.NowMs {
+			stored[group].AnsweredMs = max(stored[group].AnsweredMs, ms)
+		}
+	}
+
 	var changed bool
 	var lost Pause
 	g.update(func(now time.Time) {
 		g.breaker.learn(now, LastResponse{Create: state.toLocal(state.CreateMs), Confirm: state.toLocal(state.ConfirmMs)})
+		for group := range stored {
+			g.health[group].answer(state.toLocal(stored[group].AnsweredMs))
+		}
+		state.merged = stored.merge(g.health, state)
 		switch {
 		case reading < g.pauseRead: // a slow read must not undo a newer one
 		case g.paused && !state.Paused && state.olderThan(g.pause):
-			lost = g.pause.Pause
+			lost = g.pause
 		default:
 			changed = g.paused != state.Paused
-			g.pause, g.pauseRead, g.paused = state, reading, state.Paused
+			g.pause, g.pauseRead, g.paused = state.Pause, reading, state.Paused
 		}
 	})
 	if lost.Paused { // a restore has taken the pause away, and nobody has asked for that
-		state.Pause = lost
-		return state, s.SetPause(ctx, true, lost.ChangedBy, lost.Reason)
+		state.Pause, err = s.ensurePaused(ctx, state.Pause, lost)
+		return state, err
 	}
 	if changed {
 		s.Log.InfoContext(ctx, "charging was switched", "paused", state.Paused, "by", state.ChangedBy, "reason", state.Reason)
@@ -132,16 +123,20 @@ func (s Shared) read(ctx context.Context) (snapshot, error) {
 	return state, nil
 }
 
-// Sync is Read, and then stores this instance's last responses if they are newer.
+// Sync is Read, and then stores what this instance has seen of the provider, if that is newer.
 func (s Shared) Sync(ctx context.Context) error {
 	ours := s.Guard.Status().LastResponse
 	state, err := s.read(ctx)
+	if err != nil {
+		return err
+	}
 	create, confirm := state.newest(state.CreateMs, ours.Create), state.newest(state.ConfirmMs, ours.Confirm)
-	if err != nil || create == state.CreateMs && confirm == state.ConfirmMs {
+	health, err := json.Marshal(state.merged)
+	if err != nil || create == state.CreateMs && confirm == state.ConfirmMs && string(health) == state.Health {
 		return err
 	}
 	return s.DB.Write(ctx, func(tx *gorm.DB) error {
-		return tx.Exec(`UPDATE payment_evidence SET create_ms = ?, confirm_ms = ?`, create, confirm).Error
+		return tx.Exec(`UPDATE payment_evidence SET create_ms = ?, confirm_ms = ?, health = ?`, create, confirm, string(health)).Error
 	})
 }
 
