@@ -90,6 +90,32 @@ func TestListingFiltersAndPagesInEitherOrder(t *testing.T) {
 	assert.Equal(t, orders[0], in.order(strings.ToUpper(orders[0].ID)))
 }
 
+func TestListsOfALargeCustomerAreWhole(t *testing.T) {
+	t.Parallel()
+	p := newParts(t)
+	in := p.instance()
+	// Of these, the first 3 are pending, and the last 3 ended after all the others.
+	const size = fewOrders + 2*defaultLimit
+	p.exec(fmt.Sprintf(`
+		WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
+		INSERT INTO orders (id, idempotency_key, customer_id, amount, currency, payment_method, status, created_at)
+		SELECT '01000000-0000-7000-8000-' || (100000000000 + i), 'key' || i, 'large', i, 'USD', 'pm', 'pending', CURRENT_TIMESTAMP FROM n`, size))
+	require.NoError(t, p.deps.DB.Exec(`UPDATE orders SET status = 'paid', completed_at = ? WHERE amount > 3`, time.Unix(1, 0).UTC()).Error)
+	require.NoError(t, p.deps.DB.Exec(`UPDATE orders SET completed_at = ? WHERE amount > ?`, time.Now().UTC(), size-3).Error)
+	in.place("of another customer", sample)
+	for query, want := range map[string][]int64{
+		"status=pending":                      {1, 2, 3},
+		"completed_from=2020-01-01T00:00:00Z": {size - 2, size - 1, size},
+		"after=01000000-0000-7000-8000-100000000002&status=paid&limit=2": {4, 5},
+	} {
+		var got []int64
+		for _, o := range decode[struct{ Items []answer }](t, in.fetch("/v1/orders?customer_id=large&"+query), http.StatusOK).Items {
+			got = append(got, o.Amount)
+		}
+		assert.Equal(t, want, got, query)
+	}
+}
+
 func TestBadQueriesAreRefusedNamingTheParameter(t *testing.T) {
 	t.Parallel()
 	in := newParts(t).instance()
