@@ -139,7 +139,8 @@ func TestEveryLostOrderOfTheGatewaysThatAWitnessSawIsNamed(t *testing.T) {
 			named = append(named, rig.Decode[audit.Finding](t, rig.Answer{Body: line}).OrderID)
 		}
 	}
-	require.Equal(t, slices.Sorted(slices.Values(rig.IDs(unread...))), named)
+	slices.SortFunc(unread, func(a, b *rig.Order) int { return int(b.Amount - a.Amount) })
+	require.Equal(t, rig.IDs(unread...), named, "the largest first")
 }
 
 func TestARelayThatKafkaForgetsOrThatDiesBeforeItsCommitRaisesNoAlarm(t *testing.T) {

@@ -3,12 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
-	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/alecthomas/kong"
 
@@ -55,7 +49,9 @@ type auditCommand struct {
 	Serve bool   `help:"Keep auditing, and serve GET /v1/audit. Without it, check once: exit with 0 when clean, 1 with findings or orders that it cannot judge, 2 when a source cannot be read."`
 	URL   string `name:"url" default:"http://127.0.0.1:8080" help:"A running audit or demo to ask for its report. Used when it is on the command line, or there is no --brokers."`
 	JSON  bool   `name:"json" help:"Print the report as JSON."`
-	All   bool   `help:"Instead of the report, print every finding and unjudged order as a line of JSON."`
+	All   bool   `help:"Instead of the report, print every finding and unjudged order as a line of JSON, worst first."`
+
+	Findings findingFlags `embed:"" group:"Findings"`
 
 	OrdersURL   string `name:"orders-url" default:"http://127.0.0.1:8080" group:"Audit" help:"Base URL of the order API, which is sent --api-key."`
 	ProviderURL string `name:"provider-url" default:"http://127.0.0.1:8090" group:"Audit" help:"Base URL of the payment provider."`
@@ -66,46 +62,26 @@ type auditCommand struct {
 	Parts   partsFlags   `embed:""`
 	Process processFlags `embed:""`
 
-	ask bool // --url was typed, which outranks a PAYONCE_BROKERS that the shell exports
+	ask               bool // --url was typed, which outranks a PAYONCE_BROKERS that the shell exports
+	resolving, paging bool // --resolve or --limit was typed, even if with an empty value
 }
 
 // AfterApply notes how the flags were given.
 func (c *auditCommand) AfterApply(parsed *kong.Context) error {
-	c.ask = typed(parsed, "url")
+	c.ask, c.resolving, c.paging = typed(parsed, "url"), typed(parsed, "resolve"), typed(parsed, "limit")
 	return nil
 }
 
-// unreadError gives a check that could not be made its own exit status, apart from one that found something.
-type unreadError struct{ error }
-
-func (unreadError) ExitCode() int { return 2 }
-
 func (c *auditCommand) Run(ctx context.Context) error {
-	if c.Serve {
-		return c.serve(ctx)
-	}
-	report, err := c.report(ctx)
-	if err != nil {
-		return unreadError{err}
-	}
-	switch {
-	case c.All: // report has printed them, while it had the database open
-	case c.JSON:
-		err = printJSONLine(report)
-	default:
-		err = report.WriteTable(os.Stdout)
-	}
-	switch unread := report.Unread(); {
+	switch err := c.checkFlags(); {
 	case err != nil:
-		return unreadError{fmt.Errorf("print the report: %w", err)}
-	case len(unread) > 0:
-		return unreadError{fmt.Errorf("the audit could not read %s: the report says why", strings.Join(unread, ", "))}
-	case len(report.Findings()) > 0:
-		return errors.New("the audit has findings")
-	case report.Unjudged > 0:
-		return errors.New("the audit could not judge every order")
+		return auditError{err, auditUnread}
+	case c.Serve:
+		return c.serve(ctx)
+	case c.resolving:
+		return c.resolve(ctx)
 	}
-	return nil
+	return c.check(ctx)
 }
 
 func (c *auditCommand) serve(ctx context.Context) error {
@@ -133,45 +109,6 @@ func addAudit(ctx context.Context, p *process, cfg audit.Config, deps audit.Deps
 		p.add(s)
 	}
 	return err
-}
-
-func (c *auditCommand) report(ctx context.Context) (*audit.Report, error) {
-	if len(c.Parts.Kafka.Brokers) == 0 || c.ask {
-		report, err := audit.FetchReport(ctx, c.URL, c.Process.HTTP.AdminKey)
-		if err != nil {
-			return nil, fmt.Errorf("ask a running audit, or give --brokers to read the pipeline itself: %w", err)
-		}
-		if c.All {
-			err = audit.FetchFindings(ctx, c.URL, c.Process.HTTP.AdminKey, printJSONLine)
-		}
-		return report, err
-	}
-
-	if c.Parts.Database.URL == "" {
-		dir, err := os.MkdirTemp("", name+"-audit-")
-		if err != nil {
-			return nil, fmt.Errorf("make a temporary folder, or give --database: %w", err)
-		}
-		defer os.RemoveAll(dir)
-		c.Parts.Database.URL = filepath.Join(dir, "audit.db")
-	}
-	parts, err := c.Parts.connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer parts.db.Close()
-	if err := audit.Migrate(ctx, parts.db); err != nil {
-		return nil, err
-	}
-	deps, err := c.deps(pipeline{process: &process{log: slog.Default()}, parts: parts})
-	if err != nil {
-		return nil, err
-	}
-	report, err := audit.Check(ctx, c.Audit, deps)
-	if err == nil && c.All {
-		err = audit.EachFinding(ctx, parts.db, printJSONLine)
-	}
-	return report, err
 }
 
 func (c *auditCommand) deps(p pipeline) (audit.Deps, error) {

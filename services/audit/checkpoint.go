@@ -14,13 +14,13 @@ type checkpoint struct {
 	SavedAt      millis.Time         `json:"saved_at"`
 	Sources      map[string]progress `json:"sources"`
 	Stages       totalsByStage       `json:"stages"`
-	Waiting      map[string]int64    `json:"places"` // orders, by their waitingAt
-	Findings     map[string]int64    `json:"findings"`
-	Suspected    int64               `json:"doubts"` // suspicions that are not confirmed yet
+	Waiting      map[string]int64    `json:"places"`   // orders, by their waitingAt
+	Findings     map[string]int64    `json:"findings"` // resolved ones too
+	Suspected    int64               `json:"doubts"`   // suspicions that are not confirmed yet
 	Uncopied     int64               `json:"uncopied"`
 	PrunedBefore millis.Time         `json:"pruned_before"`
-	// SetsAside is absent if the last writer was a release that took other systems' charges for findings.
-	SetsAside bool `json:"sets_aside,omitempty"`
+	// Rules is the last writer's rulesVersion. It is absent if that was a release without one.
+	Rules int `json:"rules,omitempty"`
 }
 
 // checkpointFormat stores times as numbers. Left to itself, a millis.Time is an RFC 3339 string in JSON.

@@ -148,9 +148,6 @@ func decodeOrderRecord(id string, stored []byte) (*orderRecord, error) {
 	if o.layout(&c, stored[0]); c.damaged || len(c.bytes) > 0 {
 		return nil, fmt.Errorf("the audit's row for order %q is damaged", id)
 	}
-	for i := range o.findings {
-		o.label(&o.findings[i])
-	}
 	return o, nil
 }
 

@@ -146,6 +146,10 @@ func (l *intentList) refund(orderID, refundID string, amount int64) *refund {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	in := l.intents[slices.IndexFunc(l.intents, func(in *intent) bool { return in.Metadata["order_id"] == orderID })]
+	return l.addRefund(in, orderID, refundID, amount)
+}
+
+func (l *intentList) addRefund(in *intent, orderID, refundID string, amount int64) *refund {
 	made := &refund{ID: fmt.Sprintf("re_%d", len(l.refunds)), Status: "succeeded", Intent: in.ID, Amount: amount, Currency: in.Currency, Created: time.Now().Unix()}
 	if refundID != "" {
 		made.Metadata = map[string]string{"refund_id": refundID, "order_id": orderID, "deployment": deployment}

@@ -1,7 +1,6 @@
 package audit_test
 
 import (
-	"encoding/json"
 	"net/http"
 	"strings"
 	"testing"
@@ -75,34 +74,24 @@ func TestEachPlantedFaultIsNamed(t *testing.T) {
 	require.NoError(t, r.WriteTable(&table))
 	assert.Contains(t, table.String(), "It is for 20.00 USD at accepted, but for 19.99 USD at orders.")
 	assert.Contains(t, table.String(), "Findings: 2 lost, 4 duplicated")
-}
 
-func TestPagesOfFindingsMissNone(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	planted := plant(w)
-	w.start()
-	w.expect(planted...)
-
-	list := func(query string) (found []string) {
-		for after := new(""); after != nil; {
-			var page struct {
-				Items []audit.Finding
-				Next  *string
-			}
-			answer := w.get("/v1/audit/findings?limit=2&after=" + *after + query)
-			require.NoError(t, json.Unmarshal(answer.Body.Bytes(), &page), answer.Body)
-			for _, f := range page.Items {
-				found = append(found, f.Kind+" "+f.Stage+" "+f.OrderID)
-			}
-			after = page.Next
-		}
-		return found
+	atRisk := map[string]int64{}
+	for _, f := range r.Findings() {
+		atRisk[f.Kind+" "+f.Stage] = f.Amount
 	}
-	assert.ElementsMatch(t, planted, list(""))
-	assert.Len(t, list("&kind=Duplicated"), 4)
-	for query, reason := range map[string]string{"kind=typo": "must be one of lost", "after=x": "next from an earlier page"} {
-		answer := w.get("/v1/audit/findings?" + query)
+	assert.Equal(t, map[string]int64{
+		"lost accepted": 1999, "lost orders": 1999, "duplicated orders": 0, "duplicated " + retry0: 0, "duplicated payments": 0,
+		"duplicated charged": 1999, "mismatched orders": 1, "mismatched charged": 1, "mismatched accepted": 1999, "mismatched payments": 0,
+		"charged_without_order charged": 1999, "paid_without_charge payments": 1999, "failed_but_charged charged": 1999,
+	}, atRisk)
+	assert.Equal(t, map[string]int64{"USD": 7*1999 + 2}, r.AtRisk)
+	assert.ElementsMatch(t, planted, namesOf(w.list("limit=2")))
+	assert.Len(t, w.list("limit=2&kind=Duplicated"), 4)
+	for query, reason := range map[string]string{
+		"?kind=typo": "must be one of lost", "?after=x": "next from an earlier page", "?state=closed": "open, resolved, all",
+		"?order_id=%00": "NUL", ".csv?kind=typo": "must be one of lost", ".csv?limit=1": "not a known parameter",
+	} {
+		answer := w.get("/v1/audit/findings" + query)
 		assert.Equal(t, http.StatusBadRequest, answer.Code)
 		assert.Contains(t, answer.Body.String(), reason)
 	}

@@ -2,12 +2,10 @@ package audit
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"slices"
 
 	"github.com/google/uuid"
-	"gorm.io/gorm"
 
 	"example.com/payonce/internal/millis"
 )
@@ -49,7 +47,7 @@ func (a *orderAPI) recall(ctx context.Context, o *orderRecord) (observation, err
 	}
 	// A younger order cannot have been pruned, so the list will bring it.
 	if found := order.observation(); order.ID == o.id && found.event.at < o.prunedBefore {
-		found.asked, found.recalled, found.event.providerRef = answer.asked, true, order.ProviderRef
+		found.asked, found.recalled = answer.asked, true
 		return found, nil
 	}
 	return answer, nil
@@ -65,24 +63,4 @@ func (o *orderRecord) restore(order event) {
 			intent: order.providerRef, timed: true,
 		})
 	}
-}
-
-// setAsideStored queues for judging what an earlier release may have made of foreign orders. A migration
-// could not do that: the earlier release may hold the lock after it, and would judge them as before.
-func (w *writer) setAsideStored(ctx context.Context) error {
-	if w.state.SetsAside {
-		return nil
-	}
-	err := w.session.Do(ctx, func(conn *gorm.DB) error {
-		return conn.Exec(`
-			UPDATE audit_orders SET judge_at = ? WHERE id IN (
-				SELECT order_id FROM audit_findings WHERE kind IN ?
-				UNION SELECT id FROM audit_orders WHERE ask_provider_at IS NOT NULL)`,
-			int64(atOnce), []string{chargedWithoutOrder, unjudged}).Error
-	})
-	if err != nil {
-		return fmt.Errorf("queue an earlier release's findings: %w", err)
-	}
-	w.state.SetsAside = true
-	return nil
 }

@@ -2,6 +2,7 @@ package audit_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -137,7 +138,7 @@ func (w *world) orderRecord(topic string, o apiOrder) *kgo.Record {
 func (w *world) resultRecord(o apiOrder, status schemas.PaymentStatus) *kgo.Record {
 	value, err := w.results.Encode(schemas.PaymentCompleted{
 		OrderID: o.ID, Status: status, Amount: o.Amount, Currency: o.Currency, CompletedAt: time.Now(), Reference: o.Reference,
-		FailureCode: o.FailureCode, AmountCaptured: o.AmountCaptured,
+		FailureCode: o.FailureCode, AmountCaptured: o.AmountCaptured, ProviderRef: o.ProviderRef,
 	})
 	require.NoError(w.t, err)
 	return &kgo.Record{Topic: w.deps.Kafka.Name(kafka.PaymentsTopic), Key: []byte(o.ID), Value: value}
@@ -216,8 +217,27 @@ func (w *world) expect(findings ...string) *audit.Report {
 	})
 }
 
-func names(r *audit.Report) (found []string) {
-	for _, f := range r.Findings() {
+func decode[T any](t *testing.T, answer *httptest.ResponseRecorder) (value T) {
+	t.Helper()
+	require.Equal(t, http.StatusOK, answer.Code, answer.Body)
+	require.NoError(t, json.Unmarshal(answer.Body.Bytes(), &value))
+	return value
+}
+
+// list reads every page of findings.
+func (w *world) list(query string) (found []audit.Finding) {
+	w.t.Helper()
+	for after := new(""); after != nil; {
+		page := decode[audit.Page](w.t, w.get("/v1/audit/findings?after="+*after+"&"+query))
+		found, after = append(found, page.Items...), page.Next
+	}
+	return found
+}
+
+func names(r *audit.Report) []string { return namesOf(r.Findings()) }
+
+func namesOf(findings []audit.Finding) (found []string) {
+	for _, f := range findings {
 		found = append(found, f.Kind+" "+f.Stage+" "+f.OrderID)
 	}
 	slices.Sort(found)

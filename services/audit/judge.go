@@ -45,7 +45,7 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 		return j.setAside(o)
 	}
 	findings, earlier := o.contradictions(), o.suspicions
-	o.suspicions, o.waitingAt, o.uncopied, o.listAt = nil, j.waitingAt(o), 0, 0
+	o.suspicions, o.waitingAt, o.uncopied, o.listAt = nil, j.waitingAt(o), 0, j.nextExtraRefundLookUp(o)
 
 	open := false
 	var unprovable *Finding
@@ -217,7 +217,6 @@ func (j *judge) nextLookUp(since, checked, wanted millis.Time) millis.Time {
 func (j *judge) replaceFindings(o *orderRecord, findings []Finding) {
 	for i := range findings {
 		f := &findings[i]
-		o.label(f)
 		f.FoundAt = j.now.Time()
 		for _, old := range o.findings {
 			if old.Kind == f.Kind && old.Stage == f.Stage {

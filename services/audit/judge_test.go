@@ -119,6 +119,12 @@ func TestPercentilesAreWithinABin(t *testing.T) {
 		assert.GreaterOrEqual(t, got, want)
 		assert.Less(t, got, want*12/10)
 	}
+	for delay := time.Millisecond; delay < 1000*time.Hour; delay += max(delay/100, time.Millisecond) {
+		h := histogram{}
+		h.add(delay)
+		got := h.percentiles().P50
+		require.True(t, delay.Milliseconds() <= got && got <= delay.Milliseconds()*119/100, "%s is given as %d ms", delay, got)
+	}
 }
 
 func TestTheSweepFindsAnOrderThatCommittedBehindTheHead(t *testing.T) {
@@ -169,5 +175,5 @@ func TestARepeatOfAPrunedOrderIsUnjudgedForTheRetention(t *testing.T) {
 	assert.Zero(t, evaluateAt(o, 9000, 9000, nil).closed)
 	assert.EqualValues(t, 9050, evaluateAt(o, 9050, 9050, nil).closed)
 	assert.Equal(t, unjudged, o.waitingAt)
-	assert.Empty(t, o.history().Findings)
+	assert.Empty(t, o.history(o.findings).Findings)
 }

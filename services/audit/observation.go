@@ -64,7 +64,7 @@ func (o *orderRecord) observe(obs observation) (e event, isNew bool) {
 		}
 		if known := o.first(accepted); known != nil || obs.unlisted {
 			if known != nil && !obs.unlisted && e.status != pending {
-				known.status, known.captured = e.status, e.captured
+				known.status, known.captured, known.providerRef = e.status, e.captured, e.providerRef
 			}
 			return e, false
 		}
@@ -85,7 +85,7 @@ func (o *orderRecord) observe(obs observation) (e event, isNew bool) {
 				e.at = max(e.at, result.at)
 			}
 		}
-		if o.chargedOn(e.intent) || o.count(charged) == maxPerStage {
+		if o.chargedOn(e.intent) || o.count(charged) >= maxCharges {
 			return e, false
 		}
 	}
@@ -94,7 +94,7 @@ func (o *orderRecord) observe(obs observation) (e event, isNew bool) {
 }
 
 func (o *orderRecord) addEvent(e event) {
-	if o.count(e.stage) == maxPerStage {
+	if e.stage != charged && o.count(e.stage) == maxPerStage {
 		if !e.stage.isHop() {
 			return
 		}

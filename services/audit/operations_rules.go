@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"example.com/payonce/internal/money"
@@ -37,17 +36,6 @@ func (j *judge) operationGaps(o *orderRecord) (gaps []gap) {
 	return append(gaps, j.stuckRefundGap(o)...)
 }
 
-// paidBy is the charge that the order's refunds belong to, or nil.
-func (o *orderRecord) paidBy() (charge *event) {
-	_, decidedBy := o.outcome()
-	for i, e := range o.events {
-		if e.stage == charged && o.isOwnCharge(e) && (charge == nil || decidedBy != nil && e.intent == decidedBy.providerRef) {
-			charge = &o.events[i]
-		}
-	}
-	return charge
-}
-
 func (o *orderRecord) captureGap(result *event) []gap {
 	for _, e := range [...]*event{o.paidBy(), o.first(accepted)} {
 		// Another amount or currency is reported as mismatched.
@@ -55,7 +43,7 @@ func (o *orderRecord) captureGap(result *event) []gap {
 			continue
 		}
 		return []gap{{
-			kind: captureMismatched, stage: e.stage, since: result.at, missing: e.stage,
+			kind: captureMismatched, stage: e.stage, since: result.at, missing: e.stage, amount: distance(e.taken(), result.taken()),
 			detail: fmt.Sprintf("The amount captured is %s at %s, but %s at %s.",
 				money.Format(result.taken(), result.currency), result.stage, money.Format(e.taken(), e.currency), e.stage),
 		}}
@@ -67,7 +55,7 @@ func (o *orderRecord) holdGap(result *event) []gap {
 	for _, in := range o.intents {
 		if in.waiting == provider.IntentAuthorized && !o.madeElsewhere(in.origin, in.created) {
 			return []gap{{
-				kind: failedButHeld, stage: charged, since: result.at, missing: charged,
+				kind: failedButHeld, stage: charged, since: result.at, missing: charged, amount: result.amount,
 				detail: fmt.Sprintf("It failed, but the provider still holds the customer's money on %s.", in.id),
 			}}
 		}
@@ -91,26 +79,27 @@ func (j *judge) refundGaps(o *orderRecord, result *event) (gaps []gap) {
 	}
 	if order != nil && o.refundedAtAPI != ours {
 		gaps = append(gaps, gap{
-			kind: refundMismatched, stage: accepted, since: since, missing: accepted,
+			kind: refundMismatched, stage: accepted, since: since, missing: accepted, amount: distance(ours, o.refundedAtAPI),
 			detail: fmt.Sprintf("The amount refunded is %s at %s, but the order API says %s.", format(ours), witness, format(o.refundedAtAPI)),
 		})
 	}
 
 	theirs, charge := int64(0), o.paidBy()
 	compared := j.listsRefunds && charge != nil && charge.intent != "" && len(o.refunds) < maxRefunds
-	add := func(kind, detail string) {
+	add := func(kind string, amount int64, detail string) {
 		gaps = append(gaps, gap{
-			kind: kind, stage: refunded, since: since, missing: witness, patience: providerGraces * j.grace, needsRefunds: compared, detail: detail,
+			kind: kind, stage: refunded, since: since, missing: witness, patience: providerGraces * j.grace, needsRefunds: compared,
+			amount: amount, detail: detail,
 		})
 	}
 	if compared {
 		// A refund that is open here may have succeeded there.
 		if theirs = o.refundedOn(charge.intent); theirs < ours || theirs-ours > o.openRefunds() {
-			add(refundMismatched, fmt.Sprintf("The amount refunded is %s at %s, but %s at the provider.", format(ours), witness, format(theirs)))
+			add(refundMismatched, distance(ours, theirs), fmt.Sprintf("The amount refunded is %s at %s, but %s at the provider.", format(ours), witness, format(theirs)))
 		}
 	}
 	if most, captured := max(ours, theirs), cmp.Or(charge, result).taken(); most > captured {
-		add(refundedAboveCapture, fmt.Sprintf("Its refunds come to %s, but only %s was captured.", format(most), format(captured)))
+		add(refundedAboveCapture, most-captured, fmt.Sprintf("Its refunds come to %s, but only %s was captured.", format(most), format(captured)))
 	}
 	return gaps
 }
@@ -149,7 +138,7 @@ func (j *judge) stuckRefundGap(o *orderRecord) (first []gap) {
 		}
 		if first == nil || r.since.Add(patience) < first[0].since.Add(first[0].patience) {
 			first = []gap{{
-				kind: refundStuck, stage: updated, since: r.since, missing: updated, patience: patience,
+				kind: refundStuck, stage: updated, since: r.since, missing: updated, patience: patience, amount: r.amount,
 				detail: fmt.Sprintf("Refund %s has been %s since %s.", r.id, r.status, r.since.Time().Format(time.RFC3339)),
 			}}
 		}
@@ -157,18 +146,24 @@ func (j *judge) stuckRefundGap(o *orderRecord) (first []gap) {
 	return first
 }
 
-// repeatedRefund describes a refund of ours that the provider made more than once, or is "".
-func (p *operations) repeatedRefund() string {
-	for _, r := range p.refunds {
-		var made []string
-		for _, other := range p.refunds {
-			if r.requestID != "" && other.requestID == r.requestID {
-				made = append(made, other.id)
-			}
+// repeatedRefunds are the order's own refunds that the provider made although it had one with their request's id.
+// The detail describes the first such request.
+func (o *orderRecord) repeatedRefunds() (detail string, repeats []providerRefund) {
+	if len(o.refunds) < 2 {
+		return "", nil
+	}
+	extra, made := o.extraRefunds(), map[string][]string{}
+	for _, r := range o.refunds {
+		if r.requestID == "" || slices.Contains(extra, r) {
+			continue
 		}
-		if len(made) > 1 {
-			return fmt.Sprintf("The provider made refund %s %d times, such as %s.", r.requestID, len(made), strings.Join(made[:2], " and "))
+		if made[r.requestID] = append(made[r.requestID], r.id); len(made[r.requestID]) > 1 {
+			repeats = append(repeats, r)
 		}
 	}
-	return ""
+	if len(repeats) == 0 {
+		return "", nil
+	}
+	ids := made[repeats[0].requestID]
+	return fmt.Sprintf("The provider made refund %s %d times, such as %s and %s.", repeats[0].requestID, len(ids), ids[0], ids[1]), repeats
 }

@@ -49,7 +49,9 @@ func (o listedOrder) observation() observation {
 		phase: schemas.Phase(text.Clean(o.Phase, 32)), refunded: o.AmountRefunded,
 		event: event{stage: accepted, at: created, amount: o.Amount, currency: currencyCode(o.Currency), status: o.Status},
 	}
-	obs.event.setCaptured(o.AmountCaptured)
+	if obs.event.setCaptured(o.AmountCaptured); o.Status == paid {
+		obs.event.providerRef = text.Clean(o.ProviderRef, maxIDBytes)
+	}
 	return obs
 }
 

@@ -38,13 +38,16 @@ func originOf(in provider.Intent, deployment string) origin {
 // A bare one counts as ours, with two exceptions: the order also has an intent with our
 // name, or it was already a dead letter when the bare one was made.
 func (o *orderRecord) madeElsewhere(by origin, created millis.Time) bool {
+	if by != originBare {
+		return by == originOutside
+	}
 	letter := o.first(deadLettered)
-	return by == originOutside || by == originBare && (o.hasNamedIntent || letter != nil && created > letter.at)
+	return o.hasNamedIntent || letter != nil && created > letter.at
 }
 
 // isOwnCharge reports whether a charge is the order's own: the pipeline made it, or
-// a person resolved the order as paid by it. Once the result has expired from its
-// topic, any charge of a paid order passes.
+// a person resolved the order as paid by it. If nothing names the charge that
+// paid, as when an earlier release read the order and its result has expired, any charge passes.
 func (o *orderRecord) isOwnCharge(charge event) bool {
 	if !o.madeElsewhere(charge.origin, charge.intentCreated) {
 		return true

@@ -15,7 +15,7 @@ const (
 	failed  = "failed"
 )
 
-// maxPerStage keeps an orderRecord small however often its order is repeated.
+// maxPerStage keeps an orderRecord small however often its order is repeated on a topic.
 const maxPerStage = 16
 
 // An event is one appearance of an order at a stage.
@@ -31,7 +31,7 @@ type event struct {
 	intent        string // at charged, as are the next two
 	origin        origin
 	intentCreated millis.Time
-	providerRef   string // in results
+	providerRef   string // in results, and at accepted once it is paid
 
 	partition int32
 	offset    int64
@@ -90,9 +90,9 @@ type orderRecord struct {
 
 	// The fields below are the judge's last verdict.
 	suspicions []suspicion
-	findings   []Finding
-	waitingAt  string // the stage that it waits at, unjudged, or ""
-	uncopied   int    // its records that the aggregate lacks
+	findings   []Finding // resolved ones too, with only their Kind, Stage, Detail and FoundAt: assess adds the rest
+	waitingAt  string    // the stage that it waits at, unjudged, or ""
+	uncopied   int       // its records that the aggregate lacks
 }
 
 func (o *orderRecord) chargedOn(intent string) bool {

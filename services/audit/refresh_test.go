@@ -35,15 +35,18 @@ func TestAPersonWhoAsksAnyInstanceSeesAChargeOfAMomentAgo(t *testing.T) {
 	server := httptest.NewServer(w.server)
 	defer server.Close()
 
-	_, err = audit.FetchReport(t.Context(), server.URL, "")
+	client, err := audit.NewClient(server.URL, "")
+	require.NoError(t, err)
+	defer client.Close()
+	_, err = client.Report(t.Context())
 	require.NoError(t, err)
 	w.intents.charge(spare, o.Amount)
 	w.stranger(o, "succeeded", "")
-	r, err := audit.FetchReport(t.Context(), server.URL, "")
+	r, err := client.Report(t.Context())
 	require.NoError(t, err)
 	assert.Empty(t, r.Unread())
 	require.Len(t, r.Duplicated, 1)
-	assert.Equal(t, "The provider charged it 3 times.", r.Duplicated[0].Detail)
+	assert.Contains(t, r.Duplicated[0].Detail, "The provider charged it 3 times. Too much: 39.98 USD on pi_")
 
 	// What a page or Prometheus polls asks for no refresh, and so causes no call to the provider.
 	stop()
@@ -62,7 +65,10 @@ func TestAnEarlierReleaseIsAskedWithoutARefresh(t *testing.T) {
 	})
 	server := httptest.NewServer(released)
 	defer server.Close()
-	r, err := audit.FetchReport(t.Context(), server.URL, "")
+	client, err := audit.NewClient(server.URL, "")
+	require.NoError(t, err)
+	defer client.Close()
+	r, err := client.Report(t.Context())
 	require.NoError(t, err)
 	assert.Empty(t, r.Unread())
 }

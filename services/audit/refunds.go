@@ -61,10 +61,11 @@ func (r *intentList) readRefunds(ctx context.Context, p *progress, out *batchSen
 
 // ownerOf is the id of the order that a refund is for, or "". One that was made by hand names only its intent.
 func (r *intentList) ownerOf(ctx context.Context, refund provider.Refund) (string, error) {
-	if refund.Deployment == r.deployment {
+	ours := refund.Deployment == r.deployment
+	if ours && refund.OrderID != "" {
 		return refund.OrderID, nil
 	}
-	if orderID, known := r.owners[refund.IntentID]; known || refund.Deployment != "" || !usableID(refund.IntentID) {
+	if orderID, known := r.owners[refund.IntentID]; known || !ours && refund.Deployment != "" || !usableID(refund.IntentID) {
 		return orderID, nil
 	}
 	in, err := r.retrieve(ctx, refund.IntentID)
@@ -81,18 +82,28 @@ func (r *intentList) ownerOf(ctx context.Context, refund provider.Refund) (strin
 	return in.OrderID, nil
 }
 
-// lookUpRefunds lists the refunds of one order's charge.
+// lookUpRefunds lists the refunds of the charge that pays an order, and of its extra charges with a refund that may still change.
 func (r *intentList) lookUpRefunds(ctx context.Context, out *batchSender, o *orderRecord) error {
-	asked := millis.Now()
-	err := r.listRefunds(ctx, provider.Query{IntentID: o.paidBy().intent}, func(page []provider.Refund) error {
-		var b batch
-		for _, refund := range page {
-			b.observations = append(b.observations, r.refundObservation(o.id, refund))
+	asked, intents := millis.Now(), map[string]bool{}
+	if charge := o.paidBy(); charge != nil && charge.intent != "" {
+		intents[charge.intent] = true
+	}
+	for _, refund := range o.extraRefunds() {
+		if refund.mayChange(o.listed) {
+			intents[refund.intent] = true
 		}
-		return out.send(ctx, b)
-	})
-	if err != nil && !errors.Is(err, provider.ErrNotFound) {
-		return err
+	}
+	for intent := range intents {
+		err := r.listRefunds(ctx, provider.Query{IntentID: intent}, func(page []provider.Refund) error {
+			var b batch
+			for _, refund := range page {
+				b.observations = append(b.observations, r.refundObservation(o.id, refund))
+			}
+			return out.send(ctx, b)
+		})
+		if err != nil && !errors.Is(err, provider.ErrNotFound) {
+			return err
+		}
 	}
 	return out.send(ctx, batch{observations: []observation{{orderID: o.id, event: event{stage: refunded}, asked: asked}}})
 }

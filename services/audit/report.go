@@ -25,7 +25,7 @@ type Report struct {
 	Refreshed    time.Time `json:"refreshed,omitzero"`
 	GraceSeconds float64   `json:"grace_seconds"`
 
-	// Each list holds the oldest 100 findings of its kind; Totals counts them all.
+	// Each list holds the worst 100 open findings of its kind; Totals counts them all.
 	Lost                 []Finding        `json:"lost"`
 	Duplicated           []Finding        `json:"duplicated"`
 	Mismatched           []Finding        `json:"mismatched"`
@@ -40,10 +40,15 @@ type Report struct {
 	RefundStuck          []Finding        `json:"refund_stuck"`
 	FailedButHeld        []Finding        `json:"failed_but_held"`
 	Totals               map[string]int64 `json:"totals"`
+	// ChargedTwice counts the orders with an open finding of a second charge, or of a reference that was paid twice.
+	ChargedTwice int64 `json:"charged_twice"`
+	// AtRisk sums the open findings and unjudged orders by currency. Money that several of them name counts once.
+	AtRisk   map[string]int64 `json:"at_risk"`
+	Resolved int64            `json:"resolved"`
 	// Suspected counts what is overdue and about to become a finding, or to clear.
 	Suspected int64 `json:"suspected"`
 	// Unjudged counts the orders whose fate cannot be told, since records were
-	// deleted unread or their schema was withheld. UnjudgedOrders names the oldest 100.
+	// deleted unread or their schema was withheld. UnjudgedOrders names the worst 100.
 	Unjudged       int64     `json:"unjudged"`
 	UnjudgedOrders []Finding `json:"unjudged_orders"`
 
@@ -54,18 +59,6 @@ type Report struct {
 	BucketSeconds float64          `json:"bucket_seconds"`
 	Buckets       []Bucket         `json:"buckets"` // the latest that are not empty, oldest first
 	Aggregate     *Aggregate       `json:"aggregate,omitempty"`
-}
-
-// Finding is one thing that is wrong with one order.
-type Finding struct {
-	OrderID string    `json:"order_id"`
-	Kind    string    `json:"kind"`
-	Stage   string    `json:"stage"`
-	Detail  string    `json:"detail"`
-	FoundAt time.Time `json:"found_at"`
-	// Reference is the order's, if it has one. OtherOrderID is set if that order has paid it too.
-	Reference    string `json:"reference,omitempty"`
-	OtherOrderID string `json:"other_order_id,omitempty"`
 }
 
 // Source says how fresh the audit's knowledge of one source is.
@@ -140,11 +133,13 @@ func (r *Report) Unread() (names []string) {
 	return names
 }
 
-// reportCache keeps a report for half an interval, so that many readers cost no more than one.
+// reportCache keeps a report for half an interval, so that many readers cost little more than one.
+// A change to the findings ends that early, so a resolution shows at once on every instance.
 type reportCache struct {
-	mu     sync.Mutex
-	report *Report
-	madeAt time.Time
+	mu       sync.Mutex
+	findings *summary
+	report   *Report
+	madeAt   time.Time
 }
 
 // Report returns the current report, which is shared and must not be changed.
@@ -152,14 +147,30 @@ type reportCache struct {
 func (s *Service) Report(ctx context.Context) (*Report, error) {
 	s.cache.mu.Lock()
 	defer s.cache.mu.Unlock()
-	if time.Since(s.cache.madeAt) >= s.cfg.Interval/2 {
-		report, err := s.makeReport(ctx)
-		if err != nil {
-			return nil, err
+	if time.Since(s.cache.madeAt) < s.cfg.Interval/2 {
+		if version, err := s.store.findingsVersion(ctx); err == nil && version == s.cache.findings.version {
+			return s.cache.report, nil
 		}
+	}
+	s.cache.madeAt = time.Time{}
+	report, err := s.makeReport(ctx)
+	if err == nil {
 		s.cache.report, s.cache.madeAt = report, time.Now()
 	}
-	return s.cache.report, nil
+	return report, err
+}
+
+// summary is called after the checkpoint was read, so that it has every finding up to the report's JudgedThrough.
+func (s *Service) summary(ctx context.Context, state *checkpoint) (*summary, error) {
+	version, err := s.store.findingsVersion(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// A writer of an earlier release changes findings without raising the version.
+	if s.cache.findings == nil || s.cache.findings.version != version || state.Rules < rulesVersion {
+		s.cache.findings, err = s.store.summarize(ctx, version)
+	}
+	return s.cache.findings, err
 }
 
 func (s *Service) makeReport(ctx context.Context) (*Report, error) {
@@ -167,20 +178,21 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	findings, err := s.summary(ctx, state)
+	if err != nil {
+		return nil, err
+	}
 	r := &Report{
+		ChargedTwice: findings.chargedTwice, AtRisk: findings.atRisk, Resolved: findings.resolved,
 		JudgedThrough: state.watermark().Time(), GraceSeconds: s.cfg.Grace.Seconds(), BucketSeconds: s.cfg.Bucket.Seconds(),
 		Suspected: state.Suspected, Refreshed: state.Sources[providerSource].Refreshed.Time(),
 		Totals: map[string]int64{}, Waiting: map[string]int64{}, Buckets: []Bucket{},
 		Stages: s.describeStages(state.Stages), Refunded: state.Stages.of(refunded).Sums,
 	}
 	for i, list := range r.lists() {
-		if *list, r.Totals[kinds[i]], err = s.listKind(ctx, state, kinds[i]); err != nil {
-			return nil, err
-		}
+		*list, r.Totals[kinds[i]] = findings.ofKind(kinds[i])
 	}
-	if r.UnjudgedOrders, r.Unjudged, err = s.listKind(ctx, state, unjudged); err != nil {
-		return nil, err
-	}
+	r.UnjudgedOrders, r.Unjudged = findings.ofKind(unjudged)
 	for _, st := range s.stages() {
 		if st == accepted || st == ordered || st.isHop() {
 			r.Waiting[st.String()] = state.Waiting[st.String()]
@@ -213,18 +225,6 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 		}
 	}
 	return r, nil
-}
-
-func (s *Service) listKind(ctx context.Context, state *checkpoint, kind string) (list []Finding, total int64, err error) {
-	if state.Findings[kind] <= 0 {
-		return []Finding{}, 0, nil
-	}
-	list, err = s.store.findings(ctx, kind, maxListed)
-	// The writer may have committed since the totals were read, so trust the list where it is complete.
-	if len(list) == maxListed {
-		return list, max(state.Findings[kind], maxListed), err
-	}
-	return list, int64(len(list)), err
 }
 
 func (s *Service) describeSource(name string, p progress) Source {

@@ -46,9 +46,9 @@ func (o *orderRecord) contradictions() (found []Finding) {
 		add(duplicated, completed, "It has %d results.", n)
 	}
 	if n := o.count(charged); n > 1 {
-		add(duplicated, charged, "The provider charged it %d times.", n)
+		add(duplicated, charged, "The provider charged it %d times. Too much: %s.", n, describeCharges(o.extraCharges()))
 	}
-	if detail := o.repeatedRefund(); detail != "" {
+	if detail, _ := o.repeatedRefunds(); detail != "" {
 		add(refundDuplicated, refunded, "%s", detail)
 	}
 	if was, is := o.changedAmount(); is != nil {
@@ -60,8 +60,8 @@ func (o *orderRecord) contradictions() (found []Finding) {
 	if order := o.first(accepted); order != nil && order.status != pending && order.status != outcome {
 		add(mismatched, accepted, "Its result is %s, but the order API says %s.", outcome, order.status)
 	}
-	if charge := o.first(charged); charge != nil && outcome == failed {
-		add(failedButCharged, charged, "It failed, but the provider charged %s on %s.", money.Format(charge.taken(), charge.currency), charge.intent)
+	if outcome == failed && o.first(charged) != nil {
+		add(failedButCharged, charged, "It failed, but the provider charged %s.", describeCharges(o.charges()))
 	}
 	return found
 }
@@ -128,6 +128,8 @@ type gap struct {
 	patience time.Duration
 	// needsRefunds is set when a fresh list of the order's refunds at the provider may close the gap.
 	needsRefunds bool
+	// amount is the money at risk, in a gap about an operation.
+	amount int64
 	// detail is set when the gap lies between things that were seen, so that no deleted record can excuse it.
 	detail string
 }
@@ -206,8 +208,7 @@ func (o *orderRecord) describe(g gap) string {
 	case g.kind == paidWithoutCharge:
 		return "It is paid, but the provider has no charge of ours for it."
 	case g.kind == chargedWithoutOrder:
-		charge := o.first(charged)
-		return fmt.Sprintf("The provider charged %s on %s, but there is no such order.", money.Format(charge.taken(), charge.currency), charge.intent)
+		return fmt.Sprintf("The provider charged %s, but there is no such order.", describeCharges(o.charges()))
 	case g.missing == accepted:
 		return fmt.Sprintf("Its result is %s, but the order API still says pending.", outcome)
 	}

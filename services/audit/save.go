@@ -38,31 +38,6 @@ func saveRows(tx *gorm.DB, rows []row) error {
 	return nil
 }
 
-// saveFindings replaces the findings of those orders.
-func saveFindings(tx *gorm.DB, orderIDs []string, findings []Finding) error {
-	for chunk := range slices.Chunk(orderIDs, rowsPerStatement) {
-		if err := tx.Exec(`DELETE FROM audit_findings WHERE order_id IN ?`, chunk).Error; err != nil {
-			return err
-		}
-	}
-	for chunk := range slices.Chunk(findings, rowsPerStatement) {
-		err := tx.Exec(`INSERT INTO audit_findings (order_id, kind, stage, detail, found_at, reference, other_order_id) SELECT * FROM ? AS new`,
-			database.Rows(chunk,
-				database.Text("order_id", func(f Finding) string { return f.OrderID }),
-				database.Text("kind", func(f Finding) string { return f.Kind }),
-				database.Text("stage", func(f Finding) string { return f.Stage }),
-				database.Text("detail", func(f Finding) string { return f.Detail }),
-				database.Int64("found_at", func(f Finding) int64 { return f.FoundAt.UnixMilli() }),
-				database.Text("reference", func(f Finding) string { return f.Reference }),
-				database.Text("other_order_id", func(f Finding) string { return f.OtherOrderID }),
-			)).Error
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func saveBuckets(tx *gorm.DB, buckets map[millis.Time]totalsByStage) error {
 	rows := make([]storedBucket, 0, len(buckets))
 	for start, stages := range buckets {
@@ -106,6 +81,9 @@ func prune(tx *gorm.DB, totals *checkpoint, before millis.Time, limit int) (int6
 		return 0, err
 	}
 	if totals.Findings[unjudged] > 0 {
+		if err := lockFindings(tx); err != nil {
+			return 0, err
+		}
 		deleted := tx.Exec(`DELETE FROM audit_findings WHERE kind = ? AND order_id IN ?`, unjudged, ids)
 		if deleted.Error != nil {
 			return 0, deleted.Error

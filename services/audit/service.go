@@ -172,7 +172,7 @@ func (s *Service) audit(ctx context.Context, session *database.Session) error {
 	defer cancel()
 
 	w := &writer{Service: s, session: session, state: state, pace: s.newPace()}
-	if err := w.setAsideStored(ctx); err != nil {
+	if err := w.requeueStored(ctx); err != nil {
 		return err
 	}
 	sources, batches := s.sources(w.pace), make(chan batch, providerReaders)

@@ -21,6 +21,7 @@ const (
 	ordersSource    = "order-api"
 	topicsSource    = "topics"
 	providerSource  = "provider"
+	lettersSource   = "dead-letters"
 	aggregateSource = "aggregate"
 )
 

@@ -13,16 +13,17 @@ const (
 	charged
 	orderCopied
 	resultCopied
-	// An order has no events at these three. They name what else is read, and where a finding is.
+	// An order has no events at these four. They name what else is read, and where a finding is.
 	updated               // payment-events
 	refunded              // the provider's refunds
 	referenced            // any stage may show a reference
+	lettered              // the dead-letter store
 	firstRetry stage = 16 // and one more for each further retry topic
 )
 
 var stageNames = [...]string{
 	"accepted", kafka.OrdersTopic, kafka.DeadLetterTopic, kafka.PaymentsTopic, "charged",
-	"aggregate-orders", "aggregate-payments", kafka.EventsTopic, "refunded", "reference",
+	"aggregate-orders", "aggregate-payments", kafka.EventsTopic, "refunded", "reference", lettersSource,
 }
 
 func (s stage) String() string {

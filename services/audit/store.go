@@ -26,7 +26,7 @@ const (
 // atOnce puts an order at the front of a queue.
 const atOnce millis.Time = 1
 
-// store reads the audit's tables. Only the holder of the lock writes them, but for audit_refresh.
+// store reads the audit's tables. Only the holder of the lock writes them, but for a refresh and a resolution.
 type store struct{ db *database.DB }
 
 // A row is an orderRecord with its schedule. The column that holds the encoded orderRecord is named dossier.
@@ -108,36 +108,6 @@ func (s store) selectRows(ctx context.Context, found []row, from string, args ..
 	}
 	if err := rows.Err(); err != nil {
 		return nil, fmt.Errorf("read the audit's orders: %w", err)
-	}
-	return found, nil
-}
-
-// findings returns the oldest of a kind.
-func (s store) findings(ctx context.Context, kind string, limit int) ([]Finding, error) {
-	return s.selectFindings(ctx, `kind = ? ORDER BY found_at, order_id LIMIT ?`, kind, limit)
-}
-
-// findingsAfter returns the next ones by order id: of one kind, or of all for "".
-func (s store) findingsAfter(ctx context.Context, kind string, after Finding, limit int) ([]Finding, error) {
-	return s.selectFindings(ctx, `order_id >= ? AND (order_id, kind, stage) > (?, ?, ?) AND ? IN ('', kind) ORDER BY order_id, kind, stage LIMIT ?`,
-		after.OrderID, after.OrderID, after.Kind, after.Stage, kind, limit)
-}
-
-func (s store) selectFindings(ctx context.Context, where string, args ...any) ([]Finding, error) {
-	var rows []struct {
-		OrderID, Kind, Stage, Detail, Reference, OtherOrderID string
-		FoundAt                                               int64
-	}
-	err := s.db.WithContext(ctx).Raw(`SELECT order_id, kind, stage, detail, found_at, reference, other_order_id FROM audit_findings WHERE `+where, args...).Scan(&rows).Error
-	if err != nil {
-		return nil, fmt.Errorf("read the audit's findings: %w", err)
-	}
-	found := make([]Finding, len(rows))
-	for i, r := range rows {
-		found[i] = Finding{
-			OrderID: r.OrderID, Kind: r.Kind, Stage: r.Stage, Detail: r.Detail, FoundAt: millis.Time(r.FoundAt).Time(),
-			Reference: r.Reference, OtherOrderID: r.OtherOrderID,
-		}
 	}
 	return found, nil
 }

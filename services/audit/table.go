@@ -14,16 +14,48 @@ import (
 	"example.com/payonce/internal/text"
 )
 
+// A table aligns its lines, and keeps their text harmless in a terminal.
+type table struct{ *tabwriter.Writer }
+
+func newTable(out io.Writer) table { return table{tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)} }
+
+func (t table) line(cells ...any) {
+	cleaned := make([]string, len(cells))
+	for i, cell := range cells {
+		cleaned[i] = text.Clean(fmt.Sprint(cell), 2000)
+	}
+	fmt.Fprintln(t, strings.Join(cleaned, "\t"))
+}
+
+func (t table) findings(findings []Finding) {
+	t.line("AT RISK", "FINDING", "ORDER", "STAGE", "REFERENCE", "ID", "DETAIL")
+	for _, f := range findings {
+		atRisk := "-"
+		if f.Amount > 0 {
+			atRisk = money.Format(f.Amount, f.Currency)
+		}
+		if r := f.Resolution; r != nil {
+			f.Detail += fmt.Sprintf(" Resolved by %s at %s: %s", r.By, r.At.Format(time.RFC3339), r.Reason)
+		}
+		t.line(atRisk, f.Kind, f.OrderID, f.Stage, cmp.Or(f.Reference, "-"), f.ID, f.Detail)
+	}
+}
+
+// WriteTable writes a page for a terminal, with the counts of a report.
+func (p Page) WriteTable(out io.Writer, r *Report) error {
+	w := newTable(out)
+	w.findings(p.Items)
+	if w.line(); p.Next != nil {
+		w.line("For the next page, add --after " + *p.Next)
+	}
+	w.line(r.summary())
+	return w.Flush()
+}
+
 // WriteTable writes the report for a terminal.
 func (r *Report) WriteTable(out io.Writer) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	line := func(cells ...any) {
-		cleaned := make([]string, len(cells))
-		for i, cell := range cells {
-			cleaned[i] = text.Clean(fmt.Sprint(cell), 1000)
-		}
-		fmt.Fprintln(w, strings.Join(cleaned, "\t"))
-	}
+	w := newTable(out)
+	line := w.line
 
 	line("STAGE", "SEEN", "WAITING", "UNDECODABLE", "P50", "P99", "SUMS")
 	for _, s := range r.Stages {
@@ -55,14 +87,18 @@ func (r *Report) WriteTable(out io.Writer) error {
 		line(fmt.Sprintf("The aggregate is %d records and %s behind region %s.", a.LagRecords, duration(a.LagSeconds), a.Region))
 	}
 
-	if findings := append(r.Findings(), r.UnjudgedOrders...); len(findings) > 0 {
+	findings := append(r.Findings(), r.UnjudgedOrders...)
+	if slices.SortFunc(findings, worstFirst); len(findings) > 0 {
 		line()
-		line("FINDING", "ORDER", "STAGE", "REFERENCE", "DETAIL")
-		for _, f := range findings {
-			line(f.Kind, f.OrderID, f.Stage, cmp.Or(f.Reference, "-"), f.Detail)
-		}
+		w.findings(findings)
 	}
-	line()
+	unlisted := r.Unjudged - int64(len(findings))
+	for _, n := range r.Totals {
+		unlisted += n
+	}
+	if line(); unlisted > 0 {
+		line(fmt.Sprintf("%d are listed, and %d more are not: --limit pages through them, and --all prints every one.", len(findings), unlisted))
+	}
 	line(r.summary())
 	return w.Flush()
 }
@@ -86,26 +122,32 @@ func (s Source) state() string {
 
 func (r *Report) summary() string {
 	var counts []string
-	var total int64
 	for _, kind := range kinds {
 		if n := r.Totals[kind]; n > 0 {
-			counts, total = append(counts, fmt.Sprintf("%d %s", n, strings.ReplaceAll(kind, "_", " "))), total+n
+			counts = append(counts, fmt.Sprintf("%d %s", n, strings.ReplaceAll(kind, "_", " ")))
 		}
 	}
 	var sentences []string
-	if total > 0 {
+	if len(counts) > 0 {
 		sentences = append(sentences, "Findings: "+strings.Join(counts, ", ")+".")
 	}
 	if r.Unjudged > 0 {
 		sentences = append(sentences, fmt.Sprintf("Not judged, since their records may have been deleted or could not be decoded: %d.", r.Unjudged))
 	}
-	if listed := len(r.Findings()) + len(r.UnjudgedOrders); int64(listed) < total+r.Unjudged {
-		sentences = append(sentences, fmt.Sprintf("%d are listed: --all prints every one.", listed))
+	if r.ChargedTwice > 0 {
+		sentences = append(sentences, fmt.Sprintf("Orders charged twice: %d.", r.ChargedTwice))
+	}
+	if len(r.AtRisk) > 0 {
+		sentences = append(sentences, "At risk: "+formatSums(r.AtRisk)+".")
 	}
 	if unread := r.Unread(); len(unread) > 0 {
 		sentences = append(sentences, "The audit is incomplete: it has not read "+strings.Join(unread, ", ")+".")
 	}
-	return cmp.Or(strings.Join(sentences, " "), "No findings.")
+	summary := cmp.Or(strings.Join(sentences, " "), "No findings.")
+	if r.Resolved > 0 {
+		summary += fmt.Sprintf(" Resolved and on record: %d.", r.Resolved)
+	}
+	return summary
 }
 
 func formatSums(sums map[string]int64) string {

@@ -36,13 +36,11 @@ func TestOrdersThatTheFirstReleaseLeftUnjudgedAreJudgedAgain(t *testing.T) {
 	db := releasedDatabase(t, "00001_*")
 	skipped, finished := seenAt(accepted), seenAt(accepted, ordered, completed, charged)
 	skipped.id, skipped.waitingAt = "skipped", unjudged
-	var rows []row
 	for _, o := range []*orderRecord{skipped, finished} {
 		c := coder{bytes: []byte{1}}
 		o.layout(&c, 1)
-		rows = append(rows, row{o, c.bytes, schedule{closed: 1000}})
+		require.NoError(t, db.Exec(`INSERT INTO audit_orders (id, dossier, closed_at) VALUES (?, ?, 1000)`, o.id, c.bytes).Error)
 	}
-	require.NoError(t, saveRows(db.WithContext(t.Context()), rows))
 
 	require.NoError(t, Migrate(t.Context(), db))
 	due, err := store{db}.queued(t.Context(), judgeAt, 1, 10)
@@ -68,7 +66,7 @@ func TestAReleasedCheckpointIsReadAndWrittenAsItWas(t *testing.T) {
 	assert.Equal(t, released, written)
 }
 
-func TestStoredFindingsAboutOtherSystemsChargesClear(t *testing.T) {
+func TestStoredFindingsAboutOtherSystemsChargesClearAndTheRestGetAmounts(t *testing.T) {
 	t.Parallel()
 	db := releasedDatabase(t, "0000[1-3]_*")
 	tx := db.WithContext(t.Context())
@@ -79,7 +77,7 @@ func TestStoredFindingsAboutOtherSystemsChargesClear(t *testing.T) {
 		o.findings = []Finding{{Kind: chargedWithoutOrder, Stage: "charged", Detail: "as released", FoundAt: millis.Time(3000).Time()}}
 		c := coder{bytes: []byte{version}}
 		o.layout(&c, version)
-		require.NoError(t, saveRows(tx, []row{{o, c.bytes, schedule{}}}))
+		require.NoError(t, tx.Exec(`INSERT INTO audit_orders (id, dossier) VALUES (?, ?)`, id, c.bytes).Error)
 		require.NoError(t, tx.Exec(`INSERT INTO audit_findings VALUES (?, ?, 'charged', 'as released', 3000)`, id, chargedWithoutOrder).Error)
 	}
 	stored("first-release", 1, originOurs, false) // which stored no origin
@@ -98,7 +96,7 @@ func TestStoredFindingsAboutOtherSystemsChargesClear(t *testing.T) {
 			state, err := s.store.checkpoint(ctx)
 			require.NoError(t, err)
 			w := &writer{Service: s, session: session, state: state, pace: s.newPace()}
-			require.NoError(t, w.setAsideStored(ctx))
+			require.NoError(t, w.requeueStored(ctx))
 			return w.commit(ctx, []batch{{observations: []observation{{orderID: "bare", event: event{stage: charged, intent: "charged"}}}}})
 		}))
 		r, err := s.makeReport(t.Context())
@@ -106,8 +104,11 @@ func TestStoredFindingsAboutOtherSystemsChargesClear(t *testing.T) {
 		require.Len(t, r.Findings(), 2)
 		for i, id := range []string{"named", "with-a-result"} {
 			assert.Equal(t, id, r.ChargedWithoutOrder[i].OrderID)
+			assert.Equal(t, "charged_without_order.charged."+id, r.ChargedWithoutOrder[i].ID)
+			assert.EqualValues(t, 5, r.ChargedWithoutOrder[i].Amount)
 			assert.EqualValues(t, 3000, r.ChargedWithoutOrder[i].FoundAt.UnixMilli())
 		}
+		assert.Equal(t, map[string]int64{"USD": 10}, r.AtRisk)
 		charges := r.Stages[len(r.Stages)-1]
 		assert.EqualValues(t, 2, charges.Count)
 		assert.Equal(t, map[string]int64{"USD": 10}, charges.Sums)

@@ -24,7 +24,7 @@ const (
 	idleSaveInterval = 5 * time.Second
 )
 
-// The writer is the one goroutine that writes the audit's tables. It stores the sources'
+// The writer is the one goroutine that writes what the audit has seen. It stores the sources'
 // batches, the verdicts that follow from them and the sources' progress in one transaction.
 // After any error, a new writer and new sources start again from what is stored.
 type writer struct {
@@ -178,7 +178,7 @@ func (w *writer) rowsFor(ctx context.Context, observations map[string][]*observa
 		}
 	}
 
-	due, err := w.store.queued(ctx, judgeAt, watermark, maxJudged)
+	due, err := w.store.queued(ctx, judgeAt, max(watermark, atOnce), maxJudged)
 	w.behind = len(due) == maxJudged && (w.checkStart == 0 || due[maxJudged-1].next.judge <= w.checkStart)
 	return append(rows, slices.DeleteFunc(due, func(r row) bool { return observations[r.id] != nil })...), err
 }
@@ -233,11 +233,14 @@ func (w *writer) update(c *changes, j *judge, r row) {
 		return // somebody else's cancelled intent needs no row
 	}
 
-	if encoded := o.encode(); next != r.next || !bytes.Equal(encoded, r.encoded) {
+	encoded := o.encode()
+	changed := !bytes.Equal(encoded, r.encoded)
+	if changed || next != r.next {
 		c.rows = append(c.rows, row{o, encoded, next})
 	}
-	if !slices.Equal(oldFindings, o.findings) {
-		c.findingsChanged, c.findings = append(c.findingsChanged, o.id), append(c.findings, o.findings...)
+	// Any change to the record can move a finding's amount. So can new rules, for which requeueStored queues it.
+	if len(oldFindings)+len(o.findings) > 0 && (changed || r.next.judge == atOnce) {
+		c.findingsChanged, c.findings = append(c.findingsChanged, o.id), append(c.findings, j.assess(o)...)
 	}
 }
 
