@@ -14,6 +14,7 @@ type Refunder interface {
 	//
 	// A *Decline ends the refund. It, ErrRateLimited, ErrKeyRefused, ErrRejected, ErrNotFound, ErrBusy and
 	// ErrUnsendableAmount each say that this call moved no money. After any other error, it may have.
+	// The provider must decline a refund of more than is left of the charge.
 	Refund(ctx context.Context, request RefundRequest) (Refund, error)
 	// ListRefunds returns refunds in their present state, whoever made them, and misses none.
 	// The first page's cursor is "", and so is the last page's next.

@@ -14,23 +14,31 @@ import (
 	"example.com/payonce/schemas"
 )
 
-// mountOperations adds the routes that concern a payment's wait and its refunds. Unlike those in api.go, they may call the provider.
+// mountOperations adds the routes that concern a payment's wait, its refunds and its charges. Unlike those of api, they may call the provider.
 func (s *Service) mountOperations(srv *httpserve.Server) {
 	srv.Handle(httpserve.Client, "GET /v1/payments/{order_id}/next-action", httpserve.JSON(s.getNextAction, s.problemFor))
 	srv.Handle(httpserve.Public, "POST /v1/provider/webhooks", httpserve.JSON(s.takeWebhook, s.problemFor))
 	srv.Handle(httpserve.Operator, "GET /v1/refunds", httpserve.JSON(s.listRefunds, s.problemFor))
 	srv.Handle(httpserve.Operator, "POST /v1/refunds/{id}/resolve", httpserve.JSON(s.postResolution, s.problemFor))
+	srv.Handle(httpserve.Operator, "GET /v1/charges/{provider_ref}", httpserve.JSON(s.getCharge, s.problemFor))
+	srv.Handle(httpserve.Operator, "POST /v1/charges/{provider_ref}/refund", httpserve.JSON(s.postChargeRefund, s.problemFor))
 }
 
 // problemFor keeps the words of the database and the provider for the log.
 func (s *Service) problemFor(r *http.Request, err error) *httpserve.Problem {
-	if errors.Is(err, errNotUnknown) || errors.Is(err, deadletter.ErrContradicted) {
+	if errors.Is(err, errNoSuchCharge) {
+		return &httpserve.Problem{Status: http.StatusNotFound, Field: "provider_ref", Detail: err.Error()}
+	}
+	if _, refused := errors.AsType[refusal](err); refused || errors.Is(err, errNotUnknown) || errors.Is(err, deadletter.ErrContradicted) {
 		return &httpserve.Problem{Status: http.StatusConflict, Detail: err.Error()}
 	}
 	if alarm, ok := errors.AsType[*recovery.Alarm](err); ok {
 		return &httpserve.Problem{Status: http.StatusServiceUnavailable, Detail: alarm.Error()}
 	}
 	s.routeLog.Do(func() { s.log.WarnContext(r.Context(), "answering 503", "route", r.Pattern, "error", err) })
+	if errors.Is(err, errRefundUnanswered) {
+		return &httpserve.Problem{Status: http.StatusServiceUnavailable, Detail: errRefundUnanswered.Error()}
+	}
 	return &httpserve.Problem{Status: http.StatusServiceUnavailable, Detail: "the payments database or the provider is not answering: try again shortly"}
 }
 

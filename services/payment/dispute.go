@@ -40,9 +40,7 @@ func (a attempt) followDisputes(ctx context.Context, g aggregate, hinted bool) (
 	if !a.provider.canListDisputes() || !hinted && !g.disputeOpen() {
 		return g, nil
 	}
-	found, err := allPages(func(cursor string) ([]provider.Dispute, string, error) {
-		return a.provider.ListDisputes(ctx, provider.Query{IntentID: g.IntentID}, cursor)
-	})
+	found, err := a.provider.disputesOf(ctx, g.IntentID)
 	if err != nil {
 		return g, err
 	}
@@ -53,9 +51,7 @@ func (a attempt) followDisputes(ctx context.Context, g aggregate, hinted bool) (
 			return errSuperseded
 		}
 		for _, theirs := range found {
-			if theirs.IntentID == g.IntentID {
-				g.adoptDispute(dispute{theirs.ID, theirs.Status})
-			}
+			g.adoptDispute(dispute{theirs.ID, theirs.Status})
 		}
 		return nil
 	})

@@ -10,7 +10,7 @@
 //	records     record.go and order.go turn a Kafka record into an attempt at an order
 //	failures    failure.go and classify.go say where a failed record goes, and write that down
 //	operations  charge.go, waiting.go, cancel.go, capture.go, refund*.go, dispute.go, resolve.go and sync.go;
-//	            duplicates.go and resend.go serve repeated records
+//	            extra_*.go give back a charge that pays no order; duplicates.go and resend.go serve repeated records
 //	the intent  intent.go gives each order one intent, and find.go looks for it at the provider;
 //	            onecall.go is for a provider that has none
 //	an attempt  attempt.go is the type that the operations and the intent's steps are methods of

@@ -2,6 +2,7 @@ package payment
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"example.com/payonce/provider"
@@ -22,6 +23,11 @@ func (g *guardedProvider) canListDisputes() bool {
 }
 func (g *guardedProvider) createAuthorizes() bool { return implements[provider.Authorizer](g.adapter) }
 func (g *guardedProvider) chargesInOneCall() bool { return implements[provider.Charger](g.adapter) }
+
+// namesDeployments reports whether the adapter must fill in an intent's Deployment.
+func (g *guardedProvider) namesDeployments() bool {
+	return g.canFind() || g.chargesInOneCall() || implements[provider.Lister](g.adapter)
+}
 
 func (g *guardedProvider) Capture(ctx context.Context, intentID string, amount int64, currency string) (provider.Intent, error) {
 	if !g.canCapture() {
@@ -56,6 +62,20 @@ func (g *guardedProvider) ListDisputes(ctx context.Context, query provider.Query
 		return next, err
 	})
 	return page, next, err
+}
+
+func (g *guardedProvider) refundsOf(ctx context.Context, intentID string) ([]provider.Refund, error) {
+	found, err := allPages(func(cursor string) ([]provider.Refund, string, error) {
+		return g.ListRefunds(ctx, provider.Query{IntentID: intentID}, cursor)
+	})
+	return slices.DeleteFunc(found, func(r provider.Refund) bool { return r.IntentID != intentID }), err
+}
+
+func (g *guardedProvider) disputesOf(ctx context.Context, intentID string) ([]provider.Dispute, error) {
+	found, err := allPages(func(cursor string) ([]provider.Dispute, string, error) {
+		return g.ListDisputes(ctx, provider.Query{IntentID: intentID}, cursor)
+	})
+	return slices.DeleteFunc(found, func(d provider.Dispute) bool { return d.IntentID != intentID }), err
 }
 
 // Charge counts as a confirm, which is what the pause and the breaker go by.

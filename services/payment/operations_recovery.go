@@ -107,7 +107,9 @@ func (g *aggregate) restoreRefunds(a recovery.Amendment, deployment string, canR
 		g.announceRefund(schemas.EventRestated, *r)
 	}
 	known := len(g.refunds)
-	g.adoptRefunds(a.Listed, deployment)
+	if g.Status != statusFailed { // any charge of a failed order is an extra one, even that of its own intent
+		g.adoptRefunds(a.Listed, deployment)
+	}
 	for i := known; i < len(g.refunds); i++ {
 		g.refunds[i].ChangedMs = g.refunds[i].RequestedMs // or a refund of years ago would be followed as a new one
 	}

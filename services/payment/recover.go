@@ -13,6 +13,7 @@ import (
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/recovery"
+	"example.com/payonce/internal/text"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
 	"example.com/payonce/services/payment/internal/resilience"
@@ -82,12 +83,28 @@ func (r ledgerRecovery) CompareWithProvider(ctx context.Context, since time.Time
 	})
 }
 
+// ListIntents marks an extra charge that we have given back as a duplicate. A recovery would
+// otherwise report it as a second charge, or take it for the one that pays its order.
 func (r ledgerRecovery) ListIntents(ctx context.Context, since time.Time, visit func([]provider.Intent) error) error {
-	list := r.calls().listing(since)
+	list, givenBack := r.calls().listing(since), map[string]bool{}
+	if list != nil && r.calls().canRefund() {
+		err := eachListed(ctx, since, r.calls().ListRefunds, func(refund provider.Refund) error {
+			if extraRefundNumber(refund, r.Deployment()) > 0 && refund.State != provider.RefundFailed {
+				givenBack[refund.IntentID] = true
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
 	for cursor := ""; list != nil; {
 		page, err := patiently(ctx, func() (provider.Page, error) { return list(ctx, cursor) })
 		if err != nil {
 			return err
+		}
+		for i, intent := range page.Intents {
+			page.Intents[i].Duplicate = intent.Duplicate || givenBack[intent.ID]
 		}
 		if err := visit(page.Intents); err != nil || page.Next == "" {
 			return err
@@ -102,15 +119,30 @@ func (r ledgerRecovery) ListRefunds(ctx context.Context, since time.Time, byHand
 		return nil
 	}
 	return eachListed(ctx, since, r.calls().ListRefunds, func(refund provider.Refund) error {
-		if refund.Deployment == r.Deployment() {
-			return visit(refund.OrderID, refund)
-		}
-		if refund.Deployment != "" || !byHand {
+		orderID, err := refund.OrderID, error(nil)
+		switch {
+		case extraRefundNumber(refund, r.Deployment()) > 0:
 			return nil
+		case refund.Deployment == r.Deployment():
+		case refund.Deployment != "" || !byHand:
+			return nil
+		default:
+			orderID, err = r.orderOfHandRefund(ctx, refund)
 		}
-		orderID, err := r.orderOfIntent(ctx, refund.IntentID)
 		return cmp.Or(err, visit(orderID, refund))
 	})
+}
+
+// orderOfHandRefund is "" for a failed order, whose charges are all extra ones.
+func (r ledgerRecovery) orderOfHandRefund(ctx context.Context, refund provider.Refund) (string, error) {
+	orderID, err := r.orderOfIntent(ctx, refund.IntentID)
+	if err != nil || text.Check(orderID, maxFieldBytes) != nil {
+		return "", err
+	}
+	if p, _, err := r.ledger.find(ctx, orderID); err != nil || p.Status == statusFailed {
+		return "", err
+	}
+	return orderID, nil
 }
 
 func (r ledgerRecovery) ListDisputes(ctx context.Context, since time.Time, visit func(string, provider.Dispute) error) error {

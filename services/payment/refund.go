@@ -92,13 +92,11 @@ func refundKey(deployment, id string) string {
 
 // syncRefunds makes the ledger's refunds follow the provider's.
 func (a attempt) syncRefunds(ctx context.Context, g aggregate) (aggregate, error) {
-	found, err := allPages(func(cursor string) ([]provider.Refund, string, error) {
-		return a.provider.ListRefunds(ctx, provider.Query{IntentID: g.IntentID}, cursor)
-	})
+	found, err := a.provider.refundsOf(ctx, g.IntentID)
 	if err != nil {
 		return g, err
 	}
-	found = slices.DeleteFunc(found, func(r provider.Refund) bool { return r.IntentID != g.IntentID || r.Amount <= 0 })
+	found = slices.DeleteFunc(found, func(r provider.Refund) bool { return r.Amount <= 0 })
 	return a.ledger.amendIfChanged(ctx, g, func(g *aggregate) error {
 		g.adoptRefunds(found, a.binding.deployment)
 		return nil

@@ -157,10 +157,7 @@ func (g *aggregate) noteRefundRefused(id string, err error) {
 	if !stuck {
 		r.Sent.countRefusal()
 	}
-	why, final := finalReason(err)
-	if errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrNotFound) {
-		why.code, final = codeRejected, true
-	}
+	why, final := refundRefusedForGood(err)
 	switch {
 	case !r.open() || r.ProviderRef != "":
 	case stuck:
@@ -170,6 +167,14 @@ func (g *aggregate) noteRefundRefused(id string, err error) {
 	case !r.Sent.unanswered():
 		g.moveRefund(r, schemas.RefundPending, "")
 	}
+}
+
+// refundRefusedForGood is finalReason for the send of a refund.
+func refundRefusedForGood(err error) (_ reason, final bool) {
+	if errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrNotFound) {
+		return reason{code: codeRejected}, true
+	}
+	return finalReason(err)
 }
 
 // adoptRefunds takes in the provider's refunds of this payment, those that were made by hand too.
