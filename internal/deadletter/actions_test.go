@@ -142,9 +142,11 @@ func TestAnOldOrderIsReplayedOnlyOnRequest(t *testing.T) {
 	for _, path := range []string{"/1/replay", "/2/replay"} {
 		assert.Equal(t, "allow_old", post[httpserve.Problem](in, http.StatusUnprocessableEntity, path, "").Field)
 	}
-	plan := post[job](in, http.StatusOK, "/replay", `{"all":true,"dry_run":true}`)
-	assert.Equal(t, []int64{0, 2}, []int64{plan.Total, plan.TooOld})
-	assert.Equal(t, int64(2), post[job](in, http.StatusOK, "/replay", `{"all":true,"dry_run":true,"allow_old":true}`).Total)
+	for _, which := range []string{`{"all":true`, `{"cause":"undecodable"`} {
+		plan := post[job](in, http.StatusOK, "/replay", which+`,"dry_run":true}`)
+		assert.Equal(t, []int64{0, 1}, []int64{plan.Total, plan.TooOld})
+		assert.Equal(t, int64(1), post[job](in, http.StatusOK, "/replay", which+`,"dry_run":true,"allow_old":true}`).Total)
+	}
 	assert.Empty(t, r.queued())
 
 	post[letter](in, http.StatusOK, "/1/replay", `{"allow_old":true}`)

@@ -1,7 +1,6 @@
 package deadletter
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -125,9 +124,21 @@ func (s *Service) serveBulk(actionName string) httpserve.Route {
 	}
 }
 
+type jobPage struct {
+	Items []job   `json:"items"`
+	Next  *string `json:"next"` // null on the last page
+}
+
 func (s *Service) serveJobs(_ http.ResponseWriter, r *http.Request) (any, error) {
-	jobs, err := findJobs(s.db.WithContext(r.Context()), defaultPageSize)
-	return map[string][]job{"items": jobs}, err
+	after, limit := jobCursor{}, defaultPageSize
+	if p := httpserve.ParseQuery(r, httpserve.Limit(&limit, maxPageSize), httpserve.Parameter{Name: "after", Set: after.set}); p != nil {
+		return nil, p
+	}
+	jobs, err := findJobs(s.db.WithContext(r.Context()), after, limit+1) // the extra one tells whether there is a next page
+	if len(jobs) > limit {
+		return jobPage{jobs[:limit], new(cursorAt(jobs[limit-1]))}, err
+	}
+	return jobPage{Items: jobs}, err
 }
 
 func (s *Service) serveJob(_ http.ResponseWriter, r *http.Request) (any, error) {
@@ -156,7 +167,7 @@ func (s *Service) serveCancel(w http.ResponseWriter, r *http.Request) (any, erro
 	if err != nil {
 		return nil, err
 	}
-	return s.endJob(r.Context(), id, jobCancelled, "cancelled by "+act.By+": "+cmp.Or(act.Reason, "no reason given"))
+	return s.cancelJob(r.Context(), id, act)
 }
 
 // problemFor chooses the answer for a route's error.

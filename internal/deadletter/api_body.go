@@ -95,9 +95,10 @@ type bulkBody struct {
 	Since   string `json:"since"`
 	Until   string `json:"until"`
 	InDoubt *bool  `json:"in_doubt"`
+	FromJob string `json:"from_job"`
 	All     bool   `json:"all"`
-	Limit   int    `json:"limit"`
-	Rate    int    `json:"rate"`
+	Limit   *int   `json:"limit"`
+	Rate    *int   `json:"rate"`
 	DryRun  bool   `json:"dry_run"`
 	Plan    string `json:"plan"`
 }
@@ -108,11 +109,17 @@ func (b bulkBody) toJobRequest(actionName string, r *http.Request) (jobRequest, 
 	if err != nil {
 		return jobRequest{}, err
 	}
-	req := jobRequest{limit: b.Limit, address: addressOf(r), job: job{
-		Action: actionName, Filter: filter{InDoubt: b.InDoubt}, Rate: cmp.Or(b.Rate, defaultRate),
+	req := jobRequest{address: addressOf(r), job: job{
+		Action: actionName, Filter: filter{InDoubt: b.InDoubt}, Rate: defaultDiscardRate,
 		By: act.By, Reason: act.Reason, AllowOld: act.AllowOld,
 		Plan: strings.ToUpper(strings.TrimSpace(b.Plan)), IdempotencyKey: strings.TrimSpace(r.Header.Get("Idempotency-Key")),
 	}}
+	if b.Limit != nil {
+		req.limit = *b.Limit
+	}
+	if b.Rate != nil {
+		req.Rate = *b.Rate
+	}
 	for _, field := range []struct {
 		name, value string
 		set         func(string) error
@@ -121,6 +128,7 @@ func (b bulkBody) toJobRequest(actionName string, r *http.Request) (jobRequest, 
 		{"order_id", b.OrderID, req.Filter.setOrderID},
 		{"since", b.Since, req.Filter.setSince},
 		{"until", b.Until, req.Filter.setUntil},
+		{"from_job", b.FromJob, req.Filter.setFromJob},
 	} {
 		if value := strings.TrimSpace(field.value); value != "" {
 			if err := field.set(value); err != nil {
@@ -135,17 +143,23 @@ func (b bulkBody) toJobRequest(actionName string, r *http.Request) (jobRequest, 
 	}
 	switch {
 	case req.Filter == filter{} && !b.All:
-		return req, httpserve.FieldProblem(status, "all", fmt.Errorf("must be true to %s every open dead letter; or give cause, order_id, since, until or in_doubt", actionName))
-	case b.Limit < 0:
-		return req, httpserve.FieldProblem(status, "limit", errors.New("must be positive, or left out"))
+		return req, httpserve.FieldProblem(status, "all", fmt.Errorf("must be true to %s every open dead letter; or give cause, order_id, since, until, in_doubt or from_job", actionName))
+	case b.Limit != nil && req.limit < 1:
+		return req, httpserve.FieldProblem(status, "limit", errors.New("must be at least 1; leave it out to take every letter that matches"))
 	case req.Rate < 1 || req.Rate > maxRate:
-		return req, httpserve.FieldProblem(status, "rate", fmt.Errorf("must be from 1 to %d letters a second", maxRate))
+		return req, httpserve.FieldProblem(status, "rate", fmt.Errorf("must be from 1 to %d letters a second; leave it out for the default", maxRate))
 	}
 
 	typed := func(value string) string { return strings.ToLower(strings.TrimSpace(value)) }
 	req.filterHash = digest(actionName, req.Filter.Cause, req.Filter.OrderID, typed(b.Since), typed(b.Until), b.InDoubt != nil, b.InDoubt != nil && *b.InDoubt)
+	if req.Filter.FromJob != 0 {
+		req.filterHash = digest(req.filterHash, req.Filter.FromJob)
+	}
 	// This hashes b.By, not req.By. Without a name req.By is the caller's address, which can differ when a request is sent again.
 	req.RequestHash = digest(req.filterHash, req.limit, req.Rate, strings.TrimSpace(b.By), req.Reason, req.AllowOld)
+	if b.Rate == nil && actionName == actionReplay { // only now, because stored hashes were made with the other default
+		req.Rate = defaultReplayRate
+	}
 	return req, nil
 }
 

@@ -17,6 +17,8 @@ const (
 	maxPageSize     = 1000
 )
 
+var errBadCursor = errors.New(`must be the "next" of an earlier page`)
+
 // query is the query string of a request for a list or a summary.
 type query struct {
 	filter
@@ -34,6 +36,8 @@ func parseQuery(r *http.Request) (query, error) {
 		httpserve.Parameter{Name: "since", Set: q.setSince},
 		httpserve.Parameter{Name: "until", Set: q.setUntil},
 		httpserve.Parameter{Name: "in_doubt", Set: q.setInDoubt},
+		httpserve.Parameter{Name: "job", Set: q.setJob},
+		httpserve.Parameter{Name: "from_job", Set: q.setFromJob},
 		httpserve.Limit(&q.limit, maxPageSize),
 		httpserve.Parameter{Name: "after", Set: q.setAfter},
 	)
@@ -53,7 +57,7 @@ func (q *query) setState(value string) error {
 
 func (q *query) setAfter(value string) (err error) {
 	if q.after, err = strconv.ParseInt(value, 10, 64); err != nil || q.after < 1 {
-		return errors.New(`must be the "next" of an earlier page`)
+		return errBadCursor
 	}
 	return nil
 }
@@ -84,6 +88,47 @@ func (f *filter) setInDoubt(value string) error {
 		return errors.New("must be true or false")
 	}
 	f.InDoubt = &inDoubt
+	return nil
+}
+
+func (f *filter) setJob(value string) (err error) {
+	f.job, err = parseJobID(value)
+	return err
+}
+
+func (f *filter) setFromJob(value string) (err error) {
+	f.FromJob, err = parseJobID(value)
+	return err
+}
+
+func parseJobID(value string) (int64, error) {
+	id, err := strconv.ParseInt(value, 10, 64)
+	if err != nil || id < 1 {
+		return 0, errors.New("must be a job's id, which is a number from 1 up")
+	}
+	return id, nil
+}
+
+// jobCursor is a place in the list of jobs. It says whether its job was running, since that may have changed by the next page.
+type jobCursor struct {
+	id      int64
+	running bool
+}
+
+const runningCursorPrefix = "running-"
+
+func cursorAt(j job) string {
+	if j.State == jobRunning {
+		return runningCursorPrefix + strconv.FormatInt(j.ID, 10)
+	}
+	return strconv.FormatInt(j.ID, 10)
+}
+
+func (c *jobCursor) set(value string) (err error) {
+	value, c.running = strings.CutPrefix(strings.ToLower(value), runningCursorPrefix)
+	if c.id, err = parseJobID(value); err != nil {
+		return errBadCursor
+	}
 	return nil
 }
 

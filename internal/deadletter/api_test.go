@@ -95,11 +95,13 @@ func TestBadRequestsNameTheFieldAndChangeNothing(t *testing.T) {
 	for query, field := range map[string]string{
 		"state=shut": "state", "limit=0": "limit", "limit=1001": "limit", "after=x": "after", "since=yesterday": "since",
 		"cause=%00": "cause", "order_id=%ff": "order_id", "cuase=x": "cuase", "cause=a&cause=b": "cause", "in_doubt=maybe": "in_doubt",
+		"job=0": "job", "from_job=x": "from_job",
 	} {
 		assert.Equal(t, field, call[httpserve.Problem](in, http.StatusBadRequest, http.MethodGet, "?"+query, "").Field, query)
 	}
 	for body, field := range map[string]string{
 		``: "all", `{"cause":" "}`: "all", `{"all":true,"rate":-1}`: "rate", `{"all":true,"limit":-1}`: "limit",
+		`{"all":true,"rate":0}`: "rate", `{"all":true,"limit":0}`: "limit", `{"from_job":"0"}`: "from_job", `{"job":"1"}`: "job",
 		`{"until":"soon"}`: "until", `{"all":true,"dryrun":true}`: "dryrun", `{"all":true,"by":"` + strings.Repeat("x", 256) + `"}`: "by",
 	} {
 		assert.Equal(t, field, post[httpserve.Problem](in, http.StatusUnprocessableEntity, "/discard", body).Field, body)

@@ -16,9 +16,7 @@ const workTimeout = 20 * time.Second
 
 // callWork loads a letter's record and passes it to one of Work's methods.
 func (s *Service) callWork(ctx context.Context, l letter, call func(context.Context, *kgo.Record) (Outcome, error)) (Outcome, error) {
-	// A record that was refused on sight may carry the id of somebody's real payment, so Work must not act on it.
-	// The exception is a record that could not be decoded: it may be a good order once the registry has its schema again.
-	if l.Unrelated && !Undecoded(l.Cause) {
+	if l.isNeverWork() {
 		return Unrelated, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, workTimeout)

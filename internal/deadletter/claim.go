@@ -47,7 +47,10 @@ func (s *Service) unclaim(ctx context.Context, l letter, act action, result stri
 		if err := expireClaim(tx, l); err != nil {
 			return err
 		}
-		return setActionResult(tx, act, result)
+		if err := setActionResult(tx, act, result); err != nil || result != stateOpen {
+			return err
+		}
+		return logAction(tx, l, act, act.Outcome) // the resolution "unrelated", which leaves its letter open
 	})
 }
 
@@ -74,8 +77,11 @@ func (s *Service) closeLetter(ctx context.Context, l letter, state string, outco
 		if err := markClosed(tx, l); err != nil {
 			return err
 		}
-		if err := saveAction(tx, act); err != nil || act.JobID == 0 {
+		if err := saveAction(tx, act); err != nil {
 			return err
+		}
+		if act.JobID == 0 {
+			return logAction(tx, l, act, l.Payment)
 		}
 		return countDiscard(tx, act.JobID, outcome == Succeeded)
 	})

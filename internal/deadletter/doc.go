@@ -21,10 +21,10 @@
 //
 //   - service.go starts everything.
 //   - api*.go serve the routes, and consumer*.go read the topic.
-//   - job_*.go start and run bulk replays and discards.
+//   - job_*.go start and run bulk replays and discards. job_credit.go has the rule by which a replay feels its way.
 //   - ingest*.go, replay*.go, discard.go, resolve.go, reconcile.go, show.go, summary.go and recover.go each do one thing
 //     with letters. They decide what goes into a transaction.
-//   - claim.go, doubt.go, call.go and clock.go hold the steps that those share.
+//   - claim.go, doubt.go, call.go, activity.go and clock.go hold the steps that those share.
 //   - store*.go hold all the SQL, as functions that take a database or a transaction.
 //
 // The rest, such as letter.go, incoming.go and job.go, hold types and pure functions.

@@ -35,7 +35,8 @@ func FuzzQuery(f *testing.F) {
 			require.Equal(t, strings.TrimSpace(values.Get(name)) != "", at > 0, "a time that is given must filter")
 		}
 
-		// A job stores its filter as JSON.
+		// A job stores its filter as JSON. That filter cannot name a job that acted.
+		q.job = 0
 		stored, err := json.Marshal(q.filter)
 		require.NoError(t, err)
 		var read filter

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -38,6 +39,8 @@ type testWork struct {
 	cancel, lookUp func(ctx context.Context, id string) (Outcome, error)
 	describe       func(id string) error
 	resolve        func(id string, r Resolution) (Outcome, error)
+	progress       func(id string) Progress
+	paused         atomic.Bool
 	ended          sync.Map // the outcomes of settled orders, by id
 
 	mu    sync.Mutex
@@ -63,6 +66,18 @@ func (w *testWork) Ended(_ context.Context, ids []string) (map[string]Outcome, e
 	}
 	return outcomes, nil
 }
+
+func (w *testWork) Progress(_ context.Context, ids []string) (map[string]Progress, error) {
+	progress := map[string]Progress{}
+	for _, id := range slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return id == "" }) {
+		if progress[id] = (Progress{Outcome: Succeeded}); w.progress != nil {
+			progress[id] = w.progress(id)
+		}
+	}
+	return progress, nil
+}
+
+func (w *testWork) Paused() bool { return w.paused.Load() }
 
 func (w *testWork) Resolve(_ context.Context, record *kgo.Record, r Resolution) (Outcome, error) {
 	if id := w.note("resolve", record); w.resolve != nil {
@@ -338,7 +353,7 @@ func (r *rig) held() []string {
 // queued lists the keys that wait in the replay outbox.
 func (r *rig) queued() []string {
 	var keys []string
-	require.NoError(r.t, r.db.Table("replay_outbox").Pluck("key", &keys).Error)
+	require.NoError(r.t, r.db.Table("replay_outbox").Order("id").Pluck("key", &keys).Error)
 	return keys
 }
 

@@ -29,7 +29,8 @@ const (
 // incoming is a letter that is not stored yet.
 type incoming struct {
 	letter
-	encoded string // its rawRecord, as JSON
+	encoded  string // its rawRecord, as JSON
+	replayed string // the fingerprint of the letter whose replay it is, if any
 }
 
 // newIncoming makes an open letter from a record, its bytes as JSON, and what Work says about it.
@@ -65,7 +66,7 @@ func newIncoming(record *kgo.Record, encoded []byte, about Summary) incoming {
 	} else {
 		l.JoinKey = refusedKey(l, record)
 	}
-	return incoming{l, string(encoded)}
+	return incoming{l, string(encoded), text.Clean(string(retrytopic.Header(record.Headers, replayOfHeader)), maxNameBytes)}
 }
 
 // fingerprint is the same for every delivery of a record. Partition and offset alone are not enough, because a topic

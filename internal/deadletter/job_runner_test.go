@@ -93,7 +93,9 @@ func TestACancelledJobReplaysNoMore(t *testing.T) {
 	// A step that was chosen before the cancel is rolled back.
 	before, err := findJob(r.db.DB, j.ID)
 	require.NoError(t, err)
-	require.ErrorIs(t, (&runner{Service: in.Service, id: j.ID}).replayStep(t.Context(), before, []int64{200}), errConflict)
+	late := in.newReplayer()
+	require.NoError(t, late.drawIfEmpty(t.Context(), before))
+	require.ErrorIs(t, late.send(t.Context(), before, 1), errConflict)
 	assert.Len(t, r.queued(), int(j.Done))
 }
 
@@ -111,6 +113,7 @@ func TestOnlySoManyJobsRun(t *testing.T) {
 func TestAReplayJobStopsWhenItsLettersKeepComingBack(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 3)
+	r.work.progress = func(string) Progress { return Progress{} }
 	in := r.instance()
 	for _, step := range testChain.Retries {
 		failing, err := kafka.NewChainConsumer(kafka.ConsumerConfig{
@@ -120,17 +123,20 @@ func TestAReplayJobStopsWhenItsLettersKeepComingBack(t *testing.T) {
 		in.server.AddReadyCheck(step.Topic, failing.Ready)
 		background(t, func(ctx context.Context) { assert.NoError(t, failing.Run(ctx)) })
 	}
-	in.plant(r.orders(3000)...)
+	in.plant(r.orders(300)...)
 	in.start()
 	testenv.Eventually(t, "readiness", func() bool { return in.request(http.MethodGet, "/readyz", "").Code == http.StatusOK })
 
 	j := in.awaitJob(post[job](in, http.StatusAccepted, "/replay", `{"all":true}`).ID, ended)
 	assert.Equal(t, jobStopped, j.State)
-	assert.GreaterOrEqual(t, j.CameBack, int64(failureLimit))
-	assert.Less(t, j.Done, j.Total)
+	assert.LessOrEqual(t, j.Done, int64(50))
+	assert.Equal(t, j.Done, j.CameBack)
+	back := get[page](in, fmt.Sprint("?from_job=", j.ID)).Items
+	require.Len(t, back, int(j.CameBack))
+	assert.Equal(t, back[0].OrderID, get[detail](in, fmt.Sprint("/", back[0].ReplayOf)).OrderID)
 }
 
-func TestScatteredFailuresDoNotStopAJob(t *testing.T) {
+func TestScatteredFailuresDoNotStopADiscardJob(t *testing.T) {
 	t.Parallel()
 	var everyOther, lateRun []int64
 	for turn := range int64(1000) {

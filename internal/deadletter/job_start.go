@@ -83,11 +83,14 @@ func (s *Service) createJob(tx *gorm.DB, req jobRequest, shown dryRun) (job, err
 	if err != nil {
 		return j, err
 	}
-	j.State = jobRunning
+	j.State, j.Credit = jobRunning, firstCredit
 	if j.Total == 0 {
 		j.State, j.EndedAt = jobDone, j.StartedAt
 	}
 	if err := insertJob(tx, &j); err != nil {
+		return j, err
+	}
+	if err := logJob(tx, j, action{Action: "bulk_" + j.Action, By: j.By, Reason: j.Reason, At: j.StartedAt}); err != nil {
 		return j, err
 	}
 	// An operator may try the first few letters with a limit, and then start a job for the rest. That second job must
@@ -107,7 +110,7 @@ func followDryRun(tx *gorm.DB, req *jobRequest, shown dryRun) (upTo int64, err e
 	if req.AllowOld == shown.AllowOld && (req.Plan != "" || req.limit > 0 && req.limit <= shown.AtMost) {
 		upTo = shown.LastID
 	}
-	if req.NotShown, err = countNotShown(tx, req.Filter, shown); err != nil {
+	if req.NotShown, err = countNotShown(tx, req.job, shown); err != nil {
 		return 0, err
 	}
 	// If somebody else made the dry run hours ago, its "since 2h" reaches further back than this caller has asked for.
@@ -122,13 +125,13 @@ func followDryRun(tx *gorm.DB, req *jobRequest, shown dryRun) (upTo int64, err e
 // chooseLetters fixes the letters that a job covers: the oldest that match, with ids up to upTo, within the request's limit.
 func (s *Service) chooseLetters(db *gorm.DB, req jobRequest, upTo int64) (job, error) {
 	j := req.job
-	sum, lastID, err := countCandidates(db, j, s.replayCutoff(), upTo, req.limit)
-	if err == nil && j.skipsOldOrders() {
-		j.TooOld, err = countTooOld(db, j.Filter, s.replayCutoff())
+	err := countCandidates(db, &j, s.replayCutoff(), upTo, req.limit)
+	if err == nil && j.Action == actionReplay {
+		err = countLeftOut(db, &j, s.replayCutoff())
 	}
 	if err != nil {
 		return j, fmt.Errorf("choose dead letters: %w", err)
 	}
-	j.Total, j.Totals, j.LastID, j.StartedAt = sum.Count, sum.Totals, lastID, s.now()
+	j.StartedAt = s.now()
 	return j, nil
 }

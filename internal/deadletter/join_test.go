@@ -74,19 +74,14 @@ func TestInstancesThatRaceMakeOneLetterForAnOrder(t *testing.T) {
 
 func TestAReplayThatComesBackToAnOpenLetterStillCounts(t *testing.T) {
 	t.Parallel()
-	r := newStoreRig(t)
-	in := r.instance()
-	record := r.orders(1)[0]
-	in.plant(record)
-	j, err := findJob(r.db.DB, post[job](in, http.StatusAccepted, "/replay", `{"all":true}`).ID)
-	require.NoError(t, err)
-	run := &runner{Service: in.Service, id: j.ID}
-	require.NoError(t, run.replayStep(t.Context(), j, []int64{1}))
+	d := newDrive(t, 1)
+	d.settle()
 
-	in.plant(again(record, 1), again(record, 2, turnHeader, "1/0"), again(record, 3, turnHeader, "1/0"))
-	require.NoError(t, run.stopIfComingBack(t.Context(), j))
-	assert.Equal(t, int64(1), get[job](in, "/jobs/1").CameBack)
-	assert.Len(t, get[page](in, "").Items, 1)
+	record := d.r.orders(1)[0]
+	d.plant(again(record, 1), again(record, 2, turnHeader, "1/0"), again(record, 3, turnHeader, "1/0"))
+	assert.Equal(t, int64(1), d.settle().CameBack)
+	assert.Len(t, get[page](d.instance, "").Items, 1)
+	assert.Equal(t, int64(2), get[detail](d.instance, "/1").CameBackAs)
 }
 
 func TestARefusedRecordLeavesItsOrderAloneAndHasOneLetter(t *testing.T) {

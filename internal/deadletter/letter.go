@@ -56,8 +56,9 @@ type letter struct {
 	Claim        string      `json:"-"`
 	ClaimedUntil millis.Time `json:"-"`
 
-	// Set if a job replayed this record and it failed again: see turnHeader.
-	FromJob  int64 `json:"-"`
+	// Set if this record is a replay that failed again: see replay_headers.go.
+	ReplayOf int64 `json:"replay_of,string,omitempty"`
+	FromJob  int64 `json:"from_job,string,omitempty"`
 	FromTurn int64 `json:"-"`
 }
 
@@ -66,6 +67,14 @@ func (letter) TableName() string { return "dead_letters" }
 // isOrder reports whether the record was decoded and accepted as an order. Any other record may carry the id of
 // somebody's real order, so its letter must not hold or release that order, or join that order's letter.
 func (l letter) isOrder() bool { return !l.Unrelated && (l.Amount != 0 || l.OrderedAt != 0) }
+
+// isNeverWork reports whether Work must not act on the record. One that was refused on sight may carry the id of
+// somebody's real payment. The exception is one that could not be decoded: it may be a good order once the registry
+// has its schema again.
+func (l letter) isNeverWork() bool { return l.Unrelated && !Undecoded(l.Cause) }
+
+// shownAs is the id of the letter that stands for this row in the lists.
+func (l letter) shownAs() int64 { return cmp.Or(l.JoinedTo, l.ID) }
 
 // workID is the id by which [Work] knows the letter's order.
 func (l letter) workID() string { return cmp.Or(l.ExactID, l.OrderID) }
@@ -95,6 +104,9 @@ type filter struct {
 	Since   millis.Time `json:"since,omitzero"` // inclusive
 	Until   millis.Time `json:"until,omitzero"` // exclusive
 	InDoubt *bool       `json:"in_doubt,omitempty"`
+	FromJob int64       `json:"from_job,string,omitempty"` // the letters that came back from this job
+
+	job int64 // the letters that this job acted on; not for a new job
 }
 
 const (
@@ -121,7 +133,7 @@ type action struct {
 	ProviderRef string `json:"provider_ref,omitempty"`
 
 	// deferred marks the second sending of a deferred replay. The first has already released the order and set the
-	// job's header, so this one does neither.
+	// headers, so this one does neither.
 	deferred bool
 }
 

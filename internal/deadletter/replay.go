@@ -31,8 +31,8 @@ func (s *Service) replay(ctx context.Context, id int64, act action) (letter, err
 		if len(sent) == 0 {
 			return whyUnchanged(tx, id)
 		}
-		l = sent[0]
-		return nil
+		l, act.Action, act.At = sent[0], actionReplay, sent[0].ClosedAt
+		return logAction(tx, l, act, "")
 	})
 	if err == nil {
 		s.afterReplays(1)
@@ -73,7 +73,7 @@ func (s *Service) queueReplays(tx *gorm.DB, ids []int64, act action, firstTurn i
 			headers = recovery.MarkResent(headers)
 		}
 		if !act.deferred {
-			headers = withTurn(headers, act.JobID, firstTurn+int64(i))
+			headers = withTurn(withReplayOf(headers, l), act.JobID, firstTurn+int64(i))
 		}
 		events[i] = outbox.Event{Topic: firstRetryTopic, Key: record.Key, Value: record.Value, Headers: headers}
 		actions[i] = act

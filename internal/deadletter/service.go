@@ -54,6 +54,8 @@ type Service struct {
 	relay      outbox.RelayConfig // its Topic is where replays go
 	pace       replayPace
 	jobStarted chan struct{} // wakes runJobs before its next poll
+	// overdueAfter is how long a replay may be under way before its job says that it may be lost.
+	overdueAfter time.Duration
 
 	outageLog rate.Sometimes // an outage fails every request, so only some are logged
 }
@@ -89,6 +91,10 @@ func newService(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		jobStarted: make(chan struct{}, 1),
 		outageLog:  rate.Sometimes{Interval: 10 * time.Second},
 	}
+	s.overdueAfter = 5 * time.Minute
+	for _, step := range deps.Chain.Retries[1:] { // a replay is due at once on the first
+		s.overdueAfter += step.Delay
+	}
 	s.consumer = &consumer{handle: s.ingest, consumerConfig: consumerConfig{
 		kafka: deps.Kafka, topic: deps.Kafka.Name(deps.Chain.DeadLetters), log: deps.Logger, gaps: metrics.gaps, onGap: deps.OnGap,
 	}}
@@ -105,6 +111,7 @@ func (s *Service) Mount(srv *httpserve.Server) {
 	for pattern, route := range s.routes() {
 		srv.Handle(httpserve.Operator, pattern, httpserve.JSON(s.monitored(route), s.problemFor))
 	}
+	activityLog.Serve(srv, s.db, s.problemFor)
 }
 
 func (s *Service) ready(ctx context.Context) error {
@@ -141,6 +148,7 @@ func (s *Service) runAsLeader(ctx context.Context) {
 		return s.db.WithLock(ctx, "dead-letters", func(ctx context.Context, _ *database.Session) error {
 			var tasks sync.WaitGroup
 			tasks.Go(func() { s.runJobs(ctx) })
+			tasks.Go(func() { s.followEndedJobs(ctx) })
 			tasks.Go(func() { s.resendDeferred(ctx) })
 			tasks.Go(func() { s.reconcile(ctx) })
 			tasks.Go(func() {

@@ -21,7 +21,9 @@ type detail struct {
 	Record       rawRecord       `json:"record"`
 	History      []failedAttempt `json:"history"`
 	Actions      []action        `json:"actions"`
-	Joined       []string        `json:"joined"` // the ids of the latest records that joined it
+	Joined       []string        `json:"joined"`                        // the ids of the latest records that joined it
+	CameBackAs   int64           `json:"came_back_as,string,omitempty"` // the letter in which its replay ended
+	OnDiscard    string          `json:"on_discard,omitempty"`          // only while it is open, and if that can be told
 }
 
 type failedAttempt struct {
@@ -46,6 +48,9 @@ func (s *Service) show(ctx context.Context, id int64) (detail, error) {
 	if d.Joined, err = findJoinedIDs(db, id, maxJoinedShown); err != nil {
 		return d, err
 	}
+	if d.CameBackAs, err = findCameBackAs(db, id); err != nil {
+		return d, err
+	}
 	record := d.Record.kafka()
 	for _, f := range retrytopic.ParseHeaders(record.Headers).History {
 		d.History = append(d.History, failedAttempt{text.Clean(f.Topic, maxNameBytes), millis.Of(f.At), text.Clean(f.Cause, maxNameBytes)})
@@ -55,6 +60,9 @@ func (s *Service) show(ctx context.Context, id int64) (detail, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	about, err := s.describe(ctx, record)
+	if d.State == stateOpen {
+		d.OnDiscard = onDiscard(d.letter, about, err == nil)
+	}
 	if err == nil {
 		d.Content, err = json.Marshal(about.Content)
 	}
@@ -62,4 +70,16 @@ func (s *Service) show(ctx context.Context, id int64) (detail, error) {
 		d.ContentError = text.Clean(err.Error(), maxErrorBytes)
 	}
 	return d, nil
+}
+
+// onDiscard says what a discard of an open letter would do. about counts only if Work could describe the record.
+func onDiscard(l letter, about Summary, described bool) string {
+	switch {
+	case l.isNeverWork(), described && !about.Pending:
+		return "touches_no_order"
+	case described, l.isOrder():
+		return "fails_order"
+	default:
+		return ""
+	}
 }

@@ -62,6 +62,12 @@ func letters(db *gorm.DB, state string, f filter) *gorm.DB {
 	if f.Until != 0 {
 		q = q.Where("dead_at < ?", f.Until)
 	}
+	if f.FromJob != 0 {
+		q = q.Where("from_job = ? AND from_job <> 0 AND cause <> ?", f.FromJob, CauseDeferred)
+	}
+	if f.job != 0 {
+		q = q.Where("id IN (SELECT letter_id FROM dead_letter_actions WHERE job_id = ? AND job_id <> 0)", f.job)
+	}
 	if f.InDoubt != nil {
 		q = q.Where("in_doubt = ?", *f.InDoubt)
 	}

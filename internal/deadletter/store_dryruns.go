@@ -49,18 +49,18 @@ func markDryRunUnused(tx *gorm.DB, id string) error {
 	return tx.Model(&dryRun{}).Where("id = ?", id).Update("used", false).Error
 }
 
-// countNotShown counts the open letters that match f now, but that arrived after a dry run or matched its filter only later.
-func countNotShown(tx *gorm.DB, f filter, shown dryRun) (count int64, err error) {
+// countNotShown counts the open letters that match a job's filter now, but that arrived after its dry run or matched only later.
+func countNotShown(tx *gorm.DB, j job, shown dryRun) (count int64, err error) {
 	late := tx.Where("id > ?", shown.NewestID)
 	if shown.Filter.Until != 0 {
 		late = late.Or("dead_at >= ?", shown.Filter.Until)
 	}
-	if shown.Filter.Cause != "" {
+	if shown.Filter.Cause != "" || j.Action == actionReplay {
 		late = late.Or("cause_changed_at >= ?", shown.ShownAt)
 	}
 	if shown.Filter.InDoubt != nil {
 		late = late.Or("doubt_changed_at >= ?", shown.ShownAt)
 	}
-	err = letters(tx, stateOpen, f).Where(late).Count(&count).Error
+	err = letters(tx, stateOpen, j.Filter).Where(late).Count(&count).Error
 	return count, err
 }

@@ -2,6 +2,7 @@ package deadletter
 
 import (
 	"fmt"
+	"slices"
 
 	"gorm.io/gorm"
 
@@ -23,11 +24,14 @@ func insertLetters(tx *gorm.DB, batch []incoming) (added []letter, err error) {
 		return nil, err
 	}
 	err = tx.Raw(`INSERT INTO dead_letters (fingerprint, state, order_id, cause, error, amount, currency, in_doubt, unrelated,
-			attempts, replays, kafka_partition, kafka_offset, size, ordered_at, dead_at, from_job, from_turn, join_key, exact_id)
-		SELECT * FROM ? AS new WHERE true ON CONFLICT (fingerprint) DO NOTHING
-		RETURNING `+joinColumns, database.Rows(batch, letterColumns...)).Scan(&added).Error
+			attempts, replays, kafka_partition, kafka_offset, size, ordered_at, dead_at, from_job, from_turn, join_key, exact_id, replay_of)
+		SELECT `+database.Names(letterColumns...)+`, coalesce((SELECT id FROM dead_letters WHERE fingerprint = new.replayed), 0)
+		FROM ? AS new WHERE true ON CONFLICT (fingerprint) DO NOTHING
+		RETURNING `+joinColumns, database.Rows(batch, append(slices.Clip(letterColumns), replayedColumn)...)).Scan(&added).Error
 	return added, err
 }
+
+var replayedColumn = database.Text("replayed", func(a incoming) string { return a.replayed })
 
 var letterColumns = []database.Column[incoming]{
 	database.Text("fingerprint", func(a incoming) string { return a.Fingerprint }),

@@ -1,7 +1,6 @@
 package deadletter
 
 import (
-	"database/sql"
 	"errors"
 	"fmt"
 
@@ -11,72 +10,8 @@ import (
 	"example.com/payonce/internal/millis"
 )
 
-// olderThanSQL is letter.olderThan for a query, with the argument @cutoff.
-const olderThanSQL = "(dead_at < @cutoff OR (ordered_at <> 0 AND ordered_at < @cutoff))"
-
-// candidates starts a query for the letters that a job may act on. An order from before cutoff is too old to replay.
-func candidates(db *gorm.DB, j job, cutoff millis.Time) *gorm.DB {
-	q := letters(db, stateOpen, j.Filter)
-	if j.skipsOldOrders() {
-		q = q.Where("NOT "+olderThanSQL, sql.Named("cutoff", cutoff))
-	}
-	// A letter whose cause or doubt has changed since the dry run was not shown by it, even if it matches now.
-	if j.ShownAt != 0 && j.Filter.Cause != "" {
-		q = q.Where("cause_changed_at < ?", j.ShownAt)
-	}
-	if j.ShownAt != 0 && j.Filter.InDoubt != nil {
-		q = q.Where("doubt_changed_at < ?", j.ShownAt)
-	}
-	return q
-}
-
-// countCandidates adds up the candidates with ids up to upTo, and gives the highest id among them. If limit is not
-// 0, it takes only the oldest so many.
-func countCandidates(db *gorm.DB, j job, cutoff millis.Time, upTo int64, limit int) (sum counts, lastID int64, err error) {
-	chosen := candidates(db, j, cutoff).Where("id <= ?", upTo).Select("id, cause, in_doubt, currency, amount, dead_at")
-	if limit > 0 {
-		chosen = chosen.Order("id").Limit(limit)
-	}
-	var rows []struct {
-		Subtotal subtotal `gorm:"embedded"`
-		LastID   int64
-	}
-	err = db.Table("(?) AS chosen", chosen).Select(subtotalColumns + ", max(id) AS last_id").
-		Group("cause, in_doubt, currency").Scan(&rows).Error
-	sum.Totals = []total{}
-	for _, row := range rows {
-		sum.add(row.Subtotal)
-		lastID = max(lastID, row.LastID)
-	}
-	return sum, lastID, err
-}
-
-func countTooOld(db *gorm.DB, f filter, cutoff millis.Time) (count int64, err error) {
-	err = letters(db, stateOpen, f).Where(olderThanSQL, sql.Named("cutoff", cutoff)).Count(&count).Error
-	return count, err
-}
-
-// findNextCandidates gives the ids and sizes of the letters that a running job takes next.
-func findNextCandidates(db *gorm.DB, j job, cutoff millis.Time, limit int) (next []letter, err error) {
-	err = candidates(db, j, cutoff).Where("id > ? AND id <= ?", j.AfterID, j.LastID).
-		Select("id, size").Order("id").Limit(limit).Find(&next).Error
-	if err != nil {
-		return nil, fmt.Errorf("choose the next dead letters: %w", err)
-	}
-	return next, nil
-}
-
-func findNewestLetterID(db *gorm.DB) (id int64, err error) {
-	err = db.Model(&letter{}).Select("coalesce(max(id), 0)").Scan(&id).Error
-	return id, err
-}
-
-// findReturnedTurns gives the turns of a job's replays that have become dead letters again, in ascending order.
-func findReturnedTurns(db *gorm.DB, j job) (turns []int64, err error) {
-	err = db.Model(&letter{}).Where("from_job = ? AND from_job <> 0 AND id > ?", j.ID, j.LastID).
-		Where("cause <> ?", CauseDeferred).Distinct().Order("from_turn").Pluck("from_turn", &turns).Error
-	return turns, err
-}
+// runningSQL matches a running job, under either of its stored states.
+const runningSQL = "ended_at = 0"
 
 func findJob(db *gorm.DB, id int64) (job, error) {
 	var j job
@@ -87,15 +22,21 @@ func findJob(db *gorm.DB, id int64) (job, error) {
 	return j, err
 }
 
-// findJobs gives the running jobs, and then the latest others.
-func findJobs(db *gorm.DB, limit int) ([]job, error) {
+// findJobs gives the running jobs and then the others, each newest first. It starts behind after, if that is set.
+func findJobs(db *gorm.DB, after jobCursor, limit int) ([]job, error) {
+	switch {
+	case after.running:
+		db = db.Where("id < ? OR NOT "+runningSQL, after.id)
+	case after.id != 0:
+		db = db.Where("id < ? AND NOT "+runningSQL, after.id)
+	}
 	jobs := []job{}
-	err := db.Order("ended_at = 0 DESC, id DESC").Limit(limit).Find(&jobs).Error
+	err := db.Order(runningSQL + " DESC, id DESC").Limit(limit).Find(&jobs).Error
 	return jobs, err
 }
 
 func findRunningJobIDs(db *gorm.DB) (ids []int64, err error) {
-	err = db.Model(&job{}).Where("state = ?", jobRunning).Pluck("id", &ids).Error
+	err = db.Model(&job{}).Where(runningSQL).Pluck("id", &ids).Error
 	return ids, err
 }
 
@@ -111,8 +52,8 @@ func findEarlierJob(tx *gorm.DB, req jobRequest, shown dryRun) (earlier job, err
 		// With neither, a request that is sent again looks exactly like a request for a second job. We take it for a
 		// repeat, because that mistake touches fewer letters. It counts as new only if the caller has acknowledged
 		// the first job and that job has ended, or has made a new dry run since it started.
-		q = q.Where("request_hash = ? AND (state = ? OR (NOT acknowledged AND ended_at > ? - ?))",
-			req.RequestHash, jobRunning, database.NowMillis(tx), repeatWindow.Milliseconds())
+		q = q.Where("request_hash = ? AND ("+runningSQL+" OR (NOT acknowledged AND ended_at > ? - ?))",
+			req.RequestHash, database.NowMillis(tx), repeatWindow.Milliseconds())
 		if req.madeByCaller(shown) {
 			q = q.Where("(started_at > ? OR plan = ?)", shown.ShownAt, shown.ID)
 		}
@@ -125,24 +66,29 @@ func findEarlierJob(tx *gorm.DB, req jobRequest, shown dryRun) (earlier job, err
 
 // insertJob stores a job and sets its ID.
 func insertJob(tx *gorm.DB, j *job) error {
-	if err := tx.Create(j).Error; err != nil {
+	row := *j
+	if j.State == jobRunning && (j.Action == actionReplay || j.Filter.FromJob != 0) {
+		row.State = jobRunningNewer
+	}
+	if err := tx.Create(&row).Error; err != nil {
 		return fmt.Errorf("store the job: %w", err)
 	}
+	j.ID = row.ID
 	return nil
 }
 
-// advanceReplayJob moves a job past the letters of one step, of which sent were replayed. It fails with errConflict
-// if the job has ended or moved on since j was read, which rolls the step back.
-func advanceReplayJob(tx *gorm.DB, j job, ids []int64, sent int) error {
-	moved := tx.Exec(`UPDATE dead_letter_jobs SET after_id = ?, done = done + ?, skipped = skipped + ?
-		WHERE id = ? AND state = ? AND after_id = ?`, ids[len(ids)-1], sent, len(ids)-sent, j.ID, jobRunning, j.AfterID)
+// advanceReplayJob counts the letters of one step, and takes their credit. It fails with errConflict if the job has
+// ended or moved on since j was read, which rolls the step back.
+func advanceReplayJob(tx *gorm.DB, j job, sent, skipped int) error {
+	moved := tx.Exec(`UPDATE dead_letter_jobs SET done = done + ?, credit = credit - ?, skipped = skipped + ?, note = ''
+		WHERE id = ? AND done = ? AND `+runningSQL, sent, sent, skipped, j.ID, j.Done)
 	if moved.Error == nil && moved.RowsAffected == 0 {
 		return errConflict
 	}
 	return moved.Error
 }
 
-// advanceJob moves a job past lastID, and counts the letters up to there that it did not close. It does nothing if
+// advanceJob moves a discard job past lastID, and counts the letters up to there that it did not close. It does nothing if
 // the job has moved on since j was read.
 func advanceJob(tx *gorm.DB, j job, lastID int64, failed, skipped int) error {
 	return tx.Exec(`UPDATE dead_letter_jobs SET after_id = ?, failed = failed + ?, skipped = skipped + ?
@@ -158,8 +104,17 @@ func countDiscard(tx *gorm.DB, jobID int64, foundPaid bool) error {
 	return tx.Exec("UPDATE dead_letter_jobs SET done = done + 1, paid = paid + ? WHERE id = ?", paid, jobID).Error
 }
 
-func setCameBack(tx *gorm.DB, jobID int64, count int) error {
-	return tx.Exec("UPDATE dead_letter_jobs SET came_back = ? WHERE id = ?", count, jobID).Error
+func setFailed(tx *gorm.DB, jobID int64, failed int) error {
+	return tx.Exec("UPDATE dead_letter_jobs SET failed = ? WHERE id = ?", failed, jobID).Error
+}
+
+// setRestSkipped is for a replay job that has no more letters to send. Those that it did not get to were taken by others.
+func setRestSkipped(tx *gorm.DB, jobID int64, failed int) error {
+	return tx.Exec("UPDATE dead_letter_jobs SET failed = ?, skipped = total - done - ? WHERE id = ?", failed, failed, jobID).Error
+}
+
+func setNote(tx *gorm.DB, jobID int64, note string) error {
+	return tx.Exec("UPDATE dead_letter_jobs SET note = ? WHERE id = ? AND "+runningSQL, note, jobID).Error
 }
 
 func markAcknowledged(tx *gorm.DB, jobID int64) error {
@@ -172,7 +127,7 @@ func markJobEnded(tx *gorm.DB, id int64, state, note string, now millis.Time) (j
 	if state == jobDone {
 		changes["skipped"] = gorm.Expr("total - done - failed")
 	}
-	ended := tx.Model(&job{}).Where("id = ? AND state = ?", id, jobRunning).Updates(changes)
+	ended := tx.Model(&job{}).Where("id = ? AND "+runningSQL, id).Updates(changes)
 	if ended.Error != nil {
 		return job{}, fmt.Errorf("end job %d: %w", id, ended.Error)
 	}

@@ -32,6 +32,22 @@ type Work interface {
 	LookUp(ctx context.Context, record *kgo.Record) (Outcome, error)
 	// Ended gives the outcomes of those of the ids whose work has ended. It reads only the database.
 	Ended(ctx context.Context, ids []string) (map[string]Outcome, error)
+
+	// Progress says how far the replayed work with these ids has come. It reads only the database.
+	Progress(ctx context.Context, ids []string) (map[string]Progress, error)
+	// Paused reports whether an operator has paused all work.
+	Paused() bool
+}
+
+// Progress is where replayed work stands. The zero value is work that has not been tried yet.
+type Progress struct {
+	Outcome    Outcome
+	HandedOver bool // it waits for the customer, a bank or a capture, and needs no record any more
+	Retried    bool // the replay has failed at least once, and was sent on to the next retry topic
+	Held       bool // it has failed again, and is held
+
+	// UnansweredAt is when the provider was last seen not to answer for it.
+	UnansweredAt time.Time
 }
 
 // HoldFunc is [Work.Hold].
@@ -58,6 +74,8 @@ type Summary struct {
 	CreatedAt time.Time
 	Content   any  // the decoded record, for JSON; nil if it cannot be decoded
 	InDoubt   bool // money may have moved
+	// Pending says that Cancel would find work to end. That can be so even for a record that cannot be decoded.
+	Pending bool
 }
 
 // Resolution is an operator's decision about work whose outcome we cannot learn ourselves.

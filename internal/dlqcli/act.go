@@ -25,7 +25,7 @@ type bulkFlags struct {
 	filterFlags
 	All    bool `name:"all" env:"-" json:"all,omitempty" help:"Every open letter. Needed when there is no id and no filter."`
 	Limit  *int `name:"limit" env:"-" json:"limit,omitempty" placeholder:"N" help:"Take only the oldest N."`
-	Rate   *int `name:"rate" env:"-" json:"rate,omitempty" placeholder:"N" help:"Letters a second; 50 by default."`
+	Rate   *int `name:"rate" env:"-" json:"rate,omitempty" placeholder:"N" help:"Most letters a second; by default 1000 for a replay and 50 for a discard."`
 	DryRun bool `name:"dry-run" env:"-" json:"dry_run,omitempty" help:"Say what would be done, and do nothing. The next job with this filter takes no letter that came later."`
 	Detach bool `name:"detach" env:"-" json:"-" help:"Start the job and return at once."`
 }
@@ -66,8 +66,8 @@ func (a actFlags) act(ctx context.Context, c *Command, k *kong.Context, action s
 		return actOnEach(ctx, c, k, action, a.IDs, request)
 	case a.filterFlags == filterFlags{} && !a.All:
 		return failWith(exitUsage, "say which letters to %s: ids, a filter such as --cause or --since, or --all", action)
-	case a.Limit != nil && *a.Limit < 1, a.Rate != nil && *a.Rate < 1: // to the server, 0 means "not given"
-		return failWith(exitUsage, "--limit and --rate must be at least 1")
+	case a.Limit != nil && *a.Limit < 1, a.Rate != nil && *a.Rate < 1: // a server of the last release takes 0 for "not given"
+		return failWith(exitUsage, "--limit and --rate must be at least 1; leave --limit out to take every letter that matches")
 	default:
 		return startJob(ctx, c, k, action, request)
 	}

@@ -62,11 +62,12 @@ type filterFlags struct {
 	Since   string `name:"since" env:"-" json:"since,omitempty" placeholder:"WHEN" help:"Only letters from this time on: 2026-01-31T12:00:00Z, 2026-01-31, 90m or 7d."`
 	Until   string `name:"until" env:"-" json:"until,omitempty" placeholder:"WHEN" help:"Only letters from before this time."`
 	InDoubt *bool  `name:"in-doubt" env:"-" json:"in_doubt,omitempty" negatable:"" help:"Only letters whose money may have moved, or only the others."`
+	FromJob string `name:"from-job" env:"-" json:"from_job,omitempty" placeholder:"JOB" help:"Only letters that came back from this job's replays."`
 }
 
-func (f filterFlags) query(state string) url.Values {
-	query := url.Values{"state": {state}}
-	for name, value := range map[string]string{"cause": f.Cause, "order_id": f.OrderID, "since": f.Since, "until": f.Until} {
+func (f filterFlags) query(view viewFlags) url.Values {
+	query := url.Values{"state": {view.state()}}
+	for name, value := range map[string]string{"cause": f.Cause, "order_id": f.OrderID, "since": f.Since, "until": f.Until, "from_job": f.FromJob, "job": view.Job} {
 		if value != "" {
 			query.Set(name, value)
 		}

@@ -68,6 +68,17 @@ func (work) Resolve(_ context.Context, _ *kgo.Record, r deadletter.Resolution) (
 
 func (work) Ended(context.Context, []string) (map[string]deadletter.Outcome, error) { return nil, nil }
 
+func (work) Progress(_ context.Context, ids []string) (map[string]deadletter.Progress, error) {
+	progress := map[string]deadletter.Progress{}
+	for _, id := range ids {
+		progress[id] = deadletter.Progress{Outcome: deadletter.Succeeded}
+	}
+	progress["stuck"] = deadletter.Progress{Held: true}
+	return progress, nil
+}
+
+func (work) Paused() bool { return false }
+
 func (work) Hold(*gorm.DB, []string) error { return nil }
 
 func (work) Salvage(context.Context, *kgo.Record, string) (key, value []byte, err error) {
@@ -212,11 +223,32 @@ func TestBulkActions(t *testing.T) {
 
 	assert.Contains(t, term.want(2, "discard --limit 1"), "--all")
 	assert.Contains(t, term.want(2, "discard --all --limit 0"), "at least 1")
-	assert.Equal(t, "Would replay 3 dead letters worth 59.97 USD (59.97 USD in doubt) at 50 a second. Left out as too old: 1 (see --allow-old).\n",
+	assert.Equal(t, "Would replay 3 dead letters worth 59.97 USD (59.97 USD in doubt) at up to 1000 a second. Left out as too old: 1 (see --allow-old).\n",
 		term.want(0, "replay --all --dry-run"))
-	assert.Equal(t, "Job 1 is done: 2 of 2 replayed.\n", term.want(0, "replay --cause timeout --limit 2"))
+	assert.Equal(t, "Job 1 is done: 2 of 2 replayed, 2 paid.\n", term.want(0, "replay --cause timeout --limit 2"))
 	assert.Contains(t, term.want(4, "discard --all"), "left 1 dead letter open")
 	assert.Regexp(t, `2 +done +1 of 2 discarded, 1 failed`, term.want(0, "jobs"))
+}
+
+func TestFollowingALetterThatCameBack(t *testing.T) {
+	t.Parallel()
+	term := serve(t, "stuck", "a", "junk")
+
+	assert.Contains(t, term.want(0, "discard --all --dry-run"), "1 of them may stand for no order")
+	assert.Regexp(t, `a discard +touches no order`, term.want(0, "show 3"))
+	assert.Contains(t, term.want(0, "replay --all --detach"), "come straight back: 1")
+	testenv.Eventually(t, "the replays", func() bool { return strings.Contains(term.want(0, "jobs"), "2 of 2 replayed, 1 waiting, 1 paid") })
+	term.arrive("stuck")
+	assert.Contains(t, term.want(4, "watch"), "list --from-job 1")
+	assert.Regexp(t, `ERROR\n4 +stuck .*\n$`, term.want(0, "list --from-job 1"))
+	assert.Contains(t, term.want(0, "summary --job 1"), "2 dead letters")
+	assert.Regexp(t, `came back as +4`, term.want(0, "show 1"))
+	assert.Regexp(t, `replay of +1\nfrom job +1`, term.want(0, "show 4"))
+
+	assert.Equal(t, "Job 2 is done: 1 of 1 discarded.\n", term.want(0, "discard --from-job 1"))
+	_, _, hint := term.run(t.Context(), "jobs --limit 1")
+	assert.Contains(t, hint, "--after 2")
+	assert.Contains(t, term.want(0, "jobs --after 2"), "1 came back")
 }
 
 func TestResolving(t *testing.T) {
@@ -258,8 +290,8 @@ func TestACommandRunAgainStartsAnotherJobOnlyIfItsFirstAnswerArrived(t *testing.
 	const line = "replay --all --limit 1"
 	assert.Contains(t, terminal{t: t, url: lossy.URL}.want(1, line), "the same command finds it")
 	term.want(0, "watch 1")
-	assert.Equal(t, "Job 1 is done: 1 of 1 replayed.\n", term.want(0, line))
-	assert.Equal(t, "Job 2 is done: 1 of 1 replayed.\n", term.want(0, line))
+	assert.Equal(t, "Job 1 is done: 1 of 1 replayed, 1 paid.\n", term.want(0, line))
+	assert.Equal(t, "Job 2 is done: 1 of 1 replayed, 1 paid.\n", term.want(0, line))
 }
 
 func TestAJobOutlivesItsTerminal(t *testing.T) {

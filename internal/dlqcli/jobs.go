@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -18,30 +20,41 @@ const (
 )
 
 type job struct {
-	ID        string    `json:"id"`
-	Action    string    `json:"action"`
-	State     string    `json:"state"`
-	Note      string    `json:"note"`
-	By        string    `json:"by"`
-	Reason    string    `json:"reason"`
-	Rate      int64     `json:"rate"`
-	Total     int64     `json:"total"`
-	Totals    []total   `json:"totals"`
-	TooOld    int64     `json:"too_old"`
-	NotShown  int64     `json:"not_shown"`
-	Repeated  bool      `json:"repeated"`
-	Done      int64     `json:"done"`
-	Skipped   int64     `json:"skipped"`
-	Failed    int64     `json:"failed"`
-	Paid      int64     `json:"paid"`
-	CameBack  int64     `json:"came_back"`
-	StartedAt time.Time `json:"started_at"`
+	ID          string    `json:"id"`
+	Action      string    `json:"action"`
+	State       string    `json:"state"`
+	Note        string    `json:"note"`
+	By          string    `json:"by"`
+	Reason      string    `json:"reason"`
+	Rate        int64     `json:"rate"`
+	Total       int64     `json:"total"`
+	Totals      []total   `json:"totals"`
+	TooOld      int64     `json:"too_old"`
+	NotShown    int64     `json:"not_shown"`
+	Repeated    bool      `json:"repeated"`
+	Done        int64     `json:"done"`
+	Skipped     int64     `json:"skipped"`
+	Failed      int64     `json:"failed"`
+	Paid        int64     `json:"paid"`
+	CameBack    int64     `json:"came_back"`
+	Waiting     int64     `json:"waiting"`
+	Declined    int64     `json:"declined"`
+	HandedOver  int64     `json:"handed_over"`
+	Undecodable int64     `json:"undecodable"`
+	NoOrder     int64     `json:"no_order"`
+	StartedAt   time.Time `json:"started_at"`
 }
 
 func (j job) plan() string {
-	s := fmt.Sprintf("%s %s at %d a second.", j.Action, lettersText(j.Total, j.Totals), j.Rate)
+	s := fmt.Sprintf("%s %s at up to %d a second.", j.Action, lettersText(j.Total, j.Totals), j.Rate)
 	if j.TooOld > 0 {
 		s += fmt.Sprintf(" Left out as too old: %d (see --allow-old).", j.TooOld)
+	}
+	if j.Undecodable > 0 {
+		s += fmt.Sprintf(" Left out because they are undecodable or would come straight back: %d (--cause takes them).", j.Undecodable)
+	}
+	if j.NoOrder > 0 {
+		s += fmt.Sprintf(" %d of them may stand for no order.", j.NoOrder)
 	}
 	if j.NotShown > 0 {
 		s += fmt.Sprintf(" Left out because they came after the dry run: %d (a new --dry-run includes them).", j.NotShown)
@@ -51,10 +64,17 @@ func (j job) plan() string {
 
 func (j job) progress() string {
 	s := fmt.Sprintf("%d of %d %sed", j.Done, j.Total, j.Action)
+	paid := "paid"
+	if j.Action == "discard" {
+		paid = "turned out paid"
+	}
 	for _, extra := range []struct {
 		count int64
 		what  string
-	}{{j.Paid, "turned out paid"}, {j.Skipped, "taken by others"}, {j.Failed, "failed"}, {j.CameBack, "came back"}} {
+	}{
+		{j.Waiting, "waiting"}, {j.Paid, paid}, {j.Declined, "declined"}, {j.HandedOver, "with the customer, the bank or a capture"},
+		{j.CameBack, "came back"}, {j.Skipped, "taken by others"}, {j.Failed, "failed"},
+	} {
 		if extra.count > 0 {
 			s += fmt.Sprintf(", %d %s", extra.count, extra.what)
 		}
@@ -104,9 +124,9 @@ func startJob(ctx context.Context, c *Command, k *kong.Context, action string, r
 func follow(ctx context.Context, c *Command, k *kong.Context, j job, answer []byte) error {
 	id := clean(j.ID)
 	meter := newMeter(k.Stderr, j.Total)
-	for heard := time.Now(); j.State == "running"; {
+	for heard, pause := time.Now(), pollEvery/8; j.State == "running"; pause = min(2*pause, pollEvery) {
 		meter.show(j)
-		if backoff.Sleep(ctx, pollEvery) != nil {
+		if backoff.Sleep(ctx, pause) != nil {
 			meter.clear()
 			return failWith(exitInterrupted, "job %s goes on: use `payonce dlq watch %[1]s` or `payonce dlq cancel %[1]s`", id)
 		}
@@ -126,17 +146,25 @@ func follow(ctx context.Context, c *Command, k *kong.Context, j job, answer []by
 		return err
 	case j.State != "done":
 		return failWith(exitIncomplete, "job %s did not finish: %s", id, clean(j.Note))
+	case j.CameBack > 0:
+		return failWith(exitIncomplete, "job %s has had %s come back: see `payonce dlq list --from-job %[1]s`", id, lettersText(j.CameBack, nil))
 	case j.Failed > 0:
 		return failWith(exitIncomplete, "job %s left %s open, whose payments could not be ended: run it again, or see `payonce dlq list --in-doubt`", id, lettersText(j.Failed, nil))
 	}
 	return nil
 }
 
-type jobsCommand struct{}
+type jobsCommand struct {
+	Limit int    `name:"limit" env:"-" default:"50" help:"Jobs on the page, up to 1000."`
+	After string `name:"after" env:"-" placeholder:"ID" help:"Go on from an earlier page."`
+}
 
-func (*jobsCommand) Run(ctx context.Context, c *Command, k *kong.Context) error {
-	var jobs struct{ Items []job }
-	answer, err := c.get(ctx, "jobs", nil, &jobs)
+func (l *jobsCommand) Run(ctx context.Context, c *Command, k *kong.Context) error {
+	var jobs struct {
+		Items []job
+		Next  string
+	}
+	answer, err := c.get(ctx, "jobs", url.Values{"limit": {strconv.Itoa(l.Limit)}, "after": {l.After}}, &jobs)
 	if err != nil {
 		return err
 	}
@@ -148,6 +176,7 @@ func (*jobsCommand) Run(ctx context.Context, c *Command, k *kong.Context) error 
 	for _, j := range jobs.Items {
 		t.row(j.ID, j.State, j.progress(), j.StartedAt, j.By, j.Reason, j.Note)
 	}
+	defer hintAtMore(k, jobs.Next)
 	return t.Flush()
 }
 

@@ -1,6 +1,7 @@
 package dlqcli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -26,21 +27,32 @@ type letter struct {
 	DeadAt   time.Time `json:"dead_at"`
 	Payment  string    `json:"payment"`
 	JoinedTo string    `json:"joined_to"`
+	ReplayOf string    `json:"replay_of"`
+	FromJob  string    `json:"from_job"`
 }
 
-type stateFlag struct {
-	State string `name:"state" env:"-" default:"open" help:"open, replayed, discarded, settled or all."`
+// viewFlags are the filters that a job cannot take.
+type viewFlags struct {
+	State string `name:"state" env:"-" help:"open, replayed, discarded, settled or all. By default open, or all with --job."`
+	Job   string `name:"job" env:"-" placeholder:"JOB" help:"Only letters that this job acted on."`
+}
+
+func (v viewFlags) state() string {
+	if v.Job != "" {
+		return cmp.Or(v.State, "all")
+	}
+	return cmp.Or(v.State, "open")
 }
 
 type listCommand struct {
 	filterFlags
-	stateFlag
+	viewFlags
 	Limit int    `name:"limit" env:"-" default:"50" help:"Letters on the page, up to 1000."`
 	After string `name:"after" env:"-" placeholder:"ID" help:"Go on from an earlier page."`
 }
 
 func (l *listCommand) Run(ctx context.Context, c *Command, k *kong.Context) error {
-	query := l.query(l.State)
+	query := l.query(l.viewFlags)
 	query.Set("limit", strconv.Itoa(l.Limit))
 	query.Set("after", l.After)
 	var page struct {
@@ -67,15 +79,19 @@ func (l *listCommand) Run(ctx context.Context, c *Command, k *kong.Context) erro
 	if err := t.Flush(); err != nil {
 		return err
 	}
-	if page.Next != "" {
-		fmt.Fprintf(k.Stderr, "There are more: add --after %s\n", clean(page.Next))
-	}
+	hintAtMore(k, page.Next)
 	return nil
+}
+
+func hintAtMore(k *kong.Context, next string) {
+	if next != "" {
+		fmt.Fprintf(k.Stderr, "There are more: add --after %s\n", clean(next))
+	}
 }
 
 type summaryCommand struct {
 	filterFlags
-	stateFlag
+	viewFlags
 }
 
 func (s *summaryCommand) Run(ctx context.Context, c *Command, k *kong.Context) error {
@@ -90,7 +106,7 @@ func (s *summaryCommand) Run(ctx context.Context, c *Command, k *kong.Context) e
 			Totals  []total `json:"totals"`
 		} `json:"groups"`
 	}
-	answer, err := c.get(ctx, "summary", s.query(s.State), &summary)
+	answer, err := c.get(ctx, "summary", s.query(s.viewFlags), &summary)
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,8 @@ type meter struct {
 	out      io.Writer
 	bar      *progressbar.ProgressBar
 	lastLine time.Time
+	note     string
+	lastNote time.Time
 }
 
 func newMeter(out io.Writer, total int64) *meter {
@@ -29,10 +31,15 @@ func newMeter(out io.Writer, total int64) *meter {
 
 // show and clear ignore errors: the job does not depend on its progress being seen.
 func (m *meter) show(j job) {
+	if j.Note != "" && j.Note != m.note && time.Since(m.lastNote) >= plainLineEvery { // its figures can change at every poll
+		m.clear()
+		fmt.Fprintln(m.out, clean(j.Note))
+		m.note, m.lastNote = j.Note, time.Now()
+	}
 	switch {
 	case m.bar != nil:
 		m.bar.Describe(j.progress())
-		_ = m.bar.Set64(j.Done + j.Skipped + j.Failed)
+		_ = m.bar.Set64(j.Done - j.Waiting + j.Skipped + j.Failed)
 	case time.Since(m.lastLine) >= plainLineEvery:
 		fmt.Fprintln(m.out, j.progress())
 		m.lastLine = time.Now()

@@ -33,7 +33,9 @@ type detail struct {
 		Outcome                    string
 		ProviderRef                string `json:"provider_ref"`
 	} `json:"actions"`
-	Joined []string `json:"joined"`
+	Joined     []string `json:"joined"`
+	CameBackAs string   `json:"came_back_as"`
+	OnDiscard  string   `json:"on_discard"`
 }
 
 type showCommand struct {
@@ -54,14 +56,14 @@ func (s *showCommand) Run(ctx context.Context, c *Command, k *kong.Context) erro
 	t.row("id", d.ID)
 	t.row("order", d.OrderID)
 	t.row("state", d.State)
-	if d.JoinedTo != "" {
-		t.row("joined to", d.JoinedTo)
-	}
-	if len(d.Joined) > 0 {
-		t.row("further records", strings.Join(d.Joined, " "))
-	}
-	if d.Payment != "" {
-		t.row("payment", d.Payment)
+	for _, row := range [][2]string{
+		{"joined to", d.JoinedTo}, {"further records", strings.Join(d.Joined, " ")}, {"payment", d.Payment},
+		{"replay of", d.ReplayOf}, {"from job", d.FromJob}, {"came back as", d.CameBackAs},
+		{"a discard", strings.ReplaceAll(d.OnDiscard, "_", " ")},
+	} {
+		if row[1] != "" {
+			t.row(row[0], row[1])
+		}
 	}
 	t.row("cause", d.Cause)
 	t.row("error", d.Error)

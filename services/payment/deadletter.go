@@ -92,8 +92,8 @@ func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byOperat
 	if !schemas.IsRecordFault(err) {
 		return event, err
 	}
-	guess, ok := s.orders.DecodeAsOurs(record.Value, retrytopic.Header(record.Headers, schemas.SchemaIDHeader))
-	if !ok || guess.OrderID != string(record.Key) {
+	guess, ok := s.guessOurs(record)
+	if !ok {
 		return event, err
 	}
 	if !byOperator {
@@ -104,12 +104,17 @@ func (s *Service) decodeLetter(ctx context.Context, record *kgo.Record, byOperat
 	return guess, nil
 }
 
+func (s *Service) guessOurs(record *kgo.Record) (schemas.OrderCreated, bool) {
+	guess, ok := s.orders.DecodeAsOurs(record.Value, retrytopic.Header(record.Headers, schemas.SchemaIDHeader))
+	return guess, ok && guess.OrderID == string(record.Key)
+}
+
 // Describe says what a record holds, without asking the provider. It fails only
 // while the registry or the database is away.
 func (s *Service) Describe(ctx context.Context, record *kgo.Record) (deadletter.Summary, error) {
 	event, err := s.decode(ctx, record)
 	if schemas.IsRecordFault(err) {
-		return deadletter.Summary{}, nil
+		return s.describeUndecodable(ctx, record)
 	}
 	if err != nil {
 		return deadletter.Summary{}, err
@@ -134,14 +139,26 @@ func (s *Service) Describe(ctx context.Context, record *kgo.Record) (deadletter.
 		return summary, nil
 	}
 
-	p, _, err := s.ledger.find(ctx, order.ID)
+	p, opened, err := s.ledger.find(ctx, order.ID)
 	if err != nil {
 		return deadletter.Summary{}, err
 	}
 	return deadletter.Summary{
 		ID: order.ID, Amount: order.Amount, Currency: order.Currency, CreatedAt: event.DueAt(), Content: event,
 		InDoubt: p.isFor(order) && (p.inDoubt() || p.IntentID != "" && !p.settled() && hadRowRefused(record)),
+		Pending: !opened || p.isFor(order) && !p.settled(),
 	}, nil
+}
+
+// describeUndecodable says only whether a discard would fail an order, as it does for our own event: see decodeLetter.
+func (s *Service) describeUndecodable(ctx context.Context, record *kgo.Record) (deadletter.Summary, error) {
+	event, ours := s.guessOurs(record)
+	order, invalid := checkOrder(event, record.Key)
+	if !ours || invalid != nil {
+		return deadletter.Summary{}, nil //nolint:nilerr // An invalid order is an answer, not a failure.
+	}
+	p, opened, err := s.ledger.find(ctx, order.ID)
+	return deadletter.Summary{Pending: !opened || p.isFor(order) && !p.settled()}, err
 }
 
 // hadRowRefused reports whether the ledger has refused a write for this record. That write may
@@ -182,6 +199,35 @@ func (s *Service) Ended(ctx context.Context, orderIDs []string) (map[string]dead
 	}
 	return ended, nil
 }
+
+// Progress says how far the replays of these orders have come. It reads only the ledger.
+func (s *Service) Progress(ctx context.Context, orderIDs []string) (map[string]deadletter.Progress, error) {
+	// Behind an open breaker a replay makes no attempt, so the ledger shows nothing of the outage.
+	outage := s.guard.Status().Breaker == resilience.BreakerOpen
+	unanswered := []string{causeProviderError, causeTimeout, causeRejected, causeKeyRefused}
+	progress := map[string]deadletter.Progress{}
+	for ids := range slices.Chunk(orderIDs, idsPerStatement) {
+		var payments []payment
+		err := s.deps.DB.WithContext(ctx).Raw(`SELECT order_id, status, phase, hold, setbacks FROM payments WHERE order_id IN ?`, ids).Scan(&payments).Error
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", errLedger, err)
+		}
+		for _, p := range payments {
+			failed := p.failedAttempts()
+			at := deadletter.Progress{Outcome: p.outcome(), HandedOver: p.waiting(), Retried: failed.Spent.Replays > 0, Held: p.Hold != ""}
+			if last := failed.last(); outage {
+				at.UnansweredAt = s.clock.Now()
+			} else if !at.Retried && slices.Contains(unanswered, last.Cause) {
+				at.UnansweredAt = last.At
+			}
+			progress[p.OrderID] = at
+		}
+	}
+	return progress, nil
+}
+
+// Paused reports whether charging is paused.
+func (s *Service) Paused() bool { return s.guard.Status().Paused }
 
 func (p payment) outcome() deadletter.Outcome {
 	switch p.Status {

@@ -12,9 +12,18 @@ import (
 )
 
 // turnHeader marks a record that a job has replayed. Its value is "job/turn": the job's id, and the record's place
-// in the job's sequence of replays, from 0. If the record becomes a dead letter again, the header tells the job which
-// of its replays failed.
+// in the job's sequence of replays, from 0. If the record becomes a dead letter again, that is its from_job.
 const turnHeader = "replay-job"
+
+// replayOfHeader names the letter that a record is a replay of. It holds the letter's fingerprint, since a restored
+// database can give its id to another letter.
+const replayOfHeader = "replay-of"
+
+// withReplayOf replaces the header.
+func withReplayOf(headers []kgo.RecordHeader, l letter) []kgo.RecordHeader {
+	headers = slices.DeleteFunc(headers, func(h kgo.RecordHeader) bool { return h.Key == replayOfHeader })
+	return append(headers, kgo.RecordHeader{Key: replayOfHeader, Value: []byte(l.Fingerprint)})
+}
 
 // withTurn replaces the header. For a replay outside any job, where job is 0, it only removes the old one.
 func withTurn(headers []kgo.RecordHeader, job, turn int64) []kgo.RecordHeader {
