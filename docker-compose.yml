@@ -150,7 +150,7 @@ services:
 
   audit:
     <<: *service
-    command: [audit, --serve, --orders-url, "http://order:8080"]
+    command: [audit, --serve, --orders-url, "http://order:8080", --retry-url, "http://dlq:8080"]
     ports: ["127.0.0.1:8084:8080"]
 
   console:

@@ -24,7 +24,7 @@ const auditGrace = 400 * time.Millisecond
 
 func startAudited(t *testing.T) *rig.Pipeline {
 	p := rig.Start(t, rig.QuickTakeover("PAYONCE_AUDIT_GRACE="+auditGrace.String(), "PAYONCE_AUDIT_INTERVAL=100ms")...)
-	p.Env = append(p.Env, "PAYONCE_ORDERS_URL="+p.Order.URL())
+	p.Env = append(p.Env, "PAYONCE_ORDERS_URL="+p.Order.URL(), "PAYONCE_RETRY_URL="+p.Retry.URL())
 	return p
 }
 
@@ -138,10 +138,12 @@ func TestAuditNamesEveryOrderThatRetentionTookUnread(t *testing.T) {
 	requireNamed("unjudged")
 }
 
-func TestAuditNamesADeadLetterThatWasChargedByHand(t *testing.T) {
+func TestAuditNamesADeadLetterThatWasChargedByHandAndOneThatWasDeleted(t *testing.T) {
 	t.Parallel()
 	p := startAudited(t)
-	order := p.Place(check.Broken)
+	order, hidden, invalid := p.Place(check.Broken), p.Place(check.Broken), rig.Foreign(check.Healthy)
+	invalid.Amount = -1
+	p.Write(0, invalid)
 	letter := p.AwaitLetter(order)
 	service := p.Exec("audit", "--serve")
 	awaitAudit(t, service)
@@ -157,7 +159,22 @@ func TestAuditNamesADeadLetterThatWasChargedByHand(t *testing.T) {
 	resolved := rig.Call(t, http.MethodPost, p.Retry.URL()+"/v1/dead-letters/"+letter.ID+"/resolve",
 		`{"outcome":"paid","provider_ref":"`+intent+`","by":"ann","reason":"charged by hand"}`, "Content-Type: application/json")
 	require.Equal(t, http.StatusOK, resolved.Status, resolved.Body)
-	awaitAudit(t, service)
+
+	// The real store's answers: a discarded invalid order stops waiting, and an order whose letter was deleted is lost.
+	p.Discard(p.AwaitLetter(invalid))
+	p.SQL(`DELETE FROM dead_letters WHERE id = ` + p.AwaitLetter(hidden).ID)
+	require.Zero(t, awaitAudit(t, service, "lost "+hidden.ID).Waiting[rig.DLQ])
+
+	run := func(status int, args ...string) string {
+		command := rig.Exec(t, nil, append([]string{"audit", "--url", service.URL()}, args...)...)
+		require.Equal(t, status, command.Wait(), command.Output())
+		return command.Output()
+	}
+	id := "lost.dead-letters." + hidden.ID
+	require.Contains(t, run(1, "--csv"), fmt.Sprintf("%s,open,lost,dead-letters,%s,%d.%02d,USD", id, hidden.ID, hidden.Amount/100, hidden.Amount%100))
+	run(0, "--resolve", id, "--by", "ann", "--reason", "billed by post")
+	require.Contains(t, run(3, "--resolve", id, "--by", "bob", "--reason", "me too"), "ann resolved this finding already")
+	require.Regexp(t, id+".*Resolved by ann.*billed by post\n+No findings. Resolved and on record: 1.", run(0, "--state", "all"))
 }
 
 func TestAuditFollowsSchedulesHoldsCapturesAndRefunds(t *testing.T) {
@@ -217,7 +234,7 @@ func TestAuditFollowsSchedulesHoldsCapturesAndRefunds(t *testing.T) {
 	require.Equal(t, http.StatusOK, byHand.Status, byHand.Body)
 	require.Equal(t, map[string]int64{"USD": 650}, awaitAudit(t, service, "refund_mismatched "+again.ID).Refunded)
 
-	once := p.Exec("audit", "--database=")
+	once := p.Exec("audit", "--database=", "--retry-url=")
 	require.Equal(t, 1, once.Wait(), once.Output())
 	require.Contains(t, once.Output(), "Findings: 1 refund mismatched.")
 	require.Regexp(t, `refunded .* 6\.50 USD`, once.Output())
@@ -253,7 +270,7 @@ func TestAuditCountsEveryOrderOnceAcrossKills(t *testing.T) {
 	}, counts)
 	require.Equal(t, map[string]int64{"accepted": 0, rig.Orders: 0, rig.Retry0: 1, rig.Retry1: 0, rig.DLQ: 15}, report.Waiting)
 
-	clean := p.Exec("audit", "--database=", "--json")
+	clean := p.Exec("audit", "--database=", "--retry-url=", "--json")
 	require.Zero(t, clean.Wait(), clean.Output())
 	require.Contains(t, clean.Output(), `"lost":[],"duplicated":[],"mismatched":[]`)
 }

@@ -51,7 +51,7 @@ func TestAReplayThatARestoreForgotCanBeMadeAgain(t *testing.T) {
 
 	restore()
 	// The audit makes its tables as it starts, and pg_restore cannot drop a schema with tables that its dump lacks.
-	auditor := p.Exec("audit", "--serve", "--orders-url", p.Order.URL())
+	auditor := p.Exec("audit", "--serve", "--orders-url", p.Order.URL(), "--retry-url", p.Retry.URL())
 	early := rig.Call(t, http.MethodPost, p.Retry.URL()+"/v1/dead-letters/"+letter.ID+"/replay", `{}`)
 	require.Equal(t, http.StatusServiceUnavailable, early.Status)
 	require.Contains(t, early.Body, "payonce recover")

@@ -39,6 +39,7 @@ func (a *auditPart) addToDemo(ctx context.Context, demo *demoWiring) (err error)
 
 	keys := demo.flags.Pipeline.Process.HTTP
 	deps.OrdersURL, deps.OrdersKey = demo.url, cmp.Or(keys.APIKey, keys.AdminKey)
+	deps.RetryURL, deps.RetryKey = demo.url, keys.AdminKey
 	deps.Provider, deps.Deployment = demo.adapter, demo.flags.Payment.Deployment
 	demo.auditURL = demo.url
 	demo.apis = append(demo.apis, address{"Audit", demo.url + "/v1/audit"})
@@ -54,6 +55,7 @@ type auditCommand struct {
 	Findings findingFlags `embed:"" group:"Findings"`
 
 	OrdersURL   string `name:"orders-url" default:"http://127.0.0.1:8080" group:"Audit" help:"Base URL of the order API, which is sent --api-key."`
+	RetryURL    string `name:"retry-url" placeholder:"URL" group:"Audit" help:"Base URL of the retry process that keeps the dead letters, which is sent --admin-key. Without it the dead-letter store is not checked."`
 	ProviderURL string `name:"provider-url" default:"http://127.0.0.1:8090" group:"Audit" help:"Base URL of the payment provider."`
 	ProviderKey string `name:"provider-key" default:"sk_test_payonce" group:"Audit" help:"Key for the provider. It needs only to read PaymentIntents and Refunds."`
 	Deployment  string `name:"deployment" placeholder:"NAME" group:"Audit" help:"Name that the pipeline's intents bear at the provider. Default: the topic prefix, or else \"default\"."`
@@ -117,12 +119,13 @@ func (c *auditCommand) deps(p pipeline) (audit.Deps, error) {
 	}
 	deps := auditDeps(p.parts)
 	deps.OrdersURL, deps.OrdersKey = c.OrdersURL, cmp.Or(c.Process.HTTP.APIKey, c.Process.HTTP.AdminKey)
+	deps.RetryURL, deps.RetryKey = c.RetryURL, c.Process.HTTP.AdminKey
 	deps.Provider = p.newAdapter(payment.Config{ProviderURL: c.ProviderURL, ProviderKey: c.ProviderKey})
 	deps.Deployment = c.Deployment
 	return deps, nil
 }
 
-// auditDeps leaves the order API and the provider to its caller.
+// auditDeps leaves the APIs and the provider to its caller.
 func auditDeps(p parts) audit.Deps {
 	groups := map[string]string{kafka.OrdersTopic: kafka.PaymentGroup}
 	for _, step := range p.chain.Retries {

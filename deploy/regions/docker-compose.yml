@@ -76,6 +76,7 @@ x-east: &east
     PAYONCE_DATABASE: postgres://payonce:${POSTGRES_PASSWORD:-payonce}@east-postgres:5432/payonce?sslmode=disable
     PAYONCE_PROVIDER_URL: http://east-provider:8080
     PAYONCE_ORDERS_URL: http://east-order:8080
+    PAYONCE_RETRY_URL: http://east-retry:8080
   depends_on:
     east-setup: {condition: service_completed_successfully}
     east-provider: {condition: service_healthy}
@@ -89,6 +90,7 @@ x-west: &west
     PAYONCE_DATABASE: postgres://payonce:${POSTGRES_PASSWORD:-payonce}@west-postgres:5432/payonce?sslmode=disable
     PAYONCE_PROVIDER_URL: http://west-provider:8080
     PAYONCE_ORDERS_URL: http://west-order:8080
+    PAYONCE_RETRY_URL: http://west-retry:8080
   depends_on:
     west-setup: {condition: service_completed_successfully}
     west-provider: {condition: service_healthy}

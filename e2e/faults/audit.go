@@ -69,7 +69,10 @@ func (a auditReport) count(stage string) int {
 func (p *pipeline) startAudit(ctx context.Context, binary string) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	args := []string{"audit", "--serve", "--orders-url", p.instance("order", 1).url(), "--database", p.parts.newDatabase(p.t, p.prefix+"audit")}
+	args := []string{
+		"audit", "--serve", "--orders-url", p.instance("order", 1).url(), "--retry-url", p.instance("retry", 1).url(),
+		"--database", p.parts.newDatabase(p.t, p.prefix+"audit"),
+	}
 	if p.timing.shortened {
 		args = append(args, fmt.Sprint("--audit-grace=", shortAuditGrace), "--audit-interval=250ms")
 	}

@@ -108,6 +108,7 @@ func newService(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 func (s *Service) Mount(srv *httpserve.Server) {
 	srv.AddReadyCheck("dead letters", s.ready)
 	srv.AddReadyCheck("replays", s.outbox.Ready)
+	srv.Handle(httpserve.Operator, "POST "+LookUpPath, httpserve.JSON(s.serveLookUp, s.problemFor))
 	for pattern, route := range s.routes() {
 		srv.Handle(httpserve.Operator, pattern, httpserve.JSON(s.monitored(route), s.problemFor))
 	}

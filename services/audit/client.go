@@ -70,7 +70,7 @@ func (c Client) Report(ctx context.Context) (*Report, error) {
 			return nil, c.service.unexpected(reportPath)
 		}
 		isStale := func(s Source) bool {
-			return s.Error == "" && (s.ReadThrough.Before(refresh.AskedAt) || s.Name == providerSource && report.Refreshed.Before(refresh.AskedAt))
+			return s.Error == "" && !s.Off && (s.ReadThrough.Before(refresh.AskedAt) || s.Name == providerSource && report.Refreshed.Before(refresh.AskedAt))
 		}
 		if refresh.AskedAt.IsZero() || !slices.ContainsFunc(report.Sources, isStale) {
 			return &report, nil

@@ -10,7 +10,7 @@ import (
 // An orderRecord is read and written a few times for every order, so it is stored
 // as varints, not JSON. One function describes the layout for both directions.
 // A new layout needs a new version, and must go on reading the earlier ones.
-const recordVersion = 5
+const recordVersion = 6
 
 func (o *orderRecord) layout(c *coder, version byte) {
 	number(c, &o.created)
@@ -79,6 +79,14 @@ func (o *orderRecord) layout(c *coder, version byte) {
 	if version > 4 {
 		o.operationsLayout(c)
 	}
+	if version > 5 {
+		number(c, &o.letter.id)
+		c.text(&o.letter.state)
+		c.text(&o.letter.payment)
+		number(c, &o.letter.step)
+		number(c, &o.letter.closedAt)
+		number(c, &o.letter.checked)
+	}
 }
 
 func (o *orderRecord) operationsLayout(c *coder) {
@@ -128,8 +136,10 @@ func (o *orderRecord) encode() []byte {
 	// The oldest layout that holds it all lets an earlier release read it, should that take over during an upgrade.
 	version := byte(2)
 	switch {
-	case o.hasOperations():
+	case o.letter != letter{}, o.listAt != 0 && o.paidBy() == nil: // an earlier release can list only the refunds of a paying charge
 		version = recordVersion
+	case o.hasOperations():
+		version = 5
 	case o.uncounted || len(o.claims) > 0:
 		version = 4
 	case o.unread != allRead:

@@ -16,6 +16,8 @@ func FuzzOrderRecord(f *testing.F) {
 	f.Add(o.encode())
 	o.requests, o.refunds = []refundRequest{{id: "rf_1"}}, []providerRefund{{id: "re_1"}}
 	f.Add(o.encode())
+	o.letter = letter{id: 7, state: letterReplayed}
+	f.Add(o.encode())
 	f.Fuzz(func(t *testing.T, stored []byte) {
 		o, err := decodeOrderRecord("o1", stored)
 		if err != nil {

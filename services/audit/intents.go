@@ -63,7 +63,7 @@ func (r *intentList) read(ctx context.Context, p *progress, out *batchSender) er
 		return r.failure
 	}
 
-	p.RestsUntil, r.lastRead = 0, now
+	p.RestsUntil, r.lastRead, r.showTrouble = 0, now, out.showTrouble
 	if r.failure == nil {
 		r.failingSince = now
 	}

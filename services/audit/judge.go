@@ -29,12 +29,14 @@ type judge struct {
 
 	delays    map[stage]time.Duration // of the retry topics
 	topics    progress                // of the region's topics
+	letters   *progress               // nil unless the dead-letter store is read
 	aggregate *progress               // nil without one
 }
 
 // A schedule says when an order next needs each kind of work; 0 is never.
 type schedule struct {
 	judge, askOrders, askProvider millis.Time
+	askLetters                    millis.Time // atOnce or inTurn
 	uncopied                      millis.Time // its oldest record that the aggregate lacks
 	closed                        millis.Time // its last event, once it may be pruned
 }
@@ -44,12 +46,15 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 	if o.isForeign() {
 		return j.setAside(o)
 	}
+	if !o.isDeadLetter() {
+		o.letter = letter{}
+	}
 	findings, earlier := o.contradictions(), o.suspicions
 	o.suspicions, o.waitingAt, o.uncopied, o.listAt = nil, j.waitingAt(o), 0, j.nextExtraRefundLookUp(o)
 
 	open := false
 	var unprovable *Finding
-	for _, g := range slices.Concat(o.gaps(j.aggregate != nil), j.referenceGap(o), j.operationGaps(o)) {
+	for _, g := range slices.Concat(o.gaps(j.aggregate != nil), j.referenceGap(o), j.operationGaps(o), j.letterGap(o)) {
 		s := suspicion{kind: g.kind, stage: g.stage, since: g.since}
 		if i := slices.IndexFunc(earlier, s.same); i >= 0 {
 			s = earlier[i]
@@ -94,7 +99,7 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 			next.uncopied = millis.Earliest(next.uncopied, g.since)
 		}
 	}
-	next.askProvider = millis.Earliest(next.askProvider, o.listAt)
+	next.askProvider, next.askLetters = millis.Earliest(next.askProvider, o.listAt), o.nextLetterLookUp()
 	for _, in := range o.intents {
 		if in.waiting != "" && o.waitsInPhase() && !o.madeElsewhere(in.origin, in.created) {
 			continue // it may wait for days, and is read again when the order has its result
@@ -133,6 +138,8 @@ func (j *judge) waitingAt(o *orderRecord) string {
 		return ""
 	case o.waitsInPhase():
 		return string(o.phase)
+	case j.wasDropped(o):
+		return ""
 	case last.stage == accepted && o.created > max(last.at, j.now):
 		return string(schemas.PhaseScheduled)
 	default:
@@ -161,6 +168,9 @@ func (j *judge) advance(o *orderRecord, g gap, s *suspicion) (again millis.Time)
 		due, watermark = max(due, j.aggregate.ReadableSince.Add(j.grace)), min(watermark, j.aggregate.Through)
 		away = j.aggregate.Error != ""
 	}
+	if g.stage == lettered { // likewise, which gives a store that is back time to send its replays
+		due, away = max(due, j.letters.ReadableSince.Add(j.grace)), j.letters.Error != ""
+	}
 	if g.stage == accepted && g.missing == ordered {
 		due = max(due, j.heldAt.Add(j.grace))
 	}
@@ -181,7 +191,7 @@ func (j *judge) advance(o *orderRecord, g gap, s *suspicion) (again millis.Time)
 	case j.watermark < due && !away:
 		s.raised = 0
 		return due
-	case away, watermark < due, j.checkStart != 0 && j.checkStart < due, g.record != nil && j.topics.awaitsConsumer(g.record):
+	case away, watermark < due, j.checkStart != 0 && j.checkStart < due, g.awaited, g.record != nil && j.topics.awaitsConsumer(g.record):
 		s.raised = 0
 		return later
 	case g.urgent:
@@ -195,6 +205,7 @@ func (j *judge) advance(o *orderRecord, g gap, s *suspicion) (again millis.Time)
 		return j.now.Add(j.confirmAfter)
 	case o.needsStatus(g) && o.statusChecked < s.raised,
 		g.needsRefunds && o.listed < s.raised,
+		g.stage == lettered && o.letter.checked < s.raised,
 		g.missing == charged && len(o.intents) > 0 && o.intentsChecked() < s.raised:
 		return 0 // a look-up is due, and its answer has the order judged again
 	}

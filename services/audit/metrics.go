@@ -58,6 +58,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(undecodableMetric, prometheus.CounterValue, float64(s.Undecodable), s.Name)
 	}
 	for _, s := range r.Sources {
+		if s.Off {
+			continue // it is not down, and must raise no alert
+		}
 		up := 0.0
 		if !s.ReadThrough.IsZero() {
 			if gauge(behindMetric, s.BehindSeconds, s.Name); s.Error == "" {

@@ -27,6 +27,7 @@ type observation struct {
 	phase    schemas.Phase // at accepted, as is the next
 	refunded int64
 	update   *schemas.PaymentEvent // at updated
+	letter   letter                // at lettered
 	refund   *providerRefund       // at refunded; nil ends a look-up
 
 	// lostThrough says that Kafka has lost this stage's records up to that time, so one of them may come again.
@@ -53,6 +54,11 @@ func (o *orderRecord) observe(obs observation) (e event, isNew bool) {
 	case e.stage == updated:
 		o.observeEvent(obs.update, e.at)
 		return e, false
+	case e.stage == lettered:
+		o.letter = obs.letter
+		return e, false
+	case e.stage == deadLettered:
+		o.letter = letter{} // this record may get a new one
 	case e.stage == refunded:
 		if o.listed = max(o.listed, obs.asked); obs.refund != nil {
 			o.observeRefund(*obs.refund, e.at)

@@ -20,10 +20,16 @@ var errCannotList = errors.New("the provider's adapter cannot list intents, so t
 // rateLimitPause leaves the account's calls to the payments after a 429 that names no time.
 const rateLimitPause = time.Second
 
+// troubleAfter is how long a call may fail, with the pause that the provider asks for, before the report says so.
+// Its tries can take five minutes, and meanwhile the audit would seem only to be behind.
+const troubleAfter = 2 * time.Second
+
 // providerClient makes the audit's calls to the provider, each with a timeout and retries.
 type providerClient struct {
 	adapter provider.Provider
 	hold    holdOff
+	// showTrouble, if set, learns of a call that keeps failing before its tries have run out, and with nil that it has passed.
+	showTrouble func(context.Context, error)
 }
 
 // listsPeriods reports whether the adapter can list one period on its own, newest first.
@@ -38,9 +44,9 @@ func (c *providerClient) list(ctx context.Context, from, to millis.Time, cursor 
 	start, end := time.UnixMilli(int64(from)), time.UnixMilli(int64(to))
 	switch adapter := c.adapter.(type) {
 	case provider.Lister:
-		page, err = callProvider(ctx, &c.hold, func(ctx context.Context) (provider.Page, error) { return adapter.ListBetween(ctx, start, end, cursor) })
+		page, err = callProvider(ctx, c, func(ctx context.Context) (provider.Page, error) { return adapter.ListBetween(ctx, start, end, cursor) })
 	case provider.Finder:
-		page, err = callProvider(ctx, &c.hold, func(ctx context.Context) (provider.Page, error) { return adapter.List(ctx, start, cursor) })
+		page, err = callProvider(ctx, c, func(ctx context.Context) (provider.Page, error) { return adapter.List(ctx, start, cursor) })
 		page.Intents = slices.DeleteFunc(slices.Clone(page.Intents), func(in provider.Intent) bool { return !in.CreatedAt.Before(end) })
 	default:
 		return page, errCannotList
@@ -63,7 +69,7 @@ func (c *providerClient) listRefunds(ctx context.Context, query provider.Query, 
 		return nil
 	}
 	for cursor, next := "", ""; ; cursor = next {
-		page, err := callProvider(ctx, &c.hold, func(ctx context.Context) (page []provider.Refund, err error) {
+		page, err := callProvider(ctx, c, func(ctx context.Context) (page []provider.Refund, err error) {
 			page, next, err = adapter.ListRefunds(ctx, query, cursor)
 			return page, err
 		})
@@ -80,7 +86,7 @@ func (c *providerClient) listRefunds(ctx context.Context, query provider.Query, 
 }
 
 func (c *providerClient) retrieve(ctx context.Context, intentID string) (provider.Intent, error) {
-	return callProvider(ctx, &c.hold, func(ctx context.Context) (provider.Intent, error) { return c.adapter.Retrieve(ctx, intentID) })
+	return callProvider(ctx, c, func(ctx context.Context) (provider.Intent, error) { return c.adapter.Retrieve(ctx, intentID) })
 }
 
 func (c *providerClient) close() {
@@ -89,14 +95,23 @@ func (c *providerClient) close() {
 	}
 }
 
-func callProvider[T any](ctx context.Context, hold *holdOff, call func(context.Context) (T, error)) (answer T, err error) {
+func callProvider[T any](ctx context.Context, c *providerClient, call func(context.Context) (T, error)) (answer T, err error) {
 	isFinal := func(err error) bool {
 		return errors.Is(err, provider.ErrKeyRefused) || errors.Is(err, provider.ErrRejected) || errors.Is(err, provider.ErrNotFound)
 	}
-	err = withRetries(ctx, hold, isFinal, func(ctx context.Context) (err error) {
-		answer, err = call(ctx)
-		if wait := provider.RetryAfter(err); wait > 0 || errors.Is(err, provider.ErrRateLimited) {
-			hold.extend(cmp.Or(wait, rateLimitPause))
+	start, shown := time.Now(), false
+	err = withRetries(ctx, &c.hold, isFinal, func(callCtx context.Context) (err error) {
+		answer, err = call(callCtx)
+		wait := provider.RetryAfter(err)
+		if wait > 0 || errors.Is(err, provider.ErrRateLimited) {
+			c.hold.extend(cmp.Or(wait, rateLimitPause))
+		}
+		switch {
+		case err == nil && shown:
+			c.showTrouble(ctx, nil)
+		case err != nil && !shown && !isFinal(err) && c.showTrouble != nil && time.Since(start)+wait > troubleAfter:
+			shown = true
+			c.showTrouble(ctx, providerError(err))
 		}
 		return err
 	})

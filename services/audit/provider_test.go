@@ -107,6 +107,27 @@ func TestAnAdapterThatCannotListLeavesTheAuditIncomplete(t *testing.T) {
 	assert.Contains(t, table.String(), "implement provider.Lister")
 	assert.Contains(t, table.String(), "The audit is incomplete")
 	assert.NotContains(t, table.String(), "No findings")
+	assert.Contains(t, table.String(), "give it --retry-url", "which is only a warning")
+}
+
+type rateLimited struct {
+	provider.Provider
+	provider.Lister
+}
+
+func (rateLimited) ListBetween(context.Context, time.Time, time.Time, string) (provider.Page, error) {
+	return provider.Page{}, &provider.RetryAfterError{Wait: time.Minute, Err: provider.ErrRateLimited}
+}
+
+func TestAProviderThatAsksForALongPauseShowsItsErrorMeanwhile(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.deps.Provider = rateLimited{}
+	w.start()
+	w.await("the error", func(r *audit.Report) bool { return sourceOf(r, "provider").Error != "" })
+	metrics := w.get("/metrics").Body.String()
+	assert.Contains(t, metrics, `payonce_audit_source_up{source="provider"} 0`)
+	assert.NotContains(t, metrics, `source="dead-letters"`, "a source that is off raises no alert")
 }
 
 func TestWhatWasReceivedCountsAndAnImpossibleAmountMatchesNoOrder(t *testing.T) {

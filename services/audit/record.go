@@ -80,6 +80,7 @@ type orderRecord struct {
 	hasNamedIntent bool
 	claims         []claim
 	uncounted      bool // it is foreign, so its charges are not in the totals
+	letter         letter
 	operations
 
 	statusChecked millis.Time // when the order API was last asked for this order alone

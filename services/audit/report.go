@@ -69,6 +69,8 @@ type Source struct {
 	Error         string    `json:"error,omitempty"`
 	// Warning names something that the audit cannot see there, although it reads the rest.
 	Warning string `json:"warning,omitempty"`
+	// Off says that the audit was not told where this source is, and never reads it. Warning says so in words.
+	Off bool `json:"off,omitempty"`
 	// Resting says that the audit leaves the provider alone for now, since no order moves.
 	// What it knows is still only as new as ReadThrough.
 	Resting bool `json:"resting,omitempty"`
@@ -126,7 +128,7 @@ func (r *Report) lists() []*[]Finding {
 // grace period behind. With any, a report without findings proves little.
 func (r *Report) Unread() (names []string) {
 	for _, s := range r.Sources {
-		if s.Error != "" || s.ReadThrough.IsZero() || s.BehindSeconds > max(r.GraceSeconds, 3*idleSaveInterval.Seconds()) {
+		if s.Error != "" || s.ReadThrough.IsZero() && !s.Off || s.BehindSeconds > max(r.GraceSeconds, 3*idleSaveInterval.Seconds()) {
 			names = append(names, s.Name)
 		}
 	}
@@ -206,6 +208,9 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 	for _, name := range s.sourceNames() {
 		r.Sources = append(r.Sources, s.describeSource(name, state.Sources[name]))
 	}
+	if s.retryAPI == nil {
+		r.Sources = append(r.Sources, Source{Name: lettersSource, Off: true, Warning: lettersNotRead})
+	}
 
 	buckets, err := s.store.buckets(ctx, `ORDER BY start DESC LIMIT ?`, maxBuckets)
 	if err != nil {
@@ -229,7 +234,10 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 
 func (s *Service) describeSource(name string, p progress) Source {
 	source := Source{Name: name, ReadThrough: p.Through.Time(), Error: p.Error}
-	source.Resting = p.Error == "" && millis.Now() < p.RestsUntil.Add(3*idleSaveInterval)
+	if name == providerSource && !s.listsIntents() { // known without any reading
+		source.Error = errCannotList.Error()
+	}
+	source.Resting = source.Error == "" && millis.Now() < p.RestsUntil.Add(3*idleSaveInterval)
 	if name == providerSource && !s.listsRefunds() {
 		source.Warning = cannotListRefunds
 	}

@@ -120,6 +120,8 @@ type gap struct {
 	missing stage
 	// record, if set, is the order's last Kafka record. Its consumer may just not have reached it yet.
 	record *event
+	// awaited is set when some consumer has yet to reach a record that may close the gap.
+	awaited bool
 	// urgent is set when waiting cannot close the gap, so it needs no grace.
 	urgent bool
 	// blind is set when the event may have been deleted unread.

@@ -16,12 +16,13 @@ func saveRows(tx *gorm.DB, rows []row) error {
 	}
 	for chunk := range slices.Chunk(rows, rowsPerStatement) {
 		err := tx.Exec(`
-			INSERT INTO audit_orders (id, dossier, judge_at, ask_orders_at, ask_provider_at, uncopied_at, closed_at)
-			SELECT id, dossier, nullif(judge, 0), nullif(ask_orders, 0), nullif(ask_provider, 0), nullif(uncopied, 0), nullif(closed, 0)
+			INSERT INTO audit_orders (id, dossier, judge_at, ask_orders_at, ask_provider_at, uncopied_at, closed_at, ask_letters_at)
+			SELECT id, dossier, nullif(judge, 0), nullif(ask_orders, 0), nullif(ask_provider, 0), nullif(uncopied, 0), nullif(closed, 0),
+				nullif(ask_letters, 0)
 			FROM ? AS new WHERE true
 			ON CONFLICT (id) DO UPDATE SET dossier = excluded.dossier, judge_at = excluded.judge_at,
 				ask_orders_at = excluded.ask_orders_at, ask_provider_at = excluded.ask_provider_at,
-				uncopied_at = excluded.uncopied_at, closed_at = excluded.closed_at`,
+				uncopied_at = excluded.uncopied_at, closed_at = excluded.closed_at, ask_letters_at = excluded.ask_letters_at`,
 			database.Rows(chunk,
 				database.Text("id", func(r row) string { return r.id }),
 				database.Bytes("dossier", func(r row) []byte { return r.encoded }),
@@ -29,6 +30,7 @@ func saveRows(tx *gorm.DB, rows []row) error {
 				column("ask_orders", func(s schedule) millis.Time { return s.askOrders }),
 				column("ask_provider", func(s schedule) millis.Time { return s.askProvider }),
 				column("uncopied", func(s schedule) millis.Time { return s.uncopied }),
+				column("ask_letters", func(s schedule) millis.Time { return s.askLetters }),
 				column("closed", func(s schedule) millis.Time { return s.closed }),
 			)).Error
 		if err != nil {

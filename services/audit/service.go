@@ -6,10 +6,10 @@
 // It reports something as missing only after it has read every source past the
 // time at which it was due, so a source that is behind or away causes no finding.
 //
-// The sources (orderapi.go, topics.go, intents.go, refunds.go) send observations to the writer
-// (writer.go). It adds them to each order's orderRecord (record.go), has the judge
-// (judge.go) apply the rules (rules.go, operations_rules.go), and stores the result,
-// from which report.go reads.
+// The sources (orderapi.go, topics.go, intents.go, refunds.go, letters.go) send observations to the writer
+// (writer.go). It adds them to each order's orderRecord (record.go), has the judge (judge.go) apply the
+// rules (*rules.go) and weigh the findings (risk.go), and stores the result. report.go, findings.go and
+// history.go read from that, and resolve.go takes a finding out of it.
 package audit
 
 import (
@@ -52,6 +52,8 @@ type Deps struct {
 	Groups map[string]string
 
 	OrdersURL, OrdersKey string
+	// RetryURL is where the dead-letter store is served, and RetryKey its admin key. Without it the report has a warning.
+	RetryURL, RetryKey string
 	// Provider is the pipeline's adapter, which the audit only reads. Unless it is a
 	// provider.Lister or a provider.Finder, every report says that the audit is incomplete.
 	Provider provider.Provider
@@ -71,6 +73,7 @@ type Service struct {
 	store store
 
 	orderAPI *endpoint
+	retryAPI *endpoint // nil without a RetryURL
 	orders   *schemas.Codec[schemas.OrderCreated]
 	results  *schemas.Codec[schemas.PaymentCompleted]
 	updates  *schemas.Codec[schemas.PaymentEvent]
@@ -103,6 +106,11 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	var err error
 	if s.orderAPI, err = newEndpoint("--orders-url", deps.OrdersURL, deps.OrdersKey); err != nil {
 		return nil, err
+	}
+	if strings.TrimSpace(deps.RetryURL) != "" {
+		if s.retryAPI, err = newEndpoint("--retry-url", deps.RetryURL, deps.RetryKey); err != nil {
+			return nil, err
+		}
 	}
 	if err := deps.DB.CheckMigrated(ctx, serviceName, migrations); err != nil {
 		return nil, err
@@ -178,14 +186,23 @@ func (s *Service) audit(ctx context.Context, session *database.Session) error {
 	sources, batches := s.sources(w.pace), make(chan batch, providerReaders)
 	for name, src := range sources {
 		p := state.Sources[name]
-		if p.Error, p.ReadableSince = "", millis.Now(); s.checkStart != 0 {
-			p.ReadableSince = 0 // a one-off check has no time to watch it stay readable
+		if p.ReadableSince = millis.Now(); s.checkStart != 0 {
+			p.Error, p.ReadableSince = "", 0 // a one-off check has no time to watch it stay readable
 		}
-		state.Sources[name] = p
+		state.Sources[name] = p // a source that was failing shows so until it has been read
 		p = p.clone()
+		p.Error = ""
 		readers.Go(func() { s.readInRounds(ctx, src, p, &batchSender{name, batches}) })
 	}
 	return w.run(ctx, batches, len(sources))
+}
+
+func (s *Service) listsIntents() bool {
+	switch s.deps.Provider.(type) {
+	case provider.Lister, provider.Finder:
+		return true
+	}
+	return false
 }
 
 func (s *Service) listsRefunds() bool {
@@ -195,6 +212,9 @@ func (s *Service) listsRefunds() bool {
 
 func (s *Service) sourceNames() []string {
 	names := []string{ordersSource, topicsSource, providerSource}
+	if s.retryAPI != nil {
+		names = append(names, lettersSource)
+	}
 	if s.cfg.mirrored() {
 		names = append(names, aggregateSource)
 	}
@@ -208,6 +228,8 @@ func (s *Service) sources(pace *pace) map[string]source {
 			t := topic{stage: st, leftover: s.deps.Chain.IsLeftover(name)}
 			if group := s.deps.Groups[name]; group != "" {
 				t.group = s.deps.Kafka.Name(group)
+			} else if st == deadLettered && s.retryAPI != nil {
+				t.group = s.deps.Kafka.Name(name) // the store's group is named after its topic
 			}
 			region.byName[s.deps.Kafka.Name(name)] = t
 		}
@@ -218,6 +240,9 @@ func (s *Service) sources(pace *pace) map[string]source {
 		ordersSource:   &orderAPI{endpoint: s.orderAPI, store: s.store, sweepLag: s.cfg.sweepLag()},
 		providerSource: &intentList{providerClient: providerClient{adapter: s.deps.Provider}, store: s.store, deployment: deployment, sweepLag: s.cfg.sweepLag(), pace: pace},
 		topicsSource:   region,
+	}
+	if s.retryAPI != nil {
+		sources[lettersSource] = &letterStore{endpoint: s.retryAPI, store: s.store, pageEvery: s.cfg.sweepLag() / 3, oneOff: s.checkStart != 0}
 	}
 	if s.cfg.mirrored() {
 		cluster := s.deps.Kafka

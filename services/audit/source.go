@@ -99,6 +99,7 @@ type batch struct {
 	observations []observation
 	undecodable  []event
 	progress     *progress     // the source's progress after this batch; nil leaves it as it is
+	trouble      *string       // the source's error in the middle of a round, or "" once that has passed
 	stored       chan struct{} // set on a round's last batch, and closed once that is stored
 }
 
@@ -120,6 +121,18 @@ func (f *batchSender) send(ctx context.Context, b batch) error {
 	}
 }
 
+// showTrouble has the report show an error that the source is still trying to get past, or with nil no longer.
+func (f *batchSender) showTrouble(ctx context.Context, err error) {
+	_ = f.send(ctx, batch{trouble: new(errorText(err))}) // it fails only when ctx ends
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return text.Clean(err.Error(), 300)
+}
+
 // readInRounds reads a source in rounds until ctx ends.
 func (s *Service) readInRounds(ctx context.Context, src source, p progress, out *batchSender) {
 	defer src.close()
@@ -137,9 +150,7 @@ func (s *Service) readInRounds(ctx context.Context, src source, p progress, out 
 		case err == nil && p.Error != "":
 			s.log.InfoContext(ctx, "the audit reads a source again", "source", out.source)
 		}
-		if p.Error = ""; err != nil {
-			p.Error = text.Clean(err.Error(), 300)
-		}
+		p.Error = errorText(err)
 
 		stored := make(chan struct{})
 		if out.send(ctx, batch{progress: &p, stored: stored}) != nil {

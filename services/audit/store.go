@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/millis"
 )
 
@@ -23,8 +24,12 @@ const (
 	askProviderAt queue = "ask_provider_at"
 )
 
-// atOnce puts an order at the front of a queue.
-const atOnce millis.Time = 1
+const (
+	// atOnce puts an order at the front of a queue.
+	atOnce millis.Time = 1
+	// inTurn is the only other value of ask_letters_at. Those orders are asked about by id, round and round.
+	inTurn millis.Time = 2
+)
 
 // store reads the audit's tables. Only the holder of the lock writes them, but for a refresh and a resolution.
 type store struct{ db *database.DB }
@@ -71,6 +76,11 @@ func (s store) queued(ctx context.Context, q queue, by millis.Time, limit int) (
 	return s.selectRows(ctx, nil, fmt.Sprintf(`audit_orders AS o WHERE %s <= ? ORDER BY %[1]s LIMIT ?`, q), int64(by), limit)
 }
 
+// watchedLetters returns the next page of the orders whose ask_letters_at is when.
+func (s store) watchedLetters(ctx context.Context, when millis.Time, after string) ([]row, error) {
+	return s.selectRows(ctx, nil, `audit_orders AS o WHERE ask_letters_at = ? AND id > ? ORDER BY id LIMIT ?`, int64(when), after, deadletter.MaxLookUp)
+}
+
 func (s store) due(ctx context.Context, q queue, by millis.Time, limit int) ([]*orderRecord, error) {
 	rows, err := s.queued(ctx, q, by, limit)
 	orders := make([]*orderRecord, len(rows))
@@ -85,7 +95,7 @@ func (s store) selectRows(ctx context.Context, found []row, from string, args ..
 	defer cancel()
 	rows, err := s.db.WithContext(ctx).Raw(`
 		SELECT o.id, dossier, coalesce(judge_at, 0), coalesce(ask_orders_at, 0), coalesce(ask_provider_at, 0),
-			coalesce(uncopied_at, 0), coalesce(closed_at, 0)
+			coalesce(uncopied_at, 0), coalesce(closed_at, 0), coalesce(ask_letters_at, 0)
 		FROM `+from, args...).Rows()
 	if err != nil {
 		return nil, fmt.Errorf("read the audit's orders: %w", err)
@@ -95,7 +105,7 @@ func (s store) selectRows(ctx context.Context, found []row, from string, args ..
 	var r row
 	columns := []any{
 		&id, &r.encoded, (*int64)(&r.next.judge), (*int64)(&r.next.askOrders), (*int64)(&r.next.askProvider),
-		(*int64)(&r.next.uncopied), (*int64)(&r.next.closed),
+		(*int64)(&r.next.uncopied), (*int64)(&r.next.closed), (*int64)(&r.next.askLetters),
 	}
 	for rows.Next() {
 		if err := rows.Scan(columns...); err != nil {

@@ -107,6 +107,8 @@ func (s Source) state() string {
 	switch {
 	case s.Error != "":
 		return s.Error
+	case s.Off:
+		return s.Warning
 	case s.ReadThrough.IsZero():
 		return "not read yet"
 	}

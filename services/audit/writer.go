@@ -33,8 +33,9 @@ type writer struct {
 	state   *checkpoint
 	pace    *pace
 
-	pruneAt millis.Time
-	behind  bool // more orders are due for judging or pruning than one transaction took
+	caughtUpAt millis.Time // when a one-off check had stored all the orders that it is about
+	pruneAt    millis.Time
+	behind     bool // more orders are due for judging or pruning than one transaction took
 }
 
 // changes is what one transaction will write.
@@ -102,8 +103,10 @@ func (w *writer) commit(ctx context.Context, batches []batch) error {
 		for _, e := range b.undecodable {
 			w.totalsOf(c, e).Undecodable++
 		}
-		if b.progress != nil {
-			old := w.state.Sources[b.source]
+		if old := w.state.Sources[b.source]; b.trouble != nil && w.checkStart == 0 {
+			old.Error, changed = *b.trouble, true
+			w.state.Sources[b.source] = old
+		} else if b.progress != nil {
 			changed = changed || b.progress.Error != old.Error || b.progress.Refreshed != old.Refreshed
 			w.state.Sources[b.source] = *b.progress
 		}
@@ -147,6 +150,9 @@ func (w *writer) newJudge() *judge {
 		now: millis.Now(), watermark: w.state.watermark(), checkStart: w.checkStart, heldAt: w.state.Sources[ordersSource].HeldAt,
 		grace: w.cfg.Grace, confirmAfter: w.cfg.Grace / 2, sweepLag: w.cfg.sweepLag(), listsRefunds: w.listsRefunds(),
 		delays: w.delays, topics: w.state.Sources[topicsSource],
+	}
+	if w.retryAPI != nil {
+		j.letters = new(w.state.Sources[lettersSource])
 	}
 	if w.cfg.mirrored() {
 		j.aggregate = new(w.state.Sources[aggregateSource])
@@ -314,6 +320,11 @@ func (w *writer) checkIsDone() bool {
 	if w.checkStart == 0 {
 		return false
 	}
+	if w.caughtUpAt == 0 && w.state.watermark() >= w.checkStart && !w.behind {
+		w.caughtUpAt = millis.Now()
+	}
+	// The dead-letter store is asked about the orders that are stored, so it must be read once more after that.
+	lettersRead := w.retryAPI == nil || w.caughtUpAt != 0 && w.state.Sources[lettersSource].Through > w.caughtUpAt
 	failed := false
 	for _, name := range w.sourceNames() {
 		p := w.state.Sources[name]
@@ -322,5 +333,5 @@ func (w *writer) checkIsDone() bool {
 		}
 		failed = failed || p.Error != ""
 	}
-	return failed || !w.behind && w.state.Suspected == 0
+	return failed || lettersRead && !w.behind && w.state.Suspected == 0
 }
