@@ -20,9 +20,10 @@ type total struct {
 	InDoubtAmount int64  `json:"in_doubt_amount"` // the part of Amount that may have moved
 }
 
-// subtotal is one row of a query that groups letters by cause, doubt and currency.
+// subtotal is one row of a query that groups letters by cause, age, doubt and currency.
 type subtotal struct {
 	Cause, Currency string
+	Age             int // an index of ages
 	InDoubt         bool
 	Count, Amount   int64
 	OldestAt        millis.Time

@@ -3,6 +3,7 @@ package deadletter
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"gorm.io/gorm"
@@ -39,6 +40,7 @@ type underWay struct {
 // followEndedJobs keeps the counts of a job true after it has ended with replays under way. It runs until ctx ends.
 func (s *Service) followEndedJobs(ctx context.Context) {
 	for {
+		began := time.Now()
 		_ = backoff.Retry(ctx, s.log, "follow the replays of ended jobs", func() error { // fails only when ctx has ended
 			jobs, err := findEndedJobsThatWait(s.db.WithContext(ctx))
 			for _, j := range jobs {
@@ -48,7 +50,8 @@ func (s *Service) followEndedJobs(ctx context.Context) {
 			}
 			return err
 		})
-		if backoff.Sleep(ctx, jobPollInterval) != nil {
+		// Replays whose letters were deleted wait for good, so a round that is slow is made less often.
+		if backoff.Sleep(ctx, min(max(20*time.Since(began), jobPollInterval), time.Minute)) != nil {
 			return
 		}
 	}
@@ -76,7 +79,7 @@ func (s *Service) follow(ctx context.Context, j job) (_ job, w underWay, err err
 		}
 		// The counts can be off with no new fate, if a process of the last release has written to the job.
 		last := len(replays) < rowsPerStatement
-		if len(ended) > 0 || last && waiting != j.Waiting {
+		if len(ended) > 0 || last && j.State == jobRunning && waiting != j.Waiting {
 			if j, err = s.saveFates(ctx, j.ID, ended); err != nil {
 				return j, w, err
 			}

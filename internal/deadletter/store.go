@@ -24,8 +24,6 @@ const (
 
 	// isOrderSQL is letter.isOrder for a query.
 	isOrderSQL = "(NOT unrelated AND (amount <> 0 OR ordered_at <> 0))"
-	// subtotalColumns select a subtotal.
-	subtotalColumns = "cause, in_doubt, currency, count(*) AS count, CAST(sum(amount) AS bigint) AS amount, min(dead_at) AS oldest_at"
 )
 
 // Migrate creates or upgrades the tables of the dead letters.
@@ -162,10 +160,15 @@ func findJoinedIDs(db *gorm.DB, letterID int64, limit int) (ids []string, err er
 	return ids, nil
 }
 
-// findSubtotals adds up the letters that match and that became dead letters after one time, up to another.
-func findSubtotals(db *gorm.DB, state string, f filter, after, upTo millis.Time) (rows []subtotal, err error) {
-	err = letters(db, state, f).Where("dead_at > ? AND dead_at <= ?", after, upTo).
-		Select(subtotalColumns).Group("cause, in_doubt, currency").Scan(&rows).Error
+// findSubtotals adds up the letters that match. A subtotal's Age is the index of the first of the times that its
+// letters became dead letters after.
+func findSubtotals(db *gorm.DB, state string, f filter, times []millis.Time) (rows []subtotal, err error) {
+	age := "CASE"
+	for i, after := range times {
+		age += fmt.Sprintf(" WHEN dead_at > %d THEN %d", after, i)
+	}
+	err = letters(db, state, f).Group("cause, in_doubt, currency, age").Select(age + ` END AS age,
+		cause, in_doubt, currency, count(*) AS count, CAST(sum(amount) AS bigint) AS amount, min(dead_at) AS oldest_at`).Scan(&rows).Error
 	if err != nil {
 		return nil, fmt.Errorf("summarize dead letters: %w", err)
 	}

@@ -42,26 +42,24 @@ func (s *Service) summarize(ctx context.Context, state string, f filter) (backlo
 	sum := backlogSummary{counts: counts{Totals: []total{}}, Groups: []group{}}
 	groups := map[groupKey]group{}
 
-	// One query for each age can follow the index dead_letters_summary. Grouping by a computed age would sort every row.
-	now, newest := s.now(), millis.Time(math.MaxInt64)
-	for i, age := range ages {
-		oldest := now.Add(-age.under)
-		rows, err := findSubtotals(s.db.WithContext(ctx), state, f, oldest, newest)
-		if err != nil {
-			return sum, err
+	var times []millis.Time
+	for _, age := range ages {
+		times = append(times, s.now().Add(-age.under))
+	}
+	rows, err := findSubtotals(s.db.WithContext(ctx), state, f, times)
+	if err != nil {
+		return sum, err
+	}
+	for _, row := range rows {
+		key := groupKey{cause: row.Cause, age: row.Age}
+		if row.InDoubt {
+			key.inDoubt = 1
 		}
-		newest = oldest
-		for _, row := range rows {
-			key := groupKey{cause: row.Cause, age: i}
-			if row.InDoubt {
-				key.inDoubt = 1
-			}
-			g := group{Cause: row.Cause, Age: age.name, InDoubt: row.InDoubt, counts: groups[key].counts}
-			g.add(row)
-			groups[key] = g
-			sum.add(row)
-			sum.OldestAt = millis.Earliest(sum.OldestAt, row.OldestAt)
-		}
+		g := group{Cause: row.Cause, Age: ages[row.Age].name, InDoubt: row.InDoubt, counts: groups[key].counts}
+		g.add(row)
+		groups[key] = g
+		sum.add(row)
+		sum.OldestAt = millis.Earliest(sum.OldestAt, row.OldestAt)
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(groups), func(a, b groupKey) int {
 		return cmp.Or(cmp.Compare(a.cause, b.cause), a.age-b.age, b.inDoubt-a.inDoubt)

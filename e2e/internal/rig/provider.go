@@ -100,6 +100,13 @@ func (p *Provider) Calls(op Op, orders ...*Order) (times []time.Time) {
 	return times
 }
 
+// CallCount is how many calls of any kind have arrived.
+func (p *Provider) CallCount() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.calls)
+}
+
 func (p *Provider) serve(w http.ResponseWriter, in *http.Request) {
 	body, err := io.ReadAll(in.Body)
 	if err != nil {
