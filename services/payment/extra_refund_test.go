@@ -239,7 +239,8 @@ func TestTheRefundOfAnExtraChargeIsNoRefundOfItsOrder(t *testing.T) {
 	r := newRig(t, withOperations)
 	fake := r.operations()
 	second := r.chargedTwice(t, "paid", named)
-	byHand := fake.addRefund(provider.Refund{IntentID: r.plant("paid", provider.IntentSucceeded), Amount: 1999})
+	byHand := fake.addRefund(provider.Refund{IntentID: r.plant("paid", provider.IntentSucceeded, named), Amount: 1999})
+	partly := fake.addRefund(provider.Refund{IntentID: r.plant("paid", provider.IntentSucceeded, named), Amount: 1})
 	require.Equal(t, "200 succeeded 1999", r.refundCharge(t, second, "paid"))
 
 	// A failed order can be charged by its own intent, if a person said that it had failed.
@@ -264,7 +265,17 @@ func TestTheRefundOfAnExtraChargeIsNoRefundOfItsOrder(t *testing.T) {
 		}
 		return nil
 	}))
-	require.Equal(t, []provider.Refund{byHand}, listed, "a recovery passes this one over by its intent")
+	require.Equal(t, []provider.Refund{byHand, partly}, listed, "a recovery passes these over by their intents")
+	var givenBack []string
+	require.NoError(t, r.Recovery().ListIntents(t.Context(), time.Time{}, func(page []provider.Intent) error {
+		for _, intent := range page {
+			if intent.Duplicate {
+				givenBack = append(givenBack, intent.ID)
+			}
+		}
+		return nil
+	}))
+	require.ElementsMatch(t, []string{second, byHand.IntentID, own}, givenBack)
 	require.NoError(t, r.Recovery().Restore(t.Context(), []recovery.Repair{{
 		Order:     recovery.Order{OrderCreated: event("failed", cardBroken)},
 		Outcome:   recovery.Outcome{Status: schemas.StatusFailed, IntentID: own, At: time.Now()},

@@ -83,35 +83,28 @@ func (r ledgerRecovery) CompareWithProvider(ctx context.Context, since time.Time
 	})
 }
 
-// ListIntents marks an extra charge that we have given back as a duplicate. A recovery would
-// otherwise report it as a second charge, or take it for the one that pays its order.
 func (r ledgerRecovery) ListIntents(ctx context.Context, since time.Time, visit func([]provider.Intent) error) error {
-	list, givenBack := r.calls().listing(since), map[string]bool{}
-	if list != nil && r.calls().canRefund() {
-		err := eachListed(ctx, since, r.calls().ListRefunds, func(refund provider.Refund) error {
-			if extraRefundNumber(refund, r.Deployment()) > 0 && refund.State != provider.RefundFailed {
-				givenBack[refund.IntentID] = true
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+	list := r.calls().listing(since)
+	if list == nil {
+		return nil
 	}
-	for cursor := ""; list != nil; {
+	refundedAsExtra, err := r.refundedAsExtra(ctx, since)
+	if err != nil {
+		return err
+	}
+	for cursor := ""; ; {
 		page, err := patiently(ctx, func() (provider.Page, error) { return list(ctx, cursor) })
+		if err == nil {
+			err = r.markGivenBack(ctx, page.Intents, refundedAsExtra)
+		}
 		if err != nil {
 			return err
-		}
-		for i, intent := range page.Intents {
-			page.Intents[i].Duplicate = intent.Duplicate || givenBack[intent.ID]
 		}
 		if err := visit(page.Intents); err != nil || page.Next == "" {
 			return err
 		}
 		cursor = page.Next
 	}
-	return nil
 }
 
 func (r ledgerRecovery) ListRefunds(ctx context.Context, since time.Time, byHand bool, visit func(string, provider.Refund) error) error {
