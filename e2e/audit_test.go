@@ -138,7 +138,7 @@ func TestAuditNamesEveryOrderThatRetentionTookUnread(t *testing.T) {
 	requireNamed("unjudged")
 }
 
-func TestAuditNamesADeadLetterThatWasChargedByHandAndOneThatWasDeleted(t *testing.T) {
+func TestAuditNamesChargesByHandAndADeletedLetterAndGetsBackToGreen(t *testing.T) {
 	t.Parallel()
 	p := startAudited(t)
 	order, hidden, invalid := p.Place(check.Broken), p.Place(check.Broken), rig.Foreign(check.Healthy)
@@ -148,12 +148,15 @@ func TestAuditNamesADeadLetterThatWasChargedByHandAndOneThatWasDeleted(t *testin
 	service := p.Exec("audit", "--serve")
 	awaitAudit(t, service)
 
-	byHand := rig.Call(t, http.MethodPost, p.Provider.URL+"/v1/payment_intents",
-		fmt.Sprintf("amount=%d&currency=%s&payment_method=pm_card_visa&confirm=true&metadata[order_id]=%s",
-			order.Amount, strings.ToLower(order.Currency), order.ID),
-		"Authorization: Bearer sk_test_e2e", "Content-Type: application/x-www-form-urlencoded")
-	require.Equal(t, http.StatusOK, byHand.Status, byHand.Body)
-	intent := rig.Decode[struct{ ID string }](t, byHand).ID
+	chargeByHand := func() string {
+		byHand := rig.Call(t, http.MethodPost, p.Provider.URL+"/v1/payment_intents",
+			fmt.Sprintf("amount=%d&currency=%s&payment_method=pm_card_visa&confirm=true&metadata[order_id]=%s",
+				order.Amount, strings.ToLower(order.Currency), order.ID),
+			"Authorization: Bearer sk_test_e2e", "Content-Type: application/x-www-form-urlencoded")
+		require.Equal(t, http.StatusOK, byHand.Status, byHand.Body)
+		return rig.Decode[struct{ ID string }](t, byHand).ID
+	}
+	intent := chargeByHand()
 	require.Contains(t, awaitAudit(t, service, "charged_elsewhere "+order.ID).ChargedElsewhere[0].Detail, intent)
 
 	resolved := rig.Call(t, http.MethodPost, p.Retry.URL()+"/v1/dead-letters/"+letter.ID+"/resolve",
@@ -163,7 +166,19 @@ func TestAuditNamesADeadLetterThatWasChargedByHandAndOneThatWasDeleted(t *testin
 	// The real store's answers: a discarded invalid order stops waiting, and an order whose letter was deleted is lost.
 	p.Discard(p.AwaitLetter(invalid))
 	p.SQL(`DELETE FROM dead_letters WHERE id = ` + p.AwaitLetter(hidden).ID)
-	require.Zero(t, awaitAudit(t, service, "lost "+hidden.ID).Waiting[rig.DLQ])
+	second := chargeByHand()
+	report := awaitAudit(t, service, "lost "+hidden.ID, "duplicated "+order.ID)
+	require.Zero(t, report.Waiting[rig.DLQ])
+
+	// The second charge is refunded, and its finding resolved at once.
+	twice := "/v1/audit/findings/" + report.Duplicated[0].ID
+	for _, call := range [][2]string{
+		{p.Payment.URL() + "/v1/charges/" + second + "/refund", `{"order_id":"` + order.ID + `","by":"ann","reason":"charged twice"}`},
+		{service.URL() + twice + "/resolve", `{"by":"ann","reason":"refunded"}`},
+	} {
+		answer := rig.Call(t, http.MethodPost, call[0], call[1])
+		require.Equal(t, http.StatusOK, answer.Status, answer.Body)
+	}
 
 	run := func(status int, args ...string) string {
 		command := rig.Exec(t, nil, append([]string{"audit", "--url", service.URL()}, args...)...)
@@ -174,7 +189,21 @@ func TestAuditNamesADeadLetterThatWasChargedByHandAndOneThatWasDeleted(t *testin
 	require.Contains(t, run(1, "--csv"), fmt.Sprintf("%s,open,lost,dead-letters,%s,%d.%02d,USD", id, hidden.ID, hidden.Amount/100, hidden.Amount%100))
 	run(0, "--resolve", id, "--by", "ann", "--reason", "billed by post")
 	require.Contains(t, run(3, "--resolve", id, "--by", "bob", "--reason", "me too"), "ann resolved this finding already")
-	require.Regexp(t, id+".*Resolved by ann.*billed by post\n+No findings. Resolved and on record: 1.", run(0, "--state", "all"))
+	require.Regexp(t, id+".*Resolved by ann.*billed by post\n+No findings. Resolved and on record: 2.", run(0, "--state", "all", "--limit", "5", "--kind", "lost"))
+	refunded := rig.Get[audit.Finding](t, service.URL()+twice)
+	require.Zero(t, refunded.Amount)
+	require.Equal(t, []audit.Charge{
+		{ProviderRef: intent, Amount: order.Amount, Currency: "USD", Foreign: true},
+		{ProviderRef: second, Amount: order.Amount, Currency: "USD", Foreign: true, Extra: true, Refunded: order.Amount},
+	}, withoutTimes(refunded.Charges))
+}
+
+func withoutTimes(charges []audit.Charge) []audit.Charge {
+	for i := range charges {
+		charges[i].CreatedAt = time.Time{}
+	}
+	slices.SortFunc(charges, func(a, b audit.Charge) int { return int(a.Refunded - b.Refunded) })
+	return charges
 }
 
 func TestAuditFollowsSchedulesHoldsCapturesAndRefunds(t *testing.T) {

@@ -20,15 +20,16 @@ import (
 const (
 	findingColumns = `order_id, kind, stage, detail, found_at, reference, other_order_id, amount, ranking, currency, charge_count, charges, extent, about_extra`
 	sameFinding    = `other.order_id = f.order_id AND other.kind = f.kind AND other.stage = f.stage`
-	stillResolved  = `audit_resolved AS f WHERE NOT EXISTS (SELECT 1 FROM audit_findings AS other WHERE ` + sameFinding + `)`
-	worstFirstSQL  = ` ORDER BY ranking, order_id, kind, stage LIMIT @limit`
+	// notOpen is one index probe for each row. With NOT EXISTS or IS NULL, PostgreSQL may read whole tables for one page.
+	notOpen       = `coalesce((SELECT false FROM audit_findings AS other WHERE ` + sameFinding + ` LIMIT 1), true)`
+	worstFirstSQL = ` ORDER BY ranking, order_id, kind, stage LIMIT @limit`
 )
 
 var selectByState = map[string]string{
 	stateOpen: `SELECT ` + findingColumns + `, 'open' AS state,
 		coalesce((SELECT resolutions FROM audit_resolved AS other WHERE ` + sameFinding + `), 'null') AS resolutions
 		FROM audit_findings AS f WHERE true`,
-	stateResolved: `SELECT ` + findingColumns + `, 'resolved' AS state, resolutions FROM ` + stillResolved,
+	stateResolved: `SELECT ` + findingColumns + `, 'resolved' AS state, resolutions FROM audit_resolved AS f WHERE ` + notOpen,
 }
 
 // findPage gives up to limit findings that match, worst first, from the one that follows after. That may be nil.

@@ -126,6 +126,10 @@ func TestALossAndADuplicateDoNotCancelAndTheLateEventClears(t *testing.T) {
 
 	w.pay(late)
 	w.expect("duplicated orders " + twice.ID)
+
+	require.Equal(t, http.StatusOK, w.resolve(r.Duplicated[0].ID, byAnn).Code)
+	w.publish(twice)
+	assert.Contains(t, w.awaitFinding(r.Duplicated[0].ID, "open", 0).Detail, "3 times", "one more repeat opens it again")
 }
 
 func TestAStatusThatNeverFollowsItsResultIsAFinding(t *testing.T) {

@@ -96,8 +96,6 @@ func TestAResolvedDoubleChargeOpensAgainOnlyIfItGetsWorse(t *testing.T) {
 	assert.Len(t, f.EarlierResolutions, 1)
 	assert.Empty(t, w.list("state=resolved"))
 
-	// A refund that was never seen to succeed leaves the amount as it was.
-	w.refundExtra(second, "failed")
 	w.refundExtra(second, "succeeded")
 	w.awaitFinding(id, "open", 0)
 	require.Equal(t, http.StatusOK, w.resolve(id, byAnn).Code)
@@ -105,7 +103,7 @@ func TestAResolvedDoubleChargeOpensAgainOnlyIfItGetsWorse(t *testing.T) {
 	w.intents.charge(third, o.Amount)
 	assert.Equal(t, 3, w.awaitFinding(id, "open", 1999).ChargeCount)
 	require.Equal(t, http.StatusOK, w.resolve(id, byAnn).Code)
-	w.refundExtra(third, "failed")
+	w.refundExtra(third, "failed") // it was never seen to succeed, so the amount stays as it was
 	assert.Len(t, w.awaitFinding(id, "open", 1999).EarlierResolutions, 3)
 	assert.Equal(t, []string{"duplicated charged " + o.ID}, namesOf(w.list("state=all")), "the refunds are no finding")
 }
@@ -230,4 +228,34 @@ func TestHarmlessFindingsHideNoDoubleCharge(t *testing.T) {
 		assert.Equal(t, []audit.Finding{f}, w.list("order_id="+pasted))
 	}
 	assert.Equal(t, http.StatusNotFound, w.get("/v1/audit/orders/"+strings.ToUpper(uuid.NewString())).Code)
+}
+
+func TestAResolutionOutlivesItsOrderAndAnEarlierRelease(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.cfg.Retention = 2 * grace
+	o := w.newOrder()
+	w.accept(o, "pending")
+	w.hop(dlq, w.place(), 2, 0)
+	w.pay(w.newOrder())
+	w.expire(kafka.OrdersTopic, dlq, kafka.PaymentsTopic)
+	stop := w.start()
+	for _, f := range w.await("unjudged orders", func(r *audit.Report) bool { return r.Unjudged == 2 }).UnjudgedOrders {
+		require.Equal(t, http.StatusOK, w.resolve(f.ID, byAnn).Code)
+	}
+	assert.Contains(t, w.get("/metrics").Body.String(), "payonce_audit_unjudged_orders 0")
+
+	// An earlier release takes over, and writes one of them again as it always did.
+	stop()
+	id := "unjudged.accepted." + o.ID
+	require.NoError(t, w.deps.DB.Exec(`INSERT INTO audit_findings (order_id, kind, stage, detail, found_at) VALUES (?, 'unjudged', 'accepted', '', 1)`, o.ID).Error)
+	require.NoError(t, w.deps.DB.Exec(`UPDATE audit_checkpoint SET state = replace(state, ',"rules":1', '')`).Error)
+	w.awaitFinding(id, "open", 0)
+	w.start()
+	w.awaitFinding(id, "resolved", 1999)
+
+	w.accept(o, "failed")
+	testenv.Eventually(t, "pruning", func() bool { return w.get("/v1/audit/orders/"+o.ID).Code == http.StatusNotFound })
+	w.awaitFinding(id, "resolved", 1999)
+	assert.EqualValues(t, 2, w.judged().Resolved)
 }

@@ -29,7 +29,8 @@ func (s store) summarize(ctx context.Context, version int64) (*summary, error) {
 	}, &kind, &currency, &count, &amount)
 	if err == nil {
 		err = db.Raw(`SELECT
-			(SELECT count(DISTINCT order_id) FROM audit_findings WHERE kind = ? AND stage IN (?, ?)), (SELECT count(*) FROM `+stillResolved+`)`,
+			(SELECT count(DISTINCT order_id) FROM audit_findings WHERE kind = ? AND stage IN (?, ?)),
+			(SELECT count(*) FROM audit_resolved WHERE NOT reopened) + (SELECT count(*) FROM audit_resolved AS f WHERE reopened AND `+notOpen+`)`,
 			duplicated, charged.String(), referenced.String()).Row().Scan(&sum.chargedTwice, &sum.resolved)
 	}
 	if err != nil {

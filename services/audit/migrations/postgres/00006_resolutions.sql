@@ -36,6 +36,7 @@ CREATE TABLE audit_resolved (
 );
 CREATE INDEX audit_resolved_worst ON audit_resolved (ranking, order_id, kind, stage);
 CREATE INDEX audit_resolved_worst_of_kind ON audit_resolved (kind, ranking, order_id, stage);
+CREATE INDEX audit_resolved_reopened ON audit_resolved (order_id) WHERE reopened;
 
 -- One row. Whoever changes those two tables raises the version first.
 CREATE TABLE audit_findings_version (
