@@ -11,7 +11,7 @@ import (
 	"example.com/payonce/provider"
 )
 
-// With the ledger and Kafka gone, only the provider can tell which of two charges pays the order.
+// With the ledger and Kafka gone, a recovery must choose among the charges that the provider lists.
 func TestARecoveryNeverTakesASecondChargeThatWasRefundedForThePayment(t *testing.T) {
 	t.Parallel()
 	p := startApart(t)
@@ -20,12 +20,14 @@ func TestARecoveryNeverTakesASecondChargeThatWasRefundedForThePayment(t *testing
 	o := p.PlaceInvoice(check.Healthy, "invoice-1")
 	p.RequirePaidOnce(o)
 	first := p.ResultOf(o).ProviderRef
-	second := p.ChargeAgain(o, "payment_method="+check.Healthy+"&metadata[deployment]="+provider.DefaultDeployment(p.Kafka.Prefix))
+	ours := "payment_method=" + check.Healthy + "&metadata[deployment]=" + provider.DefaultDeployment(p.Kafka.Prefix)
+	second := p.ChargeAgain(o, ours)
+	p.Dashboard("/v1/refunds", "payment_intent="+p.ChargeAgain(o, ours)) // a third, which is refunded by hand
 	refund := func() {
 		answer, err := p.Payment.RefundCharge(o, second)
 		require.NoError(t, err)
 		require.Equal(t, http.StatusOK, answer.Status, answer.Body)
-		require.Equal(t, []int64{o.Amount}, p.Refunded(o))
+		require.Equal(t, []int64{o.Amount, o.Amount}, p.Refunded(o))
 	}
 	refund()
 

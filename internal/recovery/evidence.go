@@ -110,6 +110,27 @@ func (e *evidence) liveIntents(order Order) []provider.Intent {
 	return slices.DeleteFunc(slices.Clone(e.intents), func(i provider.Intent) bool { return i.Duplicate || !sameMoney(orderOf(i), order) })
 }
 
+// charges are the live intents that have succeeded. First comes the one that a database names, since any other is a second charge.
+// A second charge that has been refunded in full is left out.
+func (e *evidence) charges(order Order) []provider.Intent {
+	all := inState(e.liveIntents(order), provider.IntentSucceeded)
+	named := slices.IndexFunc(all, func(i provider.Intent) bool { return i.ID == cmp.Or(e.shown().IntentID, e.stored().IntentID) })
+	if named < 0 {
+		return all
+	}
+	all[0], all[named] = all[named], all[0]
+	others := slices.DeleteFunc(all[1:], func(i provider.Intent) bool {
+		left := i.Amount
+		for _, r := range e.listedRefunds {
+			if r.IntentID == i.ID && r.State == provider.RefundSucceeded {
+				left -= r.Amount
+			}
+		}
+		return left <= 0
+	})
+	return all[:1+len(others)]
+}
+
 func inState(intents []provider.Intent, state provider.IntentState) []provider.Intent {
 	return slices.DeleteFunc(slices.Clone(intents), func(i provider.Intent) bool { return i.State != state })
 }
@@ -152,7 +173,7 @@ func (e *evidence) outcome(order Order, since time.Time) Outcome {
 		only.ID = last.ProviderRef
 	}
 
-	switch charged := inState(live, provider.IntentSucceeded); {
+	switch charged := e.charges(order); {
 	case stored.ended():
 		return stored.Outcome
 	case e.result != nil:

@@ -207,7 +207,7 @@ func (e *evidence) acceptedAt(order Order, in period) (time.Time, bool) {
 // noteContradictions names what no write of ours can mend, since money has moved or a final status was shown.
 func (e *evidence) noteContradictions(p *plan, order Order, outcome Outcome) {
 	var charges []string
-	for _, intent := range inState(e.liveIntents(order), provider.IntentSucceeded) {
+	for _, intent := range e.charges(order) {
 		charges = append(charges, intent.ID)
 	}
 	switch {
