@@ -14,6 +14,7 @@ need ps procps
 need javac default-jdk-headless
 need mvn maven
 need chromium chromium
+need npm npm
 python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3 python3-venv)
 compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || packages+=(postgresql)
 
@@ -45,6 +46,9 @@ unpack() {
 }
 command -v promtool >/dev/null || unpack prometheus usr/bin/promtool
 has_pgbouncer || unpack pgbouncer usr/sbin/pgbouncer
+
+# The judge of the console's accessibility.
+(cd "$scratch" && npm pack --silent axe-core@4.14.1 >/dev/null && tar -xzf axe-core-*.tgz --strip-components=1 package/axe.min.js)
 
 python3 -m venv "$scratch/python"
 "$scratch/python/bin/pip" install --quiet --disable-pip-version-check -r e2e/clients/python/requirements-lint.txt

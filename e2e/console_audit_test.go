@@ -18,7 +18,8 @@ func TestConsoleNamesUnjudgedOrdersAndShowsNothingGreen(t *testing.T) {
 	assert.False(t, evaluate[bool](b, `!!document.querySelector('.tile.good')`))
 
 	b.click("nav [href='#/audit']")
-	b.see("#unjudged-orders", orders[0].ID, orders[1].ID)
-	b.see("#findings", "Nothing proven")
+	b.click("#unjudged a")
+	b.see("#findings", "Cannot be judged", orders[0].ID, orders[1].ID)
+	b.see("#lost", "Unknown")
 	assert.False(t, evaluate[bool](b, `!!document.querySelector('.tile.good')`))
 }

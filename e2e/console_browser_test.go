@@ -121,3 +121,75 @@ func (b *browser) fill(selector, keys string) {
 	b.await(fmt.Sprintf(`((field) => (field.focus(), field.select(), field === document.activeElement))(document.querySelector(%q))`, selector))
 	b.do(chromedp.KeyEvent(keys))
 }
+
+// has reports whether the page has such an element now.
+func (b *browser) has(selector string) bool {
+	b.t.Helper()
+	return evaluate[bool](b, fmt.Sprintf(`!!document.querySelector(%q)`, selector))
+}
+
+func (b *browser) awaitGone(selector string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf(`!document.querySelector(%q)`, selector))
+}
+
+// choose picks an option of a select.
+func (b *browser) choose(selector, value string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf(`((select) => {
+		select.value = %[2]q;
+		return select.value === %[2]q && select.dispatchEvent(new Event('change', {bubbles: true}));
+	})(document.querySelector(%[1]q))`, selector, value))
+}
+
+// mouse clicks as a person does, which also moves the focus. times is 2 for a double click.
+func (b *browser) mouse(selector string, times int) {
+	b.t.Helper()
+	b.await(fmt.Sprintf(`(document.querySelector(%q).scrollIntoView({block: 'center'}), true)`, selector))
+	at := evaluate[[2]float64](b, fmt.Sprintf(`(({x, y, width, height}) => [x + width / 2, y + height / 2])(document.querySelector(%q).getBoundingClientRect())`, selector))
+	for n := range times {
+		b.do(chromedp.MouseClickXY(at[0], at[1], chromedp.ClickCount(n+1)))
+	}
+}
+
+// open goes to another of the console's pages, as a link does.
+func (b *browser) open(hash string) {
+	b.t.Helper()
+	evaluate[bool](b, fmt.Sprintf(`new Promise((done) => {
+		location.hash = %q;
+		setTimeout(done, 50, true); // after the redraw that the new address causes
+	})`, hash))
+}
+
+// refresh has the page ask for everything now, instead of at its next poll.
+func (b *browser) refresh() {
+	b.t.Helper()
+	evaluate[bool](b, `dispatchEvent(new Event('online'))`)
+}
+
+// sign fills in an open dialog's name and reason, and confirms it.
+func (b *browser) sign(by, reason string) {
+	b.t.Helper()
+	b.fill("dialog [name=by]", by)
+	b.fill("dialog [name=reason]", reason)
+	b.click("dialog [type=submit]")
+}
+
+// startWithConsole runs every service in one process, on parts that the test can reach, and opens its console.
+func startWithConsole(t *testing.T, settings ...string) (*rig.Pipeline, *browser) {
+	t.Helper()
+	b := openBrowser(t)
+	p := rig.Parts(t, append([]string{"PAYONCE_DEPLOYMENT=shop", "PAYONCE_AUDIT_INTERVAL=200ms", "PAYONCE_AUDIT_GRACE=10s"}, settings...)...)
+	all := p.Exec("demo", "--rate=0").AwaitReady()
+	p.Order, p.Payment, p.Retry = all, all, all
+	b.visit(all.URL())
+	return p, b
+}
+
+// row runs one case of a test whose cases share a pipeline and a window, in their order.
+func (b *browser) row(name string, run func(t *testing.T, b *browser)) {
+	b.t.Helper()
+	if !b.t.Run(name, func(t *testing.T) { run(t, &browser{t, b.ctx}) }) {
+		b.t.FailNow()
+	}
+}

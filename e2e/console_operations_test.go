@@ -49,7 +49,7 @@ func TestConsoleCapturesRefundsAndCancels(t *testing.T) {
 	b.see(".story", "waiting for a capture")
 	offered("Capture,Cancel order")
 	b.click("nav [href='#/orders']")
-	b.see("#orders", "authorized")
+	b.see("#orders tbody tr", "authorized")
 	b.click("#orders td a")
 	b.click(".story .capture")
 	b.fill("dialog [name=amount]", "1,500"+kb.Enter)

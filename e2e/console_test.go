@@ -90,8 +90,9 @@ func TestConsoleTakesABrokenOrderFromTheDLQToPaidOnce(t *testing.T) {
 	b.fill("#search", "INV 7/a"+kb.Enter)
 	b.see("#orders", first, "paid")
 	b.click("nav [href='#/orders']")
+	b.choose("[name=status]", "pending")
 	b.see("#orders", "No orders match")
-	b.fill("[name=reference]", "INV 7/a"+kb.Enter)
+	b.open("#/orders?reference=INV+7/a")
 	b.click("#orders td a")
 	b.see("#details", "INV 7/a", "pi_")
 
@@ -140,7 +141,7 @@ func TestConsoleShowsMarkupAndEscapesAsTextAndActsInBulk(t *testing.T) {
 	}
 
 	b.visit(console)
-	b.see("#twice", "Unknown without the audit")
+	b.see("#twice", "Unknown", "Without the audit")
 	b.do(chromedp.KeyEvent("/"))
 	b.fill("#search:focus", order.ID+kb.Enter)
 	asText("#details", markup, fmt.Sprintf("10,%03d.%02d USD", order.Amount/100%1000, order.Amount%100), "INV"+markup, "<b>plan</b>: "+markup)
@@ -160,7 +161,7 @@ func TestConsoleShowsMarkupAndEscapesAsTextAndActsInBulk(t *testing.T) {
 	b.click("nav [href='#/dead-letters']")
 	asText("#letters", shown, order.ID)
 	b.click("#groups [href*=retryable_decline]")
-	b.see("#letters", "Discard matching")
+	b.await(`document.querySelector('#letters [name=cause]').value === 'retryable_decline'`)
 	b.click(".discard-many")
 	b.see("dialog", "Dry run: 1 letter")
 	require.Len(t, p.Letters(""), 2)

@@ -65,16 +65,6 @@ func Limit(limit *int, most int) Parameter {
 	}}
 }
 
-// ParseTime reads an RFC 3339 time from a query, in upper or lower case. It takes a space for the plus sign of an
-// offset, since that is what a plus sign becomes when the client does not escape it.
-func ParseTime(value string) (time.Time, error) {
-	t, err := time.Parse(time.RFC3339, strings.ToUpper(strings.ReplaceAll(value, " ", "+")))
-	if err != nil {
-		return t, errors.New("must be an RFC 3339 time, such as 2026-01-31T12:00:00Z")
-	}
-	return t, nil
-}
-
 // ParseWhen takes what an operator types for a moment: a time with its zone, a date (in UTC), or how long ago.
 func ParseWhen(value string) (time.Time, error) {
 	value = strings.ToLower(strings.TrimSpace(value))
@@ -87,8 +77,10 @@ func ParseWhen(value string) (time.Time, error) {
 	if date, clock, found := strings.Cut(value, " "); found && len(date) == len(time.DateOnly) {
 		value = date + "t" + clock
 	}
+	// A space is what the plus sign of an offset becomes when the client does not escape it.
+	value = strings.ToUpper(strings.ReplaceAll(value, " ", "+"))
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", time.DateOnly} {
-		if t, err := time.Parse(layout, strings.ToUpper(strings.ReplaceAll(value, " ", "+"))); err == nil { // see ParseTime for the space
+		if t, err := time.Parse(layout, value); err == nil {
 			return t, nil
 		}
 	}

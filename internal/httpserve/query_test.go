@@ -16,7 +16,7 @@ func TestParseQuery(t *testing.T) {
 	var since time.Time
 	parse := func(query string) *Problem {
 		return ParseQuery(&http.Request{URL: &url.URL{RawQuery: query}}, Limit(&limit, 10), Parameter{"since", func(value string) (err error) {
-			since, err = ParseTime(value)
+			since, err = ParseWhen(value)
 			return err
 		}})
 	}
@@ -29,7 +29,7 @@ func TestParseQuery(t *testing.T) {
 		"limit=11":        {Field: "limit", Detail: `"limit" must be a whole number from 1 to 10`},
 		"limit=1&limit=1": {Field: "limit", Detail: `"limit" appears more than once`},
 		"limt=1":          {Field: "limt", Detail: `"limt" is not a known parameter; they are limit, since`},
-		"since=soon":      {Field: "since", Detail: `"since" must be an RFC 3339 time, such as 2026-01-31T12:00:00Z`},
+		"since=soon":      {Field: "since", Detail: `"since" must be a time with its zone (2026-01-31T12:00:00Z), a date (2026-01-31) or how long ago (90m, 7d)`},
 		"%zz":             {Detail: "the query is malformed: percent-encode its values"},
 	} {
 		want.Status = http.StatusBadRequest

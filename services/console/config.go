@@ -46,6 +46,7 @@ func (c Config) upstreams() []upstream {
 	orders := []string{
 		"GET /v1/orders", "GET /v1/orders/{id}", "GET /metrics", "GET /readyz",
 		"POST /v1/orders/{id}/cancel", "POST /v1/orders/{id}/capture", "POST /v1/orders/{id}/refunds", "GET /v1/orders/{id}/refunds",
+		"GET /v1/activity/orders",
 	}
 	if clean(c.MockURL) != "" { // a button must never place an order with real money
 		orders = append(orders, "POST /v1/orders")
@@ -56,13 +57,18 @@ func (c Config) upstreams() []upstream {
 			"GET /v1/dead-letters", "GET /v1/dead-letters/summary", "GET /v1/dead-letters/{id}",
 			"POST /v1/dead-letters/{id}/replay", "POST /v1/dead-letters/{id}/discard", "POST /v1/dead-letters/{id}/resolve",
 			"POST /v1/dead-letters/replay", "POST /v1/dead-letters/discard",
-			"GET /v1/dead-letters/jobs", "POST /v1/dead-letters/jobs/{id}/cancel",
+			"GET /v1/dead-letters/jobs", "GET /v1/dead-letters/jobs/{id}", "POST /v1/dead-letters/jobs/{id}/cancel",
+			"GET /v1/activity/dead-letters",
 		}},
 		{"payment", "payment service", cmp.Or(clean(c.PaymentURL), clean(c.RetryURL)), []string{
 			"GET /v1/payments/{id}", "GET /v1/charging", "PUT /v1/charging", "GET /readyz",
 			"GET /v1/payments/{id}/next-action", "POST /v1/refunds/{id}/resolve",
+			"GET /v1/charges/{id}", "POST /v1/charges/{id}/refund", "GET /v1/activity/payments",
 		}},
-		{"audit", "audit", clean(c.AuditURL), []string{"GET /v1/audit", "GET /v1/audit/orders/{id}", "POST /v1/audit/refresh"}},
+		{"audit", "audit", clean(c.AuditURL), []string{
+			"GET /v1/audit", "GET /v1/audit/orders/{id}", "POST /v1/audit/refresh", "GET /v1/activity/audit",
+			"GET /v1/audit/findings", "GET /v1/audit/findings.csv", "GET /v1/audit/findings/{id}", "POST /v1/audit/findings/{id}/resolve",
+		}},
 		{"mock", "mock provider", clean(c.MockURL), []string{"GET /mock/faults", "PUT /mock/faults"}},
 	}
 }

@@ -77,7 +77,7 @@ func textParameter(name string, into *string) httpserve.Parameter {
 
 func timeParameter(name string, set func(time.Time)) httpserve.Parameter {
 	return httpserve.Parameter{Name: name, Set: func(value string) error {
-		t, err := httpserve.ParseTime(value)
+		t, err := httpserve.ParseWhen(value)
 		set(t)
 		return err
 	}}

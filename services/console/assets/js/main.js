@@ -6,13 +6,14 @@ import { useAudit } from './lib/feeds.js';
 import { redraw, start } from './lib/live.js';
 import { route } from './lib/route.js';
 import { stages } from './lib/series.js';
+import { activity } from './pages/activity.js';
 import { audit } from './pages/audit.js';
+import { jobs } from './pages/jobs.js';
 import { letters } from './pages/letters.js';
 import { orders } from './pages/orders.js';
 import { overview } from './pages/overview.js';
-import { connect, signIn } from './pages/sign-in.js';
-import { alarmBanner } from './parts/alarm.js';
-import { pausedBanner } from './parts/charging.js';
+import { connect, signIn, signInAgain } from './pages/sign-in.js';
+import { banners } from './parts/banners.js';
 import { applyTheme, topbar } from './parts/topbar.js';
 import { empty } from './parts/ui.js';
 
@@ -20,7 +21,9 @@ const PAGES = new Map([
   ['', { title: 'Overview', view: overview }],
   ['orders', { title: 'Orders', view: orders }],
   ['dead-letters', { title: 'Dead letters', view: letters }],
+  ['jobs', { title: 'Bulk jobs', view: jobs, under: 'dead-letters' }],
   ['audit', { title: 'Audit', view: audit }],
+  ['activity', { title: 'Activity', view: activity }],
 ]);
 const NOT_FOUND = { title: 'Not found', view: () => empty('There is no such page', 'Choose one above.') };
 
@@ -28,12 +31,16 @@ const app = document.getElementById('app');
 let shown = null;
 
 function render() {
-  if (session.asking || !session.setup) return patch(app, [signIn()]);
+  if (!session.setup) return patch(app, [signIn()]);
+  signInAgain();
 
   const where = route();
-  const { title, view } = PAGES.get(where.page) ?? NOT_FOUND;
+  const { title, view, under } = PAGES.get(where.page) ?? NOT_FOUND;
   const place = `/${where.page}/${where.id}`;
-  patch(app, [topbar(PAGES, where.page), h('main.stack', { tabindex: -1, 'data-key': place }, alarmBanner(), pausedBanner(), guarded(view, where))]);
+  patch(app, [
+    topbar(PAGES, under ?? where.page, where.parameters.q),
+    h('main.stack', { tabindex: -1, 'data-key': place }, banners(), guarded(view, where)),
+  ]);
   document.title = `${title} · payonce`;
 
   // As after a real page load, a new page starts at its top, for keyboards too.
@@ -60,6 +67,7 @@ addEventListener('keydown', (event) => {
   if (event.key !== '/' || event.ctrlKey || event.metaKey || event.target.closest('input, select, dialog')) return;
   event.preventDefault();
   document.getElementById('search')?.focus();
+  document.getElementById('search')?.select();
 });
 
 applyTheme();

@@ -3,6 +3,7 @@
 export const session = {
   setup: null, // null until the server has accepted the key
   asking: false, // the sign-in is showing
+  offline: false, // the last call did not reach the server
   get key() { return sessionStorage.getItem('key') ?? ''; },
   set key(value) { sessionStorage.setItem('key', value); },
 };
@@ -14,25 +15,31 @@ export class Problem extends Error {
   }
 }
 
-// call('retry/v1/dead-letters') gives the answer or throws a Problem. Only /metrics answers in text.
-export async function call(path, { method = 'GET', body, headers = {} } = {}) {
+// call('retry/v1/dead-letters') gives the answer or throws a Problem. The metrics come as text.
+export async function call(path, { method = 'GET', body, headers = {}, asText } = {}) {
   const absent = session.setup?.absent[path.split('/')[0]];
   if (absent) throw new Problem(501, absent);
 
+  const { key } = session;
   let response, text;
   try {
     response = await fetch(`console/api/${path}`, {
       method,
       body: body && JSON.stringify(body),
-      headers: { ...headers, ...(body && { 'Content-Type': 'application/json' }), ...(session.key && { Authorization: `Bearer ${session.key}` }) },
+      headers: { ...headers, ...(body && { 'Content-Type': 'application/json' }), ...(key && { Authorization: `Bearer ${key}` }) },
       signal: AbortSignal.timeout(method === 'GET' ? 15_000 : 70_000),
     });
     text = await response.text();
   } catch {
-    throw new Problem(0, `the console's server is not answering${method === 'GET' ? '' : '; the change may or may not have been made'}`);
+    session.offline = true;
+    throw new Problem(0, `there is no connection to the console${method === 'GET' ? '' : '; the change may or may not have been made'}`);
   }
-  if (response.status === 401) session.asking = true;
-  if (response.ok && path.endsWith('/metrics')) return text;
+  session.offline = false;
+  if (response.status === 401) {
+    if (key === session.key) session.asking = true; // otherwise a new key was entered while this call was under way
+    throw new Problem(401, `you were signed out${method === 'GET' ? '' : ', so nothing was changed. Once you have signed in, confirm again'}`);
+  }
+  if (response.ok && (asText || path === 'orders/metrics')) return text;
 
   const answer = parse(text);
   if (response.ok && answer) return answer;

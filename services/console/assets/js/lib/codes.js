@@ -40,10 +40,67 @@ const DISPUTES = new Map([
   ['prevented', 'It was settled before it became a chargeback.'],
 ]);
 
+// Each is [a name, what to do].
+const RETRY_LATER = 'Replay it once the provider is well.';
+const NO_ORDER = 'A replay cannot help. Have the sender mend it, and discard the letter.';
 const CAUSES = new Map([
-  ['invalid_command', 'A cancel, capture or refund could not be read, or made no sense. Nothing was done, and no payment waits for it. Discard it, and ask again through the API.'],
-  ['unknown_charge', 'The charge was sent, and the provider has neither shown nor refused it. Look the order up there, then resolve the letter.'],
+  ['retryable_decline', ['The bank had a passing problem', 'Every try was declined in a way that may pass. Replay it later, or discard it.']],
+  ['provider_error', ['The provider had an error', RETRY_LATER]],
+  ['provider_timeout', ['The provider did not answer in time', RETRY_LATER]],
+  ['provider_busy', ['The provider was busy with this payment', RETRY_LATER]],
+  ['provider_rejected', ['The provider refused the request', 'Its error says why. Replay it once that is mended.']],
+  ['still_processing', ['The provider left the payment open', RETRY_LATER]],
+  ['charged_elsewhere', ['Somebody else may have charged it', 'Look at the charge that the error names, then resolve the letter.']],
+  ['unknown_intent', ['The provider no longer knows the payment', 'Check the provider’s key and your own records, then resolve the letter.']],
+  ['unknown_charge', ['A charge got no answer', 'The charge was sent, and the provider has neither shown nor refused it. Look the order up there, then resolve the letter.']],
+  ['replay_deferred', ['A replay is waiting its turn', 'It is sent again by itself, when the provider’s rate limit has room.']],
+  ['too_old', ['Too old to charge unasked', 'Its record was lost. Replay it only if the customer still expects the charge.']],
+  ['held', ['Its retries ran out earlier', 'The order’s first letter says why.']],
+  ['row_refused', ['Our database refused the order', 'An engineer must mend the rule. Then replay it.']],
+  ['undecodable', ['The record cannot be read', 'If its schema is missing, an engineer can restore that and replay it. Otherwise discard it.']],
+  ['schema_withheld', ['The record’s schema was not given out', 'An engineer must mend the schema registry. Then replay it.']],
+  ['invalid_order', ['Not a valid order', NO_ORDER]],
+  ['key_mismatch', ['Sent under another order’s id', NO_ORDER]],
+  ['conflict', ['Differs from the order with the same id', NO_ORDER]],
+  ['invalid_command', ['Not a valid request', 'A cancel, capture or refund could not be read, or made no sense. Nothing was done, and no payment waits for it. Discard it, and ask again through the API.']],
 ]);
+
+// Each is [a short name, a story's last step, its text].
+export const PHASES = new Map([
+  ['scheduled', ['scheduled', 'Waiting until it is due', 'Nothing has gone to the provider.']],
+  ['requires_action', ['needs the customer', 'Waiting for the customer', 'Their bank wants them to authenticate (3-D Secure).']],
+  ['processing', ['with the bank', 'Waiting for the bank', 'The provider is processing it. A debit can take days.']],
+  ['authorized', ['authorized', 'Authorized, and waiting for a capture', 'The money is held. Capture it or cancel before the hold runs out, as a rule within 7 days.']],
+  ['dead_letter', ['needs an operator', 'Waiting for an operator', 'A dead letter holds it.']],
+]);
+
+// Each is [a name, what to do].
+const COMPARE = 'Compare the order with the provider’s record, and put right whichever is wrong.';
+export const findingKinds = new Map([
+  ['lost', ['Lost', 'The order stopped on its way, and nothing is working on it. An engineer should look.']],
+  ['duplicated', ['Happened twice', 'A record was written twice. That alone moves no money.']],
+  ['mismatched', ['Records disagree', COMPARE]],
+  ['charged_without_order', ['Charged, with no order', 'The provider has a charge in this pipeline’s name, for an order that nobody knows.']],
+  ['paid_without_charge', ['Paid, but never charged', 'The shop was told that it is paid, and the provider has no such charge.']],
+  ['failed_but_charged', ['Failed, but charged', 'The shop was told that it failed, and the customer was charged. Refund the charge.']],
+  ['charged_elsewhere', ['Charged by somebody else', 'Find out whether that charge pays this order, and resolve the order’s dead letter.']],
+  ['failed_but_held', ['Failed, but money is still held', 'Cancel the hold at the provider.']],
+  ['capture_mismatched', ['Captured amounts disagree', COMPARE]],
+  ['refund_mismatched', ['Refunded amounts disagree', COMPARE]],
+  ['refund_duplicated', ['Refunded twice', 'The customer got one refund twice.']],
+  ['refunded_above_capture', ['Refunded more than was paid', COMPARE]],
+  ['refund_stuck', ['A refund is stuck', 'Look it up at the provider. If the order’s story shows it as unknown, resolve it there.']],
+  ['unjudged', ['Cannot be judged', 'Its records were deleted or unreadable. Check the order at the provider, then resolve this.']],
+]);
+const DUPLICATES = new Map([
+  ['charged', ['Charged twice', 'The customer was charged more than once for one order. Refund each extra charge, then resolve this.']],
+  ['reference', ['Reference paid twice', 'Two orders paid for the same thing. Refunding either of them in full clears this.']],
+]);
+
+export function findingWords({ kind, stage }) {
+  const [title, advice] = (kind === 'duplicated' && DUPLICATES.get(stage)) || (findingKinds.get(kind) ?? [kind]);
+  return { title, advice };
+}
 
 const ADVICE = new Map([
   ['try_again_later', 'The bank says that this card may work later.'],
@@ -54,5 +111,7 @@ const ADVICE = new Map([
 export const failureWords = (code) => FAILURES.get(code);
 export const refundFailureWords = (code) => REFUND_FAILURES.get(code);
 export const disputeWords = (status) => DISPUTES.get(status);
-export const causeWords = (cause) => CAUSES.get(cause);
+export const causeName = (cause) => CAUSES.get(cause)?.[0] ?? cause;
+export const causeAdvice = (cause) => CAUSES.get(cause)?.[1];
+export const phaseWords = (phase) => PHASES.get(phase)?.[0] ?? phase;
 export const adviceWords = (code) => ADVICE.get(code);

@@ -33,9 +33,22 @@ function toNode(child) {
 }
 
 // patch makes parent's children match the wanted ones while keeping focus,
-// selection and half-typed input. Children with a data-key are matched by it.
+// selection and half-typed input. Children with a data-key or an id are matched by it.
 export function patch(parent, wanted) {
-  const keyOf = (node) => node?.dataset?.key;
+  const focused = [];
+  for (let element = document.activeElement; parent.contains(element); element = element.parentElement) focused.push(element);
+  patchChildren(parent, wanted);
+
+  // An element loses the focus when it is moved or removed. The keyboard goes on from it, or from what is left around it.
+  const nearest = focused.find((element) => element.isConnected);
+  if (!nearest || document.activeElement !== document.body) return;
+  if (nearest !== focused[0] && nearest.tabIndex < 0) nearest.tabIndex = -1;
+  nearest.focus({ preventScroll: true });
+}
+
+const keyOf = (node) => node?.dataset?.key ?? node?.id;
+
+function patchChildren(parent, wanted) {
   const keys = new Set(wanted.map(keyOf));
   const keyed = new Map();
   for (const child of [...parent.children].filter(keyOf)) {
@@ -67,7 +80,7 @@ function update(old, fresh) {
   if (old.nodeName === 'OPTION' && fresh.defaultSelected && !old.defaultSelected) old.selected = true;
 
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && !(name === 'tabindex' && old === document.activeElement)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) === value) continue;
@@ -75,5 +88,5 @@ function update(old, fresh) {
     else old.setAttribute(name, value);
   }
   for (const name of EVENTS) old[name] = fresh[name];
-  patch(old, [...fresh.childNodes]);
+  patchChildren(old, [...fresh.childNodes]);
 }

@@ -3,6 +3,7 @@
 import { session } from './api.js';
 
 export const NONE = '–';
+export const UNKNOWN = 'Unknown';
 
 const whole = new Intl.NumberFormat('en');
 export const count = (n) => (n == null ? NONE : whole.format(n));
@@ -20,17 +21,22 @@ export function money(amount, currency) {
   return `${whole.format(BigInt(digits.slice(0, point)))}${decimals ? '.' : ''}${digits.slice(point)} ${currency}`;
 }
 
+const UNITS = [['d', 86_400], ['h', 3600], ['min', 60], ['s', 1]];
+
+// duration(123_000) is '2 min 3 s'.
 export function duration(ms) {
   if (ms == null) return NONE;
-  for (const [unit, size, from] of [['d', 86_400_000, 2], ['h', 3_600_000, 2], ['min', 60_000, 2], ['s', 1000, 1]]) {
-    if (ms >= size * from) return `${Number((ms / size).toFixed(ms < size * 10 ? 1 : 0))} ${unit}`;
-  }
-  return `${Math.round(Math.max(ms, 0))} ms`;
+  if (ms < 999.5) return `${Math.round(Math.max(ms, 0))} ms`;
+  if (ms < 10_000) return `${Number((ms / 1000).toFixed(1))} s`;
+  const seconds = Math.round(ms / 1000);
+  const [[unit, size], [lesserUnit, lesserSize] = []] = UNITS.filter(([, each]) => each <= seconds);
+  const rest = Math.floor((seconds % size) / lesserSize);
+  return `${Math.floor(seconds / size)} ${unit}${rest ? ` ${rest} ${lesserUnit}` : ''}`;
 }
 
 export function ago(time) {
   const seconds = Math.round((Date.now() - new Date(time)) / 1000);
-  return seconds < 1 ? 'just now' : `${duration(seconds * 1000)} ago`;
+  return seconds < 1 ? 'just now' : `${duration(1000 * (seconds < 60 ? seconds : seconds - (seconds % 60)))} ago`;
 }
 
 const timeOfDay = new Intl.DateTimeFormat('en-GB', { timeStyle: 'medium' });

@@ -19,3 +19,6 @@ function decode(part) {
 export const hrefOf = (page, id, parameters = {}) => `#/${page}${id ? `/${encodeURIComponent(id)}` : ''}${query(parameters)}`;
 
 export const go = (...where) => { location.hash = hrefOf(...where); };
+
+// redirect leaves no step in the history, so Back does not come here only to be sent on again.
+export const redirect = (...where) => location.replace(hrefOf(...where));

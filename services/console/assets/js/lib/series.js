@@ -23,7 +23,7 @@ class Series {
     const from = continues && (this.readings.find((r) => r.run === reading.run && at - r.at <= WINDOW_MS) ?? last);
     if (from && at - from.at >= 1000) {
       reading.seconds = (reading.clock - from.clock || at - from.at) / 1000; // an idle source's clock may stand still
-      reading.gained = Object.fromEntries(Object.entries(reading.totals).map(([name, total]) => [name, total - from.totals[name]]));
+      reading.gained = Object.fromEntries(Object.entries(reading.totals).map(([name, total]) => [name, total - (from.totals[name] ?? 0)]));
     }
     this.readings = [...this.readings.filter((r) => at - r.at <= LIVE_MS), reading];
   }
@@ -44,14 +44,16 @@ export const rateOf = (reading, name) => (reading?.gained?.[name] == null ? null
 // One order instance is a fair sample of latency. Its start time tells it from the others.
 export const latencies = new Series((metrics) => ({
   source: metrics.match(/^process_start_time_seconds (.+)$/m)?.[1],
-  totals: Object.fromEntries([...metrics.matchAll(/^payonce_order_completion_seconds_bucket\{status="paid",le="(.+)"\} (.+)$/gm)]
-    .map(([, bound, total]) => [bound, Number(total)])),
+  totals: Object.fromEntries([...metrics.matchAll(/^payonce_order_completion_seconds_(?:sum|bucket)\{status="paid"(?:,le="(.+)")?\} (.+)$/gm)]
+    .map(([, bound = 'sum', total]) => [bound, Number(total)])),
 }));
 
 // percentileOf interpolates within a histogram's bucket, and answers in milliseconds.
+// If all orders fall into one bucket, their mean is nearer the truth, and for a lone order it is exact.
 export function percentileOf(reading, share) {
-  const { '+Inf': all, ...bounded } = reading.gained ?? {};
+  const { '+Inf': all, sum, ...bounded } = reading.gained ?? {};
   if (!all) return null;
+  if (Object.values(bounded).every((n) => n === 0 || n === all)) return (1000 * sum) / all;
   let [low, below] = [0, 0];
   for (const [bound, upTo] of Object.entries(bounded).map(([b, n]) => [Number(b), n]).sort(([a], [b]) => a - b)) {
     if (upTo >= all * share) return 1000 * (low + ((bound - low) * (all * share - below)) / (upTo - below));

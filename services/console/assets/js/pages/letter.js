@@ -1,13 +1,12 @@
 // One dead letter: why it is here, what it holds, and who did what to it.
 
-import { causeWords } from '../lib/codes.js';
+import { causeAdvice, causeName } from '../lib/codes.js';
 import { h } from '../lib/dom.js';
 import { count, moment, money, NONE, words } from '../lib/format.js';
 import { use } from '../lib/live.js';
-import { hrefOf } from '../lib/route.js';
 import { asDump, asText } from '../parts/bytes.js';
 import { letterButtons } from '../parts/letter-actions.js';
-import { badge, card, doubt, empty, facts, heading, loaded, metadata, orderLink, referenceLink, table } from '../parts/ui.js';
+import { badge, card, doubt, empty, facts, heading, jobLink, letterLink, loaded, metadata, orderLink, referenceLink, table } from '../parts/ui.js';
 
 const HEADERS_SHOWN = 100;
 
@@ -20,14 +19,14 @@ export function letter(id) {
   ];
 }
 
-const letterLink = (id) => h('a', { href: hrefOf('dead-letters', id) }, `#${id}`);
-
 const failure = (l) => card({ id: 'failure', title: 'What went wrong' }, facts([
-  ['Cause', [l.cause, h('p.muted', causeWords(l.cause))]],
+  ['Cause', [`${causeName(l.cause)} `, h('code', l.cause), h('p.muted', l.state === 'open' && causeAdvice(l.cause))]],
   ['Error', h('code', l.error)],
   ['Amount', money(l.amount, l.currency)],
   l.state === 'open' && ['Money', doubt(l.in_doubt)],
   l.payment && ['Payment', badge(l.payment)],
+  l.replay_of && ['Came back from', [letterLink(l.replay_of), l.from_job && [', which ', jobLink(l.from_job), ' replayed']]],
+  l.came_back_as && ['Came back as', letterLink(l.came_back_as)],
   l.joined_to && ['Joined to', letterLink(l.joined_to)],
   l.joined?.length > 0 && ['Further records', l.joined.map((id) => [letterLink(id), ' '])],
   ['Attempts', count(l.attempts)],
@@ -49,8 +48,8 @@ const stated = ({ outcome, provider_ref: ref }) => (outcome ? ` as ${outcome}${r
 
 function history(l) {
   const events = [
-    ...l.history.map(({ at, topic, cause }) => [at, ['Failed on ', h('code', topic)], cause]),
-    ...l.actions.map((a) => [a.at, `${words(a.action)}${stated(a)} by ${a.by}${a.job_id ? `, in job ${a.job_id}` : ''}: ${a.result}`, a.reason]),
+    ...l.history.map(({ at, topic, cause }) => [at, ['Failed on ', h('code', topic)], causeName(cause)]),
+    ...l.actions.map((a) => [a.at, [`${words(a.action)}${stated(a)} by ${a.by}`, a.job_id && [', in ', jobLink(a.job_id)], `: ${a.result}`], a.reason]),
   ];
   return card({ id: 'history', title: 'History' }, events.length === 0 ? empty('No history', 'The record came without one, and nobody has acted on it.')
     : table([['When', ([at]) => moment(at), 'nowrap'], ['What', ([, what]) => what], ['Why', ([, , why]) => why]], events));

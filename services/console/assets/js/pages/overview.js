@@ -3,7 +3,7 @@
 import { session } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { inDoubtCount, useSummary } from '../lib/feeds.js';
-import { count } from '../lib/format.js';
+import { count, UNKNOWN } from '../lib/format.js';
 import { hrefOf } from '../lib/route.js';
 import { pauseButton } from '../parts/charging.js';
 import { faults } from '../parts/faults.js';
@@ -12,14 +12,14 @@ import { playground } from '../parts/playground.js';
 import { restingNotice } from '../parts/resting.js';
 import { trends } from '../parts/trends.js';
 import { heading, tile } from '../parts/ui.js';
-import { judgedTiles, unjudgedNotice } from '../parts/unjudged.js';
+import { unjudgedNotice, verdictTiles } from '../parts/verdict.js';
 
 export function overview() {
   const mock = !session.setup.absent.mock;
   return [
     heading('Overview', 'Orders flow through Kafka to the payment provider. An independent audit checks that none is lost or charged twice.', pauseButton()),
     h('div', { class: mock ? 'with-aside' : 'stack' },
-      h('div.stack', h('div.tiles', judgedTiles(), lettersTile()), unjudgedNotice(), restingNotice(), pipeline()),
+      h('div.stack', h('div.tiles', verdictTiles(), lettersTile()), unjudgedNotice(), restingNotice(), pipeline()),
       mock && h('aside', playground()),
       h('div.stack', mock && faults(), trends())),
   ];
@@ -30,7 +30,7 @@ function lettersTile() {
   const inDoubt = data && inDoubtCount(data);
   const note = inDoubt ? `Money may have moved in ${count(inDoubt)}` : data?.count ? 'No charge is known for any' : 'None is waiting';
   return tile({
-    label: 'Dead letters', value: count(data?.count), tone: data?.count > 0 && 'warn', href: hrefOf('dead-letters'),
-    note: data ? note : error ? 'Unknown without the retry service' : 'Loading…',
+    label: 'Dead letters', value: error ? UNKNOWN : count(data?.count), tone: data?.count > 0 && 'warn', href: hrefOf('dead-letters'),
+    note: data ? note : error ? 'Without the retry service' : 'Loading…',
   });
 }

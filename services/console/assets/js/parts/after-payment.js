@@ -22,7 +22,7 @@ export function refundStep(refund, currency) {
   const { id, amount, status, failure_code: code, resolved_by: by, resolved_reason: reason } = refund;
   const [tone, meaning] = REFUNDS.get(status) ?? [];
   return {
-    tone, title: `Refund of ${money(amount, currency)}: ${status}`, at: refund.requested_at,
+    key: id, tone, title: `Refund of ${money(amount, currency)}: ${status}`, at: refund.requested_at,
     text: [code && `${code}.`, refundFailureWords(code), meaning, by && `Resolved by ${by}${reason ? `: ${reason}` : '.'}`].filter(Boolean).join(' '),
     more: [h('p', h('code', id)), status === 'unknown' && resolveButton(refund, currency)],
   };

@@ -24,7 +24,7 @@ export function orderButtons(order, payment, refunds) {
     waiting && button('Cancel order', () => cancel(order), 'cancel small'),
     order.status === 'paid' && left > 0 && !BARS_REFUNDS.includes(order.dispute_status) && button('Refund', () => refund(order, left), 'refund small'),
   ];
-  return buttons.some(Boolean) && h('div.actions', buttons);
+  return buttons.some(Boolean) && h('div.actions', { 'data-key': 'order' }, buttons);
 }
 
 const cancel = (order) => ask({
@@ -32,8 +32,7 @@ const cancel = (order) => ask({
   text: 'It fails for good, and any hold on the card is freed. If the charge is too far along, the order ends as paid, and can then be refunded.',
   verb: 'Cancel the order',
   danger: true,
-  anonymous: true,
-  act: () => post(order, 'cancel').then(() => 'The cancel was requested.'),
+  act: (body) => post(order, 'cancel', { body }).then(() => 'The cancel was requested.'),
 });
 
 // askAmount's button repeats the amount as it was understood.
@@ -41,7 +40,6 @@ function askAmount({ currency }, most, { verb, send, ...dialog }) {
   const prefilled = plain(most, currency);
   ask({
     ...dialog,
-    anonymous: true,
     fields: [() => field(`Amount in ${currency}, up to ${prefilled}`, h('input', { name: 'amount', value: prefilled, inputmode: 'decimal', maxlength: 40, autocomplete: 'off' }))],
     verb({ amount = prefilled }) {
       try {
@@ -52,7 +50,7 @@ function askAmount({ currency }, most, { verb, send, ...dialog }) {
     },
     act(values) {
       const amount = parseAmount(values.amount, currency);
-      return send(amount).catch((problem) => {
+      return send({ ...values, amount }).catch((problem) => {
         if (problem.field === 'amount') problem.message += ` The API counts in minor units, so your ${money(amount, currency)} is ${amount}.`;
         if (problem.field === 'Idempotency-Key') problem.message += ' This dialog has made its refund already. Close it, and see the story.';
         throw problem;
@@ -65,7 +63,7 @@ const capture = (order) => askAmount(order, order.amount, {
   title: 'Capture this payment?',
   text: 'It can be captured once. The rest of the hold is freed.',
   verb: 'Capture',
-  send: (amount) => post(order, 'capture', { body: { amount } }).then(() => `A capture of ${money(amount, order.currency)} was requested.`),
+  send: (body) => post(order, 'capture', { body }).then(() => `A capture of ${money(body.amount, order.currency)} was requested.`),
 });
 
 function refund(order, left) {
@@ -75,8 +73,8 @@ function refund(order, left) {
     text: 'The money goes back to the customer, which cannot be undone. If no answer comes, confirm again here: this dialog refunds only once.',
     verb: 'Refund',
     danger: true,
-    async send(amount) {
-      const made = await post(order, 'refunds', { headers, body: { amount } });
+    async send(body) {
+      const made = await post(order, 'refunds', { headers, body });
       return `Refund of ${money(made.amount, order.currency)}: ${made.status}.`;
     },
   });

@@ -39,9 +39,12 @@ const TOUR = [
 ];
 
 let sent = null; // the latest request: {fate, terms, lesson, key, reference, id, times, problem}
+let sending = false;
 
-async function send(request) {
-  sent = request;
+// The second click of a double click is no second order, and nor is one that comes before the first is answered.
+async function send(click, request) {
+  if (sending || click.detail > 1) return;
+  [sent, sending] = [request, true];
   try {
     const order = await call('orders/v1/orders', {
       method: 'POST',
@@ -52,6 +55,7 @@ async function send(request) {
   } catch (problem) {
     request.problem = problem;
   }
+  sending = false;
   redraw();
 }
 
@@ -59,7 +63,7 @@ const typedReference = () => document.getElementById('reference').value.trim();
 
 const fateButton = ([fate, title, text, lesson, terms]) => h('button', {
   type: 'button', id: fate, title: text, 'aria-pressed': String(sent?.fate === fate),
-  onclick: () => send({ fate, terms: terms?.(), lesson, key: newKey(), reference: typedReference() }),
+  onclick: (click) => send(click, { fate, terms: terms?.(), lesson, key: newKey(), reference: typedReference() }),
 }, h('strong', title), h('small', text));
 
 export const playground = () => card({ id: 'playground', title: 'Send an order', text: 'Pick its fate, and watch what becomes of it.' },
@@ -80,5 +84,5 @@ const followed = (request) => h('div.followed',
   request.id && story(useOrder(request.id)),
   request.times > 1 && h('div.notice.good', { id: 'repeated' }, `Sent ${request.times} times with one Idempotency-Key. It is still one order.`),
   h('div.actions',
-    button('Send the same request again', () => send(request), 'again'),
+    button('Send the same request again', (click) => send(click, request), 'again'),
     request.id && h('a', { href: hrefOf('orders', request.id) }, 'Details')));

@@ -1,16 +1,17 @@
 // One order's story, put together from what each service knows of it.
 
 import { query } from '../lib/api.js';
-import { adviceWords, causeWords, failureWords } from '../lib/codes.js';
+import { adviceWords, causeAdvice, causeName, failureWords, PHASES } from '../lib/codes.js';
 import { h } from '../lib/dom.js';
 import { resting, useAudit } from '../lib/feeds.js';
 import { ago, clock, duration, moment, money, plural, words } from '../lib/format.js';
 import { use } from '../lib/live.js';
-import { hrefOf } from '../lib/route.js';
 import { disputeSteps, refundsOf, refundStep } from './after-payment.js';
+import { findingLink, isOpen, resolvedBy } from './findings.js';
 import { letterButtons, needsPerson } from './letter-actions.js';
 import { captured, orderButtons } from './order-actions.js';
-import { notice, referenceLink } from './ui.js';
+import { isGap } from './search.js';
+import { letterLink, notice, referenceLink } from './ui.js';
 
 export function useOrder(id) {
   const part = encodeURIComponent(id);
@@ -33,24 +34,25 @@ export function story(feeds) {
   const [order, payment, refunds] = [feeds.order.data, feeds.payment.data, refundsOf(feeds)];
   const steps = [
     ...stepsSoFar(feeds).sort((a, b) => new Date(a.at) - new Date(b.at)), ...requests(order, payment),
-    { ...ending(feeds), at: payment?.attempts.find((attempt) => !isTry(attempt))?.at },
-    ...refunds.map((refund) => refundStep(refund, (order ?? payment).currency)), ...disputeSteps(feeds),
+    { ...ending(feeds), key: 'ending', at: payment?.attempts.some((attempt) => !isTry(attempt)) && payment.settled_at },
+    ...(order || payment ? refunds : []).map((refund) => refundStep(refund, (order ?? payment).currency)), ...disputeSteps(feeds),
   ];
   const began = new Date(steps[0].at);
   // A service that has not seen the order yet is no gap in its story.
-  const gaps = new Map(Object.values(feeds).filter(({ error }) => error && error.status !== 404).map(({ error }) => [error.message, error]));
+  const gaps = new Map(Object.values(feeds).filter(({ error }) => isGap(error)).map(({ error }) => [error.message, error]));
   return h('div.story',
-    h('ol', steps.map(({ tone, title, topic, at, text, more }) => h('li', { class: tone },
+    h('ol', steps.map(({ key, tone, title, topic, at, text, more }) => h('li', { class: tone, 'data-key': key },
       h('div.step', h('strong', title), topic && h('code', topic),
         at && h('time', { datetime: at, title: moment(at) }, +began === +new Date(at) ? clock(at) : `+${duration(new Date(at) - began)}`)),
       h('p', text), more))),
     order && orderButtons(order, payment, refunds),
-    (feeds.audit.data?.findings ?? []).map((finding) => h('div.notice.bad', `${words(finding.kind)}: ${finding.detail}`)),
+    (feeds.audit.data?.findings ?? []).map((f) => h('div.notice', { class: isOpen(f) && 'bad', 'data-key': f.id },
+      h('span', findingLink(f), `: ${f.detail}`, !isOpen(f) && ` ${resolvedBy(f.resolution)}`))),
     [...gaps.values()].map(notice));
 }
 
-// A payment that waited, or was cancelled, is ended by the sweep. That is no try, and only gives the ending its time.
-const isTry = (attempt) => attempt.topic !== 'sweep';
+// The ledger also lists what else ended a payment, such as a discard or a cancel. That only gives the ending its time.
+const isTry = (attempt) => attempt.kind === 'try';
 
 function stepsSoFar({ order, payment, letters }) {
   const steps = [];
@@ -67,10 +69,10 @@ function stepsSoFar({ order, payment, letters }) {
   }));
 
   for (const letter of letters.data?.items ?? []) {
-    const link = () => h('a', { href: hrefOf('dead-letters', letter.id) }, `Letter ${letter.id}`);
+    const link = () => letterLink(letter.id);
     steps.push({
-      tone: 'bad', title: 'Dead letter', topic: 'payment-dlq', at: letter.dead_at,
-      text: [link(), `: ${letter.cause}`, causeWords(letter.cause) && `. ${causeWords(letter.cause)}`], more: letterButtons(letter, 'small'),
+      key: letter.id, tone: 'bad', title: 'Dead letter', topic: 'payment-dlq', at: letter.dead_at,
+      text: [link(), `: ${causeName(letter.cause)}. `, letter.state === 'open' && causeAdvice(letter.cause)], more: letterButtons(letter, 'small'),
     });
     if (letter.closed_at) steps.push({ tone: 'info', title: words(letter.state), at: letter.closed_at, text: [link(), ' says by whom, and why.'] });
   }
@@ -84,28 +86,23 @@ const requests = (order, payment) => [
     && { tone: 'info', title: 'Cancel requested', text: (order ?? payment).status === 'paid' && 'It came too late to stop the charge.' },
 ].filter(Boolean);
 
-const PHASES = new Map([
-  ['scheduled', ['Waiting until it is due', 'Nothing has gone to the provider.']],
-  ['requires_action', ['Waiting for the customer', 'Their bank wants them to authenticate (3-D Secure).']],
-  ['processing', ['Waiting for the bank', 'The provider is processing it. A debit can take days.']],
-  ['authorized', ['Authorized, and waiting for a capture', 'The money is held. Capture it or cancel before the hold runs out, as a rule within 7 days.']],
-  ['dead_letter', ['Waiting for an operator', 'A dead letter holds it.']],
-]);
-
 function ending({ order, payment, letters, audit }) {
   const result = [order.data, payment.data].find((known) => known && known.status !== 'pending');
-  const charges = audit.data?.seen.filter((seen) => seen.stage === 'charged').length;
+  const charged = chargesFound(audit);
   if (result?.status === 'paid') {
-    const report = useAudit().data;
-    const age = report && resting(report) ? `, as of ${ago(resting(report).read_through)}` : '';
-    const checked = charges ? `The audit found ${plural(charges, 'charge')} at the provider${age}.` : 'The audit has not confirmed the charge yet.';
     const part = captured(result) < result.amount ? `Captured ${money(captured(result), result.currency)} of ${money(result.amount, result.currency)}. ` : '';
-    return { tone: `end ${charges > 1 ? 'bad' : 'good'}`, title: 'Paid', text: `${part}${checked}` };
+    const unchecked = isGap(audit.error) ? 'Without the audit, the charge is not confirmed.' : 'The audit has not confirmed the charge yet.';
+    return { tone: `end ${charged.tone ?? 'good'}`, title: 'Paid', text: `${part}${charged.text ?? unchecked}` };
   }
   if (result) {
     const { failure_code: code, advice_code: advice } = result;
-    const sentences = [`${code}.`, failureWords(code), 'It will never be charged.', advice && (adviceWords(advice) ?? `The bank’s advice: ${advice}.`)];
+    const sentences = [`${code}.`, failureWords(code), charged.text ?? 'It will never be charged.', advice && (adviceWords(advice) ?? `The bank’s advice: ${advice}.`)];
     return { tone: 'end bad', title: 'Failed', text: sentences.filter(Boolean).join(' ') };
+  }
+  if (!order.data && !payment.data) {
+    if (!order.at || !payment.at) return { title: 'Loading…' };
+    if ([order, payment].some(({ error }) => isGap(error))) return { tone: 'waiting', title: 'Result unknown', text: 'The services that know could not be asked.' };
+    return { title: 'Not an accepted order', text: ['Neither the order service nor the payment service has it. ', charged.text] };
   }
 
   const doubt = payment.data?.in_doubt ? ' Money may have moved.' : '';
@@ -114,6 +111,18 @@ function ending({ order, payment, letters, audit }) {
     const advice = open.some(needsPerson) ? 'Look it up at the provider, then resolve its letter.' : 'Replay its letter, or discard it.';
     return { tone: 'waiting', title: 'Waiting for an operator', text: `${advice}${doubt}` };
   }
-  const [title, text] = PHASES.get((payment.data ?? order.data)?.phase) ?? ['No result yet', doubt];
+  const [, title, text] = PHASES.get((payment.data ?? order.data).phase) ?? [null, 'No result yet', doubt];
   return { tone: 'waiting', title, text };
+}
+
+function chargesFound({ data }) {
+  const report = useAudit().data;
+  if (!data?.charge_count) return {};
+  const age = report && resting(report) ? `, as of ${ago(resting(report).read_through)}` : '';
+  const extra = data.charges.filter((charge) => charge.extra);
+  const refunded = extra.filter((charge) => charge.refunded >= charge.amount).length;
+  return {
+    tone: refunded < extra.length ? 'bad' : null,
+    text: `The audit found ${plural(data.charge_count, 'charge')} at the provider${refunded ? `, and ${plural(refunded, 'extra one')} refunded` : ''}${age}.`,
+  };
 }

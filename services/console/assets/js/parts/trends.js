@@ -24,7 +24,7 @@ export function trends() {
   return h('div.pair',
     card({ id: 'throughput', title: 'Throughput', text: 'Orders a second', actions: audit.data && h('div.segments', range('Live', true), range('History', false)) },
       chart({ from, to, format: rate, lines: lines(FLOWS, flow), whenEmpty: audit.error?.message ?? 'Measuring…' })),
-    card({ id: 'latency', title: 'Latency', text: 'From accepted to settled, retries included' },
+    card({ id: 'latency', title: 'Latency', text: 'From accepted to paid, retries included. Estimated to within a quarter.' },
       chart({
         from, to, format: duration, logarithmic: true, lines: lines(PERCENTILES, latency),
         whenEmpty: latencyError?.message ?? (live && !latencies.readings.at(-1)?.gained ? 'Measuring…' : 'No order was paid in this time.'),

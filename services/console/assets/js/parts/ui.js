@@ -1,22 +1,23 @@
 // The small pieces that every page is made of.
 
 import { session } from '../lib/api.js';
+import { phaseWords } from '../lib/codes.js';
 import { h } from '../lib/dom.js';
 import { ago, moment, money, NONE } from '../lib/format.js';
 import { redraw } from '../lib/live.js';
-import { go, hrefOf } from '../lib/route.js';
+import { hrefOf } from '../lib/route.js';
 
-const TONES = {
-  paid: 'good', settled: 'good', done: 'good', pending: 'warn', open: 'warn',
-  failed: 'bad', stopped: 'bad', replayed: 'info', running: 'info',
-};
+const TONES = { paid: 'good', pending: 'warn', open: 'warn', failed: 'bad', replayed: 'info' };
 
 export const badge = (label, tone = TONES[label]) => h('span.badge', { class: tone }, label);
-export const phaseBadge = (phase) => phase && badge(phase.replaceAll('_', ' '), phase === 'dead_letter' ? 'bad' : 'info');
-export const button = (label, onclick, kind) => h('button.button', { type: 'button', class: kind, onclick }, label);
+export const phaseBadge = (phase) => phase && badge(phaseWords(phase), phase === 'dead_letter' ? 'bad' : 'info');
+export const button = (label, onclick, kind) => h('button.button', { type: 'button', class: kind, 'data-key': label, onclick }, label);
 export const field = (label, control) => h('label.field', h('span', label), control);
 export const when = (time) => h('time', { datetime: time, title: moment(time) }, ago(time));
 export const orderLink = (id) => (id ? h('a.id', { href: hrefOf('orders', id) }, id) : NONE);
+export const letterLink = (id) => h('a', { href: hrefOf('dead-letters', id) }, `Letter ${id}`);
+export const jobLink = (id) => h('a', { href: hrefOf('jobs', id) }, `Job ${id}`);
+export const customerLink = (id) => h('a', { href: hrefOf('orders', '', { customer_id: id }) }, id);
 export const referenceLink = (reference) => (reference ? h('a.id', { href: hrefOf('orders', '', { reference }) }, reference) : NONE);
 export const empty = (title, text) => h('div.empty', h('strong', title), h('p', text));
 export const doubt = (inDoubt) => (inDoubt ? badge('may have moved', 'warn') : h('span.muted.nowrap', 'no charge known'));
@@ -43,18 +44,14 @@ export const select = (name, chosen, options) =>
 
 // A column is [title, cell(row), class]. Narrow screens show each title beside its cell.
 export const table = (columns, rows, keyOf) => h('div.scroll', h('table',
-  h('thead', h('tr', columns.map(([title, , kind]) => h('th', { scope: 'col', class: kind }, title)))),
+  h('thead', h('tr', columns.map(([title, , kind]) => h('th', { scope: 'col', class: kind }, title || h('span.unseen', 'Actions'))))),
   h('tbody', rows.map((row) => h('tr', { 'data-key': keyOf?.(row) },
     columns.map(([title, cell, kind]) => h('td', { class: kind, 'data-title': title }, h('div', cell(row)))))))));
 
-export const pager = (page, parameters, next) => (parameters.after || next ? h('footer.actions',
-  parameters.after && h('a.button', { href: hrefOf(page, '', { ...parameters, after: '' }) }, 'First page'),
-  next && h('a.button', { href: hrefOf(page, '', { ...parameters, after: next }) }, 'Next page')) : null);
-
-export function notice(problem) {
+export function notice(problem, action) {
   const askForKey = () => { session.asking = true; redraw(); };
   return h('div.notice', { class: problem.status !== 501 && 'bad' },
-    h('span', problem.message), problem.field === 'Authorization' && button('Enter a key', askForKey));
+    h('span', problem.message), problem.field === 'Authorization' && button('Enter a key', askForKey), action);
 }
 
 // loaded shows a feed's data, or why there is none.
@@ -68,12 +65,6 @@ export const submitted = (handle) => (event) => {
   event.preventDefault();
   handle(valuesOf(event.currentTarget), event.currentTarget);
 };
-
-// filters applies each change at once, so the form never shows another filter than the list does.
-export function filters(page, ...fields) {
-  const apply = submitted((values) => go(page, '', values));
-  return h('form.controls', { onchange: apply, onsubmit: apply }, fields, h('button', { hidden: true }));
-}
 
 export const valuesOf = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]));
 

@@ -1,32 +1,41 @@
-// The promise in figures. A zero is green only while the audit can vouch for it.
+// The promise in figures. A zero is shown only as far as the audit can vouch for it.
 
+import { h } from '../lib/dom.js';
 import { findingCount, resting, unread, useAudit } from '../lib/feeds.js';
-import { ago, count, NONE } from '../lib/format.js';
+import { ago, count, NONE, plural, UNKNOWN } from '../lib/format.js';
 import { hrefOf } from '../lib/route.js';
 import { tile } from './ui.js';
 
+// blindSpot says why the audit could have missed something, if it could.
+export function blindSpot(report) {
+  const names = unread(report).map((source) => source.name).join(', ');
+  if (names && !resting(report)) return `The audit cannot read, or is behind on: ${names}`;
+  return report.unjudged > 0 ? `${plural(report.unjudged, 'order')} cannot be judged` : null;
+}
+
 export function verdictTiles() {
   const { data: report, error } = useAudit();
-  const behind = report && unread(report).map((source) => source.name).join(', ');
-  const caveat = behind && (resting(report) ? `As of ${ago(resting(report).read_through)}` : `So far; waiting to read: ${behind}`);
-  const verdict = (id, label, n, note, more = '') => tile({
-    id, label, href: hrefOf('audit'),
-    value: report ? count(n) + more : NONE,
-    tone: n > 0 ? 'bad' : report && !behind && 'good',
-    note: error ? 'Unknown without the audit' : !report ? 'Loading…' : caveat || note,
-  });
-  if (!report) return [verdict('twice', 'Charged twice'), verdict('lost', 'Lost'), verdict('other', 'Other findings')];
-
-  // The list of duplicates is cut short, and also holds repeated records that moved no money.
-  const twice = report.duplicated.filter((finding) => ['charged', 'reference'].includes(finding.stage)).length;
-  const cutShort = report.totals.duplicated > report.duplicated.length;
-  const charges = report.stages.find((stage) => stage.name === 'charged').count;
-  const accepted = report.stages.find((stage) => stage.name === 'accepted').count;
-  const tiles = [
-    verdict('twice', 'Charged twice', twice, `of ${count(charges)} at the provider`, cutShort ? '+' : ''),
-    verdict('lost', 'Lost', report.totals.lost, report.suspected ? `${count(report.suspected)} overdue, being checked` : `of ${count(accepted)} accepted`),
-    verdict('other', 'Other findings', findingCount(report) - twice - report.totals.lost, 'Amounts and results compared'),
+  const tileOf = (id, label, more) => tile({ id, label, href: hrefOf('audit'), ...more });
+  const verdict = (id, label, figures) => {
+    if (!report) return tileOf(id, label, error ? { value: UNKNOWN, note: 'Without the audit' } : { value: NONE, note: 'Loading…' });
+    const [n, note, suspected] = figures();
+    const blind = blindSpot(report);
+    if (n > 0) return tileOf(id, label, { value: count(n), tone: 'bad', note: blind ? `At least. ${blind}` : note });
+    if (blind) return tileOf(id, label, { value: UNKNOWN, tone: 'warn', note: blind });
+    if (suspected) return tileOf(id, label, { value: 0, note: `So far: ${count(suspected)} overdue, being checked` });
+    return tileOf(id, label, resting(report) ? { value: 0, note: `As of ${ago(resting(report).read_through)}` } : { value: 0, tone: 'good', note });
+  };
+  const seen = (name) => count(report.stages.find((stage) => stage.name === name).count);
+  return [
+    verdict('twice', 'Charged twice', () => [report.charged_twice, `of ${seen('charged')} at the provider`]),
+    verdict('lost', 'Lost', () => [report.totals.lost, `of ${seen('accepted')} accepted`, report.suspected]),
+    verdict('other', 'Other findings', () => [findingCount(report) - report.charged_twice - report.totals.lost, 'Amounts and results compared']),
   ];
-  if (cutShort) tiles[0].classList.remove('good');
-  return tiles;
+}
+
+export function unjudgedNotice() {
+  const n = useAudit().data?.unjudged;
+  return n > 0 && h('div.notice.warn', { id: 'unjudged' },
+    h('span', `The audit cannot judge ${plural(n, 'order')}: records were deleted before it read them, or their schema was withheld.`),
+    h('a.button', { href: hrefOf('audit', '', { kind: 'unjudged' }) }, 'Show them'));
 }
