@@ -61,13 +61,15 @@ func openBrowser(t *testing.T) *browser {
 	t.Cleanup(cancel)
 
 	b := &browser{t, ctx}
-	t.Cleanup(func() {
-		if t.Failed() {
-			text, _ := chromedp.Run(ctx, chromedp.Evaluate[string](`document.body.innerText`))
-			t.Logf("the page said:\n%s", text)
-		}
-	})
+	t.Cleanup(b.logIfFailed)
 	return b
+}
+
+func (b *browser) logIfFailed() {
+	if b.t.Failed() {
+		text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](`document.body.innerText`))
+		b.t.Logf("the page said:\n%s", text)
+	}
 }
 
 func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
@@ -96,10 +98,11 @@ func (b *browser) await(condition string) {
 	})
 }
 
+// see waits for each text in an element. A tab stands for the gap between two cells of a table.
 func (b *browser) see(selector string, texts ...string) {
 	b.t.Helper()
 	for _, text := range texts {
-		b.await(fmt.Sprintf(`document.querySelector(%q).innerText.includes(%q)`, selector, text))
+		b.await(fmt.Sprintf(`document.querySelector(%q).innerText.replace(/\s*\t\s*/g, '\t').includes(%q)`, selector, text))
 	}
 }
 
@@ -189,7 +192,11 @@ func startWithConsole(t *testing.T, settings ...string) (*rig.Pipeline, *browser
 // row runs one case of a test whose cases share a pipeline and a window, in their order.
 func (b *browser) row(name string, run func(t *testing.T, b *browser)) {
 	b.t.Helper()
-	if !b.t.Run(name, func(t *testing.T) { run(t, &browser{t, b.ctx}) }) {
+	if !b.t.Run(name, func(t *testing.T) {
+		b := &browser{t, b.ctx}
+		defer b.logIfFailed() // while the services still run
+		run(t, b)
+	}) {
 		b.t.FailNow()
 	}
 }

@@ -101,7 +101,7 @@ func TestConsoleFindsAnyOrder(t *testing.T) {
 
 	b.row("new orders push no row away from the keyboard", func(t *testing.T, b *browser) {
 		b.open("#/orders")
-		b.await(`((link) => (link.focus(), window.focused = link.href))(document.querySelector('#orders tbody tr:last-child a'))`)
+		b.await(`((link) => (link.focus(), window.focused = link.href, true))(document.querySelector('#orders tbody tr:last-child a'))`)
 		scheduleOrders(t, p, 30, "Later Ltd")
 		b.refresh()
 		b.see("#orders", "Show newer ones")

@@ -40,7 +40,7 @@ func TestConsoleTellsTheTruthInTrouble(t *testing.T) {
 	p := rig.Start(t)
 	paid := p.Place(check.Healthy)
 	p.RequirePaidOnce(paid)
-	blindAudit := p.Exec("audit", "--serve", "--audit-interval=200ms", "--provider-url=http://"+rig.DeadEnd(t))
+	blindAudit := p.Exec("audit", "--serve", "--audit-interval=200ms", "--orders-url", p.Order.URL(), "--provider-url=http://"+rig.DeadEnd(t))
 	payment, paymentUnplugged := unpluggable(t, p.Payment.URL())
 	console, offline := unpluggable(t, p.Exec("console", "--admin-key", key,
 		"--orders-url", p.Order.URL(), "--payment-url", payment, "--retry-url", p.Retry.URL(), "--audit-url", blindAudit.URL()).URL())
@@ -99,7 +99,7 @@ func TestConsoleTellsTheTruthInTrouble(t *testing.T) {
 		b.refresh()
 		b.see("#charging-unknown", "is unknown", "Paused by Cy")
 		b.see("#provider", "unknown")
-		assert.False(t, b.has(".good"))
+		assert.False(t, b.has(".good:not(figure *)"), "a chart's legend is the only green")
 		paymentUnplugged.Store(false)
 		b.refresh()
 		b.click("#paused button")

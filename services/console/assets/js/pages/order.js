@@ -18,9 +18,10 @@ export function order(id) {
   const known = accepted ?? payment;
   const head = heading(['Order ', known && [badge(known.status), ' ', phaseBadge(known.phase)]], h('code', id));
 
-  // The order API forgives capitals. The other services do not, so their part of the story would be missing.
-  const misspelled = accepted && accepted.id !== id;
-  if (misspelled) redirect('orders', accepted.id);
+  // Some services forgive capitals or quotes. Others do not, so their part of the story would be missing.
+  const spelling = accepted?.id ?? payment?.order_id ?? audited?.order_id ?? id;
+  const misspelled = spelling !== id && feeds.order.at && feeds.payment.at;
+  if (misspelled) redirect('orders', spelling);
   if (misspelled || !feeds.order.at || !feeds.payment.at) return [head, h('p.empty', 'Loading…')];
   if (!known && !audited && !feeds.letters.data?.items.length) {
     if (Object.values(feeds).some((feed) => !feed.at)) return [head, h('p.empty', 'Loading…')];

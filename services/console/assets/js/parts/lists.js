@@ -26,7 +26,7 @@ export function applyFilters(page, form) {
 }
 
 export const timeField = (label, name, value) =>
-  field(label, h('input', { name, value, 'data-time': true, autocomplete: 'off', placeholder: '2h, 7d, 2026-01-31 14:00' }));
+  field(label, h('input', { name, value, 'data-time': true, autocomplete: 'off', placeholder: '2h, 7d or a date' }));
 
 // A filter that came with a link, and has no field of its own.
 export const carried = (label, name, value) => value && h('span.carried', h('input', { type: 'hidden', name, value }), `${label}: `, h('strong', value));

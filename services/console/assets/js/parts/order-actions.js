@@ -22,7 +22,7 @@ export function orderButtons(order, payment, refunds) {
     waiting && order.phase === 'requires_action' && button('Open authentication page', () => authenticate(order), 'authenticate small'),
     waiting && order.phase === 'authorized' && !payment?.capture_amount && button('Capture', () => capture(order), 'capture small'),
     waiting && button('Cancel order', () => cancel(order), 'cancel small'),
-    order.status === 'paid' && left > 0 && !BARS_REFUNDS.includes(order.dispute_status) && button('Refund', () => refund(order, left), 'refund small'),
+    order.status === 'paid' && left > 0 && !BARS_REFUNDS.includes(order.dispute_status) && button('Refund order', () => refund(order, left), 'refund small'),
   ];
   return buttons.some(Boolean) && h('div.actions', { 'data-key': 'order' }, buttons);
 }

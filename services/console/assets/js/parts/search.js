@@ -21,11 +21,11 @@ export function searchElsewhere(text, ordersError) {
   const asked = [];
   const knows = (path) => asked[asked.push(use(path, ONCE)) - 1].data;
   const ids = [...new Set([text, unwrapped(text), asOrderID(text)])].filter((id) => id && !/^\.+$/.test(id));
-  let found = ids.filter((id) => [
+  let found = ids.flatMap((id) => [
     knows(`payment/v1/payments/${encodeURIComponent(id)}`),
     knows(`audit/v1/audit/orders/${encodeURIComponent(id)}`),
-    knows(`retry/v1/dead-letters${query({ order_id: id, state: 'all', limit: 1 })}`)?.items.length,
-  ].some(Boolean))[0];
+    knows(`retry/v1/dead-letters${query({ order_id: id, state: 'all', limit: 1 })}`)?.items[0],
+  ]).find(Boolean)?.order_id;
 
   // This costs a call to the provider, so it comes last, and only for what could be one of its ids.
   if (!found && asked.every((feed) => feed.at) && !asOrderID(text) && /^[\w-]{6,}$/.test(unwrapped(text))) {
