@@ -110,7 +110,7 @@ func (x extraCharges) whyNotExtra(ctx context.Context, c charge) (p payment, why
 	case !p.settled():
 		why = "the order has not ended, and this charge may yet be the one that pays it: wait, or resolve its dead letter first"
 	case p.Status == statusPaid && p.IntentID == c.ID:
-		why = "this is the charge that pays the order: to give it back, refund the order"
+		why = whyPaying
 	case slices.Contains(strings.Split(p.Unrelated, "\n"), c.ID):
 		why = "an operator has said that this charge has nothing to do with the order: if that was wrong, refund it at the provider"
 	// Other systems on the account number their orders too. Only a UUID cannot be the same by chance.
@@ -138,7 +138,7 @@ func (x extraCharges) whyNotNow(ctx context.Context, c charge, p payment) (strin
 		return "this charge is disputed, and the customer's bank has taken the money back already", err
 	}
 	if p.Status == statusPaid {
-		if why, err := x.whyNotPaidOtherwise(ctx, p); why != "" || err != nil {
+		if why, err := x.whyNotPaidOtherwise(ctx, c, p); why != "" || err != nil {
 			return why, err
 		}
 	}
@@ -152,10 +152,13 @@ func (x extraCharges) whyNotNow(ctx context.Context, c charge, p payment) (strin
 	return "", nil
 }
 
-const whyPaused = "charging is paused, which holds refunds too: resume it first"
+const (
+	whyPaying = "this is the charge that pays the order: to give it back, refund the order"
+	whyPaused = "charging is paused, which holds refunds too: resume it first"
+)
 
-// whyNotPaidOtherwise makes sure that a paid order still has its payment once another charge is given back.
-func (x extraCharges) whyNotPaidOtherwise(ctx context.Context, p payment) (why string, err error) {
+// whyNotPaidOtherwise makes sure that a paid order still has its payment once c is given back.
+func (x extraCharges) whyNotPaidOtherwise(ctx context.Context, c charge, p payment) (why string, err error) {
 	const advice = ", so this one may be the order's only payment: check both at the provider"
 	var paying charge
 	if p.IntentID != "" {
@@ -163,12 +166,20 @@ func (x extraCharges) whyNotPaidOtherwise(ctx context.Context, p payment) (why s
 			return "", err
 		}
 	}
+	if paying.ID == c.ID { // a resolve stores the id as it was typed, and a provider may answer to more than one
+		return whyPaying, nil
+	}
 	if paying.State != provider.IntentSucceeded {
 		return "the provider does not confirm the charge that pays the order (" + cmp.Or(p.IntentID, "none is on record") + ")" + advice, nil
 	}
 	// After a loss, a recovery may have taken the other of two charges for the one that pays.
 	if _, found := x.givenBack(paying); found {
 		return "the charge that pays the order (" + p.IntentID + ") was itself refunded as a second charge" + advice, nil
+	}
+	// Whoever saw two charges at the provider may have given back either.
+	byHand := func(r provider.Refund) bool { return r.Deployment == "" && r.State != provider.RefundFailed }
+	if paying.left() <= 0 && slices.ContainsFunc(paying.refunds, byHand) {
+		return "the charge that pays the order (" + p.IntentID + ") was refunded by hand" + advice, nil
 	}
 	if barred, err := x.disputed(ctx, p.IntentID); barred || err != nil {
 		return "the charge that pays the order (" + p.IntentID + ") is disputed" + advice, err

@@ -55,7 +55,8 @@ func (r ledgerRecovery) markGivenBack(ctx context.Context, intents []provider.In
 			if err != nil {
 				return err
 			}
-			intent.Duplicate = len(refunds) > 0 && charge{*intent, refunds}.left() <= 0
+			c := charge{*intent, refunds}
+			intent.Duplicate = c.taken() > 0 && c.left() <= 0
 		}
 	}
 	return nil

@@ -93,6 +93,17 @@ func TestAChargeIsRefundedOnlyIfItIsSurelyAnExtraOne(t *testing.T) {
 			require.NoError(t, r.deps.DB.Exec(`UPDATE payments SET intent_id = ? WHERE order_id = ?`, second, id).Error)
 			return first
 		},
+		"was refunded by hand": func(id string) string {
+			ref := r.chargedTwice(t, id)
+			fake.addRefund(provider.Refund{IntentID: paying(id), Amount: 1999})
+			return ref
+		},
+		"to give it back, refund the order": func(id string) string { // an operator has named it by another of its ids
+			ref := paying(r.paid(t, id).OrderID)
+			fake.intents["alias"] = fake.intents[ref]
+			require.NoError(t, r.deps.DB.Exec(`UPDATE payments SET intent_id = 'alias' WHERE order_id = ?`, id).Error)
+			return ref
+		},
 		"this charge is disputed": func(id string) string { ref := r.chargedTwice(t, id); dispute(ref); return ref },
 		") is disputed":           func(id string) string { ref := r.chargedTwice(t, id); dispute(paying(id)); return ref },
 		"has been refunded in full": func(id string) string {
@@ -241,6 +252,9 @@ func TestTheRefundOfAnExtraChargeIsNoRefundOfItsOrder(t *testing.T) {
 	second := r.chargedTwice(t, "paid", named)
 	byHand := fake.addRefund(provider.Refund{IntentID: r.plant("paid", provider.IntentSucceeded, named), Amount: 1999})
 	partly := fake.addRefund(provider.Refund{IntentID: r.plant("paid", provider.IntentSucceeded, named), Amount: 1})
+	uneven := fake.addRefund(provider.Refund{Amount: 1, IntentID: r.plant("paid", provider.IntentSucceeded, named, func(i *provider.Intent) {
+		i.Received = &provider.Received{Amount: 7, ProviderUnits: true}
+	})})
 	require.Equal(t, "200 succeeded 1999", r.refundCharge(t, second, "paid"))
 
 	// A failed order can be charged by its own intent, if a person said that it had failed.
@@ -265,7 +279,7 @@ func TestTheRefundOfAnExtraChargeIsNoRefundOfItsOrder(t *testing.T) {
 		}
 		return nil
 	}))
-	require.Equal(t, []provider.Refund{byHand, partly}, listed, "a recovery passes these over by their intents")
+	require.Equal(t, []provider.Refund{byHand, partly, uneven}, listed, "a recovery passes these over by their intents")
 	var givenBack []string
 	require.NoError(t, r.Recovery().ListIntents(t.Context(), time.Time{}, func(page []provider.Intent) error {
 		for _, intent := range page {
@@ -285,4 +299,8 @@ func TestTheRefundOfAnExtraChargeIsNoRefundOfItsOrder(t *testing.T) {
 		require.Empty(t, r.load(t, id).refunds, id)
 		require.Empty(t, r.events(t, id), id)
 	}
+
+	r.command(t, r.load(t, "failed").event(time.Now()), refundOf("rf_1", 1))
+	require.Equal(t, http.StatusConflict, r.request(t, http.MethodPost, "/v1/refunds/rf_1/resolve", `{"status":"failed"}`, nil))
+	require.Zero(t, r.load(t, "failed").refunded())
 }

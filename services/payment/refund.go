@@ -108,7 +108,7 @@ var errNotUnknown = errors.New("only an unknown refund can be resolved")
 
 // resolveRefund ends an unknown refund as a person says, unless the provider shows it by now.
 func (a attempt) resolveRefund(ctx context.Context, g aggregate, id string, word refundResolution) (_ aggregate, err error) {
-	if err = a.binding.verify(ctx, a.provider); err == nil && a.provider.canRefund() {
+	if err = a.binding.verify(ctx, a.provider); err == nil && a.provider.canRefund() && g.Status != statusFailed { // any charge of a failed order is an extra one
 		g, err = a.syncRefunds(ctx, g)
 	}
 	if err != nil {
