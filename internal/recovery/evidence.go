@@ -110,25 +110,46 @@ func (e *evidence) liveIntents(order Order) []provider.Intent {
 	return slices.DeleteFunc(slices.Clone(e.intents), func(i provider.Intent) bool { return i.Duplicate || !sameMoney(orderOf(i), order) })
 }
 
-// charges are the live intents that have succeeded. First comes the one that a database names, since any other is a second charge.
-// A second charge that has been refunded in full is left out.
-func (e *evidence) charges(order Order) []provider.Intent {
-	all := inState(e.liveIntents(order), provider.IntentSucceeded)
-	named := slices.IndexFunc(all, func(i provider.Intent) bool { return i.ID == cmp.Or(e.shown().IntentID, e.stored().IntentID) })
-	if named < 0 {
-		return all
-	}
-	all[0], all[named] = all[named], all[0]
-	others := slices.DeleteFunc(all[1:], func(i provider.Intent) bool {
-		left := i.Amount
-		for _, r := range e.listedRefunds {
-			if r.IntentID == i.ID && r.State == provider.RefundSucceeded {
-				left -= r.Amount
-			}
+// recorded is what the databases and the result say of the order, whatever the provider lists.
+func (e *evidence) recorded() Outcome {
+	for _, row := range []*Row{e.payment, e.result, e.order} {
+		if row != nil && row.ended() {
+			return Outcome{Status: row.Status, IntentID: cmp.Or(row.IntentID, e.stored().IntentID)}
 		}
-		return left <= 0
-	})
-	return all[:1+len(others)]
+	}
+	return Outcome{IntentID: cmp.Or(e.shown().IntentID, e.stored().IntentID)}
+}
+
+// paidUnlisted reports whether the order was paid by a charge that the listing lacks: an older one, or one made by hand.
+func (e *evidence) paidUnlisted(o Outcome) bool {
+	return o.Status == schemas.StatusPaid && o.IntentID != "" && !e.hasIntent(o.IntentID)
+}
+
+// charges are the live intents that have succeeded, and first the one that is likeliest to pay the order.
+// One that is known to be an extra charge is left out once it has been refunded in full.
+func (e *evidence) charges(order Order) []provider.Intent {
+	all, known := inState(e.liveIntents(order), provider.IntentSucceeded), e.recorded()
+	named := func(i provider.Intent) bool { return i.ID == known.IntentID && known.Status != schemas.StatusFailed }
+	if known.Status == schemas.StatusFailed || e.paidUnlisted(known) || slices.ContainsFunc(all, named) {
+		all = slices.DeleteFunc(all, func(i provider.Intent) bool { return !named(i) && e.refundedInFull(i) })
+	}
+	rank := func(i provider.Intent) int {
+		// The order's own refunds are made only of the charge that pays it.
+		ownRefund := slices.ContainsFunc(e.listedRefunds, func(r provider.Refund) bool { return r.IntentID == i.ID && r.Deployment != "" })
+		return slices.Index([]bool{named(i), ownRefund, !e.refundedInFull(i), true}, true)
+	}
+	slices.SortStableFunc(all, func(a, b provider.Intent) int { return rank(a) - rank(b) })
+	return all
+}
+
+func (e *evidence) refundedInFull(i provider.Intent) bool {
+	left := i.Amount
+	for _, r := range e.listedRefunds {
+		if r.IntentID == i.ID && r.State == provider.RefundSucceeded {
+			left -= r.Amount
+		}
+	}
+	return left <= 0
 }
 
 func inState(intents []provider.Intent, state provider.IntentState) []provider.Intent {
@@ -178,6 +199,8 @@ func (e *evidence) outcome(order Order, since time.Time) Outcome {
 		return stored.Outcome
 	case e.result != nil:
 		return e.result.Outcome
+	case e.paidUnlisted(shown.Outcome) && len(e.intents) > 0:
+		return shown.Outcome
 	case len(charged) > 0:
 		paid := Outcome{Status: schemas.StatusPaid, IntentID: charged[0].ID, At: endedAt(charged[0])}
 		if taken := charged[0].Received; taken != nil && !taken.ProviderUnits {

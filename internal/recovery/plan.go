@@ -207,6 +207,9 @@ func (e *evidence) acceptedAt(order Order, in period) (time.Time, bool) {
 // noteContradictions names what no write of ours can mend, since money has moved or a final status was shown.
 func (e *evidence) noteContradictions(p *plan, order Order, outcome Outcome) {
 	var charges []string
+	if e.paidUnlisted(outcome) {
+		charges = append(charges, outcome.IntentID)
+	}
 	for _, intent := range e.charges(order) {
 		charges = append(charges, intent.ID)
 	}
@@ -215,6 +218,12 @@ func (e *evidence) noteContradictions(p *plan, order Order, outcome Outcome) {
 		p.note(NeedsPerson, e.id, "it was charged by each of %s: refund all but one", strings.Join(charges, ", "))
 	case len(charges) == 1 && outcome.Status == schemas.StatusFailed:
 		p.note(NeedsPerson, e.id, "it has failed, yet %s charged it: refund that", charges[0])
+	}
+	// The payment service would find such a charge, and take it for the payment.
+	for _, given := range inState(e.intents, provider.IntentSucceeded) {
+		if given.Duplicate && !outcome.ended() && cmp.Or(outcome.IntentID, given.ID) == given.ID {
+			p.note(NeedsPerson, e.id, "%s was refunded as an extra charge, and how the order had ended is lost: if it ends paid by that charge, it is not", given.ID)
+		}
 	}
 	for _, other := range []*Row{e.order, e.result} {
 		if other != nil && other.ended() && other.Status != outcome.Status {

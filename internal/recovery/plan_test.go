@@ -174,6 +174,45 @@ func TestWhatOnlyAPersonCanMendIsNamed(t *testing.T) {
 	}
 }
 
+func TestASecondChargeIsNotTakenForThePayment(t *testing.T) {
+	paid := Outcome{Status: schemas.StatusPaid, IntentID: "pi_1", At: placed}
+	failed := Outcome{Status: schemas.StatusFailed, IntentID: "pi_1", At: placed}
+	charge := func(id string) fact { return fact{Intent: new(intentOf(testOrder, id, provider.IntentSucceeded))} }
+	first, second, givenBack := charge("pi_1"), charge("pi_2"), charge("pi_2")
+	givenBack.Intent.Duplicate = true
+	byHand := fact{Refund: &provider.Refund{ID: "re_1", IntentID: "pi_2", Amount: 1999, State: provider.RefundSucceeded}}
+	ordered := fact{Refund: &provider.Refund{ID: "re_2", IntentID: "pi_1", RequestID: "rf_1", Deployment: "default", Amount: 5, State: provider.RefundSucceeded}}
+	result := fact{Result: &Row{Order: testOrder, Outcome: paid}}
+	for name, c := range map[string]struct {
+		shown, want Outcome
+		facts       []fact // the provider lists the newest first
+		person      string
+	}{
+		"the order names the first":       {paid, paid, []fact{second, first, byHand}, ""},
+		"the result names the first":      {Outcome{}, paid, []fact{result, second, first, byHand}, ""},
+		"the first is before the listing": {paid, paid, []fact{second, byHand}, ""},
+		"and the second still stands":     {paid, paid, []fact{second}, "each of pi_1, pi_2"},
+		"the order has failed":            {failed, failed, []fact{second, byHand}, ""},
+		"nobody names one":                {Outcome{}, paid, []fact{second, first, byHand}, "each of pi_1, pi_2"},
+		"the shop has refunded the first": {Outcome{}, paid, []fact{second, first, ordered}, "each of pi_1, pi_2"},
+		"nobody knows that it had failed": {Outcome{}, Outcome{}, []fact{givenBack}, "pi_2 was refunded as an extra charge"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := &evidence{id: testOrder.OrderID, order: &Row{Order: testOrder, Outcome: c.shown}}
+			for _, f := range c.facts {
+				e.add(f)
+			}
+			todo := e.plan(lostPeriod)
+			require.Equal(t, c.want.String(), todo.payment.Outcome.String())
+			require.False(t, todo.payment.Freed)
+			if change := todo.changes[0]; c.person != "" || change.Kind == NeedsPerson {
+				require.NotEmpty(t, c.person, change.Detail)
+				require.Contains(t, change.Detail, c.person)
+			}
+		})
+	}
+}
+
 func TestAKeysHashNeverChanges(t *testing.T) {
 	require.Equal(t, "ba7816bf8f01cfea414140de5dae2223", HashKey("abc"))
 }
