@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"gorm.io/gorm"
 
 	"example.com/payonce/internal/backoff"
@@ -151,21 +150,31 @@ func (r sentReplay) endsIn(l letter, jobID int64) bool {
 	}
 }
 
-// orderOf gives the id of the order that a letter's replay charges, or "" if it charges none. A record that could not
-// be decoded may bear the id of somebody else's order, whose outcome says nothing of it until it decodes.
-func (s *Service) orderOf(ctx context.Context, l letter) (id string) {
+// orderOf gives the id of the order that a letter's replay charges, or "" if it charges none. A refused record may
+// bear the id of somebody else's order, whose outcome says nothing of it. Or its cause may have been mended since.
+//
+// After a failure it gives "" too. The replay then counts as waiting, and is looked at again.
+func (s *Service) orderOf(ctx context.Context, l letter) string {
 	if l.isOrder() {
 		return l.workID()
 	}
-	// After a failure the replay counts as waiting, and is looked at again.
-	_, _ = s.callWork(ctx, l, func(ctx context.Context, record *kgo.Record) (Outcome, error) {
-		about, err := s.describe(ctx, record)
-		if about.ID == string(record.Key) || len(record.Key) == 0 {
-			id = about.ID
+	ctx, cancel := context.WithTimeout(ctx, workTimeout)
+	defer cancel()
+	raw, err := findRecord(s.db.WithContext(ctx), l)
+	if err != nil {
+		return ""
+	}
+	about, err := s.describe(ctx, raw.kafka())
+	if err != nil || about.ID == "" {
+		return ""
+	}
+	// With nothing pending, the record's own work has ended or it has none. LookUp tells which, and has nothing to act on.
+	if !about.Pending {
+		if outcome, err := s.work.LookUp(ctx, raw.kafka()); err != nil || outcome == Unrelated {
+			return ""
 		}
-		return Unsettled, err
-	})
-	return id
+	}
+	return about.ID
 }
 
 // saveFates stores fates with the counts and the credit that follow from them, and returns the job.

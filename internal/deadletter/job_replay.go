@@ -131,6 +131,9 @@ func (r *replayer) waitingNote(j job, w underWay, paused bool) string {
 		return "Charging is paused. The job goes on when it is resumed."
 	case time.Since(r.movedAt) < quietAfter:
 		return ""
+	case w.unanswered > 0 && w.overdue > 0: // the ledger keeps its last word on a replay that is lost afterwards
+		return "Waiting for the provider, which did not answer. If it does by now, check that the retry consumers are running. " +
+			"If they are, the replays may be lost, and `payonce recover` sends them again."
 	case w.unanswered > 0:
 		return "Waiting for the provider, which does not answer. The job goes on when it does."
 	case w.overdue > 0:

@@ -1,6 +1,7 @@
 package deadletter
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -101,6 +102,10 @@ func TestAJobSendsFewLettersToABrokenProvider(t *testing.T) {
 			func(d *drive, sent []string) { d.answer(Progress{UnansweredAt: time.Now().Add(time.Second)}, sent[0]) }, jobRunning, "does not answer"},
 		"they are deferred": {func(d *drive, sent []string) { d.comeBack(CauseDeferred, sent...) }, jobRunning, "their turn"},
 		"they are lost":     {func(d *drive, _ []string) { d.overdueAfter = -time.Second }, jobRunning, "20 of its replays should have ended"},
+		"they are lost in an outage": {func(d *drive, sent []string) {
+			d.answer(Progress{UnansweredAt: time.Now().Add(time.Second)}, sent[0])
+			d.overdueAfter = -time.Second
+		}, jobRunning, "may be lost"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -272,6 +277,20 @@ func TestABulkReplayLeavesOutWhatWouldComeStraightBack(t *testing.T) {
 	j = post[job](in, http.StatusAccepted, "/replay", `{"cause":"undecodable"}`)
 	j = in.awaitJob(j.ID, func(j job) bool { return j.Paid > 0 })
 	assert.Equal(t, []int64{1, 1, 0, 0, 0}, fates(j), "the junk is not paid by the order whose id it bears")
+}
+
+func TestARefusedRecordCountsAsPaidOnlyIfItIsNowThatOrder(t *testing.T) {
+	t.Parallel()
+	for _, cause := range []string{CauseUndecodable, CauseInvalid} {
+		r := newStoreRig(t)
+		r.work.lookUp = func(_ context.Context, id string) (Outcome, error) {
+			return map[string]Outcome{"mended": Succeeded, "impostor": Unrelated}[id], nil
+		}
+		d := &drive{instance: r.instance(), r: r}
+		d.plant(r.dead(cause, order("mended")), r.dead(cause, order("impostor"))) // the ledger has both ids as paid
+		d.id, d.run = post[job](d.instance, http.StatusAccepted, "/replay", fmt.Sprintf(`{"cause":%q}`, cause)).ID, d.newReplayer()
+		assert.Equal(t, []int64{1, 1, 0, 0, 0}, fates(d.settle()), cause)
+	}
 }
 
 func TestJobsArePagedWithTheRunningOnesFirst(t *testing.T) {
