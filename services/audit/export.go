@@ -51,17 +51,23 @@ func (f Finding) csvRow() []string {
 	}
 }
 
+// numberPart is anything that can be part of a number, a sum of money, a date or a time.
+const numberPart = `([\d\s.,:/%()+\p{Sc}-]|[\d.][etz]|[ap]m|` +
+	`jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?)`
+
 var (
 	// formulaStart matches where a formula could begin: in front, or after a semicolon, at which some spreadsheets split.
 	formulaStart = regexp.MustCompile(`(^|;)([\s"]*[-=+@＝＋－＠])`)
 	// numberLike text would lose its leading zeros or its last digits, or become a date.
-	numberLike = regexp.MustCompile(`(?i)^[\d\s.,:/-]+(e[+-]?\d+)?$`)
+	numberLike = regexp.MustCompile(`(?i)^` + numberPart + `*\d[etz]?` + numberPart + `*$`)
+	// constant text would become a truth value or an error.
+	constant = regexp.MustCompile(`(?i)^\s*(true|false|#[a-z0-9/]+[!?]?)\s*$`)
 )
 
 // cell adds an apostrophe where a spreadsheet would not show the text as it is.
 func cell(value string) string {
 	value = formulaStart.ReplaceAllString(text.Clean(value, 32_000), "$1'$2")
-	if numberLike.MatchString(value) {
+	if numberLike.MatchString(value) || constant.MatchString(value) {
 		return "'" + value
 	}
 	return value
