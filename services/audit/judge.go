@@ -69,7 +69,7 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 			continue
 		}
 		s.confirmed = s.confirmed || proven && g.stage == referenced // an earlier release stored no suspicion of it
-		next.judge = millis.Earliest(next.judge, j.advance(o, g, &s))
+		next.judge = millis.Earliest(millis.Earliest(next.judge, g.growsAt), j.advance(o, g, &s))
 		if s.raised != 0 {
 			o.suspicions = append(o.suspicions, s)
 		}

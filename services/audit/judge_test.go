@@ -177,3 +177,18 @@ func TestARepeatOfAPrunedOrderIsUnjudgedForTheRetention(t *testing.T) {
 	assert.Equal(t, unjudged, o.waitingAt)
 	assert.Empty(t, o.history(o.findings).Findings)
 }
+
+func TestARepeatedHopGetsWorseByARepeatAndNotByAReplay(t *testing.T) {
+	t.Parallel()
+	o := seenAt(ordered)
+	hop := func(step int) Finding {
+		o.observe(observation{event: event{stage: firstRetry, step: step, at: 1000, amount: 5, currency: "USD"}})
+		evaluateAt(o, 1000, 1000, nil)
+		return append(new(judge).assess(o), Finding{})[0]
+	}
+	hop(1)
+	resolved := hop(1)
+	require.Equal(t, duplicated, resolved.Kind)
+	assert.False(t, hop(4).worseThan(resolved))
+	assert.True(t, hop(4).worseThan(resolved))
+}

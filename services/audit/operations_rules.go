@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/money"
 	"example.com/payonce/provider"
 	"example.com/payonce/schemas"
@@ -122,8 +123,9 @@ func (p *operations) openRefunds() (sum int64) {
 	return sum
 }
 
-// stuckRefundGap is about the open refund whose time runs out first.
-func (j *judge) stuckRefundGap(o *orderRecord) (first []gap) {
+// stuckRefundGap is about the open refund whose time runs out first. Others whose time has run out add to its amount.
+func (j *judge) stuckRefundGap(o *orderRecord) []gap {
+	var open []gap
 	for _, r := range o.requests {
 		if !r.isOpen() || r.since <= j.topics.BlindBefore[updated] { // its end may have been deleted unread
 			continue
@@ -136,14 +138,28 @@ func (j *judge) stuckRefundGap(o *orderRecord) (first []gap) {
 		}) {
 			patience = maxPendingAtProvider
 		}
-		if first == nil || r.since.Add(patience) < first[0].since.Add(first[0].patience) {
-			first = []gap{{
-				kind: refundStuck, stage: updated, since: r.since, missing: updated, patience: patience, amount: r.amount,
-				detail: fmt.Sprintf("Refund %s has been %s since %s.", r.id, r.status, r.since.Time().Format(time.RFC3339)),
-			}}
-		}
+		open = append(open, gap{
+			kind: refundStuck, stage: updated, since: r.since, missing: updated, patience: patience, amount: r.amount,
+			detail: fmt.Sprintf("Refund %s has been %s since %s.", r.id, r.status, r.since.Time().Format(time.RFC3339)),
+		})
 	}
-	return first
+	if len(open) == 0 {
+		return nil
+	}
+	due := func(g gap) millis.Time { return g.since.Add(g.patience + j.grace) }
+	slices.SortStableFunc(open, func(a, b gap) int { return cmp.Compare(due(a), due(b)) })
+	first, more := open[0], 0
+	for _, g := range open[1:] {
+		if j.watermark < due(g) {
+			first.growsAt = due(g)
+			break
+		}
+		first.amount, more = first.amount+g.amount, more+1
+	}
+	if more > 0 {
+		first.detail += fmt.Sprintf(" Other refunds of it that are stuck: %d.", more)
+	}
+	return []gap{first}
 }
 
 // repeatedRefunds are the order's own refunds that the provider made although it had one with their request's id.

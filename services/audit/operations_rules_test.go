@@ -93,3 +93,26 @@ func TestOldEventsChangeNothingAndRefundsAreBounded(t *testing.T) {
 	assert.Len(t, o.requests, maxRefunds)
 	assert.Len(t, o.refunds, maxRefunds)
 }
+
+func TestASecondStuckRefundMakesTheFindingWorse(t *testing.T) {
+	t.Parallel()
+	o := seenAt(accepted, ordered, completed, charged)
+	o.observeEvent(&schemas.PaymentEvent{Sequence: 1, RefundID: "rf_1", RefundAmount: 2, RefundStatus: schemas.RefundUnknown}, 1000)
+	o.observeEvent(&schemas.PaymentEvent{Sequence: 2, RefundID: "rf_2", RefundAmount: 1, RefundStatus: schemas.RefundUnknown}, 9000)
+	at := func(now millis.Time) (schedule, []Finding) {
+		j := &judge{now: now, watermark: now, grace: time.Second, confirmAfter: time.Second}
+		return j.evaluate(o), j.assess(o)
+	}
+	at(millis.Time(2000).Add(maxUnknown))
+	next, one := at(millis.Time(3000).Add(maxUnknown))
+	require.Len(t, one, 1)
+	assert.EqualValues(t, 2, one[0].Amount)
+	require.Equal(t, millis.Time(10_000).Add(maxUnknown), next.judge)
+
+	before := o.encode()
+	next, both := at(next.judge)
+	require.Len(t, both, 1)
+	assert.EqualValues(t, 3, both[0].Amount)
+	assert.NotEqual(t, before, o.encode(), "only a record that changes has its findings stored")
+	assert.Zero(t, next.judge)
+}

@@ -57,8 +57,10 @@ func (j *judge) weigh(o *orderRecord, f *Finding) {
 	case f.Kind == duplicated && at(referenced):
 		f.Amount = cmp.Or(o.paidBy(), decidedBy, order).taken() - max(o.refundedOnTopic, o.refundedAtAPI)
 	case f.Kind == duplicated:
-		for _, e := range o.events {
-			if at(e.stage) {
+		for i, e := range o.events {
+			// A replay passes a hop again, but with another step.
+			isOriginal := func(other event) bool { return other.stage == e.stage && (!e.stage.isHop() || other.step == e.step) }
+			if at(e.stage) && slices.ContainsFunc(o.events[:i], isOriginal) {
 				f.extent++
 			}
 		}

@@ -132,6 +132,8 @@ type gap struct {
 	needsRefunds bool
 	// amount is the money at risk, in a gap about an operation.
 	amount int64
+	// growsAt, if set, is the watermark at which the amount rises though nothing more is seen.
+	growsAt millis.Time
 	// detail is set when the gap lies between things that were seen, so that no deleted record can excuse it.
 	detail string
 }
