@@ -53,7 +53,7 @@ func (c Client) Resolve(ctx context.Context, id string, req ResolveRequest) (f F
 }
 
 // Report has the audit read its sources, and returns its report once it has.
-// If it does not get to the provider in time, that source has an error.
+// If it does not get to the provider or the dead-letter store in time, that source has an error.
 func (c Client) Report(ctx context.Context) (*Report, error) {
 	var refresh refreshAnswer
 	err := c.service.call(ctx, apiclient.Request{Method: http.MethodPost, Path: refreshPath}, &refresh)
@@ -77,7 +77,7 @@ func (c Client) Report(ctx context.Context) (*Report, error) {
 		}
 		if time.Now().After(deadline) {
 			for i, s := range report.Sources {
-				if s.Name == providerSource && isStale(s) {
+				if (s.Name == providerSource || s.Name == lettersSource) && isStale(s) {
 					report.Sources[i].Error = fmt.Sprintf("the audit did not get to the present in %s: ask again", refreshWait)
 				}
 			}

@@ -25,10 +25,13 @@ import (
 // letterList lets a test plant what the real store never would. The tests in e2e read the real one.
 type letterList struct {
 	recovering atomic.Bool
+	busy       sync.RWMutex
 	letters    sync.Map // deadletter.Standing, by order id
 }
 
 func (l *letterList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	l.busy.RLock()
+	defer l.busy.RUnlock()
 	if l.recovering.Load() {
 		w.WriteHeader(http.StatusForbidden) // which, unlike the real 503, is not tried again
 		return
@@ -110,6 +113,21 @@ func TestAnOrderThatWaitsWithNoOpenLetterIsFoundOnlyOnceTheStoreCanTell(t *testi
 	w.await("the deleted letter", func(r *audit.Report) bool { return r.Totals["lost"] == 6 && r.Waiting[dlq] == 0 })
 	store.put(open, "open", "")
 	w.await("the restored letter", func(r *audit.Report) bool { return r.Totals["lost"] == 5 && r.Waiting[dlq] == 1 })
+}
+
+func TestARefreshIsAnsweredOnlyOnceEveryLetterWasAskedAbout(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	store := w.readLetters()
+	store.busy.Lock()
+	answer := sync.OnceFunc(store.busy.Unlock)
+	defer answer()
+	w.start()
+	post(w.server, "/v1/audit/refresh", "")
+	later := time.Now().Add(grace)
+	assert.Zero(t, w.await("the other sources", func(r *audit.Report) bool { return r.JudgedThrough.After(later) }).Refreshed)
+	answer()
+	w.await("the refresh", func(r *audit.Report) bool { return !r.Refreshed.IsZero() })
 }
 
 func TestAOneOffCheckAsksAboutEveryPageOfLetters(t *testing.T) {

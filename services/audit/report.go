@@ -187,7 +187,7 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 	r := &Report{
 		ChargedTwice: findings.chargedTwice, AtRisk: findings.atRisk, Resolved: findings.resolved,
 		JudgedThrough: state.watermark().Time(), GraceSeconds: s.cfg.Grace.Seconds(), BucketSeconds: s.cfg.Bucket.Seconds(),
-		Suspected: state.Suspected, Refreshed: state.Sources[providerSource].Refreshed.Time(),
+		Suspected: state.Suspected, Refreshed: s.refreshed(state).Time(),
 		Totals: map[string]int64{}, Waiting: map[string]int64{}, Buckets: []Bucket{},
 		Stages: s.describeStages(state.Stages), Refunded: state.Stages.of(refunded).Sums,
 	}
@@ -230,6 +230,15 @@ func (s *Service) makeReport(ctx context.Context) (*Report, error) {
 		}
 	}
 	return r, nil
+}
+
+// refreshed does not wait for a dead-letter store that cannot be read, since that shows as its error.
+func (s *Service) refreshed(state *checkpoint) millis.Time {
+	at := state.Sources[providerSource].Refreshed
+	if letters := state.Sources[lettersSource]; s.retryAPI != nil && letters.Error == "" {
+		at = min(at, letters.Refreshed)
+	}
+	return at
 }
 
 func (s *Service) describeSource(name string, p progress) Source {
