@@ -259,3 +259,19 @@ func TestAResolutionOutlivesItsOrderAndAnEarlierRelease(t *testing.T) {
 	w.awaitFinding(id, "resolved", 1999)
 	assert.EqualValues(t, 2, w.judged().Resolved)
 }
+
+func TestAFindingThatAnEarlierReleaseClearedLeavesTheReport(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	require.NoError(t, w.deps.DB.Exec(`INSERT INTO audit_findings (order_id, kind, stage, detail, found_at) VALUES ('o', 'lost', 'accepted', '', 1)`).Error)
+	standby, err := audit.New(t.Context(), w.cfg, w.deps)
+	require.NoError(t, err)
+	w.service = standby
+	w.await("the finding", func(r *audit.Report) bool { return len(r.Lost) == 1 })
+
+	require.NoError(t, w.deps.DB.Exec(`DELETE FROM audit_findings`).Error)
+	w.start()
+	w.await("this release to take over", func(r *audit.Report) bool { return !r.JudgedThrough.IsZero() })
+	w.service = standby
+	assert.Empty(t, w.await("the standby", func(r *audit.Report) bool { return !r.JudgedThrough.IsZero() }).Lost)
+}

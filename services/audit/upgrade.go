@@ -20,6 +20,10 @@ func (w *writer) requeueStored(ctx context.Context) error {
 	if w.state.Rules >= rulesVersion {
 		return nil
 	}
+	// That release has changed findings without raising their version, so an instance may still hold older ones.
+	if err := w.session.Do(ctx, lockFindings); err != nil {
+		return fmt.Errorf("raise the version of the audit's findings: %w", err)
+	}
 	for after := ""; ; {
 		var last string
 		err := w.session.Do(ctx, func(conn *gorm.DB) error {
