@@ -11,15 +11,24 @@ func TestConsoleNamesUnjudgedOrdersAndShowsNothingGreen(t *testing.T) {
 	b := openBrowser(t)
 	p, orders := placeExpired(t, 2)
 	expireADeadLetter(t, p)
-	service := p.Exec("audit", "--serve", "--audit-grace", auditGrace.String(), "--audit-interval=100ms")
+	service := p.Exec("audit", "--serve", "--audit-grace", auditGrace.String(), "--audit-interval=100ms", "--orders-url", p.Order.URL())
 
 	b.visit(p.Exec("console", "--orders-url", p.Order.URL(), "--audit-url", service.URL()).URL())
 	b.see("#unjudged", "cannot judge 2 orders")
-	assert.False(t, evaluate[bool](b, `!!document.querySelector('.tile.good')`))
+	assert.False(t, b.has(".tile.good"))
 
 	b.click("nav [href='#/audit']")
 	b.click("#unjudged a")
 	b.see("#findings", "Cannot be judged", orders[0].ID, orders[1].ID)
 	b.see("#lost", "Unknown")
-	assert.False(t, evaluate[bool](b, `!!document.querySelector('.tile.good')`))
+	assert.False(t, b.has(".tile.good"))
+
+	t.Log("Once they are resolved, all that is left to say is that this audit has no --retry-url.")
+	for _, resolved := range []string{"1 resolved", "2 resolved"} {
+		b.click("#findings .resolve-finding")
+		b.sign("Ann", "checked at the provider")
+		b.see("#findings", resolved)
+	}
+	b.see("#lost", "dead letters are not checked")
+	assert.False(t, b.has("#lost.good"))
 }

@@ -18,7 +18,7 @@ export const inDoubtCount = (summary) => sum(summary.groups.filter((g) => g.in_d
 
 // unread lists the sources that the audit is behind on. With any, "no findings" proves little.
 export const unread = (report) =>
-  report.sources.filter((s) => s.error || !s.read_through || s.behind_seconds > Math.max(report.grace_seconds, 30));
+  report.sources.filter((s) => !s.off && (s.error || !s.read_through || s.behind_seconds > Math.max(report.grace_seconds, 30)));
 
 // resting gives the provider's source if the audit is behind only because it leaves that alone while idle.
 export function resting(report) {

@@ -35,6 +35,7 @@ function sources(report) {
   const behind = unread(report);
   const state = (s) => {
     if (s.error) return badge('cannot be read', 'bad');
+    if (s.off) return badge('not read', 'warn');
     if (behind.includes(s)) return s.resting ? badge('resting', 'info') : badge('behind', 'warn');
     return s.warning ? badge('not all checked', 'warn') : badge('current', 'good');
   };
