@@ -24,10 +24,10 @@ func TestConsoleNamesUnjudgedOrdersAndShowsNothingGreen(t *testing.T) {
 	assert.False(t, b.has(".tile.good"))
 
 	t.Log("Once they are resolved, all that is left to say is that this audit has no --retry-url.")
-	for _, resolved := range []string{"1 resolved", "2 resolved"} {
+	for _, left := range []string{"1", "0"} {
 		b.click("#findings .resolve-finding")
 		b.sign("Ann", "checked at the provider")
-		b.see("#findings", resolved)
+		b.await(`document.querySelectorAll('.resolve-finding').length === ` + left)
 	}
 	b.see("#lost", "dead letters are not checked")
 	assert.False(t, b.has("#lost.good"))

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -29,9 +30,9 @@ func TestConsoleReplaysInBulk(t *testing.T) {
 	b.row("a filter that is typed counts, and at most 0 is refused", func(t *testing.T, b *browser) {
 		b.open("#/dead-letters")
 		b.see("#letters", "Discard in bulk", orders[broken-1].ID)
-		b.fill("[name=order_id]", orders[0].ID)
+		b.fill("[name=order_id]", strings.ToUpper(orders[0].ID))
 		b.mouse(".discard-many", 1)
-		b.see("dialog", "order "+orders[0].ID, "Dry run: 1 letter")
+		b.see("dialog", "order "+strings.ToUpper(orders[0].ID), "Dry run: 1 letter")
 		b.await(`document.querySelectorAll('#letters tbody tr').length === 1`)
 		for _, typed := range []string{"0", "ten"} {
 			b.fill("dialog [name=limit]", "1")

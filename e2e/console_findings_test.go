@@ -65,6 +65,17 @@ func TestConsoleGetsFromADoubleChargeBackToGreen(t *testing.T) {
 		b.see("#charges", charges...)
 	})
 
+	b.row("the order's own refund is not mistaken for that of an extra charge", func(_ *testing.T, b *browser) {
+		b.click(".story .refund")
+		b.see("dialog", "leaves its extra charge")
+		b.fill("dialog [name=amount]", "5")
+		b.sign("Cy", "a torn box")
+		b.see(".story", "Refund of 5.00 USD: succeeded")
+		b.click(".refund-charge")
+		b.see("dialog", "5.00 USD of the order itself has been refunded")
+		b.click("dialog .actions [type=button]")
+	})
+
 	b.row("the second charge is refunded from its finding", func(t *testing.T, b *browser) {
 		b.open("#/orders/" + twice.ID)
 		b.click(".story .notice a")
@@ -95,12 +106,12 @@ func TestConsoleGetsFromADoubleChargeBackToGreen(t *testing.T) {
 		b.choose("[name=state]", "resolved")
 		b.see("#findings", twenty.ID, "a drill")
 
-		// 101 of Bob's entries fill four pages and more, and the two of Ann's come from two services.
+		// 101 of Bob's entries fill four pages and more, and the others come from three services.
 		b.open("#/activity")
 		for range 4 {
 			b.nextPage("#activity")
 		}
-		b.await(`document.querySelectorAll('#activity tbody tr').length === 3`)
+		b.await(`document.querySelectorAll('#activity tbody tr').length === 4`)
 		b.see("#activity", "Ann\tResolved the finding", "refunded the second charge", "Ann\tAsked to refund the extra charge "+second, "charged again by phone")
 	})
 }

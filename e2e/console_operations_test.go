@@ -60,7 +60,7 @@ func TestConsoleCapturesRefundsAndCancels(t *testing.T) {
 	b.see(submit, "Capture 15.00 USD")
 	b.click(submit)
 	b.see(".story", "Capture requested", "Captured 15.00 USD of 19.99 USD")
-	offered("Refund")
+	offered("Refund order")
 
 	// A refusal leaves the dialog's key usable. Then a reply is lost, and the button is clicked twice more.
 	refund("16")

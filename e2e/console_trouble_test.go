@@ -112,8 +112,8 @@ func TestConsoleTellsTheTruthInTrouble(t *testing.T) {
 		b.open("#/orders/" + paid.ID)
 		b.click(".story .refund")
 		b.fill("dialog [name=amount]", "5")
-		evaluate[string](b, `sessionStorage.setItem('key', 'yesterdays-key'), ''`)
-		b.fill("dialog [name=reason]", "a torn box"+kb.Enter)
+		b.fill("dialog [name=reason]", "a torn box")
+		evaluate[bool](b, `sessionStorage.setItem('key', 'yesterdays-key'), document.querySelector('dialog form').requestSubmit(), true`) // before a poll notices
 		b.see("#sign-in-again", "Sign in again")
 		b.fill("#sign-in-again [name=key]", key+kb.Enter) // only the topmost dialog can take the focus
 		b.awaitGone("#sign-in-again")

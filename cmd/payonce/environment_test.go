@@ -46,3 +46,8 @@ func TestAVariableLosesItsLineEndingButAPasswordKeepsItsSpaces(t *testing.T) {
 	require.Equal(t, "shop", cluster.Security.Username)
 	require.Equal(t, " two words ", cluster.Security.Password)
 }
+
+func TestALeadingZeroDoesNotMakeANumberOctal(t *testing.T) {
+	t.Setenv("PAYONCE_ORDERS", "010")
+	require.Equal(t, 10, parse(t, "load").Load.Load.Orders)
+}

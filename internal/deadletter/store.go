@@ -10,6 +10,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/millis"
+	"example.com/payonce/internal/text"
 )
 
 //go:embed migrations
@@ -52,7 +53,8 @@ func letters(db *gorm.DB, state string, f filter) *gorm.DB {
 		q = q.Where("cause = ?", f.Cause)
 	}
 	if f.OrderID != "" {
-		q = q.Where("order_id = ?", f.OrderID)
+		// Another producer's id may be any text, so one that a letter bears is taken as it is.
+		q = q.Where("order_id = coalesce((SELECT order_id FROM dead_letters WHERE order_id = ? LIMIT 1), ?)", f.OrderID, text.PastedID(f.OrderID))
 	}
 	if f.Since != 0 {
 		q = q.Where("dead_at >= ?", f.Since)

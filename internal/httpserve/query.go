@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // A Parameter is one query parameter that a route takes.
@@ -63,26 +62,4 @@ func Limit(limit *int, most int) Parameter {
 		}
 		return nil
 	}}
-}
-
-// ParseWhen takes what an operator types for a moment: a time with its zone, a date (in UTC), or how long ago.
-func ParseWhen(value string) (time.Time, error) {
-	value = strings.ToLower(strings.TrimSpace(value))
-	if days, err := strconv.ParseUint(strings.TrimSuffix(value, "d"), 10, 16); err == nil && strings.HasSuffix(value, "d") {
-		return time.Now().AddDate(0, 0, -int(days)), nil
-	}
-	if ago, err := time.ParseDuration(value); err == nil && ago >= 0 {
-		return time.Now().Add(-ago), nil
-	}
-	if date, clock, found := strings.Cut(value, " "); found && len(date) == len(time.DateOnly) {
-		value = date + "t" + clock
-	}
-	// A space is what the plus sign of an offset becomes when the client does not escape it.
-	value = strings.ToUpper(strings.ReplaceAll(value, " ", "+"))
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", time.DateOnly} {
-		if t, err := time.Parse(layout, value); err == nil {
-			return t, nil
-		}
-	}
-	return time.Time{}, errors.New("must be a time with its zone (2026-01-31T12:00:00Z), a date (2026-01-31) or how long ago (90m, 7d)")
 }

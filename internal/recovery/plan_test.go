@@ -203,7 +203,7 @@ func TestASecondChargeIsNotTakenForThePayment(t *testing.T) {
 				e.add(f)
 			}
 			todo := e.plan(lostPeriod)
-			require.Equal(t, c.want.String(), todo.payment.Outcome.String())
+			require.Equal(t, c.want.String(), todo.payment.String())
 			require.False(t, todo.payment.Freed)
 			if change := todo.changes[0]; c.person != "" || change.Kind == NeedsPerson {
 				require.NotEmpty(t, c.person, change.Detail)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/google/uuid"
 )
 
 const ellipsis = "..."
@@ -51,4 +53,13 @@ func Check(s string, maxBytes int) error {
 		return errors.New("holds a NUL character")
 	}
 	return nil
+}
+
+// PastedID takes the spaces and quotes off an id, and spells a UUID as the order API does: in lower case, with dashes.
+func PastedID(pasted string) string {
+	bare := strings.Trim(pasted, " \t\r\n\"'`“”‘’")
+	if id, err := uuid.Parse(bare); err == nil {
+		return id.String()
+	}
+	return bare
 }

@@ -23,7 +23,7 @@ const (
 	walkPage = 250
 )
 
-var errNoFinding = &httpserve.Problem{Status: http.StatusNotFound, Field: "id", Detail: "the audit has no such finding: it may have cleared by itself"}
+var errNoFinding = &httpserve.Problem{Status: http.StatusNotFound, Field: "id", Detail: "the audit has no such finding: give a finding's id, not an order's, or else it has cleared by itself"}
 
 // Filter chooses findings. An empty field matches all, except that the state is open by default.
 type Filter struct{ Kind, OrderID, State string }

@@ -7,9 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/uuid"
-
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/text"
 )
 
 // history is where and when one order was seen.
@@ -40,12 +39,8 @@ type appearance struct {
 // spellings are the ids that a pasted text may mean, the likeliest first. The order API's ids are UUIDs in
 // lower case, but another producer's may be any text.
 func spellings(pasted string) []string {
-	bare := strings.Trim(pasted, " \t\r\n\"'`“”‘’")
-	ids := []string{pasted, bare, strings.ToLower(bare)}
-	if id, err := uuid.Parse(bare); err == nil {
-		ids = append(ids, id.String())
-	}
-	return slices.Compact(ids)
+	bare := text.PastedID(pasted)
+	return slices.Compact([]string{pasted, bare, strings.ToLower(bare)})
 }
 
 func (s *Service) getOrder(_ http.ResponseWriter, r *http.Request) (any, error) {

@@ -61,10 +61,10 @@ func (s Shared) SetPause(ctx context.Context, wanted Pause, ifVersion string) (i
 		if ifVersion != "" && ifVersion != inForce.Version() {
 			return ErrPauseChanged
 		}
-		now := time.Now().UTC()
+		now, changesNothing := time.Now().UTC(), !inForce.Paused && !wanted.Paused
 		err := tx.Raw(`INSERT INTO payment_pauses (paused, changed_by, reason, changed_at) VALUES (?, ?, ?, ?) RETURNING `+columns,
 			wanted.Paused, wanted.ChangedBy, wanted.Reason, now).Scan(&inForce).Error
-		if err != nil {
+		if err != nil || changesNothing {
 			return err
 		}
 		return s.Activity.Add(tx, activity.Entry{At: millis.Of(now), Action: wanted.Action(), By: wanted.ChangedBy, Reason: wanted.Reason})

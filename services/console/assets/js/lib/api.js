@@ -8,6 +8,10 @@ export const session = {
   set key(value) { sessionStorage.setItem('key', value); },
 };
 
+// The API's own advice names its parameter and asks for a zone, which the page adds by itself.
+const TIME_FILTERS = ['created_from', 'created_to', 'since', 'until'];
+const TIME_ADVICE = 'write a time as 2026-01-31 14:00, as a date (2026-01-31), or as how long ago (90m, 2h, 7d)';
+
 export class Problem extends Error {
   constructor(status, detail, field, duplicateOf) {
     super(`${detail[0].toUpperCase()}${detail.slice(1)}.`);
@@ -43,6 +47,7 @@ export async function call(path, { method = 'GET', body, headers = {}, asText } 
 
   const answer = parse(text);
   if (response.ok && answer) return answer;
+  if (TIME_FILTERS.includes(answer?.field)) answer.detail = TIME_ADVICE;
   throw new Problem(response.status, answer?.detail || `an unexpected answer came, with status ${response.status}`, answer?.field, answer?.duplicate_of);
 }
 

@@ -78,7 +78,7 @@ export const PHASES = new Map([
 const COMPARE = 'Compare the order with the provider’s record, and put right whichever is wrong.';
 export const findingKinds = new Map([
   ['lost', ['Lost', 'The order stopped on its way, and nothing is working on it. An engineer should look.']],
-  ['duplicated', ['Happened twice', 'A record was written twice. That alone moves no money.']],
+  ['duplicated', ['Charged or recorded twice']],
   ['mismatched', ['Records disagree', COMPARE]],
   ['charged_without_order', ['Charged, with no order', 'The provider has a charge in this pipeline’s name, for an order that nobody knows.']],
   ['paid_without_charge', ['Paid, but never charged', 'The shop was told that it is paid, and the provider has no such charge.']],
@@ -96,9 +96,10 @@ const DUPLICATES = new Map([
   ['charged', ['Charged twice', 'The customer was charged more than once for one order. Refund each extra charge, then resolve this.']],
   ['reference', ['Reference paid twice', 'Two orders paid for the same thing. Refunding either of them in full clears this.']],
 ]);
+const REPEAT = ['Recorded twice', 'A record was written twice. That alone moves no money.'];
 
 export function findingWords({ kind, stage }) {
-  const [title, advice] = (kind === 'duplicated' && DUPLICATES.get(stage)) || (findingKinds.get(kind) ?? [kind]);
+  const [title, advice] = kind === 'duplicated' ? DUPLICATES.get(stage) ?? REPEAT : findingKinds.get(kind) ?? [kind];
   return { title, advice };
 }
 

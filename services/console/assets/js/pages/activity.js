@@ -1,7 +1,7 @@
 // Who changed what, and why. Each service keeps its own log, and they are merged here.
 
 import { query } from '../lib/api.js';
-import { findingKinds } from '../lib/codes.js';
+import { findingWords } from '../lib/codes.js';
 import { h } from '../lib/dom.js';
 import { moment, money, NONE, plural } from '../lib/format.js';
 import { use } from '../lib/live.js';
@@ -17,7 +17,7 @@ const ACTIONS = new Map([
   ['cancel', () => 'Asked to cancel the order'],
   ['capture', () => 'Asked for a capture'],
   ['refund', () => 'Asked for a refund'],
-  ['refund_charge', (e) => ['Asked to refund the extra charge ', h('code', e.target)]],
+  ['refund_charge', (e) => ['Asked to refund the extra charge ', h('code', e.target), e.outcome && ` (${e.outcome})`]],
   ['resolve_refund', (e) => `Resolved a refund as ${e.outcome}`],
   ['replay', (e) => ['Replayed ', letterLink(e.target)]],
   ['discard', (e) => ['Discarded ', letterLink(e.target)]],
@@ -25,7 +25,7 @@ const ACTIONS = new Map([
   ['bulk_replay', (e) => ['Started ', jobLink(e.target), ` to replay ${plural(e.count ?? 0, 'letter')}`]],
   ['bulk_discard', (e) => ['Started ', jobLink(e.target), ` to discard ${plural(e.count ?? 0, 'letter')}`]],
   ['stop_job', (e) => ['Stopped ', jobLink(e.target)]],
-  ['resolve_finding', (e) => ['Resolved the finding ', h('a', { href: hrefOf('audit', e.target) }, findingKinds.get(e.outcome)?.[0] ?? e.outcome)]],
+  ['resolve_finding', (e) => ['Resolved the finding ', h('a', { href: hrefOf('audit', e.target) }, findingWords({ kind: e.outcome, stage: e.target.split('.')[1] }).title)]],
 ]);
 
 // The address holds one position for each log, such as after=12.7..3.

@@ -16,7 +16,7 @@ export function finding(id) {
 
   const { title, advice } = findingWords(f);
   return [
-    heading([`${title} `, isOpen(f) ? badge('open', 'bad') : badge('resolved', 'good')], advice, resolveButton(f, 'primary')),
+    heading([`${title} `, isOpen(f) ? badge('open', 'bad') : badge('resolved', 'good')], isOpen(f) && advice, resolveButton(f, 'primary')),
     h('div.pair',
       card({ id: 'finding', title: 'What the audit saw' }, facts([
         ['Detail', f.detail],

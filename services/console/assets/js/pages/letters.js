@@ -62,7 +62,8 @@ function list({ cause, order_id, since, until, in_doubt, job, from_job, state, a
   // The filter is read from the form at the click, so one that was typed and not submitted counts too. The buttons
   // stay while the list loads, since leaving a field reloads it in the middle of that click.
   const inBulk = (action) => button(`${words(action)} in bulk…`, () => {
-    const { state: _, ...typed } = applyFilters('dead-letters', document.querySelector('#letters form'));
+    const typed = applyFilters('dead-letters', document.querySelector('#letters form'));
+    delete typed.state;
     actOnMany(action, typed);
   }, `${action}-many ${action === 'replay' ? 'primary' : ''}`);
   const actions = [newer, !state && !job && summary?.count > 0 && ['replay', 'discard'].map(inBulk)];
@@ -73,7 +74,7 @@ function list({ cause, order_id, since, until, in_doubt, job, from_job, state, a
       field('Money', select('in_doubt', in_doubt, [['', 'Any'], ['true', 'May have moved'], ['false', 'No charge known']])),
       timeField('Since', 'since', since),
       timeField('Until', 'until', until),
-      field('Order', h('input', { name: 'order_id', value: order_id, placeholder: 'Any', autocomplete: 'off' })),
+      field('Order id', h('input', { name: 'order_id', value: order_id, placeholder: 'Any', autocomplete: 'off' })),
       field('State', select('state', state, STATES)),
       carried('Taken by job', 'job', job), carried('Came back from job', 'from_job', from_job),
       narrowed && h('a.button', { href: filtered({}) }, 'Clear')),

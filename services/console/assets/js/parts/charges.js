@@ -36,7 +36,13 @@ function refund(orderID, { provider_ref: id }) {
     async preview() {
       const { amount, refunded, currency, refundable, why_not: whyNot } = await call(path);
       if (!refundable) return { view: () => h('div.notice.warn', `It cannot be refunded here: ${whyNot}`) };
-      return { ready: true, verb: `Refund ${money(amount - refunded, currency)}`, view: () => h('div.notice', 'The provider confirms that this charge does not pay the order.') };
+      const payment = await call(`payment/v1/payments/${encodeURIComponent(orderID)}`);
+      const view = () => [
+        h('div.notice', 'The provider confirms that this charge does not pay the order.'),
+        payment.amount_refunded > 0 && h('div.notice.warn', `${money(payment.amount_refunded, payment.currency)} of the order itself has been refunded. `,
+          'If that was meant for this charge, the customer would get it back twice.'),
+      ];
+      return { ready: true, verb: `Refund ${money(amount - refunded, currency)}`, view };
     },
     async act({ by, reason }) {
       const { status, amount, currency } = await call(`${path}/refund`, { method: 'POST', body: { order_id: orderID, by, reason } });

@@ -8,7 +8,7 @@ import { button, field, notice, submitted, toast, valuesOf } from './ui.js';
 // preview(values), if given, must answer {view(), verb, ready} for the values before they can be submitted.
 // If act throws a problem that is marked as stale, the preview is made again.
 // verb may be a function of the values. An anonymous dialog changes nothing, and a signed one insists on a name and a reason.
-export function ask({ title, text, verb, danger, anonymous, signed, fields = [], preview, act }) {
+export function ask({ title, text, warning, verb, danger, anonymous, signed, fields = [], preview, act }) {
   const dialog = h('dialog', { 'aria-labelledby': 'dialog-title' });
   const name = localStorage.getItem('by');
   let state = { ready: !preview, values: {} };
@@ -21,6 +21,7 @@ export function ask({ title, text, verb, danger, anonymous, signed, fields = [],
     patch(dialog, [h('form', { onsubmit: submitted(submit), oninput: changed },
       h('h2', { id: 'dialog-title' }, title),
       text && h('p', text),
+      warning && h('div.notice.warn', warning),
       fields.map((make) => make()),
       h('div', { 'aria-live': 'polite' }, preview && (state.view?.() ?? h('div.notice', 'Loading…'))),
       !anonymous && field('Your name', h('input', { name: 'by', maxlength: 60, value: name, required: signed, placeholder: 'Shown under Activity' })),

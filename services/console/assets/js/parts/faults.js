@@ -21,9 +21,9 @@ function set(name, value) {
 
 export const faults = () => card({ id: 'faults', title: 'Break the provider', text: 'Whatever you switch, “charged twice” and “lost” should stay at zero.' },
   loaded(use(PATH, 3000), (now) => {
-    const toggle = (name, label, tone) => h('div.field', h('span', { id: `${name}-label` }, label),
+    const toggle = (name, label, tone) => h('label.field', h('span', label),
       h('button.switch', {
-        id: name, type: 'button', role: 'switch', class: tone, 'aria-checked': String(now[name]), 'aria-labelledby': `${name}-label`,
+        id: name, type: 'button', role: 'switch', class: tone, 'aria-checked': String(now[name]),
         onclick: () => set(name, !now[name]),
       }));
     // A value that was set some other way gets a segment of its own.

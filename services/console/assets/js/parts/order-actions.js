@@ -14,15 +14,16 @@ const post = (order, action, options) => call(`orders/v1/orders/${encodeURICompo
 
 export const captured = (paid) => paid.amount_captured || paid.amount; // an older service does not say, and took all
 
-// orderButtons offers what applies now. The payment is null until the payment service has it.
-export function orderButtons(order, payment, refunds) {
+// orderButtons offers what applies now. The payment is null until the payment service has it. The charges are missing
+// until the audit has been asked, and a refund waits for that, since it must warn of an extra one.
+export function orderButtons(order, payment, refunds, charges) {
   const waiting = order.status === 'pending' && (payment?.status ?? 'pending') === 'pending' && !order.cancel_requested && !payment?.cancel_requested;
   const left = captured(order) - sum(refunds.filter((r) => r.status !== 'failed').map((r) => r.amount));
   const buttons = [
     waiting && order.phase === 'requires_action' && button('Open authentication page', () => authenticate(order), 'authenticate small'),
     waiting && order.phase === 'authorized' && !payment?.capture_amount && button('Capture', () => capture(order), 'capture small'),
     waiting && button('Cancel order', () => cancel(order), 'cancel small'),
-    order.status === 'paid' && left > 0 && !BARS_REFUNDS.includes(order.dispute_status) && button('Refund order', () => refund(order, left), 'refund small'),
+    order.status === 'paid' && left > 0 && Boolean(charges) && !BARS_REFUNDS.includes(order.dispute_status) && button('Refund order', () => refund(order, left, charges), 'refund small'),
   ];
   return buttons.some(Boolean) && h('div.actions', { 'data-key': 'order' }, buttons);
 }
@@ -66,10 +67,12 @@ const capture = (order) => askAmount(order, order.amount, {
   send: (body) => post(order, 'capture', { body }).then(() => `A capture of ${money(body.amount, order.currency)} was requested.`),
 });
 
-function refund(order, left) {
+function refund(order, left, charges) {
+  const extra = charges.some((charge) => charge.extra && charge.refunded < charge.amount);
   const headers = { 'Idempotency-Key': newKey() }; // one for the dialog, so that it refunds once however often it is submitted
   askAmount(order, left, {
     title: 'Refund this payment?',
+    warning: extra && 'This refunds the order itself, and leaves its extra charge. To give that back, close this and choose “Refund this charge”.',
     text: 'The money goes back to the customer, which cannot be undone. If no answer comes, confirm again here: this dialog refunds only once.',
     verb: 'Refund',
     danger: true,

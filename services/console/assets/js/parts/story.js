@@ -45,7 +45,7 @@ export function story(feeds) {
       h('div.step', h('strong', title), topic && h('code', topic),
         at && h('time', { datetime: at, title: moment(at) }, +began === +new Date(at) ? clock(at) : `+${duration(new Date(at) - began)}`)),
       h('p', text), more))),
-    order && orderButtons(order, payment, refunds),
+    order && orderButtons(order, payment, refunds, feeds.audit.at && (feeds.audit.data?.charges ?? [])),
     (feeds.audit.data?.findings ?? []).map((f) => h('div.notice', { class: isOpen(f) && 'bad', 'data-key': f.id },
       h('span', findingLink(f), `: ${f.detail}`, !isOpen(f) && ` ${resolvedBy(f.resolution)}`))),
     [...gaps.values()].map(notice));
