@@ -7,7 +7,7 @@ import { moment, money, NONE, plural } from '../lib/format.js';
 import { use } from '../lib/live.js';
 import { hrefOf } from '../lib/route.js';
 import { PAGE_SIZE, pager } from '../parts/lists.js';
-import { card, empty, heading, jobLink, letterLink, notice, orderLink, table } from '../parts/ui.js';
+import { card, empty, heading, jobLink, letterLink, notices, orderLink, table } from '../parts/ui.js';
 
 const LOGS = ['orders/v1/activity/orders', 'payment/v1/activity/payments', 'retry/v1/activity/dead-letters', 'audit/v1/activity/audit'];
 
@@ -38,7 +38,7 @@ export function activity({ parameters: { after = '' } }) {
   return [
     heading('Activity', 'Who paused, replayed, discarded, refunded or resolved what, and why. A name is what its owner typed.'),
     card({ id: 'activity', title: 'Newest first', text: gaps.length > 0 && 'This list is not complete.' },
-      [...new Map(gaps.map((gap) => [gap.message, gap])).values()].map((gap) => notice(gap)),
+      notices(gaps),
       feeds.every((feed) => feed.at) ? body() : h('p.empty', 'Loading…'),
       pager('activity', { after }, more && positions.join('.'))),
   ];

@@ -6,6 +6,8 @@ import { count, moment, money, plural } from '../lib/format.js';
 import { ask } from './dialog.js';
 import { badge, button, card, table } from './ui.js';
 
+export const needsRefund = (charge) => charge.extra && charge.refunded < charge.amount;
+
 export function chargesCard(orderID, { charges, charge_count: total }) {
   const text = total > charges.length && `The first ${count(charges.length)} are named here. Look the others up at the provider, by the order’s id.`;
   return card({ id: 'charges', title: `${plural(total, 'charge')} at the provider`, text }, table([
@@ -13,11 +15,11 @@ export function chargesCard(orderID, { charges, charge_count: total }) {
     ['What it is', (c) => [role(c), c.foreign && h('small', 'It was not made by this pipeline.')]],
     ['Made', (c) => moment(c.created_at), 'nowrap'],
     ['Amount', (c) => [money(c.amount, c.currency), c.refunded > 0 && h('small', `${money(c.refunded, c.currency)} refunded`)], 'end'],
-    ['', (c) => c.extra && c.refunded < c.amount && button('Refund this charge', () => refund(orderID, c), 'refund-charge small'), 'end'],
+    ['', (c) => needsRefund(c) && button('Refund this charge', () => refund(orderID, c), 'refund-charge small'), 'end'],
   ], charges, (c) => c.provider_ref));
 }
 
-const role = ({ extra, amount, refunded }) => (!extra ? badge('pays the order', 'info') : refunded < amount ? badge('extra', 'bad') : badge('extra, refunded', 'good'));
+const role = (charge) => (!charge.extra ? badge('pays the order', 'info') : needsRefund(charge) ? badge('extra', 'bad') : badge('extra, refunded', 'good'));
 
 const OUTCOMES = {
   succeeded: (amount) => `${amount} went back. If nothing else is wrong, resolve the finding.`,

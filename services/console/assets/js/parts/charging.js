@@ -4,7 +4,7 @@ import { call } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { useCharging } from '../lib/feeds.js';
 import { ago, moment } from '../lib/format.js';
-import { ask } from './dialog.js';
+import { ask, staleOnConflict } from './dialog.js';
 import { button } from './ui.js';
 
 // The breaker opens only after many failures, so a closed one does not show that the provider is well.
@@ -51,9 +51,7 @@ const setPaused = (paused) => ask({
     return { version: now.version, ready: paused, view: () => h('div.notice', 'Charging is on. ', now.since && describe(now)) };
   },
   async act({ by, reason }, { version }) {
-    await call('payment/v1/charging', { method: 'PUT', body: { paused, by, reason, if_version: version } }).catch((problem) => {
-      throw Object.assign(problem, { stale: problem.status === 409 });
-    });
+    await call('payment/v1/charging', { method: 'PUT', body: { paused, by, reason, if_version: version } }).catch(staleOnConflict);
     return paused ? 'Charging is paused.' : 'Charging has resumed.';
   },
 });

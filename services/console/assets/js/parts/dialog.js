@@ -4,6 +4,11 @@ import { h, patch } from '../lib/dom.js';
 import { redraw, refresh } from '../lib/live.js';
 import { button, field, notice, submitted, toast, valuesOf } from './ui.js';
 
+// staleOnConflict is for a request that names what its preview showed, and gets 409 if that has changed.
+export function staleOnConflict(problem) {
+  throw Object.assign(problem, { stale: problem.status === 409 });
+}
+
 // ask opens a dialog. act(values, previewed) makes the change and returns a sentence that reports it.
 // preview(values), if given, must answer {view(), verb, ready} for the values before they can be submitted.
 // If act throws a problem that is marked as stale, the preview is made again.

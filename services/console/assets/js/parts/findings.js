@@ -7,7 +7,8 @@ import { findingCount, resting } from '../lib/feeds.js';
 import { count, duration, moment, money, plural } from '../lib/format.js';
 import { use } from '../lib/live.js';
 import { hrefOf } from '../lib/route.js';
-import { ask } from './dialog.js';
+import { needsRefund } from './charges.js';
+import { ask, staleOnConflict } from './dialog.js';
 import { filters, PAGE_SIZE, pager } from './lists.js';
 import { amounts, button, card, empty, field, loaded, orderLink, referenceLink, select, table, toast, when } from './ui.js';
 import { blindSpot } from './verdict.js';
@@ -72,7 +73,7 @@ export const resolveButton = (finding, kind) => isOpen(finding) && button('Resol
   async preview() {
     const now = await call(`audit/v1/audit/findings/${encodeURIComponent(finding.id)}`);
     if (!isOpen(now)) return { view: () => h('div.notice', resolvedBy(now.resolution)) };
-    const unrefunded = now.charges?.filter((charge) => charge.extra && charge.refunded < charge.amount).length;
+    const unrefunded = now.charges?.filter(needsRefund).length;
     return {
       amount: now.amount,
       ready: true,
@@ -81,9 +82,7 @@ export const resolveButton = (finding, kind) => isOpen(finding) && button('Resol
     };
   },
   async act({ by, reason }, { amount }) {
-    await call(`audit/v1/audit/findings/${encodeURIComponent(finding.id)}/resolve`, { method: 'POST', body: { by, reason, amount } }).catch((problem) => {
-      throw Object.assign(problem, { stale: problem.status === 409 });
-    });
+    await call(`audit/v1/audit/findings/${encodeURIComponent(finding.id)}/resolve`, { method: 'POST', body: { by, reason, amount } }).catch(staleOnConflict);
     return 'The finding is resolved.';
   },
 }), `resolve-finding ${kind}`);

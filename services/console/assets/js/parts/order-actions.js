@@ -4,6 +4,7 @@ import { parseAmount, plain } from '../lib/amount.js';
 import { call, newKey, Problem } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { money, sum } from '../lib/format.js';
+import { needsRefund } from './charges.js';
 import { ask } from './dialog.js';
 import { button, field, select } from './ui.js';
 
@@ -68,7 +69,7 @@ const capture = (order) => askAmount(order, order.amount, {
 });
 
 function refund(order, left, charges) {
-  const extra = charges.some((charge) => charge.extra && charge.refunded < charge.amount);
+  const extra = charges.some(needsRefund);
   const headers = { 'Idempotency-Key': newKey() }; // one for the dialog, so that it refunds once however often it is submitted
   askAmount(order, left, {
     title: 'Refund this payment?',

@@ -5,7 +5,7 @@ import { query } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { ONCE, use } from '../lib/live.js';
 import { redirect } from '../lib/route.js';
-import { empty, notice } from './ui.js';
+import { empty, notices } from './ui.js';
 
 const unwrapped = (text) => text.replace(/\p{Cf}/gu, '').replace(/^[\s"'`\p{Pi}\p{Pf}\p{Ps}<]+|[\s"'`\p{Pi}\p{Pf}\p{Pe}>.,;]+$/gu, '');
 
@@ -34,11 +34,11 @@ export function searchElsewhere(text, ordersError) {
   if (found) redirect('orders', found);
   if (found || asked.some((feed) => !feed.at)) return h('p.empty', 'Loading…');
 
-  const gaps = new Map([ordersError, ...asked.map((feed) => feed.error)].filter((error) => error && (error === ordersError || isGap(error))).map((error) => [error.message, error]));
-  if (gaps.size === 0) return empty('No such order', 'No order has this id, reference, customer or provider id. Check that all of it was copied.');
-  const connected = ![...gaps.values()].some((error) => error === ordersError || error.status !== 501);
+  const gaps = [ordersError, ...asked.map((feed) => feed.error).filter(isGap)].filter(Boolean);
+  if (gaps.length === 0) return empty('No such order', 'No order has this id, reference, customer or provider id. Check that all of it was copied.');
+  const connected = !ordersError && gaps.every((error) => error.status === 501);
   return [
     connected ? empty('No such order', 'None of the services that the console is connected to knows it.') : empty('Unknown', 'Not every service could be asked.'),
-    [...gaps.values()].map((error) => notice(error)),
+    notices(gaps),
   ];
 }

@@ -11,7 +11,7 @@ import { findingLink, isOpen, resolvedBy } from './findings.js';
 import { letterButtons, needsPerson } from './letter-actions.js';
 import { captured, orderButtons } from './order-actions.js';
 import { isGap } from './search.js';
-import { letterLink, notice, referenceLink } from './ui.js';
+import { letterLink, notices, referenceLink } from './ui.js';
 
 export function useOrder(id) {
   const part = encodeURIComponent(id);
@@ -39,7 +39,7 @@ export function story(feeds) {
   ];
   const began = new Date(steps[0].at);
   // A service that has not seen the order yet is no gap in its story.
-  const gaps = new Map(Object.values(feeds).filter(({ error }) => isGap(error)).map(({ error }) => [error.message, error]));
+  const gaps = Object.values(feeds).map((feed) => feed.error).filter(isGap);
   return h('div.story',
     h('ol', steps.map(({ key, tone, title, topic, at, text, more }) => h('li', { class: tone, 'data-key': key },
       h('div.step', h('strong', title), topic && h('code', topic),
@@ -48,7 +48,7 @@ export function story(feeds) {
     order && orderButtons(order, payment, refunds, feeds.audit.at && (feeds.audit.data?.charges ?? [])),
     (feeds.audit.data?.findings ?? []).map((f) => h('div.notice', { class: isOpen(f) && 'bad', 'data-key': f.id },
       h('span', findingLink(f), `: ${f.detail}`, !isOpen(f) && ` ${resolvedBy(f.resolution)}`))),
-    [...gaps.values()].map(notice));
+    notices(gaps));
 }
 
 // The ledger also lists what else ended a payment, such as a discard or a cancel. That only gives the ending its time.

@@ -54,6 +54,9 @@ export function notice(problem, action) {
     h('span', problem.message), problem.field === 'Authorization' && button('Enter a key', askForKey), action);
 }
 
+// Services that fail in the same way get one notice.
+export const notices = (problems) => [...new Map(problems.map((problem) => [problem.message, problem])).values()].map((problem) => notice(problem));
+
 // loaded shows a feed's data, or why there is none.
 export function loaded(feed, view) {
   if (feed.error) return notice(feed.error);
