@@ -12,7 +12,7 @@ import (
 type RegistryConfig struct {
 	URL      string `name:"registry" placeholder:"URL" help:"Schema Registry, such as http://127.0.0.1:8081."`
 	Username string `name:"registry-username" help:"User name or API key for the Schema Registry."`
-	Password string `name:"registry-password" help:"Password or API secret for the Schema Registry."`
+	Password string `name:"registry-password" secret:"" help:"Password or API secret for the Schema Registry."`
 }
 
 // Registry is a client of a Confluent-compatible Schema Registry. Its errors

@@ -57,7 +57,7 @@ type auditCommand struct {
 	OrdersURL   string `name:"orders-url" default:"http://127.0.0.1:8080" group:"Audit" help:"Base URL of the order API, which is sent --api-key."`
 	RetryURL    string `name:"retry-url" placeholder:"URL" group:"Audit" help:"Base URL of the retry process that keeps the dead letters, which is sent --admin-key. Without it the dead-letter store is not checked."`
 	ProviderURL string `name:"provider-url" default:"http://127.0.0.1:8090" group:"Audit" help:"Base URL of the payment provider."`
-	ProviderKey string `name:"provider-key" default:"sk_test_payonce" group:"Audit" help:"Key for the provider. It needs only to read PaymentIntents and Refunds."`
+	ProviderKey string `name:"provider-key" secret:"" default:"sk_test_payonce" group:"Audit" help:"Key for the provider. It needs only to read PaymentIntents and Refunds."`
 	Deployment  string `name:"deployment" placeholder:"NAME" group:"Audit" help:"Name that the pipeline's intents bear at the provider. Default: the topic prefix, or else \"default\"."`
 
 	Audit   audit.Config `embed:"" group:"Audit"`

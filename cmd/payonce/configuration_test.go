@@ -22,7 +22,7 @@ const configurationIntro = `# Configuration
 <!-- Generated from the flags by cmd/payonce/configuration_test.go. To rewrite it: make docs -->
 
 A flag wins over its variable, and the variable over the default. An empty variable counts as not set. Give keys and
-passwords as variables, since other users of a machine can see a command line. Lists take commas, and durations a unit: 250ms, 10s, 1h.
+passwords as [files](secrets.md) or variables, since other users of a machine can see a command line. Lists take commas, and durations a unit: 250ms, 10s, 1h.
 
 A command ignores the variables of flags that it lacks, so one environment can serve them all.
 `

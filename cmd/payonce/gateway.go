@@ -32,7 +32,7 @@ type gatewayCommand struct {
 	Process  processFlags           `embed:""`
 
 	// Every service takes the same connection flags, so one list can start them all.
-	Database    string `hidden:""`
+	Database    string `secret:"" hidden:""`
 	ProviderURL string `name:"provider-url" hidden:""`
 	RetryDelays string `name:"retry-delays" hidden:""`
 }

@@ -26,7 +26,7 @@ type recoverCommand struct {
 	Since           string `env:"-" placeholder:"WHEN" help:"Also compare what happened from this time on: 2026-01-31T12:00:00Z, 2026-01-31, 90m or 7d."`
 	ReplaceDatabase bool   `env:"-" help:"Fill a database that has not been used with these topics, and shut the former one out."`
 	JSON            bool   `name:"json" help:"Print each change as a line of JSON."`
-	OrderDatabase   string `name:"order-database" placeholder:"URL" group:"Database" help:"The order service's database, if it has one of its own. --database is then the payment service's."`
+	OrderDatabase   string `name:"order-database" secret:"" placeholder:"URL" group:"Database" help:"The order service's database, if it has one of its own. --database is then the payment service's."`
 
 	Payment payment.Config `embed:"" group:"Provider"`
 	Parts   partsFlags     `embed:""`

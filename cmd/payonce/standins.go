@@ -15,7 +15,7 @@ type providerCommand struct {
 	Mock mockprovider.Config `embed:"" group:"Mock provider"`
 	// The variables that these flags would have by default are the shop's, and one environment may serve every command.
 	WebhookURL    string `env:"PAYONCE_PROVIDER_WEBHOOK_URL" group:"Webhooks" placeholder:"URL" help:"Where the mock provider sends its events: the payment service's /v1/provider/webhooks. Without it there are none."`
-	WebhookSecret string `env:"PAYONCE_PROVIDER_WEBHOOK_SECRET" group:"Webhooks" placeholder:"SECRET" help:"Signs the mock provider's events. It is the payment service's --provider-webhook-secret."`
+	WebhookSecret string `env:"PAYONCE_PROVIDER_WEBHOOK_SECRET" secret:"" group:"Webhooks" placeholder:"SECRET" help:"Signs the mock provider's events. It is the payment service's --provider-webhook-secret."`
 
 	Process processFlags `embed:""`
 }

@@ -26,7 +26,7 @@ const (
 
 // Config says which database to use.
 type Config struct {
-	URL         string `name:"database" placeholder:"URL" help:"A postgres:// URL, or the path of a SQLite file."`
+	URL         string `name:"database" secret:"" placeholder:"URL" help:"A postgres:// URL, or the path of a SQLite file."`
 	Connections int    `name:"database-connections" default:"10" help:"Size of the connection pool. Each kind of grouped write takes one connection more, and each outbox relay two."`
 }
 

@@ -17,7 +17,7 @@ import (
 // Only the connection and --by can come from the environment: a stray variable must not widen a bulk action.
 type Command struct {
 	URL      string `name:"url" default:"http://127.0.0.1:8080" help:"Where the retry service, or the demo, listens."`
-	AdminKey string `name:"admin-key" placeholder:"KEY" help:"The server's --admin-key, if it has one."`
+	AdminKey string `name:"admin-key" secret:"" placeholder:"KEY" help:"The server's --admin-key, if it has one."`
 	JSON     bool   `name:"json" env:"-" help:"Print JSON instead of tables."`
 
 	List    listCommand    `cmd:"" help:"List dead letters, newest first."`

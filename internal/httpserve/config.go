@@ -10,8 +10,8 @@ import (
 // Config says where a Server listens and who may call it.
 type Config struct {
 	Listen       string   `name:"listen" placeholder:"HOST:PORT" help:"Address to serve HTTP on. Each command has its own loopback default."`
-	APIKey       string   `name:"api-key" placeholder:"KEY" help:"Bearer key for the order routes. Required to serve them beyond loopback."`
-	AdminKey     string   `name:"admin-key" placeholder:"KEY" help:"Bearer key for the operator routes, which also opens the order routes. Required to serve operator routes beyond loopback."`
+	APIKey       string   `name:"api-key" secret:"" placeholder:"KEY" help:"Bearer key for the order routes. Required to serve them beyond loopback."`
+	AdminKey     string   `name:"admin-key" secret:"" placeholder:"KEY" help:"Bearer key for the operator routes, which also opens the order routes. Required to serve operator routes beyond loopback."`
 	AllowedHosts []string `name:"allowed-hosts" placeholder:"NAME" help:"Host names, besides localhost and IP addresses, that may reach routes without a key."`
 	MemoryMiB    int      `name:"http-memory" default:"80" placeholder:"MIB" help:"Memory for connections and the requests and answers on them, in MiB. Past it, those that have waited longest for their clients are dropped. Default: 80."`
 }

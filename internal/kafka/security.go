@@ -27,7 +27,7 @@ type Security struct {
 
 	SASL     string `name:"kafka-sasl" placeholder:"MECHANISM" help:"PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."`
 	Username string `name:"kafka-username" help:"SASL user name."`
-	Password string `name:"kafka-password" help:"SASL password."`
+	Password string `name:"kafka-password" secret:"" help:"SASL password."`
 }
 
 // Validate names the first setting that is wrong.

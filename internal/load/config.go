@@ -30,8 +30,8 @@ type Config struct {
 	URL            string `name:"url" default:"http://127.0.0.1:8080" help:"Address of the order API."`
 	DeadLettersURL string `name:"dead-letters-url" placeholder:"URL" help:"Address of the retry service. Default: --url."`
 	ProviderURL    string `name:"provider-url" placeholder:"URL" help:"Address of the mock provider to check against. Default: --url with /provider, as in the demo."`
-	APIKey         string `name:"api-key" placeholder:"KEY" help:"Bearer key for the order API."`
-	AdminKey       string `name:"admin-key" placeholder:"KEY" help:"Bearer key for reading dead letters and the mock provider's charges."`
+	APIKey         string `name:"api-key" secret:"" placeholder:"KEY" help:"Bearer key for the order API."`
+	AdminKey       string `name:"admin-key" secret:"" placeholder:"KEY" help:"Bearer key for reading dead letters and the mock provider's charges."`
 
 	Rate         float64       `name:"rate" help:"Orders a second. 0 sends as fast as the API takes them, and needs --orders or --duration."`
 	Orders       int           `name:"orders" help:"Stop after this many orders, wait for them and check them."`

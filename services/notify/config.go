@@ -15,7 +15,7 @@ import (
 // Config holds the service's settings.
 type Config struct {
 	URL       string `name:"webhook-url" placeholder:"URL" help:"The shop's endpoint for webhooks. Without it, the demo sends none."`
-	Secret    string `name:"webhook-secret" help:"Signs the webhooks: whsec_, then 24 to 64 random bytes in base64."`
+	Secret    string `name:"webhook-secret" secret:"" help:"Signs the webhooks: whsec_, then 24 to 64 random bytes in base64."`
 	AllowHTTP bool   `name:"webhook-allow-http" help:"Allow plain http to another machine, on a network that you trust."`
 
 	Timeout     time.Duration   `name:"webhook-timeout" default:"15s" help:"How long the shop may take to answer."`

@@ -12,12 +12,12 @@ import (
 // Config says which provider to call, and how hard.
 type Config struct {
 	ProviderURL     string        `name:"provider-url" default:"http://127.0.0.1:8090" help:"Base URL of the payment provider, which speaks Stripe's API."`
-	ProviderKey     string        `name:"provider-key" default:"sk_test_payonce" help:"Secret key for the provider."`
+	ProviderKey     string        `name:"provider-key" secret:"" default:"sk_test_payonce" help:"Secret key for the provider."`
 	Deployment      string        `name:"deployment" placeholder:"NAME" help:"Name that this deployment's intents bear at the provider. Two deployments on one account must differ. Default: the topic prefix, or else \"default\"."`
 	ProviderTimeout time.Duration `name:"provider-timeout" default:"5s" help:"How long to wait for one call to the provider."`
 	ProviderRate    float64       `name:"provider-rate" default:"0" help:"Most calls a second that this process makes to the provider; a payment takes two. 0 sets no limit. A 429 lowers the rate either way."`
 	ReplayShare     float64       `name:"provider-replay-share" default:"0.25" help:"Share of the rate limit that dead letters, refunds and other work beside new orders may use, from 0.001 to 1."`
-	WebhookSecret   string        `name:"provider-webhook-secret" help:"Secret with which the provider signs its webhooks to /v1/provider/webhooks. Without it, changes are seen only by polling."`
+	WebhookSecret   string        `name:"provider-webhook-secret" secret:"" help:"Secret with which the provider signs its webhooks to /v1/provider/webhooks. Without it, changes are seen only by polling."`
 	ActionTimeout   time.Duration `name:"action-timeout" default:"1h" help:"How long a customer has to authenticate, before the payment is cancelled."`
 }
 
