@@ -29,15 +29,19 @@ const (
 // guard decides whether a request may reach its route.
 type guard struct {
 	cfg          Config
-	apiKey       secret
-	adminKey     secret
+	apiKeys      []secret
+	adminKeys    []secret
 	allowedHosts []string
 	origins      http.CrossOriginProtection
 	exposed      atomic.Bool // listening beyond loopback
 }
 
 func newGuard(cfg Config) *guard {
-	g := &guard{cfg: cfg, apiKey: newSecret(cfg.APIKey), adminKey: newSecret(cfg.AdminKey)}
+	g := &guard{
+		cfg:       cfg,
+		apiKeys:   []secret{newSecret(cfg.APIKey), newSecret(cfg.SecondAPIKey)},
+		adminKeys: []secret{newSecret(cfg.AdminKey), newSecret(cfg.SecondAdminKey)},
+	}
 	for _, host := range cfg.AllowedHosts {
 		g.allowedHosts = append(g.allowedHosts, hostName(strings.TrimSpace(host)))
 	}
@@ -79,7 +83,7 @@ func (g *guard) checkKey(access Access, flag string, r *http.Request) *Problem {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if strings.EqualFold(scheme, "Bearer") {
 		given := newSecret(token)
-		if g.adminKey.equal(given) || access == Client && g.apiKey.equal(given) {
+		if slices.ContainsFunc(g.adminKeys, given.equal) || access == Client && slices.ContainsFunc(g.apiKeys, given.equal) {
 			return nil
 		}
 	}

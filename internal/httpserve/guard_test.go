@@ -18,17 +18,19 @@ func guarded(cfg Config) *Server {
 
 func TestKeys(t *testing.T) {
 	t.Parallel()
-	s := guarded(Config{APIKey: "api\n", AdminKey: "admin"}) // a key read from a file ends in a newline
+	s := guarded(Config{APIKey: "api\n", AdminKey: "admin", SecondAPIKey: "api2", SecondAdminKey: "admin2"}) // a key read from a file ends in a newline
 	for authorization, want := range map[string][2]int{
-		"":             {401, 401},
-		"Bearer":       {401, 401},
-		"Bearer apix":  {401, 401},
-		"Bearer API":   {401, 401},
-		"Basic admin":  {401, 401},
-		"admin":        {401, 401},
-		"Bearer api":   {200, 401},
-		"bEARER   api": {200, 401},
-		"Bearer admin": {200, 200},
+		"":              {401, 401},
+		"Bearer":        {401, 401},
+		"Bearer apix":   {401, 401},
+		"Bearer API":    {401, 401},
+		"Basic admin":   {401, 401},
+		"admin":         {401, 401},
+		"Bearer api":    {200, 401},
+		"bEARER   api":  {200, 401},
+		"Bearer admin":  {200, 200},
+		"Bearer api2":   {200, 401},
+		"Bearer admin2": {200, 200},
 	} {
 		got := [2]int{
 			call(s, "GET", "/client", "Authorization", authorization).Code,

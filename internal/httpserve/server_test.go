@@ -176,6 +176,8 @@ func TestListenSaysWhatToFix(t *testing.T) {
 		"use HOST:PORT":                        {Listen: "8080"},
 		"--api-key must be printable":          {APIKey: "two words"},
 		"--admin-key is blank":                 {AdminKey: " "},
+		"--second-admin-key needs --admin-key": {SecondAdminKey: "new"},
+		"--second-api-key must be printable":   {APIKey: "old", SecondAPIKey: "two words"},
 		"give a bare name":                     {AllowedHosts: []string{"https://pay.example.com"}},
 	} {
 		assert.ErrorContains(t, newServer(cfg).Listen(), want)

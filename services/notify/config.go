@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -22,6 +23,8 @@ type Config struct {
 	Concurrency int             `name:"webhook-concurrency" default:"32" help:"Webhooks that a process sends at once. Retries take at most half."`
 	RetryDelays []time.Duration `name:"webhook-retry-delays" default:"5s,1m,10m,1h,4h,8h,12h,24h,24h" help:"One delay for each of the webhooks' retry topics."`
 	Since       time.Time       `name:"webhook-since" placeholder:"TIME" help:"Skip results and events from before this RFC 3339 time. Default: a first start sends all that the topic has."`
+
+	SecondSecret string `name:"second-webhook-secret" secret:"" help:"Signs the webhooks too, while --webhook-secret is being changed. The shop may check either signature."`
 }
 
 const secretRecipe = "whsec_$(openssl rand -base64 32)"
@@ -30,7 +33,7 @@ const secretRecipe = "whsec_$(openssl rand -base64 32)"
 // It is not called Validate because kong would call that for a demo that sends no webhooks.
 func (c Config) Check() error {
 	u, urlErr := url.Parse(c.URL)
-	key, keyErr := base64.StdEncoding.DecodeString(strings.TrimPrefix(c.Secret, "whsec_"))
+	secretErr := cmp.Or(checkSecret("--webhook-secret", c.Secret), checkSecret("--second-webhook-secret", c.SecondSecret))
 	switch {
 	case c.URL == "":
 		return errors.New("set --webhook-url to the shop's endpoint, such as https://shop.example.com/webhooks")
@@ -40,10 +43,8 @@ func (c Config) Check() error {
 		return errors.New("--webhook-url is plain http to another machine, so others could read the webhooks or answer for the shop: use https, or give --webhook-allow-http")
 	case c.Secret == "":
 		return errors.New("set --webhook-secret, which the shop needs too: make one with " + secretRecipe)
-	case keyErr != nil:
-		return errors.New("--webhook-secret must be whsec_ and then base64: make one with " + secretRecipe)
-	case len(key) < 24 || len(key) > 64:
-		return fmt.Errorf("--webhook-secret must hold 24 to 64 bytes, not %d: make one with %s", len(key), secretRecipe)
+	case secretErr != nil:
+		return secretErr
 	case c.Since.After(time.Now()):
 		return fmt.Errorf("--webhook-since is in the future, so new results would never be sent: it is now %s", time.Now().UTC().Format(time.RFC3339))
 	case c.Timeout <= 0:
@@ -53,6 +54,18 @@ func (c Config) Check() error {
 	}
 	if err := kafka.CheckRetryDelays(c.RetryDelays); err != nil {
 		return fmt.Errorf("--webhook-retry-delays: %w", err)
+	}
+	return nil
+}
+
+// checkSecret passes a secret that is not set.
+func checkSecret(flag, secret string) error {
+	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_"))
+	switch {
+	case err != nil:
+		return fmt.Errorf("%s must be whsec_ and then base64: make one with %s", flag, secretRecipe)
+	case secret != "" && (len(key) < 24 || len(key) > 64):
+		return fmt.Errorf("%s must hold 24 to 64 bytes, not %d: make one with %s", flag, len(key), secretRecipe)
 	}
 	return nil
 }

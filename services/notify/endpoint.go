@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -28,20 +29,28 @@ const (
 type endpoint struct {
 	url     string
 	timeout time.Duration
-	signer  *standardwebhooks.Webhook
+	signers []*standardwebhooks.Webhook
 	// Unlike an http.Client, a transport follows no redirect.
 	transport *http.Transport
 }
 
 func newEndpoint(cfg Config) (*endpoint, error) {
-	signer, err := standardwebhooks.NewWebhook(cfg.Secret)
-	if err != nil {
-		return nil, fmt.Errorf("--webhook-secret: %w", err)
+	secrets := []string{cfg.Secret}
+	if cfg.SecondSecret != "" {
+		secrets = append(secrets, cfg.SecondSecret)
+	}
+	var signers []*standardwebhooks.Webhook
+	for _, secret := range secrets {
+		signer, err := standardwebhooks.NewWebhook(secret)
+		if err != nil {
+			return nil, fmt.Errorf("read a webhook secret: %w", err)
+		}
+		signers = append(signers, signer)
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = cfg.Concurrency, cfg.Concurrency
 	transport.MaxResponseHeaderBytes, transport.DisableCompression = maxAnswerBytes, true
-	return &endpoint{url: cfg.URL, timeout: cfg.Timeout, signer: signer, transport: transport}, nil
+	return &endpoint{url: cfg.URL, timeout: cfg.Timeout, signers: signers, transport: transport}, nil
 }
 
 // post makes one attempt. Every answer but a 2xx is worth a retry: a 401 or a 404 is
@@ -77,13 +86,18 @@ func (e *endpoint) request(ctx context.Context, id string, body []byte) (*http.R
 		req.SetBasicAuth(user.Username(), password)
 	}
 	now := time.Now()
-	signature, err := e.signer.Sign(id, now, body)
+	signatures := make([]string, len(e.signers))
+	for i, signer := range e.signers {
+		if signatures[i], err = signer.Sign(id, now, body); err != nil {
+			return nil, err
+		}
+	}
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("User-Agent", "payonce")
 	req.Header.Set(standardwebhooks.HeaderWebhookID, id)
 	req.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
-	req.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
-	return req, err
+	req.Header.Set(standardwebhooks.HeaderWebhookSignature, strings.Join(signatures, " "))
+	return req, nil
 }
 
 // whyNoAnswer stands in for the error's own text, which can name the host or quote what the server sent.

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -65,6 +66,20 @@ func TestEveryFailureIsRetriedAndNoneQuotesTheURL(t *testing.T) {
 	}
 }
 
+func TestDuringARotationTheShopMayCheckEitherSecret(t *testing.T) {
+	second, other := "whsec_"+strings.Repeat("2", 32), "whsec_"+strings.Repeat("3", 32)
+	shop, err := newEndpoint(Config{URL: "http://127.0.0.1/", Secret: secret, SecondSecret: second})
+	require.NoError(t, err)
+	body := []byte("{}")
+	req, err := shop.request(t.Context(), "msg_1", body)
+	require.NoError(t, err)
+	for checked, accepted := range map[string]bool{secret: true, second: true, other: false} {
+		verifier, err := standardwebhooks.NewWebhook(checked)
+		require.NoError(t, err)
+		assert.Equal(t, accepted, verifier.Verify(body, req.Header) == nil, checked)
+	}
+}
+
 func TestRetryAfterIsBounded(t *testing.T) {
 	now := completedAt.Truncate(time.Second)
 	date := func(d time.Duration) string { return now.Add(d).Format(http.TimeFormat) }
@@ -99,10 +114,11 @@ func TestAWrongSettingIsNamedAndNoSecretIsRepeated(t *testing.T) {
 			func(c *Config) { c.Secret = "whsec_hunter22" },
 			func(c *Config) { c.Secret = strings.Repeat("hunter22", 11) },
 		},
-		"in the future":          {func(c *Config) { c.Since = time.Now().Add(time.Hour) }},
-		"--webhook-timeout":      {func(c *Config) { c.Timeout = 0 }},
-		"--webhook-concurrency":  {func(c *Config) { c.Concurrency = 0 }},
-		"--webhook-retry-delays": {func(c *Config) { c.RetryDelays = nil }},
+		"--second-webhook-secret": {func(c *Config) { c.SecondSecret = "whsec_hunter22" }},
+		"in the future":           {func(c *Config) { c.Since = time.Now().Add(time.Hour) }},
+		"--webhook-timeout":       {func(c *Config) { c.Timeout = 0 }},
+		"--webhook-concurrency":   {func(c *Config) { c.Concurrency = 0 }},
+		"--webhook-retry-delays":  {func(c *Config) { c.RetryDelays = nil }},
 	} {
 		for _, change := range changes {
 			cfg := good

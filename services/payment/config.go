@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 )
@@ -19,6 +20,8 @@ type Config struct {
 	ReplayShare     float64       `name:"provider-replay-share" default:"0.25" help:"Share of the rate limit that dead letters, refunds and other work beside new orders may use, from 0.001 to 1."`
 	WebhookSecret   string        `name:"provider-webhook-secret" secret:"" help:"Secret with which the provider signs its webhooks to /v1/provider/webhooks. Without it, changes are seen only by polling."`
 	ActionTimeout   time.Duration `name:"action-timeout" default:"1h" help:"How long a customer has to authenticate, before the payment is cancelled."`
+
+	SecondWebhookSecret string `name:"second-provider-webhook-secret" secret:"" help:"Accepted like --provider-webhook-secret, while that is being changed."`
 }
 
 var deploymentPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{0,200}$`)
@@ -33,6 +36,8 @@ func (c Config) Validate() error {
 		return errors.New("--provider-url must hold no user or password: set --provider-key")
 	case c.key() == "" || strings.ContainsFunc(c.key(), func(r rune) bool { return r <= ' ' || r > '~' }):
 		return errors.New("--provider-key must be set, and be printable ASCII without spaces")
+	case strings.TrimSpace(c.WebhookSecret) == "" && c.SecondWebhookSecret != "":
+		return errors.New("--second-provider-webhook-secret needs --provider-webhook-secret")
 	case !deploymentPattern.MatchString(c.deployment()):
 		return errors.New("--deployment must be up to 200 letters, digits, dots, dashes and underscores")
 	case c.ProviderTimeout <= 0:
@@ -45,6 +50,12 @@ func (c Config) Validate() error {
 		return fmt.Errorf("--provider-replay-share is %v: use 0.001 to 1", c.ReplayShare)
 	}
 	return nil
+}
+
+// webhookSecrets is empty when webhooks are off.
+func (c Config) webhookSecrets() []string {
+	secrets := []string{strings.TrimSpace(c.WebhookSecret), strings.TrimSpace(c.SecondWebhookSecret)}
+	return slices.DeleteFunc(secrets, func(secret string) bool { return secret == "" })
 }
 
 func (c Config) baseURL() string    { return strings.TrimRight(strings.TrimSpace(c.ProviderURL), "/") }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -92,8 +91,8 @@ type Service struct {
 	orders   *schemas.Codec[schemas.OrderCreated]
 	commands *schemas.Codec[schemas.PaymentCommand]
 
-	webhookSecret string
-	actionTimeout time.Duration
+	webhookSecrets []string
+	actionTimeout  time.Duration
 	// An outage fails every call, so each of these logs only now and then.
 	sweepLog, routeLog rate.Sometimes
 
@@ -196,8 +195,8 @@ func newService(cfg Config, deps Deps) (*Service, error) {
 	}
 	s := &Service{
 		deps: deps, log: cmp.Or(deps.Logger, slog.Default()), adapter: deps.Adapter(cfg), recent: newRecentIntents(),
-		binding:       newBinding(deps.DB, cmp.Or(cfg.deployment(), provider.DefaultDeployment(deps.Kafka.Prefix))),
-		webhookSecret: strings.TrimSpace(cfg.WebhookSecret), actionTimeout: cfg.ActionTimeout,
+		binding:        newBinding(deps.DB, cmp.Or(cfg.deployment(), provider.DefaultDeployment(deps.Kafka.Prefix))),
+		webhookSecrets: cfg.webhookSecrets(), actionTimeout: cfg.ActionTimeout,
 		sweepLog: rate.Sometimes{Interval: 10 * time.Second}, routeLog: rate.Sometimes{Interval: 10 * time.Second},
 	}
 	s.failures = &failureRecorder{chain: deps.Chain, log: s.log, outageLog: rate.Sometimes{Interval: 10 * time.Second}}

@@ -18,7 +18,7 @@ const maxWebhookBytes = 64 << 10
 // takeWebhook believes nothing in the provider's event. It only has the sweep read that payment again.
 func (s *Service) takeWebhook(w http.ResponseWriter, r *http.Request) (any, error) {
 	reader, ok := s.adapter.(provider.WebhookReader)
-	if !ok || s.webhookSecret == "" {
+	if !ok || len(s.webhookSecrets) == 0 {
 		s.metrics.webhooks.WithLabelValues("refused").Inc()
 		return nil, &httpserve.Problem{
 			Status: http.StatusNotFound, Detail: "webhooks are off: they need --provider-webhook-secret, and an adapter that reads them",
@@ -27,7 +27,11 @@ func (s *Service) takeWebhook(w http.ResponseWriter, r *http.Request) (any, erro
 	var hint provider.Hint
 	body, err := httpserve.ReadBody(w, r, maxWebhookBytes)
 	if err == nil {
-		hint, err = reader.ReadWebhook(r.Header, body, s.webhookSecret)
+		for _, secret := range s.webhookSecrets {
+			if hint, err = reader.ReadWebhook(r.Header, body, secret); err == nil {
+				break
+			}
+		}
 	}
 	if err != nil {
 		s.metrics.webhooks.WithLabelValues("refused").Inc()
