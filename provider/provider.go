@@ -1,8 +1,8 @@
 // Package provider says what the pipeline needs from a payment provider.
 //
 // An adapter implements [Provider], and those of the optional interfaces that its provider can support: [Finder],
-// [Lister], [Identifier], [AmountChecker], [Capturer], [Refunder], [DisputeLister] and [WebhookReader]. For a provider
-// that cannot make a payment without moving money, see [Authorizer] and [Charger].
+// [Lister], [Identifier], [Timekeeper], [AmountChecker], [Capturer], [Refunder], [DisputeLister] and [WebhookReader].
+// For a provider that cannot make a payment without moving money, see [Authorizer] and [Charger].
 // Package providertest checks that an adapter keeps their rules.
 package provider
 
@@ -77,6 +77,13 @@ type Identifier interface {
 	// Account names the provider, the account and its mode. The name is stored
 	// and shown, so it must hold no secret.
 	Account(ctx context.Context) (string, error)
+}
+
+// Timekeeper is a Provider that can tell its time. With it, `payonce doctor` and a starting
+// service notice a clock that is too far off for the lists of a period to be complete.
+type Timekeeper interface {
+	// Now reads the provider's clock, to the second or better.
+	Now(ctx context.Context) (time.Time, error)
 }
 
 // AmountChecker is a Provider that knows which amounts it can charge. With it, the order

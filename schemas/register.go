@@ -13,9 +13,9 @@ import (
 	"example.com/payonce/internal/avrocodec"
 )
 
-// safeLevel lets every version read every other: a replayed dead letter may be of
+// SafeLevel lets every version read every other: a replayed dead letter may be of
 // any older version, and a producer may be upgraded before its consumers.
-const safeLevel = "FULL_TRANSITIVE"
+const SafeLevel = "FULL_TRANSITIVE"
 
 // ErrMayNotRegister marks a subject that lacks our schema, when the registry does not let us add it.
 var ErrMayNotRegister = errors.New("we may not register it")
@@ -55,12 +55,12 @@ func protect(ctx context.Context, s *avrocodec.Subject) error {
 	err := client.Do(ctx, http.MethodGet, path, nil, &config)
 	if avrocodec.StatusOf(err) == http.StatusNotFound {
 		// A subject's config replaces the global one whole, so it starts as a copy.
-		if err = client.Do(ctx, http.MethodGet, "/config", nil, &config); config["compatibilityLevel"] == safeLevel {
+		if err = client.Do(ctx, http.MethodGet, "/config", nil, &config); config["compatibilityLevel"] == SafeLevel {
 			return nil
 		}
 		if err == nil || avrocodec.IsDenied(err) {
 			delete(config, "compatibilityLevel")
-			config["compatibility"] = safeLevel
+			config["compatibility"] = SafeLevel
 			if err = client.Do(ctx, http.MethodPut, path, config, &struct{}{}); err == nil {
 				return nil
 			}
@@ -69,8 +69,8 @@ func protect(ctx context.Context, s *avrocodec.Subject) error {
 	if err != nil && !avrocodec.IsDenied(err) {
 		return s.Registry.Explain(err)
 	}
-	if config["compatibilityLevel"] != safeLevel {
-		slog.WarnContext(ctx, "a subject is left as its owner configured it; unless that is "+safeLevel+
+	if config["compatibilityLevel"] != SafeLevel {
+		slog.WarnContext(ctx, "a subject is left as its owner configured it; unless that is "+SafeLevel+
 			", it may accept a version whose records we cannot read", "subject", s.Name)
 	}
 	return nil
@@ -80,4 +80,22 @@ func protect(ctx context.Context, s *avrocodec.Subject) error {
 func CheckRegistered[E Event](ctx context.Context, r *Registry, topic string) error {
 	_, err := subjectOf[E](r, topic).FindOurs(ctx)
 	return err
+}
+
+// LevelOf names the subject for a topic, and reads the compatibility level that applies to it.
+func LevelOf(ctx context.Context, r *Registry, topic string) (subject, level string, err error) {
+	subject = avrocodec.NewSubject(r.RegistryClient, topic, nil).Name
+	for _, path := range []string{"/config/" + url.PathEscape(subject), "/config"} {
+		var config struct {
+			Level string `json:"compatibilityLevel"`
+		}
+		err := r.API.Do(ctx, http.MethodGet, path, nil, &config)
+		if err != nil && avrocodec.StatusOf(err) != http.StatusNotFound {
+			return subject, "", r.Explain(err)
+		}
+		if config.Level != "" {
+			return subject, avrocodec.OneLine(config.Level), nil
+		}
+	}
+	return subject, "", errors.New("the registry names no level")
 }

@@ -24,8 +24,9 @@ const name = "payonce"
 var version string
 
 type cli struct {
-	Demo  demoCommand  `cmd:"" help:"Run everything in one process, on an embedded broker, registry and SQLite unless told otherwise."`
-	Setup setupCommand `cmd:"" help:"Create the topics, schemas and tables. Safe to run again."`
+	Demo   demoCommand   `cmd:"" help:"Run everything in one process, on an embedded broker, registry and SQLite unless told otherwise."`
+	Setup  setupCommand  `cmd:"" help:"Create the topics, schemas and tables. Safe to run again."`
+	Doctor doctorCommand `cmd:"" help:"Check Kafka, the registry, the database, the clocks and the provider, and say what to change. It changes nothing."`
 
 	Order   orderCommand   `cmd:"" group:"Services" help:"Take orders over HTTP and publish them."`
 	Payment paymentCommand `cmd:"" group:"Services" help:"Charge new orders."`

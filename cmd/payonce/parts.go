@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -62,24 +63,39 @@ func openDatabase(ctx context.Context, cfg database.Config) (*database.DB, error
 
 // reach checks that Kafka and the registry answer, and returns the registry's client.
 func reach(ctx context.Context, cluster kafka.Config, cfg schemas.RegistryConfig) (*schemas.Registry, error) {
-	if strings.TrimSpace(strings.Join(cluster.Brokers, "")) == "" {
-		return nil, errors.New("set --brokers to Kafka's address, such as 127.0.0.1:9092")
+	if err := preflight.Run(ctx, slog.Default(), preflight.Cluster(cluster)); err != nil {
+		return nil, err
 	}
 	registry, err := schemas.NewRegistry(cfg)
 	if err != nil {
 		return nil, err
 	}
-	return registry, preflight.Run(ctx, slog.Default(), append(preflight.Cluster(cluster), preflight.Registry(registry)...)...)
+	return registry, preflight.Run(ctx, slog.Default(), preflight.Registry(registry))
 }
 
-// connectFor connects for a service, which needs setup to have been run.
-func (f partsFlags) connectFor(ctx context.Context, proc *process) (parts, error) {
+// connectFor connects for a service, which needs setup to have been run. Name it if it is one of the pipeline's three.
+func (f partsFlags) connectFor(ctx context.Context, proc *process, service ...string) (parts, error) {
 	p, err := f.connect(ctx)
 	if err != nil {
 		return p, err
 	}
 	proc.onClose(func() { _ = p.db.Close() })
-	return p, preflight.Run(ctx, proc.log, append(preflight.Topics(p.kafka, p.chain), preflight.Schemas(p.registry, p.kafka)...)...)
+	cluster, needs := preflight.NewKafka(p.kafka, p.chain), needsOf(p.chain, service...)
+	proc.advise(slices.Concat(
+		cluster.Brokers(), preflight.Durability(p.db),
+		[]preflight.Check{
+			cluster.Replicas(), cluster.TopicRights(needs.kafka), preflight.Compatibility(p.registry, p.kafka),
+			preflight.TableRights(p.db, needs.tables...), preflight.DatabaseClock(p.db),
+		})...)
+	return p, preflight.Run(ctx, proc.log, append(cluster.Topics(), preflight.Schemas(p.registry, p.kafka))...)
+}
+
+// advise makes checks that can only warn. They run once the process has started, so that they cost it no time.
+func (p *process) advise(checks ...preflight.Check) {
+	p.tasks = append(p.tasks, func(ctx context.Context) error {
+		preflight.Advise(ctx, p.log, checks...)
+		return nil
+	})
 }
 
 // delays is a list such as "10s, 1m".

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/preflight"
 	"example.com/payonce/provider"
 	"example.com/payonce/services/order"
 	"example.com/payonce/services/payment"
@@ -27,7 +28,7 @@ type pipeline struct {
 
 func (f pipelineFlags) serve(ctx context.Context, command, defaultListen string, wire func(pipeline) error) error {
 	return f.Process.serve(ctx, command, defaultListen, func(p *process) error {
-		parts, err := f.Parts.connectFor(ctx, p)
+		parts, err := f.Parts.connectFor(ctx, p, command)
 		if err != nil {
 			return err
 		}
@@ -90,6 +91,8 @@ func (p pipeline) addPayment(ctx context.Context, flags chargingFlags, deps paym
 		return nil, err
 	}
 	p.add(s)
+	checks := preflight.Provider{Adapter: deps.Adapter(flags.Config), Timeout: flags.ProviderTimeout}
+	p.advise(checks.Clock())
 	return s, s.Start(ctx)
 }
 

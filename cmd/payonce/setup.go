@@ -46,7 +46,7 @@ func setUp(ctx context.Context, p parts, layout kafka.Layout) error {
 	if err := kafka.EnsureTopics(ctx, p.kafka, layout, kafka.PipelineTopics(len(chain.Retries))...); err != nil {
 		return err
 	}
-	if err := preflight.Run(ctx, slog.Default(), preflight.Topics(p.kafka, chain)...); err != nil {
+	if err := preflight.Run(ctx, slog.Default(), preflight.NewKafka(p.kafka, chain).Topics()...); err != nil {
 		return err
 	}
 	for _, topic := range chain.Topics() {

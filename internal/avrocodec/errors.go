@@ -17,6 +17,9 @@ var (
 // ErrNotRegistered marks a schema that is not a usable version of a subject.
 var ErrNotRegistered = errors.New("not a usable schema")
 
+// ErrNotSetUp follows the name of a subject that lacks this build's schema.
+var ErrNotSetUp = errors.New("run `payonce setup`")
+
 // Undecodable returns an [ErrUndecodable] with a reason.
 func Undecodable(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrUndecodable, fmt.Errorf(format, args...))

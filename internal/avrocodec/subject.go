@@ -55,7 +55,7 @@ func (s *Subject) findSameLayout(ctx context.Context) (Registered, error) {
 		return found, s.Registry.Explain(err)
 	}
 	if version == nil {
-		return found, fmt.Errorf("the schema registry at %s lacks this build's schema for subject %q: run `payonce setup`", s.Registry.url, s.Name)
+		return found, fmt.Errorf("the schema registry at %s lacks this build's schema for subject %q: %w", s.Registry.url, s.Name, ErrNotSetUp)
 	}
 	return found, nil
 }

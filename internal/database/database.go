@@ -51,7 +51,8 @@ type DB struct {
 	batchInputs atomic.Int64 // how many all batches have taken
 
 	// where names the database in errors, without its password.
-	where string
+	where      string
+	inspecting bool // see OpenToInspect
 
 	postgres        *pgx.ConnConfig // nil on SQLite
 	server          Server
@@ -67,7 +68,13 @@ type DB struct {
 }
 
 // Open connects, and creates a SQLite file that does not exist yet.
-func Open(ctx context.Context, cfg Config) (*DB, error) {
+func Open(ctx context.Context, cfg Config) (*DB, error) { return open(ctx, cfg, false) }
+
+// OpenToInspect is Open for a command that must change nothing. It creates no
+// file, and fails with [ErrNotSetUp] instead. [DB.CheckMigrated] then moves no sequence.
+func OpenToInspect(ctx context.Context, cfg Config) (*DB, error) { return open(ctx, cfg, true) }
+
+func open(ctx context.Context, cfg Config, inspecting bool) (*DB, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
@@ -86,12 +93,13 @@ func Open(ctx context.Context, cfg Config) (*DB, error) {
 	case isURL || looksLikeConnectionString(url):
 		return nil, errors.New("--database is neither postgres://user:password@host:port/name nor the path of a SQLite file")
 	default:
-		db, err = openSQLite(ctx, url)
+		db, err = openSQLite(ctx, url, inspecting)
 	}
 	if err != nil {
 		return nil, err
 	}
 
+	db.inspecting = inspecting
 	size := cfg.Connections
 	if size == 0 {
 		size = defaultConnections

@@ -3,6 +3,7 @@ package database
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -109,7 +110,10 @@ func tableNames(migrations fs.FS) (string, error) {
 	return strings.Join(tables, ","), nil
 }
 
-// CheckMigrated fails when a service's tables are missing, behind, closed to this user or
+// ErrNotSetUp ends the error about tables or a file that `payonce setup` would make.
+var ErrNotSetUp = errors.New("run `payonce setup`")
+
+// CheckMigrated fails when a service's tables are missing, behind, unlogged, closed to this user or
 // hidden by another schema. Newer ones pass, so that old and new processes overlap during an
 // upgrade. All that it changes is a sequence that has fallen behind its table.
 func (db *DB) CheckMigrated(ctx context.Context, service string, migrations fs.FS) error {
@@ -131,8 +135,11 @@ func (db *DB) CheckMigrated(ctx context.Context, service string, migrations fs.F
 	}
 	for _, source := range provider.ListSources() {
 		if source.Version > applied {
-			return fmt.Errorf("the %s tables in %s are missing or out of date: run `payonce setup`", service, db.where)
+			return fmt.Errorf("the %s tables in %s are missing or out of date: %w", service, db.where, ErrNotSetUp)
 		}
+	}
+	if err := db.checkLogged(ctx, service, migrations); err != nil || db.inspecting {
+		return err
 	}
 	return db.advanceSequences(ctx, service, migrations)
 }

@@ -64,3 +64,45 @@ func (db *DB) checkRights(ctx context.Context, service string, migrations fs.FS)
 	}
 	return nil
 }
+
+// Tables are those that one set of migrations makes.
+type Tables struct {
+	Service    string // as given to [DB.Migrate]
+	Migrations fs.FS
+}
+
+// MissingRights is stricter than [DB.CheckMigrated]: it lists each of the four rights that this user lacks
+// on a table that exists, as in "UPDATE on orders".
+func (db *DB) MissingRights(ctx context.Context, t Tables) (missing []string, err error) {
+	tables, err := tableNames(t.Migrations)
+	if err == nil {
+		err = db.WithContext(ctx).Raw(`
+			SELECT string_agg(privilege, ', ') || ' on ' || name
+			FROM unnest(string_to_array(?, ',')) AS name, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS privilege
+			WHERE NOT has_table_privilege(to_regclass(name), privilege) GROUP BY name ORDER BY name`, tables).Scan(&missing).Error
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the rights to the %s tables in %s: %w", t.Service, db.where, oneLine{err})
+	}
+	return missing, nil
+}
+
+// checkLogged refuses unlogged tables. PostgreSQL empties them after any crash, and no standby has their rows.
+func (db *DB) checkLogged(ctx context.Context, service string, migrations fs.FS) error {
+	if !db.Postgres() {
+		return nil
+	}
+	var unlogged []string
+	tables, err := tableNames(migrations)
+	if err == nil {
+		err = db.WithContext(ctx).Raw(`SELECT name FROM unnest(string_to_array(?, ',')) AS name
+			JOIN pg_class ON pg_class.oid = to_regclass(name) AND relpersistence = 'u'`, tables).Scan(&unlogged).Error
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("look for unlogged %s tables in %s: %w", service, db.where, oneLine{err})
+	case len(unlogged) > 0:
+		return fmt.Errorf("%s has unlogged tables, which any crash empties: run ALTER TABLE ... SET LOGGED on %s", db.where, strings.Join(unlogged, ", "))
+	}
+	return nil
+}

@@ -1,6 +1,7 @@
 package database
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,9 +20,14 @@ type Server struct {
 	// ConnectionLimit is the lowest of the server's, the database's and the user's.
 	ConnectionLimit int
 	PoolSize        int // ours
+
+	Fsync, FullPageWrites   bool
+	SynchronousCommit       string // on our connections, whatever the server's default
+	SynchronousStandbyNames string
+	MayCreateTables         bool // in the schema that we use
 }
 
-// Server describes the server. It is of use only if [DB.Postgres] is true.
+// Server describes the server. Unless [DB.Postgres] is true, only Where is of use.
 func (db *DB) Server() Server {
 	server := db.server
 	server.Where, server.PoolSize = db.where, db.pool.Stats().MaxOpenConnections
@@ -45,11 +51,16 @@ func (db *DB) readServer(ctx context.Context) error {
 			array_to_string(ARRAY(SELECT quote_ident(name) FROM unnest(current_schemas(false)) AS name), ','),
 			array_to_string(ARRAY(SELECT name FROM pg_settings WHERE source = 'client'), ','),
 			current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
+			current_setting('fsync')::bool, current_setting('full_page_writes')::bool,
+			current_setting('synchronous_commit'), current_setting('synchronous_standby_names'),
+			coalesce(has_schema_privilege(current_schema(), 'CREATE'), false),
 			CASE WHEN rolsuper THEN current_setting('max_connections')::int
 				ELSE least(current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int,
 					nullif(rolconnlimit, -1), nullif(datconnlimit, -1)) END
 		FROM pg_roles, pg_database WHERE rolname = session_user AND datname = current_database()`, pgx.QueryExecModeExec,
-	).Scan(&db.schema, &db.pathFollowsUser, &db.searchPath, &fromURL, &db.server.Version, &db.server.Encoding, &db.server.ConnectionLimit)
+	).Scan(&db.schema, &db.pathFollowsUser, &db.searchPath, &fromURL, &db.server.Version, &db.server.Encoding,
+		&db.server.Fsync, &db.server.FullPageWrites, &db.server.SynchronousCommit, &db.server.SynchronousStandbyNames,
+		&db.server.MayCreateTables, &db.server.ConnectionLimit)
 	if err != nil {
 		return db.connectError(err)
 	}
@@ -57,7 +68,19 @@ func (db *DB) readServer(ctx context.Context) error {
 		return fmt.Errorf("%s has no schema of the search_path that this user may use: run CREATE SCHEMA with that name, or correct --database", db.where)
 	}
 	db.settings = chooseSettings(db.postgres.RuntimeParams, strings.Split(fromURL, ","), db.settings)
+	db.server.SynchronousCommit = cmp.Or(db.settings["synchronous_commit"], db.server.SynchronousCommit)
 	return nil
+}
+
+// Standbys counts the servers that PostgreSQL streams its whole log to. A subscriber, as for change data capture, is none.
+func (db *DB) Standbys(ctx context.Context) (n int, err error) {
+	err = db.WithContext(ctx).Raw(`
+		SELECT count(*) FROM pg_stat_replication WHERE application_name NOT IN ('pg_basebackup', 'pg_receivewal')
+			AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'logical' AND active_pid = pid)`).Scan(&n).Error
+	if err != nil {
+		return 0, fmt.Errorf("list the standbys of %s: %w", db.where, oneLine{err})
+	}
+	return n, nil
 }
 
 // errSharedSession is the cause and the cure for a pooler that does not keep sessions apart.

@@ -27,7 +27,7 @@ func sqliteDialect(conn gorm.ConnPool) gorm.Dialector {
 	return sqlite.New(sqlite.Config{Conn: conn})
 }
 
-func openSQLite(ctx context.Context, path string) (*DB, error) {
+func openSQLite(ctx context.Context, path string, inspecting bool) (*DB, error) {
 	if path == ":memory:" {
 		return nil, errors.New("a database in memory would lose orders: set --database to the path of a file")
 	}
@@ -39,6 +39,9 @@ func openSQLite(ctx context.Context, path string) (*DB, error) {
 		return nil, fmt.Errorf("--database %q is ambiguous: write postgres:///NAME for PostgreSQL, or ./NAME for a new SQLite file", path)
 	}
 	db := &DB{where: fmt.Sprintf("SQLite file %q", path), writer: make(chan struct{}, 1)}
+	if inspecting {
+		return db, db.openFileToRead(ctx, path)
+	}
 	var err error
 	if db.path, err = createFile(path); err != nil {
 		return nil, fmt.Errorf("cannot open %s: set --database to a file that can be written (%w)", db.where, oneLine{err})
@@ -51,6 +54,32 @@ func openSQLite(ctx context.Context, path string) (*DB, error) {
 		return nil, fmt.Errorf("cannot use %s: check that --database names a SQLite database (%w)", db.where, err)
 	}
 	return db, nil
+}
+
+// openFileToRead leaves the folder as it is. Even a reader would make the files of the write-ahead log, and could not
+// remove them. So if they are missing, and hence nobody has the database open, SQLite is told that it cannot change.
+func (db *DB) openFileToRead(ctx context.Context, path string) (err error) {
+	if db.path, err = filepath.Abs(path); err == nil {
+		db.path, err = filepath.EvalSymlinks(db.path)
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("%s does not exist: correct --database, or %w", db.where, ErrNotSetUp)
+	}
+	options := sqliteOptions + "&mode=ro"
+	if _, err := os.Stat(db.path + "-wal"); err != nil {
+		options += "&immutable=1"
+	}
+	if err == nil {
+		db.pool, err = sql.Open(sqlite.DriverName, sqliteURI(db.path, options))
+	}
+	if err != nil {
+		return fmt.Errorf("open %s: %w", db.where, err)
+	}
+	if _, err := db.pool.ExecContext(ctx, "SELECT count(*) FROM sqlite_schema"); err != nil {
+		_ = db.Close()
+		return fmt.Errorf("cannot use %s: check that --database names a SQLite database (%w)", db.where, err)
+	}
+	return nil
 }
 
 // createFile makes a missing file, for its owner's eyes only, and returns the

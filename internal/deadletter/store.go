@@ -32,6 +32,11 @@ func Migrate(ctx context.Context, db *database.DB) error {
 	return db.Migrate(ctx, migrationOwner, migrations)
 }
 
+// Tables names the tables of the dead letters, for package preflight.
+func Tables() database.Tables {
+	return database.Tables{Service: migrationOwner, Migrations: migrations}
+}
+
 // lockLetters makes the transactions that add letters or start jobs run one at a time, as all writers do on SQLite.
 // So two instances cannot each open a letter for one order, and ids become visible in ascending order.
 func lockLetters(tx *gorm.DB) error {

@@ -15,7 +15,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -54,9 +53,9 @@ func startBroker(cfg BrokerConfig, limits limits) (*Broker, error) {
 	opts := []kfake.Opt{
 		kfake.NumBrokers(1),
 		kfake.ListenFn(func(_, _ string) (net.Listener, error) { return listener, nil }),
-		kfake.GroupMinSessionTimeout(time.Second),
 		kfake.BrokerConfigs(map[string]string{
-			"log.segment.bytes": strconv.Itoa(segmentBytes),
+			"group.min.session.timeout.ms": "1000",
+			"log.segment.bytes":            strconv.Itoa(segmentBytes),
 			// A partition that retention by age has emptied restarts at offset 0,
 			// behind what its groups have committed.
 			"log.retention.ms": "-1",

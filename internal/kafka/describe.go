@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -21,10 +22,12 @@ var ErrNoTopic = errors.New("does not exist: run `payonce setup` with the same -
 type TopicState struct {
 	// Err is kerr.UnknownTopicOrPartition for a missing topic, and kerr.TopicAuthorizationFailed
 	// if we may not know whether it exists.
-	Err      error
-	ID       [16]byte // differs once the topic has been deleted and made again
-	Replicas int
-	Settings map[string]string // empty if the cluster does not show them to us
+	Err error
+	ID  [16]byte // differs once the topic has been deleted and made again
+	// These two are of the partition that has the fewest.
+	Replicas, InSync int
+	Rights           Rights            // ours, even to a topic that is missing
+	Settings         map[string]string // empty if the cluster does not show them to us
 }
 
 // DescribeTopics takes and returns names without the topic prefix.
@@ -39,23 +42,40 @@ func DescribeTopics(ctx context.Context, c Config, names ...string) (map[string]
 	for i, name := range names {
 		full[i] = c.Name(name)
 	}
-	found, err := LookUpTopics(ctx, client, full...)
+	found, err := describeTopics(ctx, client, full...)
 	if err != nil {
 		return nil, err
 	}
-	// Settings only inform, and reading them takes a right that the pipeline can do without.
-	described, _ := kadm.NewClient(client).DescribeTopicConfigs(ctx, full...)
 	states := map[string]TopicState{}
 	for _, name := range names {
-		state := found[c.Name(name)]
-		state.Settings = map[string]string{}
-		configs, _ := described.On(c.Name(name), nil)
-		for _, setting := range configs.Configs {
-			state.Settings[setting.Key] = setting.MaybeValue()
-		}
+		states[name] = found[c.Name(name)]
+	}
+	return states, nil
+}
+
+// describeTopics takes and returns full names.
+func describeTopics(ctx context.Context, client *kgo.Client, names ...string) (map[string]TopicState, error) {
+	states, err := lookUpTopics(ctx, client, true, names)
+	if err != nil {
+		return nil, err
+	}
+	existing := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return states[name].Err != nil })
+	// Settings only inform, and reading them takes a right that the pipeline can do without.
+	described, _ := kadm.NewClient(client).DescribeTopicConfigs(ctx, existing...)
+	for name, state := range states {
+		configs, _ := described.On(name, nil)
+		state.Settings = settingsOf(configs)
 		states[name] = state
 	}
 	return states, nil
+}
+
+func settingsOf(resource kadm.ResourceConfig) map[string]string {
+	settings := map[string]string{}
+	for _, setting := range resource.Configs {
+		settings[setting.Key] = setting.MaybeValue()
+	}
+	return settings
 }
 
 // CheckTopics fails when one of the topics, named without the topic prefix, is missing.
@@ -110,26 +130,39 @@ func (c Config) awaitDeletion(ctx context.Context, topic string) error {
 	return nil
 }
 
-// LookUpTopics takes full names, and leaves Settings out. Unlike kadm, it answers for the other topics
+// LookUpTopics takes full names, and leaves Settings and Rights out. Unlike kadm, it answers for the other topics
 // when one is hidden from us.
 func LookUpTopics(ctx context.Context, client *kgo.Client, names ...string) (map[string]TopicState, error) {
+	return lookUpTopics(ctx, client, false, names)
+}
+
+func lookUpTopics(ctx context.Context, client *kgo.Client, withRights bool, names []string) (map[string]TopicState, error) {
 	req := kmsg.NewPtrMetadataRequest()
+	req.IncludeTopicAuthorizedOperations = withRights
 	found := map[string]TopicState{}
 	for _, name := range names {
 		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &name})
-		found[name] = TopicState{Err: kerr.UnknownTopicOrPartition}
+		found[name] = TopicState{Err: kerr.UnknownTopicOrPartition, Rights: untoldRights}
 	}
 	resp, err := req.RequestWith(ctx, client)
 	if err != nil {
 		return nil, fmt.Errorf("list the Kafka topics: %w", err)
 	}
 	for _, topic := range resp.Topics {
-		state := TopicState{ID: topic.TopicID}
+		state := TopicState{ID: topic.TopicID, Rights: Rights(topic.AuthorizedOperations)}
 		if topic.ErrorCode != kerr.LeaderNotAvailable.Code {
 			state.Err = kerr.ErrorForCode(topic.ErrorCode)
 		}
-		if len(topic.Partitions) > 0 {
-			state.Replicas = len(topic.Partitions[0].Replicas)
+		if topic.ErrorCode == kerr.TopicAuthorizationFailed.Code {
+			state.Rights = 0 // Read and Write each include Describe, so we have neither
+		}
+		for i, partition := range topic.Partitions {
+			if i == 0 || len(partition.Replicas) < state.Replicas {
+				state.Replicas = len(partition.Replicas)
+			}
+			if i == 0 || len(partition.ISR) < state.InSync {
+				state.InSync = len(partition.ISR)
+			}
 		}
 		if topic.Topic != nil {
 			found[*topic.Topic] = state

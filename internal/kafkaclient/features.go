@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -18,6 +19,8 @@ var ErrTooOld = errors.New("the cluster is too old: it must be Apache Kafka 3.7 
 type features struct {
 	// transactionVersion is the finalized level of transaction.version, and 0 where there is none.
 	transactionVersion int16
+	// release is as in Version.
+	release string
 	// describable is set if the cluster can say which transactions are open, and how an id's last one ended (KIP-664).
 	describable bool
 	// takesMarkers is set if the cluster lets clients send WriteTxnMarkers. Some managed ones do not.
@@ -32,6 +35,20 @@ func (f features) v2() bool { return f.transactionVersion >= 2 }
 func CheckFeatures(ctx context.Context, client *kgo.Client) error {
 	_, err := askFeatures(ctx, client)
 	return err
+}
+
+// Version is what a cluster says of its software.
+type Version struct {
+	// Release is that of the Apache Kafka whose metadata the broker understands, such as "4.3". It is "" for a cluster
+	// that runs on ZooKeeper, for most other implementations, and for a release that franz-go does not know yet.
+	Release            string
+	TransactionVersion int16
+}
+
+// AskVersion fails as CheckFeatures does.
+func AskVersion(ctx context.Context, client *kgo.Client) (Version, error) {
+	f, err := askFeatures(ctx, client)
+	return Version{f.release, f.transactionVersion}, err
 }
 
 func askFeatures(ctx context.Context, client *kgo.Client) (features, error) {
@@ -71,6 +88,11 @@ func askFeatures(ctx context.Context, client *kgo.Client) (features, error) {
 	for _, feature := range resp.FinalizedFeatures {
 		if feature.Name == "transaction.version" {
 			f.transactionVersion = feature.MaxVersionLevel
+		}
+	}
+	for _, feature := range resp.SupportedFeatures {
+		if feature.Name == "metadata.version" { // a description begins like "4.3-IV0"
+			f.release, _, _ = strings.Cut(kversion.FeatureLevelDescription(feature.Name, feature.MaxVersion), "-")
 		}
 	}
 	return f, nil

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"context"
 	"log/slog"
 	"strings"
 	"testing"
@@ -16,7 +17,11 @@ func TestAServerThatCannotWorkIsRefused(t *testing.T) {
 	var log strings.Builder
 	check := func(version int, encoding string, connections int) error {
 		server := database.Server{Version: version, Encoding: encoding, ConnectionLimit: connections, PoolSize: 10}
-		return Run(t.Context(), slog.New(slog.NewTextHandler(&log, nil)), postgresServer(server)...)
+		var checks []Check
+		for _, check := range []func(database.Server) (string, error){checkVersion, checkEncoding, checkConnections} {
+			checks = append(checks, Check{Run: func(context.Context) (string, error) { return check(server) }})
+		}
+		return Run(t.Context(), slog.New(slog.NewTextHandler(&log, nil)), checks...)
 	}
 	require.NoError(t, check(14, "UTF8", 13))
 	require.ErrorContains(t, check(13, "UTF8", 100), "upgrade it to 14")

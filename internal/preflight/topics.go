@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math"
 	"slices"
@@ -15,59 +16,106 @@ import (
 
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/kafkaclient"
-	"example.com/payonce/retrytopic"
 )
 
 // Topics checks the pipeline's topics, which somebody else may have made.
-func Topics(cluster kafka.Config, chain retrytopic.Chain) []Check {
-	return []Check{{"the topics exist, with settings that keep their records", func(ctx context.Context) error {
-		return checkTopics(ctx, cluster, chain.Listed())
-	}}}
+func (k *Kafka) Topics() []Check {
+	return []Check{
+		{Name: "topics", Needs: []string{"kafka"}, Run: k.checkTopicsExist},
+		{Name: "topic-settings", Needs: []string{"kafka"}, Run: k.checkTopicSettings},
+	}
 }
 
-func checkTopics(ctx context.Context, cluster kafka.Config, chain retrytopic.Chain) error {
-	wanted := kafka.PipelineTopics(len(chain.Retries))
-	var names []string
-	for _, topic := range wanted {
+func (k *Kafka) topicNames() (names []string) {
+	for _, topic := range kafka.PipelineTopics(len(k.chain.Retries)) {
 		names = append(names, topic.Name)
 	}
-	states, err := kafka.DescribeTopics(ctx, cluster, names...)
+	return names
+}
+
+func (k *Kafka) checkTopicsExist(ctx context.Context) (string, error) {
+	states, err := k.topics(ctx)
 	if err != nil {
-		return err
+		return "", err
+	}
+	refusals := findings{}
+	for _, name := range k.topicNames() {
+		switch err := states[name].Err; {
+		case errors.Is(err, kerr.UnknownTopicOrPartition):
+			refusals.add(kafka.ErrNoTopic.Error(), k.cfg.Name(name))
+		case errors.Is(err, kerr.TopicAuthorizationFailed):
+			refusals.add("is hidden from this user: grant Describe, Read and Write on it", k.cfg.Name(name))
+		case err != nil:
+			refusals.add("cannot be used: "+err.Error(), k.cfg.Name(name))
+		}
+	}
+	switch missing := refusals[kafka.ErrNoTopic.Error()]; {
+	case len(refusals) == 0:
+		return fmt.Sprintf("all %d exist", len(states)), nil
+	case len(refusals) == 1 && len(missing) > 0:
+		return "", fmt.Errorf("topic %s %w%s", missing[0], kafka.ErrNoTopic, likewise(missing))
+	}
+	return "", refusals.refusal()
+}
+
+func (k *Kafka) checkTopicSettings(ctx context.Context) (string, error) {
+	states, err := k.topics(ctx)
+	if err != nil {
+		return "", unknown("%w", err)
 	}
 	delays := map[string]time.Duration{}
-	for _, step := range chain.Retries {
+	for _, step := range k.chain.Retries {
 		delays[step.Topic] = step.Delay
 	}
 
-	refusals, warnings := findings{}, findings{}
-	for _, want := range wanted {
-		t, name := topic{want, states[want.Name], delays[want.Name]}, cluster.Name(want.Name)
+	refusals, warnings, existing := findings{}, findings{}, 0
+	for _, want := range kafka.PipelineTopics(len(k.chain.Retries)) {
+		t, name := topic{want, states[want.Name], delays[want.Name]}, k.cfg.Name(want.Name)
+		if t.Err != nil {
+			continue
+		}
+		existing++
 		if refusal := t.refusal(); refusal != "" {
-			refusals[refusal] = append(refusals[refusal], name)
+			refusals.add(refusal, name)
 		}
 		for _, warning := range t.warnings() {
-			warnings[warning] = append(warnings[warning], name)
+			warnings.add(warning, name)
 		}
 	}
+	warned := warnings.list(func(topics []string, warning string) string { return strings.Join(topics, ", ") + ": " + warning })
 	switch {
+	case existing == 0:
+		return "", skip("there is no topic to look at")
 	case len(refusals) > 0:
-		return errors.New(refusals.list(func(topics []string, refusal string) string {
-			if len(topics) > 1 {
-				refusal += " (likewise " + strings.Join(topics[1:], ", ") + ")"
-			}
-			return "topic " + topics[0] + " " + refusal
-		}))
+		return "", refusals.refusal()
+	case len(warnings) == 1 && warnings[unreadSettings] != nil:
+		return "", remark{errors.New(warned), Unknown, slog.LevelWarn}
 	case len(warnings) > 0:
-		return Warning{errors.New(warnings.list(func(topics []string, warning string) string {
-			return strings.Join(topics, ", ") + ": " + warning
-		}))}
+		return "", warning("%s", warned)
 	}
-	return nil
+	return "retention, compaction, record size and leader election keep the records", nil
 }
+
+const unreadSettings = "the settings cannot be read, so nothing was checked; grant DescribeConfigs"
 
 // findings lists topics by what is wrong with them. All are named at once, since each change may have to be asked of another team.
 type findings map[string][]string
+
+func (f findings) add(finding, topic string) { f[finding] = append(f[finding], topic) }
+
+func (f findings) refusal() error {
+	return errors.New(f.list(func(topics []string, refusal string) string {
+		return "topic " + topics[0] + " " + refusal + likewise(topics)
+	}))
+}
+
+// likewise names all the topics but the first.
+func likewise(topics []string) string {
+	if len(topics) == 1 {
+		return ""
+	}
+	return " (likewise " + strings.Join(topics[1:], ", ") + ")"
+}
 
 func (f findings) list(sentence func(topics []string, finding string) string) string {
 	var sentences []string
@@ -91,12 +139,6 @@ func (t topic) refusal() string {
 	keysRepeat := t.Name != kafka.PaymentsTopic && t.Name != kafka.RecoveryTopic && !t.Compacted
 	lag, _ := strconv.ParseInt(t.Settings["min.compaction.lag.ms"], 10, 64)
 	switch {
-	case errors.Is(t.Err, kerr.UnknownTopicOrPartition):
-		return kafka.ErrNoTopic.Error()
-	case errors.Is(t.Err, kerr.TopicAuthorizationFailed):
-		return "is hidden from this user: grant Describe, Read and Write on it"
-	case t.Err != nil:
-		return "cannot be used: " + t.Err.Error()
 	case t.compacted() && keysRepeat && lag < min(t.retentionMillis(), t.Retention.Milliseconds()):
 		return "is compacted, so a later record can erase an unread order with the same key: set its cleanup.policy to delete"
 	case t.delay > 0 && t.retentionMillis() <= t.delay.Milliseconds():
@@ -116,7 +158,7 @@ func (t topic) warnings() (warnings []string) {
 		}
 	}
 	inSync, _ := strconv.Atoi(t.Settings["min.insync.replicas"])
-	warn(len(t.Settings) == 0, "the settings cannot be read, so nothing was checked; grant DescribeConfigs")
+	warn(len(t.Settings) == 0, unreadSettings)
 	warn(t.compacted() && !t.Compacted, "compaction removes records that the audit reads; set cleanup.policy to delete")
 	warn(t.Compacted && t.retentionMillis() < math.MaxInt64,
 		"once its records expire, a second deployment is no longer refused; set cleanup.policy to compact")

@@ -2,6 +2,8 @@ package preflight_test
 
 import (
 	"errors"
+	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -18,11 +20,12 @@ import (
 var hourChain = kafka.PaymentChain([]time.Duration{time.Hour})
 
 func checkTopics(t *testing.T, cfg kafka.Config) (refusal, warning error) {
-	err := preflight.Topics(cfg, hourChain)[0].Run(t.Context())
-	if _, ok := errors.AsType[preflight.Warning](err); ok {
-		return nil, err
+	var log strings.Builder
+	refusal = preflight.Run(t.Context(), slog.New(slog.NewTextHandler(&log, nil)), preflight.NewKafka(cfg, hourChain).Topics()...)
+	if log.Len() > 0 {
+		warning = errors.New(log.String())
 	}
-	return err, nil
+	return refusal, warning
 }
 
 func TestOnlyATopicThatCannotWorkIsRefused(t *testing.T) {

@@ -107,7 +107,7 @@ type rule struct {
 }
 
 func allRules() []rule {
-	return slices.Concat(providerRules, finderRules, listerRules, identifierRules, amountCheckerRules,
+	return slices.Concat(providerRules, finderRules, listerRules, identifierRules, timekeeperRules, amountCheckerRules,
 		capturerRules, refunderRules, disputeListerRules, webhookReaderRules, waitingRules, authorizerRules, chargerRules)
 }
 

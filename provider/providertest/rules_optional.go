@@ -21,6 +21,7 @@ var (
 		{"Lister: a period includes its start and not its end", periodIsHalfOpen},
 	}
 	identifierRules    = []rule{{"Identifier: the account has a lasting name", accountHasAName}}
+	timekeeperRules    = []rule{{"Timekeeper: Now agrees with this machine's clock", clocksAgree}}
 	amountCheckerRules = []rule{{"AmountChecker: an amount that passes can be sent exactly", passedAmountsAreSent}}
 )
 
@@ -132,6 +133,11 @@ func accountHasAName(c *checker) {
 	c.require(err == nil && name != "", "Account returned %q and the error %v", name, err)
 	again, err := identifier.Account(c.ctx)
 	c.require(err == nil && again == name, "Account returned %q, and then %q and the error %v", name, again, err)
+}
+
+func clocksAgree(c *checker) {
+	now, err := optional[provider.Timekeeper](c).Now(c.ctx)
+	c.require(err == nil && time.Since(now).Abs() < clockSkew, "Now returned %s and the error %v", now, err)
 }
 
 // The currencies are those in which providers' units tend to differ from ISO 4217's.

@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -32,6 +33,7 @@ var _ interface {
 	provider.Finder
 	provider.Lister
 	provider.Identifier
+	provider.Timekeeper
 	provider.AmountChecker
 	provider.Capturer
 	provider.Refunder
@@ -152,6 +154,19 @@ func (a *Adapter) CancelDuplicate(ctx context.Context, intentID string) (provide
 func (a *Adapter) Probe(ctx context.Context) error {
 	_, err := a.page(ctx, intentsPath+"?limit=1", "list")
 	return err
+}
+
+// Now reads the date of the answer to a call that every key of ours may make.
+func (a *Adapter) Now(ctx context.Context) (time.Time, error) {
+	answer, err := a.send(ctx, call{method: http.MethodGet, path: intentsPath + "?limit=1"})
+	if err != nil {
+		return time.Time{}, classify(err)
+	}
+	now, err := http.ParseTime(answer.date)
+	if err != nil {
+		return now, errors.New("the provider's answer has no date")
+	}
+	return now, nil
 }
 
 // Account names the key's account and mode. A restricted key may not read its

@@ -73,7 +73,8 @@ type call struct {
 // answer is what Stripe said to a call.
 type answer struct {
 	body     []byte
-	replayed bool // it is the stored answer to an earlier call with the same key
+	date     string // its Date header
+	replayed bool   // it is the stored answer to an earlier call with the same key
 }
 
 // send fails with a *refusal for a status from 400.
@@ -112,5 +113,5 @@ func (t transport) send(ctx context.Context, c call) (answer, error) {
 	case err != nil:
 		return answer{}, withRetryAfter(fmt.Errorf("read the answer: %w", err), response.Header)
 	}
-	return answer{body: body, replayed: replayed}, nil
+	return answer{body: body, date: response.Header.Get("Date"), replayed: replayed}, nil
 }

@@ -117,6 +117,9 @@ func Migrate(ctx context.Context, db *database.DB) error {
 	return recovery.Migrate(ctx, db)
 }
 
+// Tables names the service's own tables, for package preflight.
+func Tables() database.Tables { return database.Tables{Service: serviceName, Migrations: migrations} }
+
 func checkMigrated(ctx context.Context, db *database.DB) error {
 	if err := db.CheckMigrated(ctx, serviceName, migrations); err != nil {
 		return err

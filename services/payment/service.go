@@ -41,6 +41,9 @@ func Migrate(ctx context.Context, db *database.DB) error {
 	return recovery.Migrate(ctx, db)
 }
 
+// Tables names the service's own tables, for package preflight.
+func Tables() database.Tables { return database.Tables{Service: name, Migrations: migrations} }
+
 // NewStore names the service's database and outbox for package recovery.
 func NewStore(deps Deps) recovery.Store {
 	return recovery.Store{
