@@ -44,6 +44,9 @@ func (c Config) Validate() error {
 		if _, port, err := net.SplitHostPort(broker); err != nil || port == "" || strings.ContainsAny(broker, "/@") {
 			return fmt.Errorf("--brokers takes HOST:PORT with no scheme, such as 127.0.0.1:9092, not %q", broker[strings.LastIndex(broker, "@")+1:])
 		}
+		if err := c.Security.checkTokenIsPrivate(broker); err != nil {
+			return err
+		}
 	}
 	if !validPrefix.MatchString(c.Prefix) {
 		return fmt.Errorf("--topic-prefix takes up to 100 letters, digits, dots, dashes and underscores, not %q", c.Prefix)
@@ -81,6 +84,11 @@ func (c Config) NewClient(opts ...kgo.Opt) (*kgo.Client, error) {
 
 // Ping reports, in one line, why the cluster cannot be used.
 func (c Config) Ping(ctx context.Context) error {
+	if tokens := c.Security.tokens(); tokens != nil { // so that the brokers are not blamed for the issuer
+		if _, err := tokens.get(ctx); err != nil {
+			return err
+		}
+	}
 	client, err := c.NewClient(kgo.RequestRetries(0))
 	if err != nil {
 		return err
@@ -95,11 +103,7 @@ func (c Config) Ping(ctx context.Context) error {
 		}
 		return err
 	}
-	suspects := "--brokers, --kafka-tls and --kafka-sasl"
-	if c.Security.mechanism() != "" { // some brokers hang up on a wrong password without a word
-		suspects = "--brokers, --kafka-tls, --kafka-sasl, --kafka-username and --kafka-password"
-	}
-	return fmt.Errorf("cannot reach Kafka at %s (check %s): %w", strings.Join(c.seeds(), ","), suspects, err)
+	return fmt.Errorf("cannot reach Kafka at %s (check %s): %w", strings.Join(c.seeds(), ","), c.Security.suspects(), err)
 }
 
 func (c Config) seeds() []string {

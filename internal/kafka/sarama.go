@@ -43,7 +43,17 @@ func (c Config) Sarama() *sarama.Config {
 		}
 		return &scramLogin{hash: scram.SHA256}
 	}
+	if c.Security.tokens() != nil {
+		s.Net.SASL.Mechanism, s.Net.SASL.TokenProvider = sarama.SASLTypeOAuth, saramaTokens{c.Security}
+	}
 	return s
+}
+
+type saramaTokens struct{ security Security }
+
+func (t saramaTokens) Token() (*sarama.AccessToken, error) {
+	auth, err := t.security.bearer(context.Background())
+	return &sarama.AccessToken{Token: auth.Token, Extensions: auth.Extensions}, err
 }
 
 type saramaDialer kafkaclient.DialFunc

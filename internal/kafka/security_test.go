@@ -16,27 +16,31 @@ import (
 	"example.com/payonce/internal/kafka"
 )
 
-func TestBothClientsSpeakTLSAndSASL(t *testing.T) {
-	// httptest has a certificate for 127.0.0.1.
+// localCertificate borrows httptest's certificate for 127.0.0.1.
+func localCertificate(t *testing.T) (server *tls.Config, caFile string) {
 	web := httptest.NewTLSServer(nil)
 	web.Close()
-	caFile := filepath.Join(t.TempDir(), "ca.pem")
+	caFile = filepath.Join(t.TempDir(), "ca.pem")
 	require.NoError(t, os.WriteFile(caFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: web.Certificate().Raw}), 0o600))
+	return &tls.Config{Certificates: web.TLS.Certificates}, caFile
+}
 
-	connectSarama := func(cfg kafka.Config) error {
-		settings := cfg.Sarama()
-		settings.Metadata.Full, settings.Metadata.Retry.Max = true, 0
-		client, err := sarama.NewClient(cfg.Brokers, settings)
-		if err == nil {
-			err = client.Close()
-		}
-		return err
+func connectSarama(cfg kafka.Config) error {
+	settings := cfg.Sarama()
+	settings.Metadata.Full, settings.Metadata.Retry.Max = true, 0
+	client, err := sarama.NewClient(cfg.Brokers, settings)
+	if err == nil {
+		err = client.Close()
 	}
+	return err
+}
 
+func TestBothClientsSpeakTLSAndSASL(t *testing.T) {
+	serverTLS, caFile := localCertificate(t)
 	for _, mechanism := range []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"} {
 		t.Run(mechanism, func(t *testing.T) {
 			t.Parallel()
-			cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.TLS(&tls.Config{Certificates: web.TLS.Certificates}),
+			cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.TLS(serverTLS),
 				kfake.EnableSASL(), kfake.Superuser(mechanism, "pay", "right-secret"))
 			require.NoError(t, err)
 			t.Cleanup(cluster.Close)
@@ -71,6 +75,7 @@ func TestAWrongSettingIsNamed(t *testing.T) {
 		"--kafka-sasl takes":        {Security: kafka.Security{SASL: "kerberos"}},
 		"--kafka-sasl needs":        {Security: kafka.Security{SASL: "plain"}},
 		"need --kafka-sasl":         {Security: kafka.Security{Password: "secret"}},
+		"--kafka-aws-region needs":  {Security: kafka.Security{AWSRegion: "eu-west-1"}},
 		"--kafka-ca-file":           {Security: kafka.Security{CAFile: "security.go"}},
 		"--kafka-key-file":          {Security: kafka.Security{CertFile: "missing.pem"}},
 	} {
