@@ -40,6 +40,8 @@ type cli struct {
 	Load    loadCommand    `cmd:"" group:"Tools" help:"Send sample orders, report throughput and latency and check every charge. With --file, bill a file of invoices instead."`
 	DLQ     dlqCommand     `cmd:"" name:"dlq" group:"Tools" help:"List, show, replay and discard dead letters."`
 	Recover recoverCommand `cmd:"" group:"Tools" help:"Mend the pipeline after a restored database or a lost Kafka. Safe to run again."`
+	Prune   pruneCommand   `cmd:"" group:"Tools" help:"Delete the rows of orders that finished long ago. Safe to run beside the services."`
+	Export  exportCommand  `cmd:"" group:"Tools" help:"Write a period's charges and refunds as CSV."`
 	Bind    bindCommand    `cmd:"" group:"Tools" help:"Give the ledger to another provider, account or deployment name."`
 	Health  healthCommand  `cmd:"" group:"Tools" help:"Exit with 0 if a service is ready."`
 

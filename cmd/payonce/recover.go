@@ -11,7 +11,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/kafka"
@@ -26,10 +25,9 @@ type recoverCommand struct {
 	Since           string `env:"-" placeholder:"WHEN" help:"Also compare what happened from this time on: 2026-01-31T12:00:00Z, 2026-01-31, 90m or 7d."`
 	ReplaceDatabase bool   `env:"-" help:"Fill a database that has not been used with these topics, and shut the former one out."`
 	JSON            bool   `name:"json" help:"Print each change as a line of JSON."`
-	OrderDatabase   string `name:"order-database" secret:"" placeholder:"URL" group:"Database" help:"The order service's database, if it has one of its own. --database is then the payment service's."`
 
 	Payment payment.Config `embed:"" group:"Provider"`
-	Parts   partsFlags     `embed:""`
+	Stores  storesFlags    `embed:""`
 	Layout  kafka.Layout   `embed:"" group:"Kafka"`
 }
 
@@ -39,18 +37,11 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ledgerParts, err := c.Parts.connect(ctx)
+	orderParts, ledgerParts, closeAll, err := c.Stores.connect(ctx)
 	if err != nil {
 		return err
 	}
-	defer ledgerParts.db.Close()
-	orderParts := ledgerParts
-	if c.OrderDatabase != "" {
-		if orderParts.db, err = openDatabase(ctx, database.Config{URL: c.OrderDatabase}); err != nil {
-			return fmt.Errorf("--order-database: %w", err)
-		}
-		defer orderParts.db.Close()
-	}
+	defer closeAll()
 	deps := quietPipeline(ledgerParts).paymentDeps(false)
 
 	// A wiped Kafka has no topics, and an empty database or an old backup lacks tables.
@@ -67,7 +58,7 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 
 	report := newRecoveryReport(c.JSON, c.DryRun)
 	summary, err := mend(ctx, orderParts, deps, c.Payment, recovery.Config{
-		Report: report, DryRun: c.DryRun, Since: since, OrderDatabaseNamed: c.OrderDatabase != "", ReplaceDatabase: c.ReplaceDatabase,
+		Report: report, DryRun: c.DryRun, Since: since, OrderDatabaseNamed: c.Stores.OrderDatabase != "", ReplaceDatabase: c.ReplaceDatabase,
 	})
 	if err != nil && ctx.Err() != nil {
 		return errors.New("interrupted: run this again, since an alarm stays until a run has finished")

@@ -20,11 +20,13 @@ package activity
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net/http"
 	"strconv"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -67,6 +69,24 @@ func (l Log) Add(tx *gorm.DB, e Entry) error {
 		return fmt.Errorf("record the %s: %w", e.Action, err)
 	}
 	return nil
+}
+
+// Prune deletes the entries from before a time, or only counts them.
+func (l Log) Prune(ctx context.Context, db *database.DB, before time.Time, dryRun bool) (count int64, err error) {
+	for after := int64(0); ; {
+		var ids []int64
+		err := db.WithContext(ctx).Table(l.Table).Where("id > ? AND acted_at < ?", after, millis.Of(before)).Order("id").Limit(maxLimit).Pluck("id", &ids).Error
+		if err == nil && len(ids) > 0 && !dryRun {
+			err = db.Write(ctx, func(tx *gorm.DB) error { return tx.Exec(`DELETE FROM `+l.Table+` WHERE id IN ?`, ids).Error })
+		}
+		if err != nil {
+			return count, fmt.Errorf("prune %s: %w", l.Table, err)
+		}
+		if len(ids) == 0 {
+			return count, nil
+		}
+		count, after = count+int64(len(ids)), ids[len(ids)-1]
+	}
 }
 
 // Page is the route's answer, with the newest entry first. Any entry's id serves as the parameter after.

@@ -8,13 +8,14 @@ const (
 	CauseInvalid     = "invalid_order"
 	CauseKeyMismatch = "key_mismatch"
 	CauseConflict    = "conflict"
+	CausePruned      = "pruned"
 	// CauseInvalidCommand is for a record from the commands topic, whatever is wrong with it.
 	CauseInvalidCommand = "invalid_command"
 )
 
 // RefusedOnSight reports whether cause is one of those above.
 func RefusedOnSight(cause string) bool {
-	return Undecoded(cause) || cause == CauseInvalid || cause == CauseKeyMismatch || cause == CauseConflict || cause == CauseInvalidCommand
+	return Undecoded(cause) || cause == CauseInvalid || cause == CauseKeyMismatch || cause == CauseConflict || cause == CausePruned || cause == CauseInvalidCommand
 }
 
 // Undecoded reports whether cause means that the record could not be decoded. It may turn out to be a good order later,

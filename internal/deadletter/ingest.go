@@ -13,6 +13,7 @@ import (
 
 	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/database"
+	"example.com/payonce/internal/millis"
 )
 
 // ingest stores a batch of messages from the dead-letter topic. It waits out any outage.
@@ -21,6 +22,14 @@ func (s *Service) ingest(ctx context.Context, messages []*message.Message) error
 		return err
 	}
 	defer s.monitor.Wrote()
+	var horizon millis.Time
+	if err := backoff.Retry(ctx, s.log, "store dead letters", func() (err error) { horizon, err = s.prunedBefore(ctx); return err }); err != nil {
+		return err
+	}
+	messages = slices.DeleteFunc(slices.Clone(messages), func(msg *message.Message) bool {
+		written, _ := wmkafka.MessageTimestampFromCtx(msg.Context())
+		return writtenBefore(written, horizon)
+	})
 	batch := make([]incoming, len(messages))
 	var reading errgroup.Group
 	for i, msg := range messages {

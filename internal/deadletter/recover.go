@@ -41,9 +41,13 @@ func (r letterRecovery) Missing(ctx context.Context, records []*kgo.Record) ([]*
 		fingerprints[i] = fingerprint(record, encodeRecord(record))
 	}
 	stored, err := findFingerprints(r.db.WithContext(ctx), fingerprints)
+	if err != nil {
+		return nil, err
+	}
+	horizon, err := r.prunedBefore(ctx)
 	var missing []*kgo.Record
 	for i, record := range records {
-		if !slices.Contains(stored, fingerprints[i]) {
+		if !slices.Contains(stored, fingerprints[i]) && !writtenBefore(record.Timestamp, horizon) {
 			missing = append(missing, record)
 		}
 	}

@@ -31,6 +31,8 @@
 //	keys.go      finds two orders for one Idempotency-Key, and fails one
 //	references.go  finds two orders that were charged for one reference
 //
+// Rows that `payonce prune` has deleted are no loss: see horizon.go.
+//
 // # Gaps
 //
 // Records that retention deletes unread are a smaller loss, since the databases still have their orders.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -115,7 +116,7 @@ func (p *pass) mendOrders(ctx context.Context) error {
 	}
 }
 
-// evidence adds what the databases say now to the facts about some orders.
+// evidence adds what the databases say now to the facts about some orders. It leaves out those that were pruned.
 func (p *pass) evidence(ctx context.Context, ids []string) ([]*evidence, error) {
 	known, err := p.facts.about(ctx, ids)
 	if err != nil {
@@ -134,13 +135,17 @@ func (p *pass) evidence(ctx context.Context, ids []string) ([]*evidence, error) 
 	if err != nil {
 		return nil, err
 	}
+	horizon, err := Horizon(p.payments.DB.WithContext(ctx), p.payments.Service)
+	if err != nil {
+		return nil, err
+	}
 	page := make([]*evidence, len(ids))
 	for i, id := range ids {
 		page[i] = known[id]
 		page[i].order, page[i].payment = rowOf(orders, id), rowOf(payments, id)
 		page[i].openLetter, page[i].anyLetter = open[id]
 	}
-	return page, nil
+	return slices.DeleteFunc(page, func(e *evidence) bool { return e.pruned(horizon) }), nil
 }
 
 func rowOf(rows map[string]Row, id string) *Row {

@@ -87,15 +87,21 @@ func Recover(ctx context.Context, cfg Config) (summary Summary, err error) {
 	}
 	defer r.client.Close()
 
-	const lastRunDies = 8 * time.Second // PostgreSQL frees the lock of a process that was cut off within this
-	err = r.payments.DB.TryWithLock(ctx, "recover", lastRunDies, func(ctx context.Context, _ *database.Session) error {
+	err = WithLedgerLock(ctx, r.payments.DB, func(ctx context.Context) (err error) {
 		summary, err = r.run(ctx)
 		return err
 	})
-	if errors.Is(err, database.ErrLockHeld) {
-		return summary, errors.New("another `payonce recover` is at work on this database")
-	}
 	return summary, err
+}
+
+// WithLedgerLock runs work while no other recovery or prune is at work on the ledger.
+func WithLedgerLock(ctx context.Context, ledger *database.DB, work func(context.Context) error) error {
+	const lastRunDies = 8 * time.Second // PostgreSQL frees the lock of a process that was cut off within this
+	err := ledger.TryWithLock(ctx, "recover", lastRunDies, func(ctx context.Context, _ *database.Session) error { return work(ctx) })
+	if errors.Is(err, database.ErrLockHeld) {
+		return errors.New("another `payonce recover` is at work on this database, or a `payonce prune` is")
+	}
+	return err
 }
 
 func (r *recovery) run(ctx context.Context) (summary Summary, err error) {

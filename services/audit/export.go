@@ -3,28 +3,22 @@ package audit
 import (
 	"cmp"
 	"context"
-	"encoding/csv"
 	"io"
 	"net/http"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"example.com/payonce/internal/httpserve"
-	"example.com/payonce/internal/money"
-	"example.com/payonce/internal/text"
+	"example.com/payonce/internal/spreadsheet"
 )
 
-// The byte order mark makes Excel read the file as UTF-8.
-const csvHeader = "\ufeffid,state,kind,stage,order_id,amount,currency,detail,found_at,reference,other_order_id,charge_count,extra_charges," +
+const csvHeader = "id,state,kind,stage,order_id,amount,currency,detail,found_at,reference,other_order_id,charge_count,extra_charges," +
 	"resolved_by,resolved_reason,resolved_at"
 
 // WriteCSV writes every finding that matches, a page at a time.
 func (pager Pager) WriteCSV(ctx context.Context, filter Filter, out io.Writer) error {
-	w := csv.NewWriter(out) // it buffers, so nothing is written if the first page fails
-	w.UseCRLF = true
-	_ = w.Write(strings.Split(csvHeader, ",")) // Error reports a failure
+	w := spreadsheet.NewWriter(out, strings.Split(csvHeader, ",")...)
 	if err := pager.Each(ctx, filter, func(f Finding) error { return w.Write(f.csvRow()) }); err != nil {
 		return err
 	}
@@ -33,7 +27,6 @@ func (pager Pager) WriteCSV(ctx context.Context, filter Filter, out io.Writer) e
 }
 
 func (f Finding) csvRow() []string {
-	amount, _, _ := strings.Cut(money.Format(f.Amount, f.Currency), " ")
 	var extra []string
 	for _, c := range f.Charges {
 		if c.Extra {
@@ -45,32 +38,11 @@ func (f Finding) csvRow() []string {
 		resolvedAt = resolution.At.Format(time.RFC3339)
 	}
 	return []string{
-		f.ID, f.State, f.Kind, f.Stage, cell(f.OrderID), amount, f.Currency, cell(f.Detail), f.FoundAt.Format(time.RFC3339),
-		cell(f.Reference), cell(f.OtherOrderID), strconv.Itoa(f.ChargeCount), cell(strings.Join(extra, " ")),
-		cell(resolution.By), cell(resolution.Reason), resolvedAt,
+		f.ID, f.State, f.Kind, f.Stage, spreadsheet.Text(f.OrderID), spreadsheet.Amount(f.Amount, f.Currency), f.Currency,
+		spreadsheet.Text(f.Detail), f.FoundAt.Format(time.RFC3339),
+		spreadsheet.Text(f.Reference), spreadsheet.Text(f.OtherOrderID), strconv.Itoa(f.ChargeCount), spreadsheet.Text(strings.Join(extra, " ")),
+		spreadsheet.Text(resolution.By), spreadsheet.Text(resolution.Reason), resolvedAt,
 	}
-}
-
-// numberPart is anything that can be part of a number, a sum of money, a date or a time.
-const numberPart = `([\d\s.,:/%()+\p{Sc}-]|[\d.][etz]|[ap]m|` +
-	`jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?)`
-
-var (
-	// formulaStart matches where a formula could begin: in front, or after a semicolon, at which some spreadsheets split.
-	formulaStart = regexp.MustCompile(`(^|;)([\s"]*[-=+@＝＋－＠])`)
-	// numberLike text would lose its leading zeros or its last digits, or become a date.
-	numberLike = regexp.MustCompile(`(?i)^` + numberPart + `*\d[etz]?` + numberPart + `*$`)
-	// constant text would become a truth value or an error.
-	constant = regexp.MustCompile(`(?i)^\s*(true|false|#[a-z0-9/]+[!?]?)\s*$`)
-)
-
-// cell adds an apostrophe where a spreadsheet would not show the text as it is.
-func cell(value string) string {
-	value = formulaStart.ReplaceAllString(text.Clean(value, 32_000), "$1'$2")
-	if numberLike.MatchString(value) || constant.MatchString(value) {
-		return "'" + value
-	}
-	return value
 }
 
 func (s *Service) getCSV(w http.ResponseWriter, r *http.Request) {

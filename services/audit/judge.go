@@ -21,6 +21,7 @@ type judge struct {
 	now          millis.Time
 	watermark    millis.Time // every regional source has been read through this time
 	heldAt       millis.Time // when orders last waited for an upgrade
+	horizon      millis.Time // the pipeline may have pruned the orders from before this time
 	checkStart   millis.Time // when a one-off check began; it ignores a grace that ends later
 	grace        time.Duration
 	confirmAfter time.Duration // from suspicion to finding
@@ -62,7 +63,7 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 		original, isCopy := originalOf(g.stage)
 		// A gap that is already a finding stays one, even if records are deleted afterwards.
 		proven := slices.ContainsFunc(o.findings, func(f Finding) bool { return f.Kind == g.kind && f.Stage == g.stage.String() })
-		if g.blind = j.blindTo(o, g); g.blind && !proven && (isCopy || o.expired(g)) {
+		if g.blind = j.blindTo(o, g); g.blind && !proven && (isCopy || o.expired(g) || j.prunedByPipeline(o)) {
 			if !isCopy {
 				o.waitingAt = ""
 			}
@@ -134,7 +135,7 @@ func (j *judge) evaluate(o *orderRecord) (next schedule) {
 // waitingAt is the stage or the phase at which an order without a result waits, or "".
 func (j *judge) waitingAt(o *orderRecord) string {
 	switch last := o.furthest(); {
-	case last == nil || o.first(completed) != nil:
+	case last == nil, o.first(completed) != nil, j.prunedByPipeline(o) && o.letter.state != letterOpen:
 		return ""
 	case o.waitsInPhase():
 		return string(o.phase)

@@ -25,6 +25,7 @@ type orderAPI struct {
 	sweepLag  time.Duration
 	lastSweep millis.Time
 	heldAt    millis.Time
+	horizon   millis.Time
 }
 
 type listedOrder struct {
@@ -108,7 +109,7 @@ func (a *orderAPI) head(ctx context.Context, p *progress, out *batchSender) erro
 				through = min(start, last.event.at)
 			}
 		}
-		p.Through, p.HeldAt = max(p.Through, through), max(p.HeldAt, a.heldAt)
+		p.Through, p.HeldAt, p.Horizon = max(p.Through, through), max(p.HeldAt, a.heldAt), a.horizon
 		if err := out.send(ctx, batch{observations: orders, progress: p}); err != nil || through >= start.Add(-time.Second) {
 			return err
 		}
@@ -175,6 +176,8 @@ func (a *orderAPI) page(ctx context.Context, query url.Values, limit int) (order
 		Items []listedOrder `json:"items"`
 		Next  string        `json:"next"`
 		Held  bool          `json:"waiting_for_upgrade"`
+
+		PrunedBefore time.Time `json:"pruned_before"`
 	}
 	query.Set("limit", strconv.Itoa(limit))
 	if err := a.get(ctx, ordersPath, query, &page); err != nil {
@@ -183,7 +186,7 @@ func (a *orderAPI) page(ctx context.Context, query url.Values, limit int) (order
 	if page.Items == nil {
 		return nil, false, a.unexpected(ordersPath)
 	}
-	if page.Held {
+	if a.horizon = millis.Of(page.PrunedBefore); page.Held {
 		a.heldAt = millis.Now()
 	}
 	orders = make([]observation, len(page.Items))

@@ -44,6 +44,8 @@ type progress struct {
 
 	// HeldAt is when the order API last said that it keeps orders from Kafka for an upgrade.
 	HeldAt millis.Time `json:"held_at,omitempty"`
+	// Horizon is the time from before which the order API may have pruned an order.
+	Horizon millis.Time `json:"horizon,omitempty"`
 
 	// A list is read twice: new items at its head, and the same items again by a sweep, sweepLag
 	// later. The order API's list goes by id, and the provider's by time.

@@ -44,6 +44,11 @@ func (o *orderRecord) expired(g gap) bool {
 	return outcome != pending && g.kind != chargedElsewhere && (g.missing == ordered || g.missing == completed)
 }
 
+// prunedByPipeline reports whether the order API no longer has an order because `payonce prune` has deleted it. Only finished orders are.
+func (j *judge) prunedByPipeline(o *orderRecord) bool {
+	return o.first(accepted) == nil && o.existedBy(j.horizon)
+}
+
 // provable reports whether a blind gap is a finding all the same. The order API keeps orders
 // longer than the topics do, so an order that is pending there has not finished. It is then
 // lost, unless dead letters of its time were deleted too: it may be one of those.

@@ -149,7 +149,7 @@ func (w *writer) newJudge() *judge {
 	j := &judge{
 		now: millis.Now(), watermark: w.state.watermark(), checkStart: w.checkStart, heldAt: w.state.Sources[ordersSource].HeldAt,
 		grace: w.cfg.Grace, confirmAfter: w.cfg.Grace / 2, sweepLag: w.cfg.sweepLag(), listsRefunds: w.listsRefunds(),
-		delays: w.delays, topics: w.state.Sources[topicsSource],
+		delays: w.delays, topics: w.state.Sources[topicsSource], horizon: w.state.Sources[ordersSource].Horizon,
 	}
 	if w.retryAPI != nil {
 		j.letters = new(w.state.Sources[lettersSource])

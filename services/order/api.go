@@ -174,7 +174,9 @@ func (s *Service) list(_ http.ResponseWriter, r *http.Request) (any, error) {
 		return nil, p
 	}
 	found, err := s.reader.list(r.Context(), f)
-	found.Held = s.gate.count.Load() > 0
+	if found.Held = s.gate.count.Load() > 0; err == nil {
+		found.PrunedBefore, err = s.reader.horizon(r.Context())
+	}
 	return found, err
 }
 

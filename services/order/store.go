@@ -102,14 +102,15 @@ type receipt struct {
 func insertOrFind(tx *gorm.DB, proposed []order) ([]receipt, error) {
 	beginIDs(proposed)
 	columns := database.Names(newOrderColumns...)
-	// The subqueries look for orders that a recovery has put back, which the unique indexes do not cover.
+	// The subqueries look for orders that a recovery has put back and for pruned ones, which the unique indexes do not cover.
 	// A subquery that gives a value is run once for each row, by the index. With NOT EXISTS,
 	// PostgreSQL could keep a plan from when the table was small, and read all of it.
 	idPrefix, inserted, err := insertInTurn(tx, gorm.Expr(`
 		INSERT INTO orders (id, created_at, `+columns+`)
 		SELECT id_prefix || id, created_at, `+columns+` FROM turn, ? AS proposed
 		WHERE `+recovery.NoAlarmSQL+` AND (SELECT 1 FROM orders WHERE orders.idempotency_key = hashed_key) IS NULL
-			AND (proposed.reference = '' OR (SELECT 1 FROM orders WHERE `+holdsReference+` AND reference = proposed.reference LIMIT 1) IS NULL)
+			AND (proposed.reference = '' OR (SELECT 1 FROM orders WHERE `+holdsReference+` AND reference = proposed.reference LIMIT 1) IS NULL
+				AND (SELECT 1 FROM order_pruned_references AS pruned WHERE pruned.reference = proposed.reference) IS NULL)
 		ORDER BY reference, idempotency_key
 		ON CONFLICT DO NOTHING`,
 		database.Rows(proposed, append(slices.Clip(newOrderColumns), idColumn, hashedKeyColumn)...)))
@@ -154,6 +155,9 @@ func findHolders(tx *gorm.DB, proposed []order) ([]receipt, error) {
 		// As in insertOrFind, the inner subquery keeps to the index whatever the statistics say.
 		err := eachOrder(tx, `WHERE id IN (SELECT (SELECT id FROM orders WHERE `+holdsReference+` AND reference = value LIMIT 1) FROM ? AS proposed)`,
 			[]any{values(references)}, func(o order) { byReference[o.Reference] = &o })
+		if err == nil { // second, since a prune may move an order there between the two reads
+			err = addPrunedHolders(tx, references, byReference)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"gorm.io/gorm"
+
+	"example.com/payonce/internal/millis"
 )
 
 // A page must come quickly from a table of any size, whether or not PostgreSQL has statistics for it. Left to
@@ -24,6 +26,8 @@ type page struct {
 	Next  *string `json:"next"`
 	// Held tells the audit why an order may be on no topic: see upgrade.go.
 	Held bool `json:"waiting_for_upgrade,omitempty"`
+	// PrunedBefore tells it why an old order may be missing.
+	PrunedBefore millis.Time `json:"pruned_before,omitzero"`
 }
 
 // A condition is part of a WHERE clause, with its arguments.

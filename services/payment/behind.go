@@ -80,6 +80,10 @@ func (c *providerCheck) findMissing(ctx context.Context, intents []provider.Inte
 	for _, intent := range intents {
 		row, found := rows[intent.OrderID]
 		if !found {
+			// The list has the newest first, so after one that was pruned there is nothing more to compare.
+			if pruned, err := c.ledger.prunedBy(ctx, intent.CreatedAt); pruned || err != nil {
+				return nil, pruned, err
+			}
 			return &recovery.Alarm{Service: name, Cause: recovery.LedgerBehindProvider, Detail: fmt.Sprintf(
 				"the ledger lacks order %q, whose intent %s bears this deployment's name, %q (if another deployment has that name too, change one --deployment)",
 				intent.OrderID, intent.ID, c.binding.deployment)}, false, nil

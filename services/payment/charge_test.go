@@ -146,7 +146,7 @@ func TestAStaleViewOfAPaymentChangesNothing(t *testing.T) {
 	ctx := t.Context()
 	order, err := checkOrder(event("o1", cardGood), nil)
 	require.NoError(t, err)
-	stale, err := r.ledger.open(ctx, order)
+	stale, err := r.ledger.open(ctx, order, time.Now())
 	require.NoError(t, err)
 	_, err = r.ledger.storeIntent(ctx, stale, "pi_first")
 	require.NoError(t, err)
@@ -263,7 +263,7 @@ func TestAnAmountThatCannotBeSentFailsWithoutACall(t *testing.T) {
 func TestARepeatedWriteTrustsNoIntentThatTheStandbyLacks(t *testing.T) {
 	primary := testenv.StartPrimary(t)
 	r := newRig(t)
-	opened, err := r.ledger.open(t.Context(), provider.Order{ID: "o1", CustomerID: "c1", Amount: 1, Currency: "USD", PaymentMethod: cardGood})
+	opened, err := r.ledger.open(t.Context(), provider.Order{ID: "o1", CustomerID: "c1", Amount: 1, Currency: "USD", PaymentMethod: cardGood}, time.Now())
 	require.NoError(t, err)
 	var stored payment
 	primary.RequireRepeatWaits(func() (err error) {

@@ -39,6 +39,8 @@ func classify(err error) (retrytopic.Route, string) {
 		return retrytopic.RouteDeadLetter, deadletter.CauseKeyMismatch
 	case errors.Is(err, errConflict):
 		return retrytopic.RouteDeadLetter, deadletter.CauseConflict
+	case errors.Is(err, errPruned):
+		return retrytopic.RouteDeadLetter, deadletter.CausePruned
 
 	case isHeld:
 		return retrytopic.RouteDeadLetter, held.cause

@@ -1,6 +1,7 @@
 package payment
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,15 @@ func (s *Service) takeCommand(ctx context.Context, record *kgo.Record) error {
 		s.metrics.commands.WithLabelValues(string(command.Type)).Inc()
 		return nil
 	}
+	if errors.Is(err, errPruned) {
+		// A prune has checked that every command from before its horizon was handled. A later one is news, and must be seen.
+		if handled, err := s.ledger.prunedBy(ctx, record.Timestamp); err != nil {
+			return retrytopic.Wait(err)
+		} else if handled {
+			s.metrics.pruned.Inc()
+			return nil
+		}
+	}
 	// A registry's follower may not have a new schema yet, and a command's letter cannot be replayed.
 	if errors.Is(err, schemas.ErrWithheld) && time.Since(record.Timestamp).Abs() < schemaPatience {
 		return retrytopic.Wait(err)
@@ -87,7 +97,7 @@ func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, o
 	}
 	// A cancel can overtake its order, so it opens the payment. No other command may: a pending row can come to be charged.
 	if command.Type == schemas.CommandCancel {
-		if err := s.ledger.openCanceled(ctx, a.order); err != nil {
+		if err := s.ledger.openCanceled(ctx, a.order, a.orderedAt); err != nil {
 			return err
 		}
 	}
@@ -99,6 +109,11 @@ func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, o
 			return err
 		}
 		err = a.storeCommand(ctx, command, true)
+	}
+	if errors.Is(err, errVanished) {
+		if pruned, err := s.ledger.prunedBy(ctx, a.orderedAt); pruned || err != nil {
+			return cmp.Or(err, errPruned)
+		}
 	}
 	if errors.Is(err, errVanished) && command.Type != schemas.CommandCancel {
 		return fmt.Errorf("%w: the ledger has no payment for this order; if it had one, run `payonce recover`", errInvalidCommand)

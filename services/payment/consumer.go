@@ -2,6 +2,7 @@ package payment
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"runtime/debug"
 
@@ -50,6 +51,10 @@ func (s *Service) handle(ctx context.Context, record *kgo.Record) error {
 	ctx = telemetry.WithOrderID(ctx, a.order.ID)
 
 	p, err := s.run(ctx, a, record)
+	if errors.Is(err, errPruned) && a.isPrunedRepeat(ctx) {
+		s.metrics.pruned.Inc()
+		err = nil
+	}
 	if err != nil {
 		return s.counted(s.failures.note(ctx, a, p, a.routeFailure(ctx, err)))
 	}
@@ -66,7 +71,7 @@ func (s *Service) run(ctx context.Context, a attempt, record *kgo.Record) (p pay
 	defer func() {
 		if value := recover(); value != nil {
 			panicked := middleware.RecoveredPanicError{V: value, Stacktrace: string(debug.Stack())}
-			if p, err = s.ledger.open(ctx, a.order); err == nil {
+			if p, err = s.ledger.open(ctx, a.order, a.orderedAt); err == nil {
 				err = panicked
 			}
 		}

@@ -106,7 +106,7 @@ func (x extraCharges) whyNotExtra(ctx context.Context, c charge) (p payment, why
 	switch {
 	case err != nil:
 	case !found:
-		why = "the payment service has no order with this charge's order id, so it may be another system's charge"
+		why = "the payment service has no order with this charge's order id, so it may be another system's charge, or a pruned order's"
 	case !p.settled():
 		why = "the order has not ended, and this charge may yet be the one that pays it: wait, or resolve its dead letter first"
 	case p.Status == statusPaid && p.IntentID == c.ID:

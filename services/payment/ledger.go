@@ -1,6 +1,7 @@
 package payment
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,8 +24,6 @@ import (
 // Every statement carries its own guard, because the payment that a caller holds
 // may be days out of date.
 const (
-	openSQL = `INSERT INTO payments (%s) SELECT * FROM ? AS new WHERE true ON CONFLICT DO NOTHING`
-
 	// A process of an older release opens a payment without the fields that it does not know.
 	addOptionsSQL = `
 		UPDATE payments SET provider_customer = new.provider_customer, reference = new.reference, metadata = new.metadata,
@@ -69,6 +68,17 @@ const (
 			hold = CASE WHEN payments.hold = '' AND payments.status = 'pending' THEN new.hold ELSE payments.hold END
 		FROM ? AS new WHERE payments.order_id = new.order_id AND payments.setbacks = new.replaces`
 )
+
+// openSQL inserts the columns. It opens no payment for an order that may have been pruned, and needs orderedAtColumn for that.
+func openSQL(columns []database.Column[payment]) string {
+	return fmt.Sprintf(`INSERT INTO payments (%[1]s) SELECT %[1]s FROM ? AS new WHERE ordered_ms >= %[2]s ON CONFLICT DO NOTHING`,
+		database.Names(columns...), recovery.HorizonSQL(name))
+}
+
+func insertPayments(tx *gorm.DB, payments []payment, more ...database.Column[payment]) error {
+	columns := slices.Concat(orderColumns, more)
+	return tx.Exec(openSQL(columns), database.Rows(payments, append(columns, orderedAtColumn)...)).Error
+}
 
 var (
 	errConflict = errors.New("the ledger has this order id with another customer, amount, currency or payment method")
@@ -118,7 +128,7 @@ func newLedger(
 			return apply(tx, statement, wanted, columns...)
 		}, database.BatcherOptions[payment]{Key: key, OneStatement: true, AfterCommit: l.monitor.Wrote})
 	}
-	l.opens = batcher(fmt.Sprintf(openSQL, database.Names(orderColumns...)), orderColumns...)
+	l.opens = batcher(openSQL(orderColumns), append(slices.Clip(orderColumns), orderedAtColumn)...)
 	l.options = batcher(addOptionsSQL, append(slices.Clip(optionColumns), orderIDColumn)...)
 	l.intents = batcher(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
 	l.failures = batcher(noteFailureSQL, orderIDColumn, failureColumn, adviceColumn)
@@ -142,13 +152,16 @@ func newLedger(
 }
 
 // open inserts the order's payment, or returns the one that is there.
-func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error) {
+func (l *ledger) open(ctx context.Context, order provider.Order, orderedAt time.Time) (payment, error) {
 	wanted := newPayment(order)
-	wanted.ReceivedAt = l.clock.Now() // a recovery pass on another instance compares it
+	wanted.ReceivedAt, wanted.datedAt = l.clock.Now(), orderedAt // a recovery pass on another instance compares ReceivedAt
 	p, err := write(ctx, l.opens, payment{}, wanted)
 	switch {
-	case errors.Is(err, errVanished): // no row right after an insert: a trigger has dropped it
-		return payment{}, errSkipped
+	case errors.Is(err, errVanished):
+		if pruned, err := l.prunedBy(ctx, earliest(wanted.ReceivedAt, orderedAt)); pruned || err != nil {
+			return payment{}, cmp.Or(err, errPruned)
+		}
+		return payment{}, errSkipped // no row right after an insert: a trigger has dropped it
 	case err == nil && !p.isFor(order):
 		return payment{}, errConflict
 	case err == nil && !p.settled() && !p.hasOptions() && wanted.hasOptions():
@@ -160,16 +173,15 @@ func (l *ledger) open(ctx context.Context, order provider.Order) (payment, error
 }
 
 // openCanceled inserts the order's payment unless it is there. The row has its cancel from the start, so no crash leaves it chargeable.
-func (l *ledger) openCanceled(ctx context.Context, order provider.Order) error {
+func (l *ledger) openCanceled(ctx context.Context, order provider.Order, orderedAt time.Time) error {
 	wanted := newPayment(order)
-	wanted.ReceivedAt = l.clock.Now()
+	wanted.ReceivedAt, wanted.datedAt = l.clock.Now(), orderedAt
 	_, err := write(ctx, l.canceled, wanted, wanted)
 	return err
 }
 
 func (l *ledger) insertCanceled(tx *gorm.DB, payments []payment) ([]payment, error) {
-	columns := append(slices.Clip(orderColumns), database.Bool("cancel_requested", func(payment) bool { return true }))
-	if err := tx.Exec(fmt.Sprintf(openSQL, database.Names(columns...)), database.Rows(payments, columns...)).Error; err != nil {
+	if err := insertPayments(tx, payments, database.Bool("cancel_requested", func(payment) bool { return true })); err != nil {
 		return nil, err
 	}
 	// The caller brings each watch forward once it has stored the rest. This is in case that write is lost.

@@ -127,7 +127,7 @@ func (r ledgerRecovery) Restore(ctx context.Context, repairs []recovery.Repair) 
 		wanted[i] = repaired(repair)
 	}
 	err := r.ledger.db.Write(ctx, func(tx *gorm.DB) error {
-		if err := tx.Exec(fmt.Sprintf(openSQL, database.Names(orderColumns...)), database.Rows(wanted, orderColumns...)).Error; err != nil {
+		if err := insertPayments(tx, wanted); err != nil {
 			return err
 		}
 		payments, err := apply(tx, restoreSQL, wanted,

@@ -2,6 +2,7 @@ package payment
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
@@ -11,7 +12,7 @@ import (
 )
 
 func (r *rig) opened(t *testing.T, id string) payment {
-	p, err := r.ledger.open(t.Context(), provider.Order{ID: id, CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: cardGood})
+	p, err := r.ledger.open(t.Context(), provider.Order{ID: id, CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: cardGood}, time.Now())
 	require.NoError(t, err)
 	return p
 }

@@ -16,6 +16,7 @@ import (
 
 type metrics struct {
 	settled                             map[status]prometheus.Counter
+	pruned                              prometheus.Counter
 	failedAttempts                      *prometheus.CounterVec
 	commands, webhooks, events, refunds *prometheus.CounterVec
 	latency                             map[resilience.Operation]prometheus.Observer
@@ -44,7 +45,10 @@ func newMetrics() *metrics {
 	// Alerts on these two must see their first increase.
 	failedAttempts.WithLabelValues(string(retrytopic.RouteWait), causeKeyRefused)
 	failedAttempts.WithLabelValues(string(retrytopic.RouteWait), causeRateLimited)
-	m.vectors = []prometheus.Collector{settled, failedAttempts, latency}
+	m.pruned = prometheus.NewCounter(prometheus.CounterOpts{
+		Name: "payonce_pruned_repeats_total", Help: "Records of pruned orders that came again, and were passed over.",
+	})
+	m.vectors = []prometheus.Collector{settled, failedAttempts, latency, m.pruned}
 
 	// Each series starts at zero, or rate() would miss its first increase.
 	counters := func(name, help, label string, values ...string) *prometheus.CounterVec {

@@ -113,11 +113,12 @@ type payment struct {
 	Sent      sends `gorm:"embedded"`
 	ChargeKey int64 // the number of the idempotency key in use
 
-	replaces    string // the intent or the failed attempts that a write expects to find stored
-	failedKeys  int    // what failedAttempts.FailedKeys becomes if this attempt fails
-	traceParent string // for the result's header
-	resent      bool   // likewise: Kafka may have had this result before
-	written     bool   // whether the last write passed its guard
+	datedAt     time.Time // the oldest time that the record which opens it shows
+	replaces    string    // the intent or the failed attempts that a write expects to find stored
+	failedKeys  int       // what failedAttempts.FailedKeys becomes if this attempt fails
+	traceParent string    // for the result's header
+	resent      bool      // likewise: Kafka may have had this result before
+	written     bool      // whether the last write passed its guard
 }
 
 var (

@@ -156,7 +156,7 @@ func TestTheProviderGetsTheOptionalFieldsWhicheverCopyComesFirst(t *testing.T) {
 		}
 		order, err := checkOrder(first, nil)
 		require.NoError(t, err)
-		_, err = r.ledger.open(ctx, order)
+		_, err = r.ledger.open(ctx, order, time.Now())
 		require.NoError(t, err)
 
 		require.Equal(t, "settled", r.try(ctx, r.record(t, second)))

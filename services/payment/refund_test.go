@@ -152,7 +152,7 @@ func TestOnlyAFullRefundFreesAReference(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withOperations)
 	first := invoice("first", cardGood, "INV-1")
-	_, err := r.ledger.open(t.Context(), provider.Order{ID: "first", CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: cardGood})
+	_, err := r.ledger.open(t.Context(), provider.Order{ID: "first", CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: cardGood}, time.Now())
 	require.NoError(t, err)
 	r.command(t, first, refundOf("too soon", 5))
 	require.Equal(t, "failed "+codeNotPaid, r.refundState(t, "first", "too soon"))

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -219,7 +220,7 @@ func TestOnlyWhatDefinesTheMoneyCanConflict(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	order := provider.Order{ID: "o1", CustomerID: "c1", Amount: 1999, Currency: "USD", PaymentMethod: cardGood}
-	_, err := r.ledger.open(t.Context(), order)
+	_, err := r.ledger.open(t.Context(), order, time.Now())
 	require.NoError(t, err)
 	for _, field := range reflect.VisibleFields(reflect.TypeOf(order)) {
 		other := order
@@ -229,7 +230,7 @@ func TestOnlyWhatDefinesTheMoneyCanConflict(t *testing.T) {
 		case value.Kind() == reflect.String:
 			value.SetString("other")
 		}
-		_, err := r.ledger.open(t.Context(), other)
+		_, err := r.ledger.open(t.Context(), other, time.Now())
 		if slices.Contains([]string{"CustomerID", "Amount", "Currency", "PaymentMethod"}, field.Name) {
 			require.ErrorIs(t, err, errConflict, field.Name)
 		} else {

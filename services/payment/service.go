@@ -44,6 +44,10 @@ func Migrate(ctx context.Context, db *database.DB) error {
 // Tables names the service's own tables, for package preflight.
 func Tables() database.Tables { return database.Tables{Service: name, Migrations: migrations} }
 
+func checkMigrated(ctx context.Context, db *database.DB) error {
+	return cmp.Or(db.CheckMigrated(ctx, name, migrations), recovery.CheckMigrated(ctx, db))
+}
+
 // NewStore names the service's database and outbox for package recovery.
 func NewStore(deps Deps) recovery.Store {
 	return recovery.Store{
@@ -127,10 +131,7 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 	if err := s.metrics.register(deps.Metrics, s.guard, deps.DB); err != nil {
 		return nil, fmt.Errorf("register the payment metrics: %w", err)
 	}
-	if err := deps.DB.CheckMigrated(ctx, name, migrations); err != nil {
-		return nil, err
-	}
-	if err := recovery.CheckMigrated(ctx, deps.DB); err != nil {
+	if err := checkMigrated(ctx, deps.DB); err != nil {
 		return nil, err
 	}
 	row, err := s.checkLedger(ctx)

@@ -62,6 +62,7 @@ const CAUSES = new Map([
   ['invalid_order', ['Not a valid order', NO_ORDER]],
   ['key_mismatch', ['Sent under another order’s id', NO_ORDER]],
   ['conflict', ['Differs from the order with the same id', NO_ORDER]],
+  ['pruned', ['Older than the ledger’s oldest payments', 'It may have been charged before its payment was pruned, so it was not tried. Look the order up at the provider, then discard the letter.']],
   ['invalid_command', ['Not a valid request', 'A cancel, capture or refund could not be read, or made no sense. Nothing was done, and no payment waits for it. Discard it, and ask again through the API.']],
 ]);
 

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"example.com/payonce/internal/deadletter"
+	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/prune"
+	"example.com/payonce/services/order"
+	"example.com/payonce/services/payment"
+)
+
+// leastPruneAge is how long a bank can return a refund. It also lies well beyond the 14 days
+// for which Kafka keeps orders and results, and over which a recovery compares them with the ledger.
+const leastPruneAge = 30 * 24 * time.Hour
+
+type pruneCommand struct {
+	OlderThan string `required:"" placeholder:"AGE" help:"How long an order must have been finished, such as 400d. At least 30d. Its idempotency key is forgotten with it, and it can no longer be refunded here."`
+	DryRun    bool   `help:"Count what would be deleted, and change nothing."`
+
+	Stores storesFlags `embed:""`
+}
+
+func (c *pruneCommand) Run(ctx context.Context) error {
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
+	age, err := c.age()
+	if err != nil {
+		return usageError{err}
+	}
+	orders, ledger, closeAll, err := c.Stores.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer closeAll()
+
+	cfg := prune.Config{Age: age, DryRun: c.DryRun}
+	if cfg.Orders, err = order.NewPruning(ctx, order.Deps{DB: orders.db, Kafka: orders.kafka, Chain: orders.chain, Logger: slog.Default()}); err != nil {
+		return err
+	}
+	if cfg.Ledger, err = payment.NewPruning(ctx, payment.Deps{DB: ledger.db, Kafka: ledger.kafka, Chain: ledger.chain}); err != nil {
+		return err
+	}
+	if cfg.Letters, err = deadletter.NewPruning(ctx, ledger.db); err != nil {
+		return err
+	}
+	summary, err := prune.Run(ctx, cfg)
+	if err == nil || summary.Orders+summary.Payments > 0 {
+		c.print(summary)
+	}
+	if err != nil && ctx.Err() != nil {
+		return errors.New("interrupted: nothing is half deleted, and the next run goes on")
+	}
+	return err
+}
+
+func (c *pruneCommand) age() (time.Duration, error) {
+	cutoff, err := httpserve.ParseWhen(c.OlderThan)
+	if err != nil {
+		return 0, fmt.Errorf("--older-than %w", err)
+	}
+	if age := time.Since(cutoff); age >= leastPruneAge {
+		return age, nil
+	}
+	return 0, fmt.Errorf("--older-than %.40q is not safe: give at least 30d, since a refund can fail for that long, and a recovery needs the last 14 days", c.OlderThan)
+}
+
+func (c *pruneCommand) print(s prune.Summary) {
+	verb := "Deleted"
+	if c.DryRun {
+		verb = "Would delete"
+	}
+	fmt.Printf("%s what was finished before %s:\n", verb, s.Cutoff.Format(time.RFC3339))
+	fmt.Printf("%10d orders\n%10d payments\n%10d dead letters\n%10d bulk jobs\n%10d entries of activity\n", s.Orders, s.Payments, s.Letters, s.Jobs, s.Activity)
+	if s.Kept > 0 {
+		fmt.Printf("Payments of that age that stay, for a later refund, a dispute or an order that has yet to finish: %d\n", s.Kept)
+	}
+}
