@@ -70,7 +70,7 @@ func TestOneKeyIsOneOrder(t *testing.T) {
 		with(`"c1"`, `" c\u0031 "`),
 		"\ufeff{\r\n\"payment_method\":\"pm_card_visa\",\"currency\":\"USD\",\"amount\":1999,\"customer_id\":\"c1\"}\r\n",
 	} {
-		w := in.post(`"a\"b"`, body)
+		w := in.sloppy().post(`"a\"b"`, body)
 		assert.Equal(t, first, decode[answer](t, w, http.StatusAccepted))
 		assert.Equal(t, "true", w.Header().Get("Idempotent-Replayed"))
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -109,6 +110,15 @@ type instance struct {
 	*Service
 	t   testing.TB
 	srv *httpserve.Server
+
+	sloppyClient bool
+}
+
+// sloppy is for requests that the server forgives although the OpenAPI document does not allow them. Their answers are still checked.
+func (in *instance) sloppy() *instance {
+	view := *in
+	view.sloppyClient = true
+	return &view
 }
 
 func (p *parts) instance() *instance {
@@ -145,15 +155,20 @@ func orderRequest(key, body string) *http.Request {
 	return r
 }
 
-// do checks every answer in these tests against the OpenAPI document.
+// do checks every exchange in these tests against the OpenAPI document.
 func (in *instance) do(r *http.Request) *httptest.ResponseRecorder {
 	in.t.Helper()
+	e := in.exchange(r)
+	assert.NoError(in.t, apiDocument().check(e), "%s %.200s", r.Method, r.URL)
+	return e.answer
+}
+
+func (in *instance) exchange(r *http.Request) exchange {
+	var sent bytes.Buffer
+	r.Body = io.NopCloser(io.TeeReader(r.Body, &sent))
 	w := httptest.NewRecorder()
 	in.srv.ServeHTTP(w, r)
-	if strings.HasPrefix(r.URL.Path, "/v1/orders") {
-		assertDocumented(in.t, r, w)
-	}
-	return w
+	return exchange{r, sent.Bytes(), w, in.sloppyClient}
 }
 
 func (in *instance) post(key, body string) *httptest.ResponseRecorder {

@@ -83,9 +83,9 @@ func TestListingFiltersAndPagesInEitherOrder(t *testing.T) {
 				want = append(want, o)
 			}
 		}
-		assert.Equal(t, want, in.all(query), query)
+		assert.Equal(t, want, in.sloppy().all(query), query)
 		slices.Reverse(want)
-		assert.Equal(t, want, in.all(query+"&order=DESC"), query)
+		assert.Equal(t, want, in.sloppy().all(query+"&order=DESC"), query)
 	}
 	assert.Equal(t, orders[0], in.order(strings.ToUpper(orders[0].ID)))
 }

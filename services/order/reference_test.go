@@ -111,7 +111,7 @@ func TestTheOptionalFieldsAreCheckedKeptAndCompared(t *testing.T) {
 	placed := in.place("k", withFields(fields))
 	assert.Equal(t, metadata.Pairs{"plan": "gold & <b>", "é": ""}, in.order(placed.ID).Metadata)
 	assert.Equal(t, placed, in.place("k", withFields(`"metadata":{"é":"","plan":"gold & <b>"},"provider_customer":"cus_1 ","reference":"a"`)))
-	assert.Equal(t, in.place("plain", sample), in.place("plain", withFields(`"metadata":{},"reference":" ","provider_customer":null`)))
+	assert.Equal(t, in.place("plain", sample), in.sloppy().place("plain", withFields(`"metadata":{},"reference":" ","provider_customer":null`)))
 
 	for field, other := range map[string][2]string{"reference": {`"a"`, `"b"`}, "provider_customer": {"cus_1", ""}, "metadata": {"gold", "lead"}} {
 		w := in.post("k", withFields(strings.Replace(fields, other[0], other[1], 1)))

@@ -51,7 +51,7 @@ func TestAScheduledOrderIsPublishedWhenItFallsDue(t *testing.T) {
 	assert.GreaterOrEqual(t, records[0].Timestamp.UnixMilli(), soon.NotBefore.millis())
 	assert.Empty(t, in.place("soon", body).Phase, "the request matches after its time")
 
-	listed := decode[struct{ Items []answer }](t, in.fetch("/v1/orders?phase=Scheduled"), http.StatusOK)
+	listed := decode[struct{ Items []answer }](t, in.sloppy().fetch("/v1/orders?phase=Scheduled"), http.StatusOK)
 	assert.Equal(t, []answer{later}, listed.Items)
 }
 

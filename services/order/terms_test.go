@@ -21,7 +21,7 @@ func TestTermsReachTheEventInNormalForm(t *testing.T) {
 		`"payment_method_type":"SEPA_debit","mandate":" m1 ","capture_method":"Manual","return_url":"https://shop.example/paid",` +
 			`"not_before":"2026-01-31 13:00:00.0001+0100"`: {"sepa_debit", "m1", "manual", "https://shop.example/paid"},
 	} {
-		placed := in.place(fields, withFields(fields))
+		placed := in.sloppy().place(fields, withFields(fields))
 		assert.Equal(t, placed, in.order(placed.ID))
 		assert.Empty(t, placed.Phase, "a past time is due at once")
 		event, err := in.publisher.orders.Decode(t.Context(), in.queued(kafka.OrdersTopic, placed.ID)[0], nil)
