@@ -109,7 +109,10 @@ func folder(t *testing.T, sub string) string {
 	return dir
 }
 
-var buildSound = sync.OnceValues(func() (string, error) { return build(binaries) })
+var buildSound = sync.OnceValues(func() (string, error) {
+	build := child.Build{Package: child.Payonce, Output: filepath.Join(binaries, "payonce")}
+	return build.Output, build.RunCached(context.Background())
+})
 
 func soundBinary(t *testing.T) string {
 	binary, err := buildSound()
@@ -136,12 +139,7 @@ func brokenBinary(t *testing.T, file, snippet, replacement string) string {
 	replace, err := json.Marshal(map[string]any{"Replace": map[string]string{path: changed}})
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(overlay, replace, 0o644))
-	binary, err := build(dir, "-overlay", overlay)
-	require.NoError(t, err)
-	return binary
-}
-
-func build(dir string, flags ...string) (string, error) {
-	binary := filepath.Join(dir, "payonce")
-	return binary, child.Build{Package: child.Payonce, Output: binary, Flags: append(flags, "-ldflags=-w")}.Run(context.Background())
+	build := child.Build{Package: child.Payonce, Output: filepath.Join(dir, "payonce"), Flags: []string{"-ldflags=-s -w", "-overlay", overlay}}
+	require.NoError(t, build.Run(t.Context()))
+	return build.Output
 }

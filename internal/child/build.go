@@ -22,7 +22,16 @@ type Build struct {
 // Run builds the program. An error carries the compiler's output.
 func (b Build) Run(ctx context.Context) error {
 	// Without the commit stamped into it, an unchanged program is not linked again.
-	args := slices.Concat([]string{"build", "-buildvcs=false", "-o", b.Output}, b.Flags, []string{b.Package})
+	return b.goCommand(ctx, slices.Concat([]string{"build", "-buildvcs=false", "-o", b.Output}, b.Flags, []string{b.Package}))
+}
+
+// RunCached is Run for a program that the tests of many packages need. It links the program once for all of them,
+// since `go run` keeps what it links in the build cache and `go build` does not. It needs cp, which Windows lacks.
+func (b Build) RunCached(ctx context.Context) error {
+	return b.goCommand(ctx, slices.Concat([]string{"run", "-buildvcs=false", "-exec=cp"}, b.Flags, []string{b.Package, b.Output}))
+}
+
+func (b Build) goCommand(ctx context.Context, args []string) error {
 	cmd := exec.CommandContext(ctx, "go", args...)
 	cmd.Dir, cmd.Env = b.Dir, b.Env
 	if out, err := cmd.CombinedOutput(); err != nil {

@@ -63,11 +63,11 @@ func Binary(t testing.TB) string {
 }
 
 var build = sync.OnceValues(func() (string, error) {
-	build := child.Build{Package: child.Payonce, Output: filepath.Join(workDir, "payonce"), Flags: []string{"-ldflags=-s -w"}}
+	build := child.Build{Package: child.Payonce, Output: filepath.Join(workDir, "payonce")}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		build.Flags = append(build.Flags, "-race")
 	}
-	return build.Output, build.Run(context.Background())
+	return build.Output, build.RunCached(context.Background())
 })
 
 var shared struct {
