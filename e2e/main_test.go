@@ -5,6 +5,13 @@ import (
 	"testing"
 
 	"example.com/payonce/e2e/internal/rig"
+	"example.com/payonce/internal/testenv"
 )
 
-func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }
+func TestMain(m *testing.M) {
+	// This is by far the longest package. It runs enough tests to fill two cores, and gives way to the
+	// packages beside it, which would otherwise starve and then run alone at the end.
+	testenv.RaiseParallelism(10)
+	testenv.LowerPriority()
+	os.Exit(rig.Main(m))
+}

@@ -74,6 +74,7 @@ func nthConfirm(n int) func(proxy.Request) bool {
 
 func TestCrashAtEachStep(t *testing.T) {
 	skipUnlessAsked(t)
+	t.Parallel()
 	ctx, logs := begin(t), filepath.Join(folder(t, "crashes"), "logs")
 	binary := soundBinary(t)
 	parts := startParts(t, 1, logs)

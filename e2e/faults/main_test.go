@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/payonce/internal/child"
+	"example.com/payonce/internal/testenv"
 )
 
 var (
@@ -39,6 +40,8 @@ var (
 var binaries string // a folder
 
 func TestMain(m *testing.M) {
+	// This is for the staged accidents, which each send a few orders and then wait for timeouts. A run under load is never parallel.
+	testenv.RaiseParallelism(6)
 	var err error
 	if binaries, err = os.MkdirTemp("", "payonce-binaries-"); err != nil {
 		fmt.Fprintln(os.Stderr, err)

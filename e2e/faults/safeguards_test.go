@@ -108,6 +108,7 @@ var safeguards = []safeguard{
 
 func TestBrokenSafeguardsAreCaught(t *testing.T) {
 	skipUnlessAsked(t)
+	t.Parallel()
 	ctx, logs := begin(t), filepath.Join(folder(t, "safeguards"), "logs")
 	parts := startParts(t, 1, logs)
 	provoke := func(t *testing.T, binary string, s safeguard) (orderID string, verdict check.Verdict) {

@@ -45,6 +45,7 @@ func TestTransactions(t *testing.T) {
 	if *partsFlag != "real" {
 		t.Skip("needs Apache Kafka: run with -parts real")
 	}
+	t.Parallel()
 	ctx := begin(t)
 	settings := filepath.Join(t.TempDir(), "server.properties")
 	require.NoError(t, os.WriteFile(settings, []byte(brokerWithUsers), 0o644))

@@ -21,7 +21,10 @@ import (
 	"example.com/payonce/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testenv.RaiseParallelism(6)
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	tableName = "order_outbox"

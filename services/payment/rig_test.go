@@ -26,6 +26,7 @@ import (
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1") // the command line may still override it
+	testenv.RaiseParallelism(6)
 	os.Exit(m.Run())
 }
 

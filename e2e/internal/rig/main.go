@@ -21,7 +21,7 @@ import (
 	"example.com/payonce/internal/testenv"
 )
 
-// parallelTests keeps two cores busy. With more, the packages that run beside this one would starve, and then run alone at the end.
+// parallelTests keeps about one core busy, and leaves the other to the packages that run beside this one.
 const parallelTests = 6
 
 var (

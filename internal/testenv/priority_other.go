@@ -1,0 +1,6 @@
+//go:build !linux
+
+package testenv
+
+// LowerPriority does nothing outside Linux.
+func LowerPriority() {}
