@@ -1,4 +1,4 @@
-.PHONY: help build demo test test-real lint docs release
+.PHONY: help build demo test test-real lint docs snapshot
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
@@ -24,5 +24,5 @@ lint: ## Run golangci-lint and shellcheck
 docs: ## Rewrite docs/configuration.md from the flags
 	go test ./cmd/payonce -run TestConfigurationPage -update
 
-release: ## Build the archives: make release VERSION=v1.0.0 [TARGETS=linux/amd64]
-	scripts/release.sh "$(VERSION)" $(TARGETS)
+snapshot: ## Build a release's archives in bin/release, and publish nothing; needs GoReleaser
+	goreleaser release --snapshot --clean --skip=docker
