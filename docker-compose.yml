@@ -22,6 +22,7 @@ x-settings: &settings
 
 x-image: &image
   build: .
+  pull_policy: build # so that `up` builds again after an edit
   environment: *settings
 
 x-service: &service
@@ -40,7 +41,7 @@ x-service: &service
 
 services:
   kafka:
-    image: apache/kafka:4.3.1
+    image: apache/kafka:4.4.0
     restart: unless-stopped
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
@@ -183,7 +184,7 @@ services:
   traffic:
     <<: *image
     command: [load, --url, "http://order:8080", --dead-letters-url, "http://dlq:8080", --rate, "5"]
-    restart: unless-stopped
+    restart: "no" # it sends orders without end, so it must not come back after a reboot
     depends_on:
       order: {condition: service_healthy}
       dlq: {condition: service_healthy}

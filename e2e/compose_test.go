@@ -2,13 +2,10 @@ package e2e
 
 import (
 	"context"
-	"fmt"
-	"net"
 	"net/http"
+	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/compose-spec/compose-go/v2/cli"
@@ -20,8 +17,17 @@ import (
 	"example.com/payonce/internal/testenv"
 )
 
-func loadCompose(t *testing.T, profiles ...string) *types.Project {
-	options, err := cli.NewProjectOptions([]string{"../docker-compose.yml"}, cli.WithProfiles(profiles),
+const composeFile = "../docker-compose.yml"
+
+// composeFiles includes the regions' file, unless that has been removed.
+func composeFiles(t *testing.T) []string {
+	others, err := filepath.Glob("../deploy/*/docker-compose.yml")
+	require.NoError(t, err)
+	return append(others, composeFile)
+}
+
+func loadCompose(t *testing.T, file string, profiles ...string) *types.Project {
+	options, err := cli.NewProjectOptions([]string{file}, cli.WithProfiles(profiles),
 		cli.WithEnv([]string{"PAYONCE_RETRY_DELAYS=50ms,100ms"}))
 	require.NoError(t, err)
 	project, err := options.LoadProject(t.Context())
@@ -31,7 +37,7 @@ func loadCompose(t *testing.T, profiles ...string) *types.Project {
 
 func TestComposeIsClosedToOtherMachinesAndStartsInOrder(t *testing.T) {
 	t.Parallel()
-	project := loadCompose(t, "*")
+	project := loadCompose(t, composeFile, "*")
 	for name, service := range project.Services {
 		for _, port := range service.Ports {
 			require.Equal(t, "127.0.0.1", port.HostIP, name)
@@ -58,15 +64,42 @@ func TestComposeIsClosedToOtherMachinesAndStartsInOrder(t *testing.T) {
 	require.Contains(t, *settings["PAYONCE_DATABASE"], *postgres["POSTGRES_USER"]+":"+*postgres["POSTGRES_PASSWORD"]+"@postgres:5432/"+*postgres["POSTGRES_USER"])
 }
 
+func TestComposeBuildsAfterAnEditAndSendsNoTrafficAfterAReboot(t *testing.T) {
+	t.Parallel()
+	for _, file := range composeFiles(t) {
+		generators := 0
+		for name, service := range loadCompose(t, file, "*").Services {
+			if service.Build == nil {
+				continue
+			}
+			require.Equal(t, types.PullPolicyBuild, service.PullPolicy, "%s in %s", name, file)
+			if service.Command[0] == "load" {
+				generators++
+				require.Equal(t, types.RestartPolicyNo, service.Restart, "%s in %s", name, file)
+			}
+		}
+		require.NotZero(t, generators, file)
+	}
+}
+
+func TestComposeHasPrometheusScrapeEveryService(t *testing.T) {
+	t.Parallel()
+	var services []string
+	for name, service := range loadCompose(t, composeFile, "*").Services {
+		if service.Build != nil && service.HealthCheck != nil && name != "provider" {
+			services = append(services, name)
+		}
+	}
+	scraped := findAll(t, `names: \[(.*)\]`, "../deploy/prometheus/prometheus.yml")[0]
+	require.ElementsMatch(t, services, strings.Split(scraped, ", "))
+}
+
 // This is `docker compose up --scale payment=3` without an engine: our containers
 // become processes with the file's own commands, variables, health checks and order.
 func TestComposeServicesRunAsTheFileDescribesThem(t *testing.T) {
 	t.Parallel()
-	project := loadCompose(t)
-	c := &composition{t: t, parts: rig.Parts(t), addresses: map[string]string{}}
-	for name := range project.Services {
-		c.addresses[name] = reserveAddress(t)
-	}
+	project := loadCompose(t, composeFile)
+	h := newProcessHost(t, project.ServiceNames())
 
 	var order []string
 	require.NoError(t, graph.InDependencyOrder(t.Context(), project, func(_ context.Context, name string, _ types.ServiceConfig) error {
@@ -75,16 +108,16 @@ func TestComposeServicesRunAsTheFileDescribesThem(t *testing.T) {
 	}, graph.WithMaxConcurrency(1)))
 	for _, name := range order {
 		if service := project.Services[name]; service.Build != nil {
-			c.start(service, c.addresses[name])
+			startComposeService(h, service, h.addresses[name])
 		}
 	}
 	for range 2 {
-		c.start(project.Services["payment"], reserveAddress(t))
+		startComposeService(h, project.Services["payment"], reserveAddress(t))
 	}
 
 	get := func(service, path string) string {
 		key := *project.Services[service].Environment["PAYONCE_ADMIN_KEY"]
-		return rig.Call(t, http.MethodGet, "http://"+c.addresses[service]+path, "", "Authorization: Bearer "+key).Body
+		return rig.Call(t, http.MethodGet, "http://"+h.addresses[service]+path, "", "Authorization: Bearer "+key).Body
 	}
 	testenv.Eventually(t, "the sample traffic to be paid, to fail and to reach the dead letters", func() bool {
 		return strings.Contains(get("order", "/v1/orders?status=paid"), `"pm_mock_flaky_1"`) &&
@@ -95,66 +128,33 @@ func TestComposeServicesRunAsTheFileDescribesThem(t *testing.T) {
 	testenv.Eventually(t, "the mock's webhooks to be accepted", func() bool {
 		return regexp.MustCompile(`payonce_provider_webhooks_total\{result="accepted"\} [1-9]`).MatchString(get("payment", "/metrics"))
 	})
-	require.Equal(t, http.StatusUnauthorized, rig.Call(t, http.MethodGet, "http://"+c.addresses["order"]+"/v1/orders", "").Status)
+	require.Equal(t, http.StatusUnauthorized, rig.Call(t, http.MethodGet, "http://"+h.addresses["order"]+"/v1/orders", "").Status)
 }
 
-type composition struct {
-	t         *testing.T
-	parts     *rig.Pipeline
-	addresses map[string]string // by service
-}
-
-var containerAddress = regexp.MustCompile(`http://([a-z0-9-]+):8080`)
-
-func (c *composition) start(service types.ServiceConfig, listen string) {
-	local := func(value string) string {
-		if slices.ContainsFunc(service.Volumes, func(v types.ServiceVolumeConfig) bool { return v.Target == value }) {
-			return c.t.TempDir()
-		}
-		return containerAddress.ReplaceAllStringFunc(value, func(url string) string {
-			address := c.addresses[containerAddress.FindStringSubmatch(url)[1]]
-			require.NotEmpty(c.t, address, "%s names a service that does not exist: %s", service.Name, url)
-			return "http://" + address
-		})
-	}
-
-	var env, args []string
+func startComposeService(h *processHost, service types.ServiceConfig, listen string) {
+	t := h.t
+	require.Equal(t, "0.0.0.0:8080", *service.Environment["PAYONCE_LISTEN"])
+	var env []string
 	for name, value := range service.Environment {
-		env = append(env, name+"="+local(*value))
+		env = append(env, name+"="+*value)
 	}
-	require.Equal(c.t, "0.0.0.0:8080", *service.Environment["PAYONCE_LISTEN"])
-	env = append(env, "PAYONCE_LISTEN="+listen, "PAYONCE_DATABASE_CONNECTIONS=2", "PAYONCE_PARTITIONS=3",
-		"PAYONCE_BROKERS="+strings.Join(c.parts.Kafka.Brokers, ","), "PAYONCE_TOPIC_PREFIX="+c.parts.Kafka.Prefix,
-		"PAYONCE_REGISTRY="+c.parts.Registry, "PAYONCE_DATABASE="+c.parts.Database)
-	for _, arg := range service.Command {
-		args = append(args, local(arg))
+	env = append(env, "PAYONCE_DATABASE_CONNECTIONS=2", "PAYONCE_PARTITIONS=3",
+		"PAYONCE_BROKERS="+strings.Join(h.parts.Kafka.Brokers, ","), "PAYONCE_TOPIC_PREFIX="+h.parts.Kafka.Prefix,
+		"PAYONCE_REGISTRY="+h.parts.Registry, "PAYONCE_DATABASE="+h.parts.Database)
+	c := container{args: service.Command, env: env, listen: listen, volumes: map[string]string{}}
+	for _, volume := range service.Volumes {
+		c.volumes[volume.Target] = t.TempDir()
 	}
 
-	process := rig.Exec(c.t, env, args...)
+	process := h.start(c)
 	switch {
 	case service.HealthCheck != nil:
-		require.Equal(c.t, []string{"CMD", "/payonce"}, []string(service.HealthCheck.Test[:2]))
+		require.Equal(t, []string{"CMD", "/payonce"}, []string(service.HealthCheck.Test[:2]))
 		process.AwaitReady()
 		// Compose tries again too: a rebalance makes a service unready for a moment.
-		testenv.Eventually(c.t, "the health check of "+service.Name, func() bool {
-			return rig.Exec(c.t, env, service.HealthCheck.Test[2:]...).Wait() == 0
-		})
+		c.args = service.HealthCheck.Test[2:]
+		testenv.Eventually(t, "the health check of "+service.Name, func() bool { return h.start(c).Wait() == 0 })
 	case service.Restart == "":
-		require.Zero(c.t, process.Wait(), process.Output())
+		require.Zero(t, process.Wait(), process.Output())
 	}
-}
-
-var lastPort atomic.Int32
-
-// reserveAddress finds a free port below the range from which the system hands
-// them out, and below the fault suite's, so that no other test takes it first.
-func reserveAddress(t *testing.T) string {
-	for port := 9100 + lastPort.Add(1); port < 10000; port = 9100 + lastPort.Add(1) {
-		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
-			require.NoError(t, listener.Close())
-			return listener.Addr().String()
-		}
-	}
-	t.Fatal("no free port from 9100 to 9999")
-	return ""
 }

@@ -8,7 +8,7 @@ scrape_configs:
   # Compose's DNS lists every container of a scaled service.
   - job_name: payonce
     dns_sd_configs:
-      - names: [order, payment, retry-0, retry-1, dlq, audit, notify]
+      - names: [order, payment, retry-0, retry-1, dlq, audit, console, gateway, notify]
         type: A
         port: 8080
         refresh_interval: 10s

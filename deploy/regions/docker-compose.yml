@@ -6,7 +6,7 @@
 name: payonce-regions
 
 x-kafka: &kafka
-  image: apache/kafka:4.3.1
+  image: apache/kafka:4.4.0
   restart: unless-stopped
   healthcheck:
     test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "localhost:19092"]
@@ -69,6 +69,7 @@ x-service: &service
 
 x-east: &east
   build: ../..
+  pull_policy: build
   environment:
     <<: *settings
     PAYONCE_REGION: east
@@ -83,6 +84,7 @@ x-east: &east
 
 x-west: &west
   build: ../..
+  pull_policy: build
   environment:
     <<: *settings
     PAYONCE_REGION: west
@@ -127,7 +129,7 @@ services:
       aggregate-kafka: {condition: service_healthy}
 
   mirror-maker:
-    image: apache/kafka:4.3.1
+    image: apache/kafka:4.3.2 # the MirrorMaker that e2e/regions tests
     restart: unless-stopped
     command: [/opt/kafka/bin/connect-mirror-maker.sh, /etc/mm2.properties]
     volumes: ["./mm2.properties:/etc/mm2.properties:ro"]
@@ -187,7 +189,7 @@ services:
   east-traffic:
     <<: *east
     command: [load, --url, "http://east-order:8080", --dead-letters-url, "http://east-retry:8080", --rate, "5"]
-    restart: unless-stopped
+    restart: "no" # it must not come back after a reboot
     depends_on:
       east-order: {condition: service_healthy}
       east-retry: {condition: service_healthy}
@@ -243,7 +245,7 @@ services:
   west-traffic:
     <<: *west
     command: [load, --url, "http://west-order:8080", --dead-letters-url, "http://west-retry:8080", --rate, "5"]
-    restart: unless-stopped
+    restart: "no" # it must not come back after a reboot
     depends_on:
       west-order: {condition: service_healthy}
       west-retry: {condition: service_healthy}

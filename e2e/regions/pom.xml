@@ -8,7 +8,7 @@
   <packaging>pom</packaging>
 
   <dependencies>
-    <!-- The same release line as the image in deploy/regions/docker-compose.yml. -->
+    <!-- The same version as the mirror-maker image in deploy/regions/docker-compose.yml. -->
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-mirror</artifactId>
