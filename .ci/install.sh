@@ -28,11 +28,17 @@ if ((${#packages[@]})) || ! command -v promtool >/dev/null || ! has_pgbouncer; t
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
 fi
 
-if [[ ! -x $tools/bin/golangci-lint ]]; then
-  command -v micromamba >/dev/null || { echo "install micromamba: it fetches the linters" >&2; exit 1; }
-  micromamba create --quiet --yes --prefix "$tools" --override-channels --channel conda-forge \
-    golangci-lint=2.12.2 shellcheck actionlint docker-compose
-fi
+# from_conda FOLDER PACKAGE...
+from_conda() {
+  command -v micromamba >/dev/null || { echo "install micromamba: it fetches the linters and Helm" >&2; exit 1; }
+  micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+}
+[[ -x $tools/bin/golangci-lint ]] || from_conda "$tools" golangci-lint=2.12.2 shellcheck actionlint docker-compose
+
+# For the chart and the release. They have a folder of their own, so that a machine with the linters gets them too.
+[[ -x $tools-deploy/bin/goreleaser ]] ||
+  from_conda "$tools-deploy" kubernetes-helm=4.2.0 kubernetes-server=1.34.3 etcd goreleaser=2.11.2
+PATH=$tools-deploy/bin:$PATH
 
 # Stripe's judge of our requests. This version describes dahlia, the API release that provider/stripe pins.
 stripe_mock=v0.203.0
