@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -53,7 +54,9 @@ func startBroker(cfg BrokerConfig, limits limits) (*Broker, error) {
 	opts := []kfake.Opt{
 		kfake.NumBrokers(1),
 		kfake.ListenFn(func(_, _ string) (net.Listener, error) { return listener, nil }),
+		kfake.GroupMinSessionTimeout(time.Second),
 		kfake.BrokerConfigs(map[string]string{
+			// The option above is enforced, but this is what clients are shown.
 			"group.min.session.timeout.ms": "1000",
 			"log.segment.bytes":            strconv.Itoa(segmentBytes),
 			// A partition that retention by age has emptied restarts at offset 0,

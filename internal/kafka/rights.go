@@ -40,6 +40,10 @@ type Probe func(ctx context.Context, broker kmsg.Requestor, name string) (errorC
 
 // ReadGroup sends the heartbeat of a member that does not exist.
 func ReadGroup(ctx context.Context, broker kmsg.Requestor, group string) (int16, error) {
+	// Not every implementation checks a heartbeat's right to a group that does not exist yet. Read includes Describe.
+	if code, err := DescribeGroup(ctx, broker, group); err != nil || code == kerr.GroupAuthorizationFailed.Code {
+		return code, err
+	}
 	req := kmsg.NewPtrHeartbeatRequest()
 	req.Group, req.MemberID, req.Generation = group, "payonce-doctor", -1
 	resp, err := req.RequestWith(ctx, broker)

@@ -74,7 +74,7 @@ func Run(ctx context.Context, log *slog.Logger, checks ...Check) error {
 	for _, check := range checks {
 		_, err := check.Run(ctx)
 		if remark, ok := errors.AsType[remark](err); ok {
-			log.Log(ctx, remark.level, remark.Error())
+			log.Log(ctx, remark.level, remark.Error(), "preflight", check.Name)
 		} else if err != nil {
 			return err
 		}
@@ -86,6 +86,6 @@ func Run(ctx context.Context, log *slog.Logger, checks ...Check) error {
 func Advise(ctx context.Context, log *slog.Logger, checks ...Check) {
 	var report Report
 	for result := range report.Run(ctx, checks...) {
-		log.Log(ctx, result.level, result.Detail, "check", result.Check)
+		log.Log(ctx, result.level, result.Detail, "preflight", result.Check)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,36 +26,44 @@ func (k *Kafka) Replicas() Check {
 		if err = cmp.Or(err, topicsErr); err != nil {
 			return "", unknown("%w", err)
 		}
-		var existing, stopped, few []string
-		for _, name := range k.topicNames() {
-			state, full := states[name], k.cfg.Name(name)
-			if state.Err != nil {
-				continue
-			}
-			existing = append(existing, full)
-			if state.InSync < minInSync(state) {
-				stopped = append(stopped, full)
-			}
-			if state.Replicas < min(cluster.Brokers, safeReplicas) {
-				few = append(few, full)
+		existing := map[string]kafka.TopicState{}
+		for name, state := range states {
+			if state.Err == nil {
+				existing[k.cfg.Name(name)] = state
 			}
 		}
-		switch {
-		case len(stopped) > 0:
-			return "", fault("%s: a partition has fewer replicas in sync than min.insync.replicas, so writes wait: "+
-				"start the brokers that are away, or lower that setting", strings.Join(stopped, ", "))
-		case len(few) > 0:
-			return "", warning("%s: a partition has fewer than %d replicas, so the loss of a broker can lose records: add replicas with kafka-reassign-partitions.sh",
-				strings.Join(few, ", "), min(cluster.Brokers, safeReplicas))
-		case cluster.Brokers < safeReplicas:
-			return "", advice("only %d of the %d brokers that it takes to lose one safely are running: use %[2]d in production, "+
-				"or expect to run `payonce recover` after the loss of a disk", cluster.Brokers, safeReplicas)
-		case len(existing) == 0:
-			return "", skip("there is no topic to look at")
-		}
-		return fmt.Sprintf("every partition has at least %d replicas, and enough of them in sync", safeReplicas), nil
+		return checkReplicas(cluster.Brokers, existing)
 	}}
 }
+
+func checkReplicas(brokers int, topics map[string]kafka.TopicState) (string, error) {
+	var stopped, few []string
+	for _, name := range slices.Sorted(maps.Keys(topics)) {
+		if takesNoWrites(topics[name]) {
+			stopped = append(stopped, name)
+		}
+		if topics[name].Replicas < min(brokers, safeReplicas) {
+			few = append(few, name)
+		}
+	}
+	switch {
+	case len(stopped) > 0:
+		return "", fault("%s: a partition has fewer replicas in sync than min.insync.replicas, so writes wait: "+
+			"start the brokers that are away, or lower that setting", strings.Join(stopped, ", "))
+	case len(few) > 0:
+		return "", warning("%s: a partition has fewer than %d replicas, so the loss of a broker can lose records: add replicas with kafka-reassign-partitions.sh",
+			strings.Join(few, ", "), min(brokers, safeReplicas))
+	case brokers < safeReplicas:
+		return "", advice("it takes %d brokers to lose one safely, and the cluster has %d running: add brokers, "+
+			"or expect to run `payonce recover` after the loss of a disk", safeReplicas, brokers)
+	case len(topics) == 0:
+		return "", skip("there is no topic to look at")
+	}
+	return fmt.Sprintf("every partition has at least %d replicas, and enough of them in sync", safeReplicas), nil
+}
+
+// takesNoWrites follows Kafka 4, which never asks for more replicas in sync than a partition has.
+func takesNoWrites(t kafka.TopicState) bool { return t.InSync < min(minInSync(t), t.Replicas) }
 
 // minInSync is 1 for a topic whose settings we cannot see.
 func minInSync(t kafka.TopicState) int {
@@ -84,7 +94,7 @@ func checkInternalTopic(c kafka.ClusterState, name, setting string) (string, err
 		return fmt.Sprintf("%s will get a replication factor of %d", name, planned), nil
 	case topic.Err != nil:
 		return "", unknown("%s is hidden from this user: grant Describe and DescribeConfigs on it, or ask whether it has %d replicas", name, safeReplicas)
-	case topic.InSync < minInSync(topic):
+	case takesNoWrites(topic):
 		return "", fault("%s has fewer replicas in sync than its min.insync.replicas, so commits wait: start the brokers that are away, or lower that setting", name)
 	case topic.Replicas < wanted:
 		return "", warning("%s has a replication factor of %d, so the loss of a broker can undo commits: raise it to %d with kafka-reassign-partitions.sh",

@@ -107,6 +107,11 @@ type passesAnyAmount struct{ *bank.Adapter }
 
 func (passesAnyAmount) CheckAmount(int64, string) error { return nil }
 
+// tellsLocalTime reads the provider's local time as UTC.
+type tellsLocalTime struct{ *bank.Adapter }
+
+func (tellsLocalTime) Now(context.Context) (time.Time, error) { return time.Now().Add(time.Hour), nil }
+
 type sendsWrongUnits struct{ *bank.Adapter }
 
 func (a sendsWrongUnits) Create(ctx context.Context, order provider.Order) (provider.Intent, error) {
@@ -209,6 +214,10 @@ func TestABrokenAdapterFailsAndIsToldWhichRuleItBreaks(t *testing.T) {
 		"calls an intent cancelled after a timeout that charged": {
 			func(b *bank.Adapter) provider.Provider { return assumesCancelWorks{b} },
 			"a timeout is an unknown outcome, never a decline", "after a timeout and an answer that the intent is cancelled",
+		},
+		"misreads the provider's clock": {
+			func(b *bank.Adapter) provider.Provider { return tellsLocalTime{b} },
+			"Timekeeper: Now agrees with this machine's clock", "Now returned",
 		},
 		"searches in vain": {
 			func(b *bank.Adapter) provider.Provider { return carelessFinder{b} },
