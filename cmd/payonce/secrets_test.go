@@ -105,3 +105,8 @@ func TestACommandReadsOnlyItsOwnSecretFiles(t *testing.T) {
 	require.Equal(t, "operator", parse(t, "dlq", "list").DLQ.AdminKey)
 	require.ErrorContains(t, parseError(t, "setup"), "PAYONCE_DATABASE_FILE: cannot read the file")
 }
+
+func TestASecondProviderWebhookSecretNeedsAFirst(t *testing.T) {
+	t.Parallel()
+	require.ErrorContains(t, parseError(t, "payment", "--second-provider-webhook-secret=new"), "needs --provider-webhook-secret")
+}

@@ -2,10 +2,7 @@ package operations
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"net"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -41,35 +38,12 @@ sasl.oauthbearer.clock.skew.seconds=0
 connections.max.reauth.ms=3600000
 `
 
-// startOAuthBroker returns the address that wants a token, and one that is open, for the test to look through.
-func startOAuthBroker(t *testing.T, issuer *rig.Issuer) (guarded, open string) {
-	var port int
-	testenv.Eventually(t, "nine free ports", func() bool {
-		port = 12_000 + rand.IntN(3_000)
-		for n := range 9 {
-			if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port+n)); err != nil || listener.Close() != nil {
-				return false
-			}
-		}
-		return true
-	})
-	settings := filepath.Join(t.TempDir(), "broker.properties")
-	require.NoError(t, os.WriteFile(settings, fmt.Appendf(nil, oauthListener, issuer.URL, rig.TokenAudience), 0o600))
-	env := append(os.Environ(), "PARTS_DIR="+t.TempDir(), "PARTS_BROKERS=1", fmt.Sprint("PARTS_KAFKA_PORT=", port), "PARTS_ADVERTISED_PORT=",
-		"PARTS_KAFKA_SETTINGS="+settings, "JDK_JAVA_OPTIONS=-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls="+issuer.URL+"/jwks")
-	testenv.CleanPartsAtEnd(t, env)
-	require.NoError(t, testenv.RunParts(env, "start", "kafka"))
-	return fmt.Sprint("127.0.0.1:", port), fmt.Sprint("127.0.0.1:", port+3)
-}
-
 func TestOrdersArePaidWhileOAuthTokensExpire(t *testing.T) {
 	t.Parallel()
-	if !testenv.RealKafka() {
-		require.Empty(t, os.Getenv("PAYONCE_TEST_REQUIRE_REAL"), "PAYONCE_TEST_BROKERS is not set")
-		t.Skip("needs Apache Kafka: the embedded broker takes no tokens")
-	}
 	issuer := rig.StartIssuer(t, tokenLife)
-	guarded, open := startOAuthBroker(t, issuer)
+	// The services use the guarded listener, and the test looks at the topics through the open one.
+	guarded, open := rig.StartOwnKafka(t, "the embedded broker takes no tokens", fmt.Sprintf(oauthListener, issuer.URL, rig.TokenAudience),
+		"JDK_JAVA_OPTIONS=-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls="+issuer.URL+"/jwks")
 	requireOnlyGoodTokensPass(t, guarded, issuer)
 
 	signIn := func(prefix string) []string {

@@ -4,11 +4,8 @@ package quiet
 
 import (
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -26,32 +23,9 @@ producer.id.expiration.ms=3000
 producer.id.expiration.check.interval.ms=500
 `
 
-func useForgetfulBroker(t *testing.T) {
-	if !testenv.RealKafka() {
-		require.Empty(t, os.Getenv("PAYONCE_TEST_REQUIRE_REAL"), "PAYONCE_TEST_BROKERS is not set")
-		t.Skip("needs Apache Kafka: the embedded broker forgets no transactional id")
-	}
-	var port int
-	testenv.Eventually(t, "nine free ports", func() bool {
-		port = 15_500 + rand.IntN(3_000)
-		for n := range 9 {
-			if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port+n)); err != nil || listener.Close() != nil {
-				return false
-			}
-		}
-		return true
-	})
-	settings := filepath.Join(t.TempDir(), "broker.properties")
-	require.NoError(t, os.WriteFile(settings, []byte(forgetful), 0o600))
-	env := append(os.Environ(), "PARTS_DIR="+t.TempDir(), "PARTS_BROKERS=1", fmt.Sprint("PARTS_KAFKA_PORT=", port),
-		"PARTS_ADVERTISED_PORT=", "PARTS_KAFKA_SETTINGS="+settings)
-	testenv.CleanPartsAtEnd(t, env)
-	require.NoError(t, testenv.RunParts(env, "start", "kafka"))
-	t.Setenv("PAYONCE_TEST_BROKERS", fmt.Sprint("127.0.0.1:", port))
-}
-
 func TestOrdersFlowAfterKafkaHasForgottenEveryProducer(t *testing.T) {
-	useForgetfulBroker(t)
+	broker, _ := rig.StartOwnKafka(t, "the embedded broker forgets no transactional id", forgetful)
+	t.Setenv("PAYONCE_TEST_BROKERS", broker)
 	p := rig.Start(t)
 	gateway := p.Exec("gateway").AwaitReady()
 	admin := kadm.NewClient(testenv.Client(t, p.Kafka))
