@@ -20,6 +20,13 @@ spec:
       # For `payonce webhooks replay` and `discard`.
       - resource: {type: topic, name: shop.webhook-dlq, patternType: literal}
         operations: [Delete]
+      # For `payonce doctor`, which otherwise reports the brokers' settings as unknown.
+      - resource: {type: cluster}
+        operations: [DescribeConfigs]
+      - resource: {type: topic, name: __consumer_offsets, patternType: literal}
+        operations: [Describe, DescribeConfigs]
+      - resource: {type: topic, name: __transaction_state, patternType: literal}
+        operations: [Describe, DescribeConfigs]
       # These two let the services repair more of the transactions that Kafka 4.3 and 4.4 leave open.
       # They reach beyond the prefix, and Alter also lets the user change rights, so they are off.
       # - resource: {type: topic, name: __consumer_offsets, patternType: literal}
