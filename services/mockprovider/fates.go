@@ -58,6 +58,7 @@ var fates = []fate{
 	{name: "pm_mock_debit_fails", debit: true, decline: decline{"payment_intent_payment_attempt_failed", "", "", "The customer's bank refused the debit."}},
 	{name: "pm_card_refundFail", refundsFail: true},
 	{name: "pm_card_createDispute", disputed: true},
+	{name: "pm_mock_flaky_3", decline: processingError, declines: 3},
 }
 
 func methodNamed(name string) (method, bool) {

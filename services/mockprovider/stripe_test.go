@@ -116,6 +116,7 @@ func TestDeclines(t *testing.T) {
 		"pm_card_authenticationRequired":               {"authentication_required", "authentication_required", always},
 		"pm_mock_flaky_1":                              {"processing_error", "processing_error", 1},
 		"pm_mock_flaky_2":                              {"processing_error", "processing_error", 2},
+		"pm_mock_flaky_3":                              {"processing_error", "processing_error", 3},
 		"pm_mock_issuer_not_available":                 {"card_declined", "issuer_not_available", 1},
 		"pm_mock_reenter_transaction":                  {"card_declined", "reenter_transaction", 1},
 		"pm_mock_approve_with_id":                      {"card_declined", "approve_with_id", 1},

@@ -383,6 +383,9 @@ func read(tx *gorm.DB, orderIDs []string) (map[string]payment, error) {
 	err := tx.Raw(`SELECT ? FROM payments WHERE order_id IN ?`, database.ColumnsOf(payment{}), orderIDs).Scan(&rows).Error
 	payments := make(map[string]payment, len(rows))
 	for _, p := range rows {
+		if p.settled() { // the first release settles a payment without ending its phase
+			p.Phase = ""
+		}
 		payments[p.OrderID] = p
 	}
 	return payments, err

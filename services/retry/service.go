@@ -81,12 +81,30 @@ func New(ctx context.Context, cfg Config, deps Deps) (*Service, error) {
 		s.retries[topic], err = kafka.NewChainConsumer(kafka.ConsumerConfig{
 			Kafka: deps.Kafka, Group: topic, Salvage: deps.Work.Salvage, KeepCause: deadletter.RefusedOnSight,
 			Tuning: deps.Tuning, Logger: deps.Logger, Metrics: deps.Metrics,
-		}, deps.Chain, topic, deps.Work.Handle)
+		}, deps.Chain, topic, deps.handle)
 		if err != nil {
 			return nil, err
 		}
 	}
 	return s, nil
+}
+
+// handle makes one attempt, and a second if the first met a hold that an older process should have lifted.
+func (d Deps) handle(msg *message.Message) error {
+	failure := d.Work.Handle(msg)
+	if failure == nil {
+		return nil
+	}
+	if route, _ := retrytopic.Classify(failure); route != retrytopic.RouteDeadLetter {
+		return failure
+	}
+	switch released, err := deadletter.ReleaseOldReplay(msg.Context(), d.DB, d.Work, txkafka.RecordOf(msg)); {
+	case released:
+		return d.Work.Handle(msg)
+	case err != nil && !database.Refused(err):
+		return retrytopic.Wait(err)
+	}
+	return failure
 }
 
 // Mount adds a ready check for each consumer, and the dead-letter routes if this process runs the dlq consumer.
