@@ -7,7 +7,8 @@
 //	scripts/parts.sh start && eval "$(scripts/parts.sh env)"
 //	go test ./e2e/stored -run TestRecord -args -release /path/to/payonce -into testdata/v2
 //
-// One test runs a released binary beside today's, as during an upgrade:
+// Two tests build the first release from git's history and run it beside today's code, on real Kafka and
+// PostgreSQL. To make the rolling upgrade longer and busier:
 //
-//	go test ./e2e/stored -run TestAReleasedProcess -args -upgrade-from /path/to/payonce
+//	go test ./e2e/stored -v -timeout 1h -run TestARollingUpgrade -parallel 1 -args -rate 100 -stage 10s
 package stored

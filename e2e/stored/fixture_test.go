@@ -13,6 +13,7 @@ import (
 
 	"example.com/payonce/e2e/internal/rig"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -20,6 +21,7 @@ func TestMain(m *testing.M) {
 	if *release != "" {
 		rig.UseBinary(*release)
 	}
+	testenv.RaiseParallelism(7) // the rolling upgrades mostly wait for consumer groups, so all run at once
 	os.Exit(rig.Main(m))
 }
 

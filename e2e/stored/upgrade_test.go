@@ -1,7 +1,6 @@
 package stored
 
 import (
-	"flag"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -10,15 +9,12 @@ import (
 	"example.com/payonce/e2e/internal/rig"
 )
 
-var upgradeFrom = flag.String("upgrade-from", "", "the absolute path of a released binary that knows no reference")
-
 // The order service's own tests have this case too, with group members that stand in for the release.
 func TestAReleasedProcessNeverGetsAnOrderThatItWouldMisread(t *testing.T) {
-	if *upgradeFrom == "" {
-		t.Skip("it takes a released binary: the package comment says how to run it")
-	}
+	t.Parallel()
+	binary := releasedBinary(t)
 	p := rig.Parts(t)
-	released := func(command string) *rig.Process { return rig.ExecProgram(t, *upgradeFrom, p.Env, command) }
+	released := func(command string) *rig.Process { return rig.ExecProgram(t, binary, p.Env, command) }
 	require.Zero(t, released("setup").Wait())
 	p.Order, p.Payment, p.Retry = released("order"), released("payment"), released("retry")
 	p.AwaitReady()
