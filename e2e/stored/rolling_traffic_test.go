@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,7 +23,7 @@ import (
 // A fate is what happens to an order.
 type fate struct {
 	name, paymentMethod string
-	action              string // what the operator does with its first dead letter, if it gets one
+	action              string // what the operator does with its dead letter, if it gets one
 	status              string // in the end
 }
 
@@ -44,8 +45,16 @@ func fateOf(amount int64) fate { return fates[amount-firstAmount] }
 // letter is a dead letter as both versions list it.
 type letter struct {
 	check.Letter
-	Amount  int64 `json:"amount"`
-	Replays int   `json:"replays"`
+	Amount  int64
+	Replays int
+	Error   string
+}
+
+// needsAction is true of an order's first letter, and of a later one whose order can still be paid. The mock counts
+// declines by intent, and after a crash a replay may go on with a spare intent. A replay that met a hold was never
+// tried, which is a fault: its letter stays open, and fails the test.
+func (l letter) needsAction() bool {
+	return l.Replays == 0 || fateOf(l.Amount).status == "paid" && !strings.Contains(l.Error, "held until")
 }
 
 // traffic is a shop that orders at a steady rate, and an operator who deals with the dead letters.
@@ -110,14 +119,14 @@ func (tr *traffic) send(o *rig.Order) (id string) {
 	return order.ID
 }
 
-// operate acts on each order's first dead letter until ctx ends. A call may fail, since the next round sees what is still open.
+// operate acts on the dead letters until ctx ends. A call may fail, since the next round sees what is still open.
 func (tr *traffic) operate(ctx context.Context) {
 	for backoff.Sleep(ctx, pollInterval) == nil {
 		open, _ := tryList[letter](tr.fleet.retryURL + "/v1/dead-letters?limit=1000")
 		tr.acting.Lock()
 		var calls sync.WaitGroup
 		for _, l := range open {
-			if tr.lettered.Store(l.OrderID, true); l.Replays == 0 {
+			if tr.lettered.Store(l.OrderID, true); l.needsAction() {
 				calls.Go(func() { tr.act(l) })
 			}
 		}
