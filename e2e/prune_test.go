@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/prune"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/testenv"
 	"example.com/payonce/services/order"
 	"example.com/payonce/services/payment"
@@ -248,6 +250,7 @@ func TestPruneDeletesOnlyAtASafeAgeAndOnlyWhatHasBeenHandled(t *testing.T) {
 		age(orders, "orders", "completed_at", "id", o, days)
 		age(ledger, "payments", "settled_at", "order_id", o, days)
 	}
+	require.NoError(t, ledger.Exec(`UPDATE payments SET due_ms = 1`).Error)
 	run := func(status int, says string, flags ...string) {
 		t.Helper()
 		command := p.Exec(append([]string{"prune"}, flags...)...)
@@ -257,6 +260,7 @@ func TestPruneDeletesOnlyAtASafeAgeAndOnlyWhatHasBeenHandled(t *testing.T) {
 	both := []string{"--older-than=90 days", strings.Replace(own, "--", "--order-", 1)}
 
 	run(2, "is not safe: give at least 30d", "--older-than=29d")
+	require.Equal(t, 1, p.Exec("export", own, "--from=1d", "--to=0s").Wait(), "the order service's database has no ledger")
 	run(1, "give --order-database", "--older-than=90d")
 	age(orders, "orders", "created_at", "id", waiting, 100)
 	run(1, "order "+waiting.ID+" is pending and has not reached the payment service", both...)
@@ -280,4 +284,33 @@ func TestPruneDeletesOnlyAtASafeAgeAndOnlyWhatHasBeenHandled(t *testing.T) {
 	run(0, counts, both...)
 	requireStored(t, p, http.StatusNotFound, old)
 	requireStored(t, p, http.StatusOK, young, waiting)
+}
+
+func TestRecoverMendsAnOrderDatabaseFromBeforeAPruneAndLetsAKeyBeUsedAgain(t *testing.T) {
+	t.Parallel()
+	p := rig.Start(t)
+	db := openDatabase(t, p.Database)
+
+	// An order of last year had this key. Its row is gone, and so is the horizon, as in a database that was replaced.
+	recent, lastYear := rig.NewOrder(check.Healthy), time.Now().AddDate(-1, 0, 0)
+	old := rig.Foreign(check.Healthy)
+	old.ID = fmt.Sprintf("%08x-%04x-7000-8000-000000000000", lastYear.UnixMilli()>>16, lastYear.UnixMilli()&0xffff)
+	record := p.Records(0, old)[0]
+	record.Value = rig.Avro(p.SchemaID(), slices.Replace(old.Fields(), 5, 6, any(lastYear.UnixMilli()))...)
+	record.Headers = recovery.WithKeyHash(nil, recovery.HashKey("key-of-"+recent.CustomerID))
+	p.Produce(record)
+	p.RequirePaidOnce(old, p.Submit(recent))
+	p.AwaitConsumed(rig.Orders, rig.Payments)
+	require.Equal(t, rig.Changes{"order_restored": {old.ID}}, p.Recover("--since=1d"))
+	require.Equal(t, recent.ID, p.Submit(&rig.Order{Content: recent.Content}).ID, "the key is the newer order's")
+
+	p.SQL(`CREATE TABLE backup AS SELECT * FROM orders`)
+	require.EqualValues(t, 2, pruneBefore(t, p, db, aMomentLater(), false).Orders)
+	p.SQL(`INSERT INTO orders SELECT * FROM backup`)
+	p.SQL(`UPDATE orders SET status = 'pending', completed_at = NULL WHERE id = '` + recent.ID + `'`)
+	p.Refund(old, "refund", 100)
+	require.Equal(t, "invalid_command", p.AwaitLetter(old).Cause)
+	changes := p.RunRecover(1, "--since=1d")
+	require.Equal(t, []string{old.ID}, changes["needs_person"])
+	p.RequirePaidOnce(recent)
 }

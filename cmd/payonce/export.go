@@ -35,6 +35,7 @@ func (c *exportCommand) Run(ctx context.Context) error {
 	}
 	defer db.Close()
 
+	began := time.Now()
 	w := spreadsheet.NewWriter(os.Stdout, "type", "time", "amount", "currency", "amount_minor", "order_id", "reference", "customer_id", "refund_id", "provider_ref")
 	type total struct{ count, amount int64 }
 	totals := map[[2]string]total{} // by currency and type
@@ -59,6 +60,9 @@ func (c *exportCommand) Run(ctx context.Context) error {
 	}
 	if len(totals) == 0 {
 		fmt.Fprintln(os.Stderr, "no charge and no refund")
+	}
+	if to.After(began) {
+		fmt.Fprintln(os.Stderr, "This period is not over, so the file is not final: export it again afterwards.")
 	}
 	return nil
 }

@@ -11,13 +11,10 @@ import (
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/prune"
+	"example.com/payonce/internal/recovery"
 	"example.com/payonce/services/order"
 	"example.com/payonce/services/payment"
 )
-
-// leastPruneAge is how long a bank can return a refund. It also lies well beyond the 14 days
-// for which Kafka keeps orders and results, and over which a recovery compares them with the ledger.
-const leastPruneAge = 30 * 24 * time.Hour
 
 type pruneCommand struct {
 	OlderThan string `required:"" placeholder:"AGE" help:"How long an order must have been finished, such as 400d. At least 30d. Its idempotency key is forgotten with it, and it can no longer be refunded here."`
@@ -63,7 +60,7 @@ func (c *pruneCommand) age() (time.Duration, error) {
 	if err != nil {
 		return 0, fmt.Errorf("--older-than %w", err)
 	}
-	if age := time.Since(cutoff); age >= leastPruneAge {
+	if age := time.Since(cutoff); age >= recovery.LeastPruneAge {
 		return age, nil
 	}
 	return 0, fmt.Errorf("--older-than %.40q is not safe: give at least 30d, since a refund can fail for that long, and a recovery needs the last 14 days", c.OlderThan)

@@ -75,7 +75,9 @@ func (l Log) Add(tx *gorm.DB, e Entry) error {
 func (l Log) Prune(ctx context.Context, db *database.DB, before time.Time, dryRun bool) (count int64, err error) {
 	for after := int64(0); ; {
 		var ids []int64
-		err := db.WithContext(ctx).Table(l.Table).Where("id > ? AND acted_at < ?", after, millis.Of(before)).Order("id").Limit(maxLimit).Pluck("id", &ids).Error
+		// Ids rise with time, so the first page with no old entry ends it.
+		err := db.WithContext(ctx).Raw(`SELECT id FROM (SELECT id, acted_at FROM `+l.Table+` WHERE id > ? ORDER BY id LIMIT ?) AS page WHERE acted_at < ? ORDER BY id`,
+			after, maxLimit, millis.Of(before)).Scan(&ids).Error
 		if err == nil && len(ids) > 0 && !dryRun {
 			err = db.Write(ctx, func(tx *gorm.DB) error { return tx.Exec(`DELETE FROM `+l.Table+` WHERE id IN ?`, ids).Error })
 		}

@@ -142,29 +142,35 @@ func (r *run) prunePage(ctx context.Context, ids []string, inLedger bool) error 
 	if err != nil {
 		return err
 	}
-	ids = slices.DeleteFunc(ids, func(id string) bool { return has(payments, id) != inLedger })
-	candidates := len(ids)
-	ids = slices.DeleteFunc(ids, func(id string) bool { return unfinished(orders, id) || unfinished(payments, id) })
+	candidates := without(ids, func(id string) bool { return has(payments, id) != inLedger })
+	finished := without(candidates, func(id string) bool { return unfinished(orders, id) || unfinished(payments, id) })
 
-	gone := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !has(orders, id) })
-	if !r.DryRun && len(gone) > 0 {
-		if gone, err = r.Orders.delete(ctx, gone, r.summary.Cutoff); err != nil {
-			return err
-		}
+	deletedOrders, err := r.delete(ctx, r.Orders.Table, without(finished, func(id string) bool { return !has(orders, id) }))
+	if err != nil {
+		return err
 	}
-	r.summary.Orders += int64(len(gone))
-
-	gone = slices.DeleteFunc(ids, func(id string) bool { return !inLedger || has(orders, id) && !slices.Contains(gone, id) })
-	if !r.DryRun && len(gone) > 0 {
-		if gone, err = r.Ledger.delete(ctx, gone, r.summary.Cutoff); err != nil {
-			return err
-		}
-	}
+	r.summary.Orders += int64(len(deletedOrders))
 	if inLedger {
-		r.summary.Payments += int64(len(gone))
-		r.summary.Kept += int64(candidates - len(gone))
+		orderStays := func(id string) bool { return has(orders, id) && !slices.Contains(deletedOrders, id) }
+		deletedPayments, err := r.delete(ctx, r.Ledger, without(finished, orderStays))
+		if err != nil {
+			return err
+		}
+		r.summary.Payments += int64(len(deletedPayments))
+		r.summary.Kept += int64(len(candidates) - len(deletedPayments))
 	}
 	return backoff.Sleep(ctx, time.Since(began)) // leaves the databases half of their time for payments
+}
+
+func (r *run) delete(ctx context.Context, table Table, ids []string) ([]string, error) {
+	if r.DryRun || len(ids) == 0 {
+		return ids, nil
+	}
+	return table.delete(ctx, ids, r.summary.Cutoff)
+}
+
+func without(ids []string, drop func(id string) bool) []string {
+	return slices.DeleteFunc(slices.Clone(ids), drop)
 }
 
 func (r *run) look(ctx context.Context, ids []string) (orders, payments map[string]bool, err error) {

@@ -27,6 +27,7 @@ type evidence struct {
 	// From the databases, read after the facts were gathered. A row is nil if it is missing.
 	order, payment        *Row
 	openLetter, anyLetter bool
+	pruned                bool // see prunedBy
 }
 
 func (e *evidence) add(f fact) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,6 +18,10 @@ import (
 // `payonce prune` deletes rows on purpose, which would look like lost state. So it first stores a time, the horizon.
 // Every order that it deletes is from before the horizon. An order from before it that has no row is taken for
 // pruned: it is never charged, never put back, and raises no alarm.
+
+// LeastPruneAge is how long a bank can return a refund. It also lies well beyond the 14 days
+// for which Kafka keeps orders and results, and over which a recovery compares them with the ledger.
+const LeastPruneAge = 30 * 24 * time.Hour
 
 // HorizonSQL is a service's horizon in Unix milliseconds, or 0 if nothing was ever pruned.
 func HorizonSQL(service string) string {
@@ -92,8 +97,26 @@ func CheckPrunable(ctx context.Context, orders, ledger Store, horizon time.Time)
 	return nil
 }
 
-// pruned reports whether the ledger lacks the order because it was pruned. The topics and the provider still remember it.
-func (e *evidence) pruned(horizon millis.Time) bool {
+// prunedBy reports whether the ledger lacks the order because it was pruned. The topics and the provider still remember it.
+func (e *evidence) prunedBy(horizon millis.Time) bool {
 	order, known := e.content()
 	return e.payment == nil && known && cmp.Or(millis.Of(order.DueAt()), horizon) < horizon
+}
+
+// planPruned reports whether a pruned order is to be mended all the same. That takes an order service whose
+// database has gone back to before the prune, and which waits for an answer that the ledger can no longer give.
+func (e *evidence) planPruned(p *plan, order Order, outcome Outcome) bool {
+	if e.order == nil || e.order.ended() && !slices.ContainsFunc(e.order.Refunds, Refund.open) {
+		return false
+	}
+	if !e.order.ended() && outcome.ended() {
+		return true
+	}
+	if e.order.ended() {
+		p.note(NeedsPerson, e.id, "its payment was pruned, so its open refund cannot be made: look at the provider, and refund it there if it is still due")
+	} else {
+		p.note(NeedsPerson, e.id, "it is pending, but its payment was pruned: run this again with --since %s, so that the provider is asked",
+			order.CreatedAt.UTC().AddDate(0, 0, -1).Format(time.DateOnly))
+	}
+	return false
 }

@@ -29,6 +29,9 @@ func (p *pass) mendKeys(ctx context.Context) error {
 
 func (p *pass) mendKey(ctx context.Context, ids []string) error {
 	claimants, err := p.claimants(ctx, ids)
+	if err == nil {
+		claimants, err = p.releaseExpiredKeys(ctx, claimants)
+	}
 	if err != nil || len(claimants) < 2 {
 		return err
 	}
@@ -83,9 +86,29 @@ func (p *pass) claimants(ctx context.Context, ids []string) ([]*claimant, error)
 	var claimants []*claimant
 	for _, e := range page {
 		order, _ := e.content()
-		if _, ours := e.acceptedAt(order, p.period); ours {
+		if _, ours := e.acceptedAt(order, p.period); ours && !e.pruned {
 			outcome := e.outcome(order, p.period.ledger)
 			claimants = append(claimants, &claimant{e, order, outcome, e.charged(order, outcome), e.authorized(order, outcome), false})
+		}
+	}
+	return claimants, nil
+}
+
+// releaseExpiredKeys returns the claimants that are near the newest in time. An older one was pruned before its key was used again, and
+// comes back only into a database that has lost its horizon. It is put back without the key.
+func (p *pass) releaseExpiredKeys(ctx context.Context, claimants []*claimant) ([]*claimant, error) {
+	for ; len(claimants) > 1; claimants = claimants[1:] {
+		oldest, newest := claimants[0], claimants[len(claimants)-1]
+		first, _ := oldest.acceptedAt(oldest.order, p.period)
+		if last, _ := newest.acceptedAt(newest.order, p.period); last.Sub(first) < LeastPruneAge {
+			break
+		}
+		todo := oldest.plan(p.period)
+		if todo.order != nil {
+			todo.order.KeyHash = ""
+		}
+		if err := errors.Join(p.carryOut(ctx, todo), p.facts.add(fact{orderID: oldest.id, marks: duplicate})); err != nil {
+			return nil, err
 		}
 	}
 	return claimants, nil

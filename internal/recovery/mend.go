@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -116,7 +115,7 @@ func (p *pass) mendOrders(ctx context.Context) error {
 	}
 }
 
-// evidence adds what the databases say now to the facts about some orders. It leaves out those that were pruned.
+// evidence adds what the databases say now to the facts about some orders.
 func (p *pass) evidence(ctx context.Context, ids []string) ([]*evidence, error) {
 	known, err := p.facts.about(ctx, ids)
 	if err != nil {
@@ -144,8 +143,9 @@ func (p *pass) evidence(ctx context.Context, ids []string) ([]*evidence, error) 
 		page[i] = known[id]
 		page[i].order, page[i].payment = rowOf(orders, id), rowOf(payments, id)
 		page[i].openLetter, page[i].anyLetter = open[id]
+		page[i].pruned = page[i].prunedBy(horizon)
 	}
-	return slices.DeleteFunc(page, func(e *evidence) bool { return e.pruned(horizon) }), nil
+	return page, nil
 }
 
 func rowOf(rows map[string]Row, id string) *Row {

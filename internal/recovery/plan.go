@@ -53,6 +53,9 @@ func (e *evidence) plan(in period) (p plan) {
 		return p
 	}
 	outcome := e.outcome(order, in.ledger)
+	if e.pruned && !e.planPruned(&p, order, outcome) {
+		return p
+	}
 	e.noteContradictions(&p, order, outcome)
 	moving := !in.stopped && e.moving(in)
 

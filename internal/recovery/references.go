@@ -24,7 +24,7 @@ func (p *pass) mendReferences(ctx context.Context) error {
 			switch other := first[order.Reference]; {
 			case e.referenceFreed(order, outcome):
 				freed = true
-			case order.Reference == "" || !e.charged(order, outcome) && !e.authorized(order, outcome):
+			case order.Reference == "" || e.pruned || !e.charged(order, outcome) && !e.authorized(order, outcome):
 			case other == "":
 				first[order.Reference] = e.id
 				if e.payment != nil {

@@ -85,6 +85,12 @@ func (s Store) read(ctx context.Context) (st state, err error) {
 	return st, err
 }
 
+// Users names the services that have run with a database.
+func Users(conn *gorm.DB) (services []string, err error) {
+	err = conn.Raw(`SELECT service FROM recovery_stores WHERE claimed_ms <> 0`).Scan(&services).Error
+	return services, err
+}
+
 // raise stores an alarm that rests on a state, unless a recovery has finished since that was read.
 func (s Store) raise(ctx context.Context, on state, alarm *Alarm) error {
 	err := s.DB.Write(ctx, func(tx *gorm.DB) error {

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"errors"
+	"slices"
 
 	"example.com/payonce/internal/millis"
 	"example.com/payonce/schemas"
@@ -44,9 +45,10 @@ func (o *orderRecord) expired(g gap) bool {
 	return outcome != pending && g.kind != chargedElsewhere && (g.missing == ordered || g.missing == completed)
 }
 
-// prunedByPipeline reports whether the order API no longer has an order because `payonce prune` has deleted it. Only finished orders are.
+// prunedByPipeline reports whether `payonce prune` may have deleted an order, which it does only to a finished one.
+// The order API never had another producer's order, so one that still waits at the provider is told apart by that.
 func (j *judge) prunedByPipeline(o *orderRecord) bool {
-	return o.first(accepted) == nil && o.existedBy(j.horizon)
+	return o.existedBy(j.horizon) && o.first(accepted) == nil && !slices.ContainsFunc(o.intents, func(in openIntent) bool { return in.waiting != "" })
 }
 
 // provable reports whether a blind gap is a finding all the same. The order API keeps orders

@@ -32,6 +32,7 @@ type attempt struct {
 	actionTimeout time.Duration
 
 	order     provider.Order
+	dueAt     time.Time     // the later of its created_at and not_before
 	orderedAt time.Time     // the oldest time that the order's record shows
 	topic     string        // where the order was read
 	kind      attemptKind   // "" if the topic tells

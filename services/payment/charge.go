@@ -9,7 +9,7 @@ import (
 // charge takes the order's money, unless that has been done or ruled out. A clean payment
 // opens its row, claims its reference, creates an intent and stores its id, confirms that intent, and settles.
 func (a attempt) charge(ctx context.Context) (payment, error) {
-	p, err := a.ledger.open(ctx, a.order, a.orderedAt)
+	p, err := a.ledger.open(ctx, a.order, a.dueAt)
 	if err != nil {
 		return p, err
 	}

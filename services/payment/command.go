@@ -97,7 +97,7 @@ func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, o
 	}
 	// A cancel can overtake its order, so it opens the payment. No other command may: a pending row can come to be charged.
 	if command.Type == schemas.CommandCancel {
-		if err := s.ledger.openCanceled(ctx, a.order, a.orderedAt); err != nil {
+		if err := s.ledger.openCanceled(ctx, a.order, a.dueAt); err != nil {
 			return err
 		}
 	}
@@ -111,7 +111,7 @@ func (s *Service) request(ctx context.Context, command schemas.PaymentCommand, o
 		err = a.storeCommand(ctx, command, true)
 	}
 	if errors.Is(err, errVanished) {
-		if pruned, err := s.ledger.prunedBy(ctx, a.orderedAt); pruned || err != nil {
+		if pruned, err := s.ledger.mayBePruned(ctx, a.order, a.dueAt); pruned || err != nil {
 			return cmp.Or(err, errPruned)
 		}
 	}

@@ -71,7 +71,7 @@ func (s *Service) run(ctx context.Context, a attempt, record *kgo.Record) (p pay
 	defer func() {
 		if value := recover(); value != nil {
 			panicked := middleware.RecoveredPanicError{V: value, Stacktrace: string(debug.Stack())}
-			if p, err = s.ledger.open(ctx, a.order, a.orderedAt); err == nil {
+			if p, err = s.ledger.open(ctx, a.order, a.dueAt); err == nil {
 				err = panicked
 			}
 		}

@@ -60,7 +60,7 @@ func (s *Service) operate(
 	}
 	if err == nil {
 		a.topic, ctx = s.deps.Chain.DeadLetters, telemetry.WithOrderID(ctx, a.order.ID)
-		if p, err = s.ledger.open(ctx, a.order, a.orderedAt); err == nil && !p.settled() {
+		if p, err = s.ledger.open(ctx, a.order, a.dueAt); err == nil && !p.settled() {
 			p, err = do(a, ctx, p)
 		}
 		if !p.settled() && p.Hold != "" && p.Phase == "" { // a letter that an earlier release stored

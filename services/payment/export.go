@@ -1,8 +1,11 @@
 package payment
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -82,7 +85,11 @@ func checkWhole(conn *gorm.DB, from time.Time) error {
 	if millis.Of(from) < horizon {
 		return fmt.Errorf("the ledger is pruned, so an export can begin no earlier than %s", horizon.Add(time.Second).Time().Format(time.RFC3339))
 	}
-	return recovery.CheckNoAlarm(conn)
+	users, err := recovery.Users(conn)
+	if slices.Equal(users, []string{"order"}) {
+		err = errors.New("only the order service has used this database: give the payment service's as --database")
+	}
+	return cmp.Or(err, recovery.CheckNoAlarm(conn))
 }
 
 func (g *aggregate) movements() []Movement {

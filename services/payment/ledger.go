@@ -14,6 +14,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/recovery"
 	"example.com/payonce/internal/tracing"
@@ -69,15 +70,9 @@ const (
 		FROM ? AS new WHERE payments.order_id = new.order_id AND payments.setbacks = new.replaces`
 )
 
-// openSQL inserts the columns. It opens no payment for an order that may have been pruned, and needs orderedAtColumn for that.
+// openSQL inserts new payments, apart from those that may have been pruned.
 func openSQL(columns []database.Column[payment]) string {
-	return fmt.Sprintf(`INSERT INTO payments (%[1]s) SELECT %[1]s FROM ? AS new WHERE ordered_ms >= %[2]s ON CONFLICT DO NOTHING`,
-		database.Names(columns...), recovery.HorizonSQL(name))
-}
-
-func insertPayments(tx *gorm.DB, payments []payment, more ...database.Column[payment]) error {
-	columns := slices.Concat(orderColumns, more)
-	return tx.Exec(openSQL(columns), database.Rows(payments, append(columns, orderedAtColumn)...)).Error
+	return `INSERT INTO payments (` + database.Names(columns...) + `) SELECT * FROM ? AS new WHERE NOT ` + prunedSQL + ` ON CONFLICT DO NOTHING`
 }
 
 var (
@@ -128,7 +123,7 @@ func newLedger(
 			return apply(tx, statement, wanted, columns...)
 		}, database.BatcherOptions[payment]{Key: key, OneStatement: true, AfterCommit: l.monitor.Wrote})
 	}
-	l.opens = batcher(openSQL(orderColumns), append(slices.Clip(orderColumns), orderedAtColumn)...)
+	l.opens = batcher(openSQL(orderColumns), orderColumns...)
 	l.options = batcher(addOptionsSQL, append(slices.Clip(optionColumns), orderIDColumn)...)
 	l.intents = batcher(storeIntentSQL, orderIDColumn, intentColumn, replacesColumn)
 	l.failures = batcher(noteFailureSQL, orderIDColumn, failureColumn, adviceColumn)
@@ -152,13 +147,13 @@ func newLedger(
 }
 
 // open inserts the order's payment, or returns the one that is there.
-func (l *ledger) open(ctx context.Context, order provider.Order, orderedAt time.Time) (payment, error) {
+func (l *ledger) open(ctx context.Context, order provider.Order, dueAt time.Time) (payment, error) {
 	wanted := newPayment(order)
-	wanted.ReceivedAt, wanted.datedAt = l.clock.Now(), orderedAt // a recovery pass on another instance compares ReceivedAt
+	wanted.ReceivedAt, wanted.DueMs = l.clock.Now(), millis.Of(dueAt) // a recovery pass on another instance compares ReceivedAt
 	p, err := write(ctx, l.opens, payment{}, wanted)
 	switch {
 	case errors.Is(err, errVanished):
-		if pruned, err := l.prunedBy(ctx, earliest(wanted.ReceivedAt, orderedAt)); pruned || err != nil {
+		if pruned, err := l.mayBePruned(ctx, order, dueAt); pruned || err != nil {
 			return payment{}, cmp.Or(err, errPruned)
 		}
 		return payment{}, errSkipped // no row right after an insert: a trigger has dropped it
@@ -173,15 +168,16 @@ func (l *ledger) open(ctx context.Context, order provider.Order, orderedAt time.
 }
 
 // openCanceled inserts the order's payment unless it is there. The row has its cancel from the start, so no crash leaves it chargeable.
-func (l *ledger) openCanceled(ctx context.Context, order provider.Order, orderedAt time.Time) error {
+func (l *ledger) openCanceled(ctx context.Context, order provider.Order, dueAt time.Time) error {
 	wanted := newPayment(order)
-	wanted.ReceivedAt, wanted.datedAt = l.clock.Now(), orderedAt
+	wanted.ReceivedAt, wanted.DueMs = l.clock.Now(), millis.Of(dueAt)
 	_, err := write(ctx, l.canceled, wanted, wanted)
 	return err
 }
 
 func (l *ledger) insertCanceled(tx *gorm.DB, payments []payment) ([]payment, error) {
-	if err := insertPayments(tx, payments, database.Bool("cancel_requested", func(payment) bool { return true })); err != nil {
+	columns := append(slices.Clip(orderColumns), database.Bool("cancel_requested", func(payment) bool { return true }))
+	if err := tx.Exec(openSQL(columns), database.Rows(payments, columns...)).Error; err != nil {
 		return nil, err
 	}
 	// The caller brings each watch forward once it has stored the rest. This is in case that write is lost.

@@ -13,10 +13,11 @@ import (
 	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/prune"
 	"example.com/payonce/internal/recovery"
+	"example.com/payonce/provider"
 )
 
-// errPruned is for an order from before the ledger's horizon that has no row. Nothing says any more whether it was charged.
-var errPruned = errors.New("the order is from before the time up to which the ledger is pruned, so it may have been charged then")
+// errPruned is for an order that has no row, and meets prunedSQL.
+var errPruned = errors.New("the order's payment may have been pruned, so the ledger cannot tell whether it was charged")
 
 // NewPruning is the service's part in `payonce prune`.
 func NewPruning(ctx context.Context, deps Deps) (prune.Table, error) {
@@ -35,8 +36,8 @@ func finishedPayments(conn *gorm.DB, ids []string, cutoff time.Time) (map[string
 	err = conn.Raw(`SELECT order_id FROM payment_watches WHERE order_id IN ?`, ids).Scan(&watched).Error
 	finished := make(map[string]bool, len(payments))
 	for id, g := range payments {
-		// A sequence is the time of the last event, in Unix milliseconds.
-		finished[id] = g.settled() && g.SettledAt.Before(cutoff) && g.Sequence < cutoff.UnixMilli() &&
+		// A sequence is the time of the last event, in Unix milliseconds. A cancel can settle an order long before it is due.
+		finished[id] = g.settled() && g.SettledAt.Before(cutoff) && max(g.Sequence, int64(g.DueMs)) < cutoff.UnixMilli() &&
 			!g.disputeOpen() && g.firstRefund(refund.open) == nil && !slices.Contains(watched, id)
 	}
 	return finished, err
@@ -58,10 +59,22 @@ func deletePayments(tx *gorm.DB, ids []string) error {
 	return nil
 }
 
-// orderedAtColumn is not stored. It is what openSQL compares with the horizon.
-var orderedAtColumn = database.Int64("ordered_ms", func(p payment) int64 { return int64(millis.Of(earliest(p.ReceivedAt, p.datedAt))) })
+// prunedSQL is true of an order, called new, that may have been pruned if it has no row. It is from before the horizon, or
+// it holds its own reference already: its producer has then written it again with another date.
+var prunedSQL = fmt.Sprintf(`(new.due_ms < %[1]s OR new.reference <> '' AND %[1]s > 0
+	AND coalesce((SELECT order_id FROM payment_references WHERE payment_references.reference = new.reference), '') = new.order_id)`, recovery.HorizonSQL(name))
 
-// prunedBy reports whether the ledger is pruned beyond a time. Ask once an order's row has turned out to be missing.
+// mayBePruned asks prunedSQL, once an order's row has turned out to be missing.
+func (l *ledger) mayBePruned(ctx context.Context, order provider.Order, dueAt time.Time) (pruned bool, err error) {
+	p := payment{OrderID: order.ID, Reference: order.Reference, DueMs: millis.Of(dueAt)}
+	err = l.db.WithContext(ctx).Raw(`SELECT `+prunedSQL+` FROM ? AS new`, database.Rows([]payment{p}, orderIDColumn, referenceColumn, dueColumn)).Row().Scan(&pruned)
+	if err != nil {
+		return false, fmt.Errorf("%w: %w", errLedger, err)
+	}
+	return pruned, nil
+}
+
+// prunedBy reports whether the ledger is pruned beyond a time.
 func (l *ledger) prunedBy(ctx context.Context, at time.Time) (bool, error) {
 	horizon, err := recovery.Horizon(l.db.WithContext(ctx), name)
 	if err != nil {
@@ -71,8 +84,9 @@ func (l *ledger) prunedBy(ctx context.Context, at time.Time) (bool, error) {
 }
 
 // isPrunedRepeat reports whether a record that met errPruned is sure to have been handled before, and so needs no dead letter.
-// A prune has checked that of every order that our own API took. A horizon in the future was stored under a wrong clock, and proves nothing.
+// A prune has checked that of every order that our own API took. A horizon that a wrong clock has put in the future
+// proves nothing: the orders that it shuts out become letters, and so do their replays.
 func (a attempt) isPrunedRepeat(ctx context.Context) bool {
-	wrongClock, err := a.ledger.prunedBy(ctx, time.Now())
-	return a.order.KeyHash != "" && err == nil && !wrongClock
+	horizon, err := recovery.Horizon(a.ledger.db.WithContext(ctx), name)
+	return err == nil && a.order.KeyHash != "" && !a.replay && millis.Of(a.dueAt) < horizon && horizon <= a.ledger.now()
 }

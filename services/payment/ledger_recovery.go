@@ -10,6 +10,7 @@ import (
 
 	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafka"
+	"example.com/payonce/internal/millis"
 	"example.com/payonce/internal/outbox"
 	"example.com/payonce/internal/recovery"
 	"example.com/payonce/provider"
@@ -110,7 +111,7 @@ func repaired(repair recovery.Repair) payment {
 	}
 	order.KeyHash = repair.KeyHash
 	p := newPayment(order)
-	p.ReceivedAt = earliest(p.ReceivedAt, repair.DueAt())
+	p.ReceivedAt, p.DueMs = earliest(p.ReceivedAt, repair.DueAt()), millis.Of(repair.DueAt())
 	p.IntentID, p.replaces, p.LookFirst, p.SettledAt = repair.IntentID, repair.Replaces, repair.Look, &repair.At
 	switch repair.Status {
 	case schemas.StatusPaid:
@@ -127,7 +128,8 @@ func (r ledgerRecovery) Restore(ctx context.Context, repairs []recovery.Repair) 
 		wanted[i] = repaired(repair)
 	}
 	err := r.ledger.db.Write(ctx, func(tx *gorm.DB) error {
-		if err := insertPayments(tx, wanted); err != nil {
+		insert := `INSERT INTO payments (` + database.Names(orderColumns...) + `) SELECT * FROM ? AS lost WHERE true ON CONFLICT DO NOTHING`
+		if err := tx.Exec(insert, database.Rows(wanted, orderColumns...)).Error; err != nil {
 			return err
 		}
 		payments, err := apply(tx, restoreSQL, wanted,

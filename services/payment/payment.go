@@ -81,6 +81,7 @@ type payment struct {
 	PaymentMethod string
 	KeyHash       string
 	ReceivedAt    time.Time
+	DueMs         millis.Time // as the record that opened it says; 0 if an earlier release did
 
 	ProviderCustomer string
 	Reference        string
@@ -113,16 +114,16 @@ type payment struct {
 	Sent      sends `gorm:"embedded"`
 	ChargeKey int64 // the number of the idempotency key in use
 
-	datedAt     time.Time // the oldest time that the record which opens it shows
-	replaces    string    // the intent or the failed attempts that a write expects to find stored
-	failedKeys  int       // what failedAttempts.FailedKeys becomes if this attempt fails
-	traceParent string    // for the result's header
-	resent      bool      // likewise: Kafka may have had this result before
-	written     bool      // whether the last write passed its guard
+	replaces    string // the intent or the failed attempts that a write expects to find stored
+	failedKeys  int    // what failedAttempts.FailedKeys becomes if this attempt fails
+	traceParent string // for the result's header
+	resent      bool   // likewise: Kafka may have had this result before
+	written     bool   // whether the last write passed its guard
 }
 
 var (
 	orderIDColumn      = database.Text("order_id", func(p payment) string { return p.OrderID })
+	dueColumn          = database.Int64("due_ms", func(p payment) int64 { return int64(p.DueMs) })
 	statusColumn       = database.Text("status", func(p payment) string { return string(p.Status) })
 	intentColumn       = database.Text("intent_id", func(p payment) string { return p.IntentID })
 	failureColumn      = database.Text("failure_code", func(p payment) string { return p.FailureCode })
@@ -159,6 +160,7 @@ var orderColumns = append(slices.Clip(optionColumns),
 	database.Text("payment_method", func(p payment) string { return p.PaymentMethod }),
 	database.Text("key_hash", func(p payment) string { return p.KeyHash }),
 	database.Time("received_at", func(p payment) time.Time { return p.ReceivedAt }),
+	dueColumn,
 )
 
 func newPayment(order provider.Order) payment {

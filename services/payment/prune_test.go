@@ -43,6 +43,36 @@ func TestAHorizonFromAWrongClockDropsNoOrderUnseen(t *testing.T) {
 	record := r.record(t, event("o1", cardGood))
 	record.Headers = recovery.WithKeyHash(nil, recovery.HashKey("key"))
 	require.Equal(t, "dead_letter pruned", r.try(t.Context(), record))
+
+	require.NoError(t, r.deps.DB.Exec(`UPDATE recovery_stores SET pruned_before_ms = ?`, time.Now().UnixMilli()+1).Error)
+	time.Sleep(2 * time.Millisecond) // the horizon has now passed
+	record.Headers = retrytopic.ReplayHeaders(record.Headers)
+	require.Equal(t, "dead_letter pruned", r.try(t.Context(), record))
+}
+
+func TestAPrunedOrderThatIsWrittenAgainWithANewDateDoesNotPayItsReferenceAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	require.Equal(t, "settled", r.try(t.Context(), r.record(t, invoice("o1", cardGood, "INV-1"))))
+	r.pruneAll(t, 0, "o1")
+	r.fake.forgetKeys()
+	require.Equal(t, "dead_letter pruned", r.try(t.Context(), r.record(t, invoice("o1", cardGood, "INV-1"))))
+	r.requireResult(t, "o1", "")
+}
+
+func TestACancelledOrderIsKeptUntilItWouldHaveBeenDue(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withFullProvider)
+	order := event("o1", cardGood)
+	order.NotBefore = new(time.Now().AddDate(0, 2, 0))
+	r.command(t, order, cancelCommand)
+	r.sweepOnce(t)
+	r.requireResult(t, "o1", codeCanceledByRequest)
+	for months, wanted := range map[int]bool{1: false, 3: true} {
+		finished, err := finishedPayments(r.deps.DB.WithContext(t.Context()), []string{"o1"}, time.Now().AddDate(0, months, 0))
+		require.NoError(t, err)
+		require.Equal(t, wanted, finished["o1"], "after %d months", months)
+	}
 }
 
 func TestOnlyANewCommandForAPrunedPaymentBecomesALetter(t *testing.T) {

@@ -59,7 +59,7 @@ func (s *Service) attemptAt(event recovery.Order, key []byte) (attempt, error) {
 	order.KeyHash = event.KeyHash
 	return attempt{
 		ledger: s.ledger, binding: s.binding, recent: s.recent, providerCheck: s.providerCheck, actionTimeout: s.actionTimeout,
-		order: order, orderedAt: event.DueAt(),
+		order: order, dueAt: event.DueAt(), orderedAt: event.DueAt(),
 	}, err
 }
 

@@ -177,7 +177,7 @@ func (r ledgerRecovery) FailDuplicate(ctx context.Context, order recovery.Order)
 			return payment{}, err
 		}
 		a.provider, a.topic = r.calls(), recoveryTopic
-		p, err := a.ledger.open(ctx, a.order, a.orderedAt)
+		p, err := a.ledger.open(ctx, a.order, a.dueAt)
 		if err != nil || p.settled() {
 			return p, err
 		}

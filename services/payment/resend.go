@@ -19,7 +19,7 @@ import (
 
 // chargeResent charges an order that was sent again after a gap, unless it is held or too old.
 func (a attempt) chargeResent(ctx context.Context, maxAge time.Duration) (payment, error) {
-	p, err := a.ledger.open(ctx, a.order, a.orderedAt)
+	p, err := a.ledger.open(ctx, a.order, a.dueAt)
 	if err != nil {
 		return p, err
 	}

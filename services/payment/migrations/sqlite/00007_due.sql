@@ -1,0 +1,3 @@
+-- +goose Up
+-- The later of the order's created_at and not_before, in Unix milliseconds. A prune keeps the row until that is old too.
+ALTER TABLE payments ADD COLUMN due_ms INTEGER NOT NULL DEFAULT 0;
