@@ -64,8 +64,11 @@ func (d diagnosis) finds(name string, status preflight.Status, words ...string) 
 	}
 }
 
-// inFrontOf is a proxy for a server. change may replace any answer.
-func inFrontOf(t *testing.T, server string, change func(*http.Response)) string {
+// tampering changes an answer on its way.
+type tampering func(*http.Response)
+
+// inFrontOf is a proxy for a server.
+func inFrontOf(t *testing.T, server string, change tampering) string {
 	target, err := url.Parse(server)
 	require.NoError(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
@@ -78,7 +81,7 @@ func inFrontOf(t *testing.T, server string, change func(*http.Response)) string 
 	return front.URL
 }
 
-func forbidding(paths ...string) func(*http.Response) {
+func forbidding(paths ...string) tampering {
 	return func(answer *http.Response) {
 		if slices.ContainsFunc(paths, func(path string) bool { return strings.HasPrefix(answer.Request.URL.Path, path) }) {
 			answer.StatusCode = http.StatusForbidden
@@ -86,7 +89,7 @@ func forbidding(paths ...string) func(*http.Response) {
 	}
 }
 
-func withClockOff(by time.Duration) func(*http.Response) {
+func withClockOff(by time.Duration) tampering {
 	return func(answer *http.Response) {
 		answer.Header.Set("Date", time.Now().Add(by).UTC().Format(http.TimeFormat))
 	}
@@ -263,7 +266,7 @@ func TestDoctorFollowsADeploymentFromBeforeSetupAndChangesNothing(t *testing.T) 
 func TestDoctorAndAStartFindWhatIsWrongWithTheProviderAndTheRegistry(t *testing.T) {
 	t.Parallel()
 	p := rig.Prepare(t)
-	provider := func(change func(*http.Response)) string {
+	provider := func(change tampering) string {
 		return "--provider-url=" + inFrontOf(t, p.Provider.URL, change)
 	}
 
