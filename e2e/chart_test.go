@@ -168,3 +168,25 @@ func TestChartNamesEachMissingOrMisplacedValue(t *testing.T) {
 		require.NotContains(t, err.Error(), "hunter2")
 	}
 }
+
+// Helm merges maps and replaces lists. Each of these values needs the opposite.
+func TestChartTakesAnOwnSecretWholeAndAddsToThePodsLists(t *testing.T) {
+	t.Parallel()
+	needChartTools(t, "helm")
+	objects := renderChart(t, leastValues, "--set=secrets.provider-key.key=shared,services.retry.secrets.provider-key.name=own",
+		"--set=services.retry.pod.containers[0].name=proxy,services.retry.pod.volumes[0].name=socket")
+	i := slices.IndexFunc(objects, func(o object) bool { return o.Kind == "Deployment" && o.Metadata.Name == "pay-retry" })
+	require.NotEqual(t, -1, i)
+	spec := decodeNode[struct {
+		Spec struct{ Containers, Volumes []map[string]any }
+	}](t, objects[i].pod()).Spec
+
+	var names []any
+	for _, entry := range slices.Concat(spec.Containers, spec.Volumes) {
+		names = append(names, entry["name"])
+	}
+	require.Equal(t, []any{"retry", "proxy", "secrets", "socket"}, names)
+	secrets, err := yaml.Marshal(spec.Volumes[0])
+	require.NoError(t, err)
+	require.Regexp(t, `key: provider-key\s+path: provider-key\s+name: own`, string(secrets))
+}

@@ -29,7 +29,7 @@ defaults:
   replicas: 2
   # An outage or an alarm fails /readyz in every pod at once, and would leave a Service with no pod just when orders
   # must still be accepted and read. A process listens only once it has checked its parts, so /healthz still stops a
-  # rollout with wrong settings.
+  # rollout with a wrong address or login for Kafka, the registry or the database.
   readiness: /healthz
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -59,7 +59,7 @@ services:
   payment:
     args: [payment]
     mounts: [database, database-*, kafka-*, registry-*, logs-*, api-key, admin-key, provider-key, provider-*]
-    readiness: /readyz # so that a rollout goes on only while the new pods can charge
+    readiness: /readyz # so that a rollout goes on only while the new pods can use Kafka, the registry and the database
 
   retry:
     args: [retry]

@@ -6,6 +6,12 @@
 {{- $annotations := $w.podAnnotations | default dict }}
 {{- if and $serves (not $root.Values.podMonitor.enabled) }}
   {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080") }}
+{{- end }}
+{{- $spec := include "payonce.podSpec" (list $root $w $serves) | fromYaml }}
+{{- /* A list in `pod` would replace ours, and a sidecar would then take the service's place. */}}
+{{- $lists := dict }}
+{{- range list "containers" "volumes" }}
+  {{- $_ := set $lists . (concat (get $spec .) (get $w.pod . | default list)) }}
 {{- end -}}
 metadata:
   labels:
@@ -13,7 +19,7 @@ metadata:
   annotations:
     {{- toYaml $annotations | nindent 4 }}
 spec:
-  {{- mergeOverwrite (include "payonce.podSpec" (list $root $w $serves) | fromYaml) $w.pod | toYaml | nindent 2 }}
+  {{- mergeOverwrite $spec $w.pod $lists | toYaml | nindent 2 }}
 {{- end }}
 
 {{- define "payonce.podSpec" -}}

@@ -6,6 +6,8 @@ It takes (list $ "services" "order").
 {{- $values := (first .).Values }}
 {{- $shared := merge (deepCopy $values.defaults) (deepCopy (pick $values "settings" "secrets")) }}
 {{- $own := deepCopy (index $values (index . 1) (last .)) }}
+{{- /* An own secret replaces the shared one whole, or it would take over that one's key. */}}
+{{- range $name, $_ := $own.secrets }}{{ $_ = unset $shared.secrets $name }}{{ end }}
 {{- mergeOverwrite $shared $own (dict "name" (last .) "path" (join "." (rest .))) | toJson }}
 {{- end }}
 
