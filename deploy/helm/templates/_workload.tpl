@@ -7,7 +7,7 @@ It takes (list $ "services" "order").
 {{- $shared := merge (deepCopy $values.defaults) (deepCopy (pick $values "settings" "secrets")) }}
 {{- $own := deepCopy (index $values (index . 1) (last .)) }}
 {{- /* An own secret replaces the shared one whole, or it would take over that one's key. */}}
-{{- range $name, $_ := $own.secrets }}{{ $_ = unset $shared.secrets $name }}{{ end }}
+{{- range $name, $_ := $own.secrets }}{{ $_ = unset ($shared.secrets | default dict) $name }}{{ end }}
 {{- mergeOverwrite $shared $own (dict "name" (last .) "path" (join "." (rest .))) | toJson }}
 {{- end }}
 
