@@ -92,6 +92,12 @@ func TestDoctorOnAPostgreSQLThatCanLoseCommits(t *testing.T) {
 	asService := "--database=" + strings.Replace(server, "payonce@", "service@", 1)
 	doctor(t, nil, asService).finds("standbys", preflight.OK)
 	doctor(t, nil, asService+"&synchronous_commit=local").finds("standbys", preflight.Warned, "take synchronous_commit=local out")
+	for _, names := range []string{"another", "ANY 2 (*)"} {
+		set("synchronous_standby_names", names)
+		doctor(t, nil, asService).finds("standbys", preflight.Failed, "commits wait")
+	}
+	set("synchronous_standby_names", `FIRST 1 (another, "WalReceiver")`)
+	doctor(t, nil, asService).finds("standbys", preflight.OK)
 	set("synchronous_standby_names", "")
 	doctor(t, nil, asService).finds("standbys", preflight.Warned, "asynchronous", "payonce recover")
 }

@@ -72,15 +72,15 @@ func (db *DB) readServer(ctx context.Context) error {
 	return nil
 }
 
-// Standbys counts the servers that PostgreSQL streams its whole log to. A subscriber, as for change data capture, is none.
-func (db *DB) Standbys(ctx context.Context) (n int, err error) {
+// Standbys names the servers that PostgreSQL streams its whole log to. A subscriber, as for change data capture, is none.
+func (db *DB) Standbys(ctx context.Context) (names []string, err error) {
 	err = db.WithContext(ctx).Raw(`
-		SELECT count(*) FROM pg_stat_replication WHERE application_name NOT IN ('pg_basebackup', 'pg_receivewal')
-			AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'logical' AND active_pid = pid)`).Scan(&n).Error
+		SELECT application_name FROM pg_stat_replication WHERE application_name NOT IN ('pg_basebackup', 'pg_receivewal')
+			AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'logical' AND active_pid = pid)`).Scan(&names).Error
 	if err != nil {
-		return 0, fmt.Errorf("list the standbys of %s: %w", db.where, oneLine{err})
+		return nil, fmt.Errorf("list the standbys of %s: %w", db.where, oneLine{err})
 	}
-	return n, nil
+	return names, nil
 }
 
 // errSharedSession is the cause and the cure for a pooler that does not keep sessions apart.

@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"example.com/payonce/internal/database"
@@ -158,17 +161,37 @@ func checkFullPageWrites(s database.Server) (string, error) {
 	return "on", nil
 }
 
-func checkStandbys(s database.Server, standbys int) (string, error) {
+func checkStandbys(s database.Server, standbys []string) (string, error) {
+	wanted, serving := synchronousStandbys(s.SynchronousStandbyNames, standbys)
 	const loss = "so a failover can lose the last orders, and `payonce recover` must follow it"
 	switch waits := s.SynchronousStandbyNames != "" && s.SynchronousCommit != "local" && s.SynchronousCommit != "off"; {
-	case waits && standbys == 0:
-		return "", fault("%s has synchronous_standby_names set and no standby connected, so commits wait: start a standby, or empty that setting", s.Where)
+	case waits && serving < wanted:
+		return "", fault("the synchronous_standby_names of %s asks for %d, and %d of those that it names are connected, so commits wait: start a standby, or change that setting",
+			s.Where, wanted, serving)
 	case waits:
-		return fmt.Sprintf("commits wait for a standby, of %d that are connected", standbys), nil
+		return fmt.Sprintf("commits wait for a standby, of %d that are connected", serving), nil
 	case s.SynchronousStandbyNames != "":
 		return "", warning("our commits do not wait for the standby, %s: take synchronous_commit=%s out of --database", loss, s.SynchronousCommit)
-	case standbys > 0:
+	case len(standbys) > 0:
 		return "", warning("the standbys of %s are asynchronous, %s: set synchronous_standby_names", s.Where, loss)
 	}
 	return "", advice("%s has no standby, so the loss of its disk means a restore and `payonce recover`: add a synchronous one, unless its storage is replicated", s.Where)
+}
+
+// standbyList reads synchronous_standby_names: a list of names, or a number and such a list, as in ANY 2 (a, b, c).
+var standbyList = regexp.MustCompile(`(?is)^\s*(?:(?:any|first)?\s*(\d+)\s*\()?(.*?)\)?\s*$`)
+
+// synchronousStandbys says how many standbys a commit waits for, and how many of the connected ones can answer it.
+func synchronousStandbys(setting string, connected []string) (wanted, serving int) {
+	parts := standbyList.FindStringSubmatch(setting)
+	wanted, _ = strconv.Atoi(cmp.Or(parts[1], "1"))
+	for _, standby := range connected {
+		if slices.ContainsFunc(strings.Split(parts[2], ","), func(name string) bool {
+			name = strings.Trim(strings.TrimSpace(name), `"`)
+			return name == "*" || strings.EqualFold(name, standby)
+		}) {
+			serving++
+		}
+	}
+	return wanted, serving
 }

@@ -37,13 +37,16 @@ func (k *Kafka) Replicas() Check {
 }
 
 func checkReplicas(brokers int, topics map[string]kafka.TopicState) (string, error) {
-	var stopped, few []string
+	var stopped, few, doubtful []string
 	for _, name := range slices.Sorted(maps.Keys(topics)) {
 		if takesNoWrites(topics[name]) {
 			stopped = append(stopped, name)
 		}
 		if topics[name].Replicas < min(brokers, safeReplicas) {
 			few = append(few, name)
+		}
+		if len(topics[name].Settings) == 0 && topics[name].InSync < topics[name].Replicas {
+			doubtful = append(doubtful, name)
 		}
 	}
 	switch {
@@ -53,6 +56,8 @@ func checkReplicas(brokers int, topics map[string]kafka.TopicState) (string, err
 	case len(few) > 0:
 		return "", warning("%s: a partition has fewer than %d replicas, so the loss of a broker can lose records: add replicas with kafka-reassign-partitions.sh",
 			strings.Join(few, ", "), min(brokers, safeReplicas))
+	case len(doubtful) > 0:
+		return "", unknown("%s: a partition has replicas that are out of sync, and min.insync.replicas cannot be read: grant DescribeConfigs", strings.Join(doubtful, ", "))
 	case brokers < safeReplicas:
 		return "", advice("it takes %d brokers to lose one safely, and the cluster has %d running: add brokers, "+
 			"or expect to run `payonce recover` after the loss of a disk", safeReplicas, brokers)

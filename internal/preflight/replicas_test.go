@@ -26,3 +26,9 @@ func TestReplicasThatAreOutOfSyncAreAFaultOnlyIfTheyStopWrites(t *testing.T) {
 		}
 	}
 }
+
+func TestReplicasThatAreOutOfSyncAreNotCalledEnoughUnseen(t *testing.T) {
+	t.Parallel()
+	_, err := checkReplicas(3, map[string]kafka.TopicState{"orders": {Replicas: 3, InSync: 1}})
+	require.ErrorContains(t, err, "min.insync.replicas cannot be read")
+}
