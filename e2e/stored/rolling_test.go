@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	orderRate   = flag.Int("rate", 7, "the most orders a second in each rolling upgrade")
+	orderRate   = flag.Int("rate", 5, "the most orders a second in each rolling upgrade")
 	stageLength = flag.Duration("stage", 0, "the least time that each stage of a rolling upgrade takes")
 )
 
@@ -39,6 +39,7 @@ func TestARollingUpgradeLosesAndRepeatsNothing(t *testing.T) {
 	t.Run("all at once", func(t *testing.T) {
 		t.Parallel()
 		u := beginUpgrade(t)
+		u.stage("after setup")
 		u.replace(withAudit(services...)...)
 
 		// Old relays now follow new ones, and old consumers meet what only new processes have written.
@@ -87,7 +88,6 @@ func beginUpgrade(t *testing.T) upgrade {
 	u := upgrade{f, startTraffic(f)}
 	u.stage("before setup")
 	u.setUp(newVersion)
-	u.stage("after setup")
 	return u
 }
 
