@@ -33,6 +33,8 @@ var startChromium = sync.OnceValues(func() (context.Context, error) {
 	ctx, cancel := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(names[found]), chromedp.WindowSize(1440, 1200), chromedp.DisableGPU, chromedp.WSURLReadTimeout(testenv.Patience),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true), chromedp.Flag("force-prefers-reduced-motion", true),
+		// Each window would start a process for its address bar, and one more in reserve. The first two names are chromedp's own.
+		chromedp.Flag("disable-features", "Translate,BlinkGenPropertyTrees,WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,SpareRendererForSitePerProcess"),
 		chromedp.Flag("host-resolver-rules", "MAP "+otherSite+" 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	rig.AtExit(cancel)
 	ctx, cancel = chromedp.NewContext(ctx)

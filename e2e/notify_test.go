@@ -47,7 +47,7 @@ func TestAnOperatorListsAndReplaysAWebhookThatTheShopRefused(t *testing.T) {
 	p := rig.Prepare(t)
 	p.Order, p.Payment = p.Exec("order"), p.Exec("payment")
 
-	service := loadCompose(t, "notify").Services["notify"]
+	service := loadCompose(t, composeFile, "notify").Services["notify"]
 	env := []string{"PAYONCE_WEBHOOK_RETRY_DELAYS=10ms"}
 	for name, value := range map[string]string{"PAYONCE_WEBHOOK_URL": shop.URL + "/?token=hunter2", "PAYONCE_WEBHOOK_SECRET": webhookSecret} {
 		require.Contains(t, service.Environment, name)
