@@ -29,7 +29,7 @@ func TestConsoleReplaysInBulk(t *testing.T) {
 
 	b.row("a filter that is typed counts, and at most 0 is refused", func(t *testing.T, b *browser) {
 		b.open("#/dead-letters")
-		b.see("#letters", "Discard in bulk", orders[broken-1].ID)
+		b.see("#letters", "Discard in bulk", p.Letters("")[0].OrderID) // the newest letter, which need not be the last order's
 		b.fill("[name=order_id]", strings.ToUpper(orders[0].ID))
 		b.mouse(".discard-many", 1)
 		b.see("dialog", "order "+strings.ToUpper(orders[0].ID), "Dry run: 1 letter")
