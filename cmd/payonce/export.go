@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/httpserve"
 	"example.com/payonce/internal/money"
 	"example.com/payonce/internal/spreadsheet"
@@ -29,7 +30,7 @@ func (c *exportCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return usageError{err}
 	}
-	db, err := openDatabase(ctx, c.Parts.Database)
+	db, err := database.OpenToInspect(ctx, c.Parts.Database)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/httpserve"
+	"example.com/payonce/internal/kafka"
 	"example.com/payonce/internal/prune"
 	"example.com/payonce/internal/recovery"
 	"example.com/payonce/services/order"
@@ -34,6 +35,9 @@ func (c *pruneCommand) Run(ctx context.Context) error {
 		return err
 	}
 	defer closeAll()
+	if err := kafka.CheckTopics(ctx, ledger.kafka, ledger.chain.Listed().Topics()...); err != nil {
+		return err
+	}
 
 	cfg := prune.Config{Age: age, DryRun: c.DryRun}
 	if cfg.Orders, err = order.NewPruning(ctx, order.Deps{DB: orders.db, Kafka: orders.kafka, Chain: orders.chain, Logger: slog.Default()}); err != nil {
@@ -58,7 +62,7 @@ func (c *pruneCommand) Run(ctx context.Context) error {
 func (c *pruneCommand) age() (time.Duration, error) {
 	cutoff, err := httpserve.ParseWhen(c.OlderThan)
 	if err != nil {
-		return 0, fmt.Errorf("--older-than %w", err)
+		return 0, fmt.Errorf("--older-than takes days or weeks, such as 400d or 52w, and not %.40q", c.OlderThan)
 	}
 	if age := time.Since(cutoff); age >= recovery.LeastPruneAge {
 		return age, nil

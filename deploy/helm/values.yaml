@@ -101,6 +101,6 @@ jobs:
 
   prune:
     enabled: false
-    olderThan: "" # such as 90d
+    olderThan: "" # in days, such as 400d
     schedule: "17 3 * * *"
     mounts: [database, database-*, kafka-*, registry-*]

@@ -90,6 +90,8 @@ func open(ctx context.Context, cfg Config, inspecting bool) (*DB, error) {
 		return nil, errors.New("no database: set --database to a postgres:// URL or the path of a SQLite file")
 	case isURL && (scheme == "postgres" || scheme == "postgresql"):
 		db, err = openPostgres(ctx, "postgres://"+rest)
+	case strings.HasPrefix(url, "cG9zdGdyZX"): // "postgres", as a Kubernetes Secret shows it
+		return nil, errors.New("--database is a PostgreSQL URL in base64: decode it")
 	case isURL || looksLikeConnectionString(url):
 		return nil, errors.New("--database is neither postgres://user:password@host:port/name nor the path of a SQLite file")
 	default:

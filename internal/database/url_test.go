@@ -2,6 +2,7 @@ package database
 
 import (
 	"crypto/tls"
+	"encoding/base64"
 	"net/url"
 	"slices"
 	"strings"
@@ -87,4 +88,10 @@ func FuzzURL(f *testing.F) {
 			require.True(t, !encrypted(target) || target.TLSConfig.MinVersion >= tls.VersionTLS12)
 		}
 	})
+}
+
+func TestAURLInBase64IsRefusedAndNotShown(t *testing.T) {
+	t.Parallel()
+	_, err := Open(t.Context(), Config{URL: base64.StdEncoding.EncodeToString([]byte("postgresql://shop:hunter2@db.invalid/shop?sslmode=require"))})
+	require.EqualError(t, err, "--database is a PostgreSQL URL in base64: decode it")
 }

@@ -20,6 +20,9 @@ var (
 // ParseWhen takes what an operator types for a moment: a time with its zone, a date (in UTC), or how long ago.
 func ParseWhen(value string) (time.Time, error) {
 	value = strings.TrimSpace(value)
+	if strings.EqualFold(value, "now") {
+		return time.Now(), nil
+	}
 	if capitalM.MatchString(value) {
 		return time.Time{}, errors.New("could mean minutes or months: write m for minutes, or d for days")
 	}

@@ -14,7 +14,7 @@ func TestParseWhenTakesTimesAsPeopleTypeThem(t *testing.T) {
 	for typed, want := range map[string]time.Time{
 		"2026-01-31 12:00 utc": noon, "2026-01-31 07:00 -05:00": noon, "2026-01-31 13:00:00 +0100": noon, "2026-01-31t13:00:00 01:00": noon,
 		" 2H": twoHoursAgo, "2 hours": twoHoursAgo, "2h ago": twoHoursAgo, "120 mins": twoHoursAgo,
-		"1w": time.Now().Add(-168 * time.Hour), "7 Days": time.Now().Add(-168 * time.Hour),
+		"Now": time.Now(), "1w": time.Now().Add(-168 * time.Hour), "7 Days": time.Now().Add(-168 * time.Hour),
 	} {
 		got, err := ParseWhen(typed)
 		require.NoError(t, err, typed)

@@ -37,8 +37,8 @@
         {{- $problems = append $problems (print "move " $variable " from env to settings or secrets") }}
       {{- end }}
     {{- end }}
-    {{- if and (eq $w.path "jobs.prune") (not $w.olderThan) }}
-      {{- $problems = append $problems "set jobs.prune.olderThan, such as 90d" }}
+    {{- if and (eq $w.path "jobs.prune") (not (regexMatch "^([3-9][0-9]|[1-9][0-9]{2,3})d$" $w.olderThan)) }}
+      {{- $problems = append $problems "set jobs.prune.olderThan to 30 days or more, such as 400d" }}
     {{- end }}
   {{- end }}
 {{- end }}
