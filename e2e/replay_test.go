@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -31,8 +32,8 @@ func TestABulkReplayFeelsItsWay(t *testing.T) {
 
 	t.Log("In an outage no replay comes back. The job waits, and goes on by itself.")
 	p.Provider.SetFaults(`{"healed": true, "confirm_outage": true}`)
-	j = p.AwaitJob(p.ReplayAll(), func(j rig.Job) bool { return j.Note != "" })
-	require.Contains(t, j.Note, "does not answer")
+	// Until a replay has called the provider, the note can only say that they wait for their turn.
+	j = p.AwaitJob(p.ReplayAll(), func(j rig.Job) bool { return strings.Contains(j.Note, "does not answer") })
 	require.LessOrEqual(t, j.Done, 50)
 	require.Equal(t, j.Done, j.Waiting)
 	p.Provider.SetFaults(`{"healed": true}`)
