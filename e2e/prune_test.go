@@ -38,7 +38,7 @@ func openDatabase(t *testing.T, url string) *database.DB {
 // pruneBefore is `payonce prune` without its least age, for which no test can wait. It tries until the consumers have caught up.
 func pruneBefore(t *testing.T, p *rig.Pipeline, db *database.DB, cutoff time.Time, dryRun bool) (summary prune.Summary) {
 	t.Helper()
-	chain, cfg := kafka.PaymentChain([]time.Duration{0, 0}), prune.Config{DryRun: dryRun}
+	chain, cfg := kafka.PaymentChain([]time.Duration{0, 0}), prune.Config{Cutoff: cutoff, DryRun: dryRun}
 	var err error
 	cfg.Orders, err = order.NewPruning(t.Context(), order.Deps{DB: db, Kafka: p.Kafka, Chain: chain, Logger: testenv.Logger(t)})
 	require.NoError(t, err)
@@ -47,7 +47,6 @@ func pruneBefore(t *testing.T, p *rig.Pipeline, db *database.DB, cutoff time.Tim
 	cfg.Letters, err = deadletter.NewPruning(t.Context(), db)
 	require.NoError(t, err)
 	testenv.Eventually(t, "a prune", func() bool {
-		cfg.Age = time.Since(cutoff)
 		if summary, err = prune.Run(t.Context(), cfg); err != nil {
 			require.Regexp(t, "is not handled yet|has not reached the payment service", err)
 		}

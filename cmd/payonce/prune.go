@@ -26,7 +26,7 @@ type pruneCommand struct {
 
 func (c *pruneCommand) Run(ctx context.Context) error {
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
-	age, err := c.age()
+	cutoff, err := c.cutoff()
 	if err != nil {
 		return usageError{err}
 	}
@@ -39,7 +39,7 @@ func (c *pruneCommand) Run(ctx context.Context) error {
 		return err
 	}
 
-	cfg := prune.Config{Age: age, DryRun: c.DryRun}
+	cfg := prune.Config{Cutoff: cutoff, DryRun: c.DryRun}
 	if cfg.Orders, err = order.NewPruning(ctx, order.Deps{DB: orders.db, Kafka: orders.kafka, Chain: orders.chain, Logger: slog.Default()}); err != nil {
 		return err
 	}
@@ -59,15 +59,15 @@ func (c *pruneCommand) Run(ctx context.Context) error {
 	return err
 }
 
-func (c *pruneCommand) age() (time.Duration, error) {
+func (c *pruneCommand) cutoff() (time.Time, error) {
 	cutoff, err := httpserve.ParseWhen(c.OlderThan)
 	if err != nil {
-		return 0, fmt.Errorf("--older-than takes days or weeks, such as 400d or 52w, and not %.40q", c.OlderThan)
+		return cutoff, fmt.Errorf("--older-than takes days or weeks, such as 400d or 52w, and not %.40q", c.OlderThan)
 	}
-	if age := time.Since(cutoff); age >= recovery.LeastPruneAge {
-		return age, nil
+	if time.Since(cutoff) >= recovery.LeastPruneAge {
+		return cutoff, nil
 	}
-	return 0, fmt.Errorf("--older-than %.40q is not safe: give at least 30d, since a refund can fail for that long, and a recovery needs the last 14 days", c.OlderThan)
+	return cutoff, fmt.Errorf("--older-than %.40q is not safe: give at least 30d, since a refund can fail for that long, and a recovery needs the last 14 days", c.OlderThan)
 }
 
 func (c *pruneCommand) print(s prune.Summary) {

@@ -29,8 +29,8 @@ type Config struct {
 	Ledger  Table
 	Letters Letters
 
-	// Age is how long an order must have been finished.
-	Age    time.Duration
+	// Cutoff is the time, by this machine's clock, before which an order must have finished.
+	Cutoff time.Time
 	DryRun bool
 }
 
@@ -69,13 +69,13 @@ func Run(ctx context.Context, cfg Config) (Summary, error) {
 }
 
 func (r *run) prune(ctx context.Context) error {
-	now, err := r.now(ctx)
+	lead, err := r.clockLead(ctx)
 	if err != nil {
 		return err
 	}
+	r.summary.Cutoff = r.Cutoff.Add(-lead).UTC()
 	// The horizon lies a little after the cutoff, since the clocks that dated an order and its intent may have been ahead of ours.
-	r.summary.Cutoff = now.Add(-r.Age).UTC()
-	horizon := r.summary.Cutoff.Add(min(time.Hour, r.Age/4))
+	horizon := r.summary.Cutoff.Add(min(time.Hour, time.Since(r.Cutoff)/4))
 
 	if err := recovery.CheckPrunable(ctx, r.Orders.Store, r.Ledger.Store, horizon); err != nil {
 		return err
@@ -112,11 +112,12 @@ func (r *run) prune(ctx context.Context) error {
 	)
 }
 
-// now is the earliest of three clocks. One that is ahead would delete too much.
-func (r *run) now(ctx context.Context) (time.Time, error) {
+// clockLead is how far this machine's clock is ahead of either database's, which would make it delete too much.
+func (r *run) clockLead(ctx context.Context) (time.Duration, error) {
 	var orders, ledger database.Clock
 	err := errors.Join(orders.Sync(ctx, r.Orders.Store.DB), ledger.Sync(ctx, r.Ledger.Store.DB))
-	return slices.MinFunc([]time.Time{time.Now(), orders.Now(), ledger.Now()}, time.Time.Compare), err
+	now := time.Now()
+	return max(0, now.Sub(orders.Now()), now.Sub(ledger.Now())), err
 }
 
 // checkAllReachedLedger refuses a horizon that would shut out an accepted order.
