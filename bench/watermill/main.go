@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"flag"
 	"log"
 	"log/slog"
 	"time"
@@ -16,29 +15,19 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/ThreeDotsLabs/watermill/message/router/plugin"
 
-	"example.com/payonce/bench/internal/peer"
-	"example.com/payonce/schemas"
-)
-
-var (
-	broker      = flag.String("broker", "", "Kafka's address")
-	prefix      = flag.String("prefix", "", "put before every topic and group")
-	registryURL = flag.String("registry", "", "the schema registry's URL")
-	databaseURL = flag.String("database", "", "PostgreSQL's URL")
-	providerURL = flag.String("provider", "", "the mock provider's URL")
+	"example.com/payonce/bench/internal/kafkapeer"
 )
 
 const keyMetadata = "key"
 
 func main() {
-	flag.Parse()
-	if err := run(context.Background()); err != nil {
+	if err := run(context.Background(), kafkapeer.ParseFlags()); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context) error {
-	c, err := newCharger(ctx)
+func run(ctx context.Context, cfg kafkapeer.Config) error {
+	charger, err := kafkapeer.NewCharger(ctx, cfg)
 	if err != nil {
 		return err
 	}
@@ -54,7 +43,7 @@ func run(ctx context.Context) error {
 	// A partition whose buffer is full holds up the fetches of all the others.
 	reading.ChannelBufferSize = 1024
 	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{
-		Brokers: []string{*broker}, ConsumerGroup: *prefix + "payment", Unmarshaler: marshaler, OverwriteSaramaConfig: reading,
+		Brokers: []string{cfg.Broker}, ConsumerGroup: cfg.Prefix + "payment", Unmarshaler: marshaler, OverwriteSaramaConfig: reading,
 	}, logger)
 	if err != nil {
 		return err
@@ -64,13 +53,13 @@ func run(ctx context.Context) error {
 	writing.Version = sarama.V3_6_0_0
 	writing.Producer.RequiredAcks = sarama.WaitForAll
 	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{
-		Brokers: []string{*broker}, Marshaler: marshaler, OverwriteSaramaConfig: writing,
+		Brokers: []string{cfg.Broker}, Marshaler: marshaler, OverwriteSaramaConfig: writing,
 	}, logger)
 	if err != nil {
 		return err
 	}
 
-	poison, err := middleware.PoisonQueue(publisher, *prefix+"poison")
+	poison, err := middleware.PoisonQueue(publisher, cfg.Prefix+"poison")
 	if err != nil {
 		return err
 	}
@@ -81,22 +70,19 @@ func run(ctx context.Context) error {
 	}
 	router.AddPlugin(plugin.SignalsHandler)
 	router.AddMiddleware(poison, retry.Middleware, middleware.Recoverer)
-	router.AddHandler("charge", *prefix+"orders", subscriber, *prefix+"payments", publisher, c.handle)
+	router.AddHandler("charge", cfg.Prefix+"orders", subscriber, cfg.Prefix+"payments", publisher, handler(charger))
 	return router.Run(ctx)
 }
 
-func newCharger(ctx context.Context) (*charger, error) {
-	registry, err := schemas.NewRegistry(schemas.RegistryConfig{URL: *registryURL})
-	if err != nil {
-		return nil, err
+// handler returns the result, which the router publishes before it acks the order.
+func handler(charger *kafkapeer.Charger) message.HandlerFunc {
+	return func(msg *message.Message) ([]*message.Message, error) {
+		orderID, payload, err := charger.Charge(msg.Context(), msg.Payload)
+		if err != nil {
+			return nil, err
+		}
+		result := message.NewMessage(watermill.NewUUID(), payload)
+		result.Metadata.Set(keyMetadata, orderID)
+		return []*message.Message{result}, nil
 	}
-	c := &charger{provider: peer.NewProvider(*providerURL)}
-	if c.orders, err = schemas.NewCodec[schemas.OrderCreated](ctx, registry, *prefix+"orders"); err != nil {
-		return nil, err
-	}
-	if c.results, err = schemas.NewCodec[schemas.PaymentCompleted](ctx, registry, *prefix+"payments"); err != nil {
-		return nil, err
-	}
-	c.db, err = peer.OpenPool(ctx, *databaseURL)
-	return c, err
 }

@@ -1,5 +1,5 @@
 // Package peer is what the Go peers have in common: a lean provider client that
-// keeps its connections, and a database pool. Neither holds a peer back.
+// keeps its connections, a database pool, and the safe charge. None holds a peer back.
 package peer
 
 import (
