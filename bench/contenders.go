@@ -2,12 +2,7 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"log"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	"example.com/payonce/bench/internal/report"
@@ -21,6 +16,8 @@ const (
 	// jvmWarmUps is how many times the warm-up a JVM under full load needs, to
 	// finish compiling on two cores.
 	jvmWarmUps = 5
+	// shareMembers divides stockPartitions, so that each member has as much work as the next.
+	shareMembers = 4
 )
 
 // standard is the plan of a trial with nothing special.
@@ -34,17 +31,24 @@ type contender struct {
 }
 
 var contenders = map[string]contender{
-	"payonce":        {measure: (*bench).payonce},
-	"watermill-12":   {measure: (*bench).watermill},
-	"watermill-best": {measure: (*bench).watermill, candidates: []int{96, 192, 384}},
-	"spring-12":      {measure: (*bench).spring},
-	"spring-best":    {measure: (*bench).spring, candidates: []int{48, 96, 192}},
-	"dbos":           {measure: (*bench).dbos, candidates: []int{0, 128, 256, 512}},
-	"ceiling":        {measure: (*bench).ceiling, candidates: []int{1024, 2048, 4096}},
+	report.Payonce:      {measure: (*bench).payonce},
+	report.FirstRelease: {measure: (*bench).firstRelease},
+	"watermill-12":      {measure: (*bench).watermill},
+	"watermill-best":    {measure: (*bench).watermill, candidates: []int{96, 192, 384}},
+	"spring-12":         {measure: (*bench).spring},
+	"spring-best":       {measure: (*bench).spring, candidates: []int{48, 96, 192}},
+	"parallel":          {measure: (*bench).parallel, candidates: []int{128, 256, 512}},
+	"share":             {measure: (*bench).share, candidates: []int{512, 1024, 2048}},
+	"river":             {measure: (*bench).river, candidates: []int{256, 512, 1024}},
+	"dbos":              {measure: (*bench).dbos, candidates: []int{0, 128, 256, 512}},
+	"ceiling":           {measure: (*bench).ceiling, candidates: []int{1024, 2048, 4096}},
 }
 
 func (b *bench) chosen() []string {
 	return slices.DeleteFunc(slices.Clone(report.Contenders), func(name string) bool {
+		if name == report.FirstRelease && !b.hasFirstRelease {
+			return true
+		}
 		return !slices.Contains(b.Contenders, "all") && !slices.Contains(b.Contenders, name) &&
 			(!slices.Contains(b.Contenders, "peers") || !slices.Contains(report.Peers, name))
 	})
@@ -63,110 +67,16 @@ func (b *bench) throughput(ctx context.Context) {
 }
 
 func (b *bench) payonce(ctx context.Context, name string, _ int) {
-	b.trial(ctx, name, standard, func(t *rig.Trial, m *report.Measurement) error {
+	b.saturateRelease(ctx, name, report.Payonce)
+}
+
+func (b *bench) firstRelease(ctx context.Context, name string, _ int) {
+	b.saturateRelease(ctx, name, report.FirstRelease)
+}
+
+func (b *bench) saturateRelease(ctx context.Context, name, release string) {
+	b.releaseTrial(ctx, name, release, standard, func(p pipeline, m *report.Measurement) error {
 		m.Note = "defaults, 12 partitions"
-		p, err := startPayonce(ctx, t, 1)
-		if err != nil {
-			return err
-		}
 		return b.saturate(ctx, p, b.WarmUp, m)
-	})
-}
-
-// startPayonce starts the three services as they are deployed. The flags are for the payment processes.
-func startPayonce(ctx context.Context, t *rig.Trial, payments int, flags ...string) (pipeline, error) {
-	p, err := startOrders(ctx, t)
-	if err != nil {
-		return p, err
-	}
-	if _, err := t.Service(ctx, "retry"); err != nil {
-		return p, err
-	}
-	for range payments {
-		payment, err := t.Service(ctx, "payment", flags...)
-		if err != nil {
-			return p, err
-		}
-		p.payment = payment
-	}
-	log.Printf("  order at %s, payment at %s", p.api.URL(), p.payment.URL())
-	return p, t.AwaitGroup(ctx, paymentGroup, payments)
-}
-
-// startOrders starts payonce's order service, which the Kafka peers use too.
-func startOrders(ctx context.Context, t *rig.Trial) (pipeline, error) {
-	api, err := t.Service(ctx, "order")
-	return pipeline{Trial: t, api: api, countPaid: `SELECT sum(paid)::bigint FROM order_totals`}, err
-}
-
-func (b *bench) watermill(ctx context.Context, name string, partitions int) {
-	b.kafkaPeer(ctx, name, partitions, b.WarmUp, func(t *rig.Trial) error {
-		program, err := b.rig.BuildGo(ctx, "bench/watermill")
-		if err != nil {
-			return err
-		}
-		if err := t.CreateTopics(ctx, 1, "poison"); err != nil {
-			return err
-		}
-		return t.Consume(ctx, "payment", paymentGroup, 1, program, "-broker", t.Kafka.Brokers[0], "-prefix", t.Kafka.Prefix,
-			"-registry", t.RegistryURL, "-database", t.DatabaseURL, "-provider", t.Provider.URL())
-	})
-}
-
-func (b *bench) spring(ctx context.Context, name string, partitions int) {
-	warmUp := jvmWarmUps * b.WarmUp
-	if partitions <= stockPartitions {
-		warmUp = 2 * b.WarmUp // it waits for the provider, not for the CPU
-	}
-	b.kafkaPeer(ctx, name, partitions, warmUp, func(t *rig.Trial) error {
-		jar, err := b.rig.BuildJar(ctx, "bench/spring")
-		if err != nil {
-			return err
-		}
-		java := "java"
-		if home := os.Getenv("JAVA_HOME"); home != "" {
-			java = filepath.Join(home, "bin", "java")
-		}
-		return t.Consume(ctx, "payment", paymentGroup, partitions, java,
-			"-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-Dhttp.maxConnections="+strconv.Itoa(partitions+8), "-jar", jar,
-			"--spring.kafka.bootstrap-servers="+t.Kafka.Brokers[0], "--spring.datasource.url="+t.JDBCURL(),
-			"--peer.prefix="+t.Kafka.Prefix, "--peer.consumers="+strconv.Itoa(partitions),
-			"--peer.registry="+t.RegistryURL, "--peer.provider="+t.Provider.URL())
-	})
-}
-
-// kafkaPeer measures a consumer of the orders topic that takes the place of the payment service.
-func (b *bench) kafkaPeer(ctx context.Context, name string, partitions int, warmUp time.Duration, start func(*rig.Trial) error) {
-	plan := standard
-	plan.OrderPartitions = partitions
-	b.trial(ctx, name, plan, func(t *rig.Trial, m *report.Measurement) error {
-		m.Note = fmt.Sprintf("%d partitions", partitions)
-		p, err := startOrders(ctx, t)
-		if err != nil {
-			return err
-		}
-		if err := start(t); err != nil {
-			return err
-		}
-		return b.saturate(ctx, p, warmUp, m)
-	})
-}
-
-func (b *bench) dbos(ctx context.Context, name string, concurrency int) {
-	b.trial(ctx, name, standard, func(t *rig.Trial, m *report.Measurement) error {
-		m.Note = fmt.Sprintf("queue of %d at once", concurrency)
-		if concurrency == 0 {
-			m.Note = "no queue"
-		}
-		program, err := b.rig.BuildGo(ctx, "bench/dbos")
-		if err != nil {
-			return err
-		}
-		api, err := t.Serve(ctx, "dbos", nil, program,
-			"-database", t.DatabaseURL, "-provider", t.Provider.URL(), "-concurrency", strconv.Itoa(concurrency))
-		if err != nil {
-			return err
-		}
-		return b.saturate(ctx, pipeline{Trial: t, api: api, countPaid: `SELECT count(*) FROM payments`}, b.WarmUp, m)
 	})
 }

@@ -10,10 +10,36 @@ import (
 	"example.com/payonce/bench/internal/rig"
 )
 
-// idle measures the demo, on its embedded parts, with no orders.
+// idle measures the demo, and then the real services, with no orders.
 func (b *bench) idle(ctx context.Context) {
-	b.record(ctx, "idle", func(m *report.Measurement) error {
-		demo, err := b.rig.Serve(ctx, b.logName("idle")+"-demo", nil, b.rig.Payonce(), "demo", "--rate", "0")
+	b.idleDemo(ctx)
+	b.idleServices(ctx)
+}
+
+// idleServices first watches Kafka and PostgreSQL alone, to show what the services add to them.
+func (b *bench) idleServices(ctx context.Context) {
+	b.trial(ctx, "idle/services", standard, func(t *rig.Trial, m *report.Measurement) error {
+		if err := rig.Sleep(ctx, b.WarmUp/2); err != nil {
+			return err
+		}
+		if err := addCPUShares(ctx, t, m, report.PartsAlone, b.Window); err != nil {
+			return err
+		}
+		if _, err := startPayonce(ctx, t, 1); err != nil {
+			return err
+		}
+		if err := rig.Sleep(ctx, b.WarmUp); err != nil {
+			return err
+		}
+		// Idle work comes on timers, and a short window would miss the slower ones.
+		return addCPUShares(ctx, t, m, "", 2*b.Window)
+	})
+}
+
+// idleDemo measures the demo, on its embedded parts.
+func (b *bench) idleDemo(ctx context.Context) {
+	b.record(ctx, "idle/demo", func(m *report.Measurement) error {
+		demo, err := b.rig.Serve(ctx, b.logName("idle/demo"), nil, b.rig.Payonce(), "demo", "--rate", "0")
 		if err != nil {
 			return err
 		}

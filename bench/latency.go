@@ -1,69 +1,104 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log"
 	"math"
+	"slices"
 	"time"
 
 	"example.com/payonce/bench/internal/report"
 	"example.com/payonce/bench/internal/rig"
 )
 
-// troubleLead is how long trouble takes to reach its steady state with the
-// default settings: a call hangs for 5 s, and its retry comes 10 s later.
-const troubleLead = 16 * time.Second
-
-// troubled makes 10 orders in 100 retry once, and one hang past the provider timeout.
-func troubled(number int) string {
-	switch {
-	case number%10 == 0:
-		return "pm_mock_flaky_1"
-	case number%100 == 55:
-		return "pm_mock_slow"
-	}
-	return rig.Healthy
+// A phase is a steady load: a lead in which the pipeline gets used to it, and then one window.
+type phase struct {
+	prefix  string // of its figures
+	traffic rig.Traffic
+	lead    time.Duration
 }
 
-// latency runs at half the top rate: first clean, and then with trouble.
+// latencyPhases are two clean loads: half of each release's top rate. It also returns today's half.
+func (b *bench) latencyPhases(ctx context.Context) ([]phase, float64) {
+	rate := b.topRate(ctx, report.Payonce) / 2
+	phases := []phase{{traffic: rig.Traffic{Rate: rate}}}
+	if slices.Contains(b.releases(), report.FirstRelease) {
+		if first := b.topRate(ctx, report.FirstRelease) / 2; !math.IsNaN(first) {
+			phases = append(phases, phase{prefix: report.AtFirstRate, traffic: rig.Traffic{Rate: first}})
+		}
+	}
+	// The lower load comes first, so that it inherits no backlog.
+	slices.SortFunc(phases, func(a, b phase) int { return cmp.Compare(a.traffic.Rate, b.traffic.Rate) })
+	for i := range phases {
+		phases[i].lead = b.WarmUp / time.Duration(i+1)
+	}
+	return phases, rate
+}
+
+// latency puts both releases under the same loads. Today's then goes on at half its own top rate, with trouble.
 func (b *bench) latency(ctx context.Context) {
-	rate := b.topRate(ctx) / 2
-	b.trial(ctx, "latency", standard, func(t *rig.Trial, m *report.Measurement) error {
-		if math.IsNaN(rate) {
-			return errNoTopRate
+	phases, rate := b.latencyPhases(ctx)
+	for _, release := range b.releases() {
+		own := phases
+		if release == report.Payonce {
+			own = append(slices.Clone(phases), phase{"troubled_", rig.Traffic{Rate: rate, Method: troubled}, troubleLead})
 		}
-		m.Add("rate", rate)
-		p, err := startPayonce(ctx, t, 1)
-		if err != nil {
-			return err
-		}
-		load := rig.StartLoad(ctx, p.api.Address, connections, rig.Traffic{Rate: rate})
-		defer load.Stop()
+		b.releaseTrial(ctx, "latency/"+release, release, standard, func(p pipeline, m *report.Measurement) error {
+			return b.runPhases(ctx, p, m, own...)
+		})
+	}
+}
 
-		// The second after each phase lets its last orders finish under the same load.
-		cleanFrom := time.Now().Add(b.WarmUp)
-		if err := rig.Sleep(ctx, time.Until(cleanFrom)+b.Window+time.Second); err != nil {
-			return err
-		}
-		load.Set(rig.Traffic{Rate: rate, Method: troubled})
-		troubledFrom := time.Now().Add(troubleLead)
-		if err := rig.Sleep(ctx, troubleLead+b.Window+time.Second); err != nil {
-			return err
-		}
-		sent, paidAt, err := p.finish(ctx, load)
-		if err != nil {
-			return err
-		}
+// light measures both releases at the two light loads. One trial serves the targets for latency and for CPU.
+func (b *bench) light(ctx context.Context) {
+	for _, release := range b.releases() {
+		b.releaseTrial(ctx, "light/"+release, release, standard, func(p pipeline, m *report.Measurement) error {
+			return b.runPhases(ctx, p, m,
+				phase{"", rig.Traffic{Rate: report.LightRate}, b.WarmUp},
+				phase{report.AtCPURate, rig.Traffic{Rate: report.CPURate}, b.WarmUp / 2})
+		})
+	}
+}
 
-		var healthy []wait
-		for number, order := range sent {
-			if order.Method == rig.Healthy {
-				healthy = append(healthy, wait{order.Due, paidAt[number]})
-			}
+// runPhases records, for each phase, its rate, the CPU used and the latency of its healthy orders.
+func (b *bench) runPhases(ctx context.Context, p pipeline, m *report.Measurement, phases ...phase) error {
+	if slices.ContainsFunc(phases, func(ph phase) bool { return math.IsNaN(ph.traffic.Rate) }) {
+		return errNoTopRate
+	}
+	load := rig.StartLoad(ctx, p.api.Address, connections, phases[0].traffic)
+	defer load.Stop()
+	from := make([]time.Time, len(phases))
+	for i, ph := range phases {
+		load.Set(ph.traffic)
+		if err := rig.Sleep(ctx, ph.lead); err != nil {
+			return err
 		}
-		return errors.Join(b.addWaits(m, "", healthy, cleanFrom), b.addWaits(m, "troubled_", healthy, troubledFrom))
-	})
+		from[i] = time.Now()
+		m.Add(ph.prefix+"rate", ph.traffic.Rate)
+		if err := addCPUShares(ctx, p.Trial, m, ph.prefix, b.Window); err != nil {
+			return err
+		}
+		if err := rig.Sleep(ctx, time.Second); err != nil { // the window's last orders finish under the same load
+			return err
+		}
+	}
+	sent, paidAt, err := p.finish(ctx, load)
+	if err != nil {
+		return err
+	}
+
+	var healthy []wait
+	for number, order := range sent {
+		if order.Method == rig.Healthy {
+			healthy = append(healthy, wait{order.Due, paidAt[number]})
+		}
+	}
+	for i, ph := range phases {
+		err = errors.Join(err, b.addWaits(m, ph.prefix, healthy, from[i]))
+	}
+	return err
 }
 
 // A wait runs from when something was due to when it happened.
@@ -84,6 +119,6 @@ func (b *bench) addWaits(m *report.Measurement, prefix string, waits []wait, fro
 	p50, p99 := report.Percentile(millis, 50), report.Percentile(millis, 99)
 	m.Add(prefix+"p50_ms", p50)
 	m.Add(prefix+"p99_ms", p99)
-	log.Printf("  %sp50 %.0f ms, p99 %.0f ms", prefix, p50, p99)
+	log.Printf("  %sp50 %.1f ms, p99 %.1f ms", prefix, p50, p99)
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -24,15 +25,15 @@ import (
 )
 
 type options struct {
-	Measures   []string       `short:"m" default:"all" enum:"all,none,txkafka,throughput,latency,lateness,memory,stored,idle,scale,overload" help:"What to measure: ${enum}. With none, only the saved results are shown."`
-	Contenders []string       `short:"c" default:"all" enum:"all,peers,${contenders}" help:"Whose throughput to measure: ${enum}."`
+	Measures   []string       `short:"m" default:"all" enum:"all,none,txkafka,throughput,light,cpu,latency,trouble,lateness,memory,stored,idle,scale,overload" help:"What to measure: ${enum}. With none, only the saved results are shown."`
+	Contenders []string       `short:"c" default:"all" enum:"all,peers,${contenders}" help:"Whose throughput to measure: ${enum}. Without first-release, the other measures leave it out too."`
 	Sweep      bool           `help:"Instead of measuring, find the contenders' best settings and record them in bench/best.json."`
 	Set        map[string]int `placeholder:"CONTENDER=N" help:"Use this setting instead of the recorded best."`
 
 	Runs       int           `default:"3" help:"How often each trial is run. A figure is the median of its runs."`
 	Window     time.Duration `default:"7s" help:"How long a run measures, after its warm-up."`
 	WarmUp     time.Duration `default:"7s" help:"Time under load before the window. A cold JVM gets several times this."`
-	Million    int           `default:"1000000" help:"The large backlog and the stored orders. The small backlog and the waiting retries are a tenth of it."`
+	Million    int           `default:"1000000" help:"The large backlog. The small backlog and the waiting retries are a tenth of it, and the stored orders five times it."`
 	DrainLimit time.Duration `help:"Stop draining a backlog after this long. Default: drain it all."`
 
 	Out   string   `placeholder:"DIR" help:"Folder for results.json, table.md, chart.svg and logs. Results already there are kept until measured again. Default: reports/bench."`
@@ -47,7 +48,7 @@ func (o options) Validate() error {
 	}
 	for name, setting := range o.Set {
 		if c := contenders[name]; c.candidates == nil || setting < min(1, c.candidates[0]) {
-			return fmt.Errorf("--set %s=%d: give watermill-best, spring-best, dbos or ceiling a positive number", name, setting)
+			return fmt.Errorf("--set %s=%d: give a contender of bench/best.json a positive number", name, setting)
 		}
 	}
 	return nil
@@ -63,6 +64,9 @@ type bench struct {
 	best    map[string]int // each tunable contender's setting
 	runs    map[string]int // how often each trial has run in this invocation
 	failed  []string
+	took    map[string]time.Duration // by measure
+
+	hasFirstRelease bool
 }
 
 func main() {
@@ -72,7 +76,7 @@ func main() {
 	log.SetFlags(log.Ltime)
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := (&bench{options: o, runs: map[string]int{}}).run(ctx)
+	err := (&bench{options: o, runs: map[string]int{}, took: map[string]time.Duration{}}).run(ctx)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -107,6 +111,10 @@ func (b *bench) prepare() error {
 	commit, _ := exec.Command("git", "-C", b.root, "describe", "--always", "--dirty").Output() // a download has no history
 	b.commit = strings.TrimSpace(string(commit))
 
+	if b.hasFirstRelease = rig.HasFirstRelease(b.root); !b.hasFirstRelease {
+		log.Print("the first release is not in this project's history, so nothing is held against it")
+	}
+
 	if b.Out == "" {
 		b.Out = filepath.Join(b.root, "reports", "bench")
 	}
@@ -137,25 +145,37 @@ func (b *bench) measure(ctx context.Context) (err error) {
 		return b.sweep(ctx)
 	}
 
+	// Trials whose figures are divided by each other are neighbours, so that the machine drifts least between them.
 	b.inRounds(ctx, b.selected([]measure{
-		{"txkafka", b.subscribers}, {"throughput", b.throughput}, {"stored", b.stored}, {"scale", b.scale},
-		{"lateness", b.lateness}, {"memory", b.memory}, {"idle", b.idle},
+		{"stored", b.stored}, {"trouble", b.trouble}, {"throughput", b.throughput}, {"txkafka", b.subscribers},
+		{"scale", b.scale}, {"lateness", b.lateness}, {"memory", b.memory},
 	})...)
+	// A small figure of CPU would include what Kafka and PostgreSQL still clear away after a heavy trial, so these keep apart.
+	b.inRounds(ctx, b.selected([]measure{{"light,cpu", b.light}, {"idle", b.idle}})...)
 	// The load of these follows from payonce's median throughput, so they wait for all of its runs.
-	b.inRounds(ctx, b.selected([]measure{{"latency", b.latency}, {"overload", b.overload}})...)
+	b.inRounds(ctx, b.selected([]measure{{"stored", b.storedLatency}, {"latency", b.latency}, {"overload", b.overload}})...)
+
+	for _, names := range slices.Sorted(maps.Keys(b.took)) {
+		log.Printf("%s took %s", names, b.took[names].Round(time.Second))
+	}
 	return ctx.Err()
 }
 
 // A measure takes one run of each of its trials.
 type measure struct {
-	name string
-	take func(context.Context)
+	names string // any of which selects it, with commas between them
+	take  func(context.Context)
 }
 
 func (b *bench) selected(measures []measure) (takes []func(context.Context)) {
+	asked := func(name string) bool { return slices.Contains(b.Measures, name) }
 	for _, m := range measures {
-		if slices.Contains(b.Measures, "all") || slices.Contains(b.Measures, m.name) {
-			takes = append(takes, m.take)
+		if asked("all") || slices.ContainsFunc(strings.Split(m.names, ","), asked) {
+			takes = append(takes, func(ctx context.Context) {
+				began := time.Now()
+				m.take(ctx)
+				b.took[m.names] += time.Since(began)
+			})
 		}
 	}
 	return takes

@@ -21,7 +21,7 @@ const (
 // overload sends several times the top rate for one window, and then a quarter
 // of it. The pipeline has recovered once less than a second's orders are unpaid.
 func (b *bench) overload(ctx context.Context) {
-	top := b.topRate(ctx)
+	top := b.topRate(ctx, report.Payonce)
 	b.trial(ctx, "overload", standard, func(t *rig.Trial, m *report.Measurement) error {
 		if math.IsNaN(top) {
 			return errNoTopRate

@@ -25,6 +25,7 @@ const (
 	leastRate      = 50
 	maxRepeats     = 5
 
+	climbPatience = 20 * time.Second
 	stallPatience = time.Minute
 	scaleInFlight = 32
 )
@@ -35,6 +36,26 @@ type pipeline struct {
 	api       *rig.Process
 	payment   *rig.Process // payonce's, or nil
 	countPaid string       // SQL
+	// inTrouble sends the troubled mix. countPaid, and every rate, are then of the healthy orders alone.
+	inTrouble bool
+}
+
+// offer sets the load so that this many orders a second are of the kind that is counted.
+func (p pipeline) offer(load *rig.Load, rate float64) {
+	if p.inTrouble {
+		load.Set(rig.Traffic{Rate: rate / healthyShare, Method: troubled})
+	} else {
+		load.Set(rig.Traffic{Rate: rate})
+	}
+}
+
+// unpaid is how many of the counted orders have fallen due, and are not among those paid.
+func (p pipeline) unpaid(load *rig.Load, paid reading) int {
+	due, _ := load.Progress()
+	if p.inTrouble {
+		due = int(healthyShare * float64(due))
+	}
+	return due - paid.done
 }
 
 // A reading is the work done and the CPU used, up to a moment.
@@ -105,61 +126,74 @@ func addWindow(m *report.Measurement, start, end reading) {
 func (b *bench) saturate(ctx context.Context, p pipeline, warmUp time.Duration, m *report.Measurement) error {
 	load := rig.StartLoad(ctx, p.api.Address, connections, rig.Traffic{Rate: leastRate})
 	defer load.Stop()
-	if err := drain(ctx, p.Trial, leastRate, 0, p.count); err != nil { // a slow start is no part of the warm-up
+	if _, _, err := b.saturatedWindow(ctx, p, load, warmUp, m); err != nil {
 		return err
+	}
+	_, _, err := p.finish(ctx, load)
+	return err
+}
+
+// saturatedWindow raises a load that has begun at leastRate, and records the first window that it kept busy.
+func (b *bench) saturatedWindow(ctx context.Context, p pipeline, load *rig.Load, warmUp time.Duration, m *report.Measurement) (start, end reading, err error) {
+	if err := drain(ctx, p.Trial, leastRate, 0, p.count); err != nil { // a slow start is no part of the warm-up
+		return start, end, err
 	}
 	capacity, err := findCapacity(ctx, p, load, warmUp)
 	if err != nil {
-		return err
+		return start, end, err
 	}
 
-	for repeats := 0; ; {
+	for range maxRepeats + 1 {
 		offered := surplus * capacity
-		load.Set(rig.Traffic{Rate: offered})
-		start, end, err := window(ctx, p.Trial, b.Window, p.paid)
-		if err != nil {
-			return err
+		p.offer(load, offered)
+		if start, end, err = window(ctx, p.Trial, b.Window, p.paid); err != nil {
+			return start, end, err
 		}
 		capacity = end.rateSince(start)
 		// To outrun the load is to live off orders that were accepted earlier, which cannot last.
-		due, _ := load.Progress()
-		busy := float64(due-end.done) >= capacity*backlogSeconds/2
+		busy := float64(p.unpaid(load, end)) >= capacity*backlogSeconds/2
 		if busy && capacity <= offered {
 			m.Add("offered", offered)
 			addWindow(m, start, end)
-			break
-		}
-		if repeats++; repeats > maxRepeats {
-			return errors.New("the load never got ahead of the contender: raise --warm-up")
+			return start, end, nil
 		}
 		log.Printf("  %.0f a second of %.0f offered: again with more", capacity, offered)
 		if !busy {
 			found, err := findCapacity(ctx, p, load, b.WarmUp/2)
 			if err != nil {
-				return err
+				return start, end, err
 			}
 			capacity = max(capacity, found)
 		}
 	}
-	_, _, err = p.finish(ctx, load)
-	return err
+	return start, end, errors.New("the load never got ahead of the contender: raise --warm-up")
 }
 
 // findCapacity steps the load towards a steady backlog, and returns the rate of its last steps.
+// It goes on past its length until the backlog has lasted, since a window that begins earlier must be taken again.
 func findCapacity(ctx context.Context, p pipeline, load *rig.Load, length time.Duration) (float64, error) {
+	const averagedSteps = 4
+	lasting := averagedSteps * step
+	if p.inTrouble {
+		lasting = troubleLead // the retries must flow at the top rate too
+	}
 	var readings []reading
 	back := func(steps int) reading { return readings[max(0, len(readings)-1-steps)] }
-	for end := time.Now().Add(length); ; {
+	for began, keptUp := time.Now(), time.Now(); ; {
 		now, err := p.paid(ctx)
 		if err := errors.Join(err, p.Alive()); err != nil {
 			return 0, err
 		}
 		if readings = append(readings, now); len(readings) > 1 {
-			if now.at.After(end) {
-				return max(leastRate, now.rateSince(back(4))), nil
+			unpaid := p.unpaid(load, now)
+			if float64(unpaid) < now.rateSince(back(2))*backlogSeconds/2 {
+				keptUp = now.at
 			}
-			due, _ := load.Progress()
-			load.Set(rig.Traffic{Rate: nextRate(now.rateSince(back(1)), due-now.done)})
+			spent := now.at.Sub(began)
+			if spent > length && now.at.Sub(keptUp) >= lasting || spent > length+lasting+climbPatience {
+				return max(leastRate, now.rateSince(back(averagedSteps))), nil
+			}
+			p.offer(load, nextRate(now.rateSince(back(1)), unpaid))
 		}
 		if err := rig.Sleep(ctx, step); err != nil {
 			return 0, err
@@ -204,11 +238,11 @@ func drain(ctx context.Context, t *rig.Trial, total int, limit time.Duration, co
 	})
 }
 
-// topRate is payonce's median throughput, as last recorded. It is measured if there is none.
-func (b *bench) topRate(ctx context.Context) float64 {
-	const name = "throughput/payonce"
+// topRate is a release's median throughput, as last recorded. It is measured if there is none.
+func (b *bench) topRate(ctx context.Context, release string) float64 {
+	name := "throughput/" + release
 	if math.IsNaN(b.results.Median(name, "rate")) {
-		b.inRounds(ctx, func(ctx context.Context) { b.payonce(ctx, name, stockPartitions) })
+		b.inRounds(ctx, func(ctx context.Context) { b.saturateRelease(ctx, name, release) })
 	}
 	return b.results.Median(name, "rate")
 }

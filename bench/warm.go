@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log"
+	"slices"
 	"strconv"
 	"time"
 
@@ -36,6 +37,9 @@ func (b *bench) warmBroker(ctx context.Context) error {
 			work.Go(func() error { return writeTransactions(ctx, t, "warm-"+strconv.Itoa(i)) })
 		}
 		work.Go(func() error { return copyRecords(ctx, t) })
+		if slices.Contains(b.chosen(), "share") {
+			work.Go(func() error { return shareRecords(ctx, t) })
+		}
 
 		var before time.Duration
 		for rig.Sleep(ctx, warmStep) == nil {
@@ -82,6 +86,22 @@ func copyRecords(ctx context.Context, t *rig.Trial) error {
 			client.CommitUncommittedOffsets(ctx))
 	}
 	return unlessEnded(ctx, err)
+}
+
+// shareRecords does what a member of a share group does, for which the broker has code of its own.
+func shareRecords(ctx context.Context, t *rig.Trial) error {
+	if err := t.ConfigureShareGroup(ctx, "warm-share"); err != nil {
+		return unlessEnded(ctx, err)
+	}
+	client, err := t.Kafka.NewClient(kgo.ShareGroup(t.Kafka.Name("warm-share")), kgo.ConsumeTopics(t.Kafka.Name(kafka.OrdersTopic)))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for ctx.Err() == nil {
+		client.PollFetches(ctx) // it accepts the poll before it, and an error only delays the warming
+	}
+	return nil
 }
 
 func unlessEnded(ctx context.Context, err error) error {

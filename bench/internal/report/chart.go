@@ -10,17 +10,18 @@ import (
 )
 
 const (
-	chartWidth = 820
-	barsLeft   = 290
+	chartWidth = 880
+	barsLeft   = 350
 	barsWidth  = 370
 	barsTop    = 72
-	rowHeight  = 36
+	rowHeight  = 32
 )
 
 var chartLabels = map[string]string{
 	"watermill-12": "Watermill", "watermill-best": "Watermill",
 	"spring-12": "Spring Kafka", "spring-best": "Spring Kafka",
-	"dbos": "DBOS", "ceiling": "Provider calls alone",
+	"parallel": "Parallel Consumer", "share": "Kafka share group", FirstRelease: "First release",
+	"river": "River", "dbos": "DBOS", "ceiling": "Provider calls alone",
 }
 
 // Chart draws the contenders' throughput as SVG, fastest first. A bar is the median of the
@@ -47,8 +48,9 @@ func (r Results) Chart() string {
 		name, y := "throughput/"+contender, barsTop+i*rowHeight
 		lowest, highest := r.Range(name, "rate")
 		paint := cmp.Or(map[string]string{
-			"payonce": `fill="#0969da"`,
-			"ceiling": `fill="none" stroke="#8c959f" stroke-dasharray="4 3"`,
+			Payonce:      `fill="#0969da"`,
+			FirstRelease: `fill="#9cc4f0"`,
+			"ceiling":    `fill="none" stroke="#8c959f" stroke-dasharray="4 3"`,
 		}[contender], `fill="#8c959f"`)
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s <tspan fill="#59636e" font-size="12">%s</tspan></text>`+"\n",
 			barsLeft-10, y+17, cmp.Or(chartLabels[contender], contender), html.EscapeString(r[name].Note))

@@ -10,14 +10,7 @@ import (
 	"unicode/utf8"
 )
 
-// CPUFigure begins the name of a figure that is a component's microseconds for a payment,
-// or the "total" of them.
-const CPUFigure = "cpu_us/"
-
-// Contenders are those of the throughput measure, in the order of the table.
-var Contenders = slices.Concat([]string{"payonce"}, Peers, []string{"ceiling"})
-
-var components = []string{"kafka", "postgres", "order", "payment", "retry", "dbos", "provider", "load", "total"}
+var components = []string{"kafka", "postgres", "order", "payment", "retry", "app", "provider", "load", "total"}
 
 // Markdown is every table, aligned so that it also reads in a terminal.
 func (r Results) Markdown() string {
@@ -29,6 +22,8 @@ func (r Results) Markdown() string {
 	writeTable(&out, "Targets", targets)
 	writeTable(&out, "Paid orders a second", r.rates())
 	writeTable(&out, "CPU for one payment, in µs", r.costs())
+	writeTable(&out, "CPU under a light load and none, in percent of a core", r.shares())
+	writeTable(&out, "Peak resident memory, in MB", r.peaks())
 	writeTable(&out, "More payment processes", r.scaling())
 
 	failures := [][]string{{"trial", "failure"}}
@@ -66,6 +61,47 @@ func (r Results) costs() [][]string {
 		hundredths := func(value float64) string { return fmt.Sprintf("%.2f", value) }
 		for _, figure := range []string{"cores", "other_cores"} {
 			cells = append(cells, hundredths(r.Median(name, figure))+r.rangeOf(name, figure, hundredths))
+		}
+		rows = append(rows, cells)
+	}
+	return rows
+}
+
+func (r Results) shares() [][]string {
+	columns := slices.Concat([]string{"kafka", "postgres"}, services, []string{"pipeline", "provider", "load"})
+	rows := [][]string{slices.Concat([]string{"what runs", "orders a second"}, columns)}
+	for _, window := range []struct {
+		label, name, prefix string
+		rate                int
+	}{
+		{Payonce, "light/" + Payonce, AtCPURate, CPURate},
+		{FirstRelease, "light/" + FirstRelease, AtCPURate, CPURate},
+		{Payonce, "light/" + Payonce, "", LightRate},
+		{FirstRelease, "light/" + FirstRelease, "", LightRate},
+		{Payonce, "idle/services", "", 0},
+		{"no service", "idle/services", PartsAlone, 0},
+	} {
+		if math.IsNaN(r.Median(window.name, window.prefix+ShareFigure+"pipeline")) {
+			continue
+		}
+		cells := []string{window.label, strconv.Itoa(window.rate)}
+		for _, column := range columns {
+			cells = append(cells, r.withRange(window.name, window.prefix+ShareFigure+column, ""))
+		}
+		rows = append(rows, cells)
+	}
+	return rows
+}
+
+func (r Results) peaks() [][]string {
+	rows := [][]string{append([]string{"trial"}, services...)}
+	for _, name := range loadedTrials {
+		if math.IsNaN(r.Median(name, PeakFigure+services[0])) {
+			continue
+		}
+		cells := []string{name}
+		for _, service := range services {
+			cells = append(cells, r.withRange(name, PeakFigure+service, ""))
 		}
 		rows = append(rows, cells)
 	}

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"math"
+	"path"
 	"slices"
 )
 
@@ -22,37 +23,57 @@ const (
 
 	memoryLimitMB = 256
 	flatWithin    = 1.25
-	// latencyLimitMS is two provider calls of 50 ms, and 150 ms for the pipeline.
-	latencyLimitMS = 2*50 + 150
+	// providerMS is the two provider calls, which no pipeline can shorten.
+	providerMS = 2 * 50
+
+	payonceRate    = "throughput/" + Payonce
+	payonceLatency = "latency/" + Payonce
 )
 
-// Peers are the contenders that payonce is held against.
-var Peers = []string{"watermill-12", "watermill-best", "spring-12", "spring-best", "dbos"}
+var (
+	services = []string{"order", "payment", "retry"}
+	// loadedTrials are those in which no service may pass the limit of memory.
+	loadedTrials = []string{payonceRate, "trouble", payonceLatency, "stored/throughput", "stored/latency"}
+)
 
 type row struct{ measure, target, figures, result, verdict string }
 
-// targets are the ten rows of the table, each judged by medians. A missing figure is NaN,
-// and so is any ratio of it.
+// targets are the rows of the table, each judged by medians unless it says otherwise.
+// A missing figure is NaN, and so is any ratio of it.
 func (r Results) targets() []row {
-	const payonce = "throughput/payonce"
-	clean, troubled := r.Median("latency", "p99_ms"), r.Median("latency", "troubled_p99_ms")
 	small, large := r.Median("memory/small", "peak_mb"), r.Median("memory/large", "peak_mb")
+	stored := number(StoredMillions*1e6) + " stored"
+	idle := func(prefix string) string {
+		return "Kafka " + r.withRange("idle/services", prefix+ShareFigure+"kafka", "%") +
+			", PostgreSQL " + r.withRange("idle/services", prefix+ShareFigure+"postgres", "%")
+	}
+	trouble := r.ratio("healthy paid orders when 10% retry and 1% hang, against clean", above(0.85), "trouble", payonceRate)
+	trouble.figures += "; with the troubled, " + r.withRange("trouble", "all_rate", "/s")
 
 	return []row{
-		r.ratio("txkafka against the stock subscriber, 12 partitions, 50 ms handler", 50, "txkafka/txkafka", "txkafka/stock"),
-		r.ratio("paid orders against the faster of Watermill and Spring at 12 partitions", 15, payonce, throughputOf("watermill-12", "spring-12")...),
-		r.ratio("paid orders against the best peer at its best setting", 2, payonce, throughputOf(Peers...)...),
-		r.ratio("paid orders against the ceiling", 0.5, payonce, "throughput/ceiling"),
+		r.ratio("txkafka against the stock subscriber, 12 partitions, 50 ms handler", atLeast(50), "txkafka/txkafka", "txkafka/stock"),
+		r.ratio("paid orders against the ceiling", atLeast(0.5), payonceRate, "throughput/ceiling"),
+		r.ratio("paid orders against Watermill at 12 partitions", atLeast(25), payonceRate, "throughput/watermill-12"),
+		r.ratio("paid orders against the best peer", above(1), payonceRate, throughputOf(Peers...)...),
+		r.ratio("paid orders against the best peer on ordered partitions", atLeast(2), payonceRate, throughputOf(orderedPeers...)...),
+
+		r.halved("accept-to-paid p50 beyond the provider's time, under a light load", "light", "", "p50_ms", " ms", providerMS),
+		r.halved("accept-to-paid p99 beyond it, at half the top rate", "latency", "", "p99_ms", " ms", providerMS),
+		r.halved("accept-to-paid p99 beyond it, at half the first release's top rate", "latency", AtFirstRate, "p99_ms", " ms", providerMS),
+		r.halved("CPU of Kafka, PostgreSQL and the services", "light", AtCPURate, ShareFigure+"pipeline", "% of a core", 0),
 		{
-			"accept-to-paid p99 at half the top rate", fmt.Sprintf("at most %d ms", latencyLimitMS),
-			fmt.Sprintf("at %s/s; p50 %s", number(r.Median("latency", "rate")), r.withRange("latency", "p50_ms", " ms")),
-			r.withRange("latency", "p99_ms", " ms"), r.verdict(clean <= latencyLimitMS, "latency"),
+			"the three idle services", "under 2% of a core", idle("") + "; with no service, " + idle(PartsAlone),
+			r.withRange("idle/services", ShareFigure+"services", "%"),
+			r.verdict(r.Median("idle/services", ShareFigure+"services") < 2, "idle/services"),
 		},
-		{
-			"healthy orders' p99 when 10% retry and 1% hang", "at most 1.2×",
-			r.withRange("latency", "troubled_p99_ms", " ms") + " against " + r.withRange("latency", "p99_ms", " ms"),
-			times(troubled / clean), r.verdict(troubled/clean <= 1.2, "latency"),
-		},
+		{"an idle demo", "under 2% of a core", "", r.withRange("idle/demo", "percent", "%"), r.verdict(r.Median("idle/demo", "percent") < 2, "idle/demo")},
+
+		trouble,
+		r.nearClean("healthy orders' p99 when 10% retry and 1% hang", payonceLatency, "troubled_"),
+		r.ratio("paid orders with "+stored+", against none", above(0.85), "stored/throughput", payonceRate),
+		r.nearClean("p99 with "+stored+", against none", "stored/latency", ""),
+		r.highestPeak(),
+
 		{
 			"lateness of a retry, p99, with 100,000 waiting", "at most 250 ms", "p50 " + r.withRange("lateness", "p50_ms", " ms"),
 			r.withRange("lateness", "p99_ms", " ms"), r.verdict(r.Median("lateness", "p99_ms") <= 250, "lateness"),
@@ -62,8 +83,6 @@ func (r Results) targets() []row {
 			r.withRange("memory/small", "peak_mb", " MB") + ", then " + r.withRange("memory/large", "peak_mb", " MB"), times(large / small),
 			r.verdict(max(small, large) < memoryLimitMB && large/small <= flatWithin, "memory/small", "memory/large"),
 		},
-		r.ratio("paid orders with 1,000,000 stored, against none", 0.8, "stored", payonce),
-		{"an idle demo", "under 2% of a core", "", r.withRange("idle", "percent", "%"), r.verdict(r.Median("idle", "percent") < 2, "idle")},
 	}
 }
 
@@ -74,8 +93,22 @@ func throughputOf(contenders ...string) (trials []string) {
 	return trials
 }
 
+// A bound is what a ratio must reach.
+type bound struct {
+	text  string
+	holds func(ratio float64) bool
+}
+
+func atLeast(least float64) bound {
+	return bound{fmt.Sprintf("at least %g×", least), func(ratio float64) bool { return ratio >= least }}
+}
+
+func above(floor float64) bound {
+	return bound{fmt.Sprintf("above %g×", floor), func(ratio float64) bool { return ratio > floor }}
+}
+
 // ratio compares the median rate of our trial with that of the fastest rival.
-func (r Results) ratio(measure string, least float64, ours string, rivals ...string) row {
+func (r Results) ratio(measure string, target bound, ours string, rivals ...string) row {
 	rate := func(trial string) float64 { return r.Median(trial, "rate") }
 	fastest := rivals[0]
 	for _, rival := range rivals {
@@ -84,10 +117,51 @@ func (r Results) ratio(measure string, least float64, ours string, rivals ...str
 			fastest = rival
 		}
 	}
+	figures := r.withRange(ours, "rate", "/s") + " against " + r.withRange(fastest, "rate", "/s")
+	if len(rivals) > 1 {
+		figures += " of " + path.Base(fastest)
+	}
 	ratio := rate(ours) / rate(fastest)
+	return row{measure, target.text, figures, times(ratio), r.verdict(target.holds(ratio), append(rivals, ours)...)}
+}
+
+// halved compares what a figure has beyond a fixed part, in today's release and in the first.
+func (r Results) halved(measure, trial, window, figure, unit string, fixed float64) row {
+	ours, first := trial+"/"+Payonce, trial+"/"+FirstRelease
+	ratio := (r.Median(ours, window+figure) - fixed) / (r.Median(first, window+figure) - fixed)
+	figures := fmt.Sprintf("at %s/s: %s against %s",
+		number(r.Median(ours, window+"rate")), r.withRange(ours, window+figure, unit), r.withRange(first, window+figure, unit))
+	if fixed > 0 {
+		figures += fmt.Sprintf(", less %g%s each", fixed, unit)
+	}
 	return row{
-		measure, fmt.Sprintf("at least %g×", least), r.withRange(ours, "rate", "/s") + " against " + r.withRange(fastest, "rate", "/s"),
-		times(ratio), r.verdict(ratio >= least, append(rivals, ours)...),
+		measure, "at most 0.5× the first release's", figures, times(ratio),
+		r.verdictAtOneRate(ratio <= 0.5, r.Median(ours, window+"rate"), r.Median(first, window+"rate"), ours, first),
+	}
+}
+
+// nearClean compares a window's p99 with that of the clean window at half the top rate.
+func (r Results) nearClean(measure, trial, window string) row {
+	ratio := r.Median(trial, window+"p99_ms") / r.Median(payonceLatency, "p99_ms")
+	return row{
+		measure, "at most 1.2×", r.withRange(trial, window+"p99_ms", " ms") + " against " + r.withRange(payonceLatency, "p99_ms", " ms"), times(ratio),
+		r.verdictAtOneRate(ratio <= 1.2, r.Median(trial, window+"rate"), r.Median(payonceLatency, "rate"), trial, payonceLatency),
+	}
+}
+
+// highestPeak takes the highest of any run and not a median, since one peak is enough to have a process killed.
+func (r Results) highestPeak() row {
+	highest, where := math.NaN(), ""
+	for _, trial := range loadedTrials {
+		for _, service := range services {
+			if _, peak := r.Range(trial, PeakFigure+service); !math.IsNaN(peak) && (where == "" || peak > highest) {
+				highest, where = peak, service+", in "+trial
+			}
+		}
+	}
+	return row{
+		"highest memory of a service in any run: clean, in trouble or stored", fmt.Sprintf("under %d MB", memoryLimitMB),
+		where, number(highest) + " MB", r.verdict(highest < memoryLimitMB, loadedTrials...),
 	}
 }
 
@@ -103,6 +177,16 @@ func (r Results) overload() row {
 		"recovered in " + shown("recovery_s", " s"),
 		r.verdict(median("refused") > 0 && mostWrong == 0 && median("peak_mb") < memoryLimitMB, "overload"),
 	}
+}
+
+// verdictAtOneRate judges two windows that compare only under the same load. Saved results
+// can hold two that do not, when one was measured again after the top rate had changed.
+func (r Results) verdictAtOneRate(reached bool, rate, otherRate float64, trials ...string) string {
+	verdict := r.verdict(reached, trials...)
+	if rate != otherRate && verdict != trialFailed {
+		return notMeasured
+	}
+	return verdict
 }
 
 // verdict judges a target that rests on the named trials.

@@ -18,6 +18,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"example.com/payonce/internal/child"
 )
 
@@ -43,6 +45,8 @@ type Rig struct {
 	pids       map[string]int // by part
 	registry   *Process
 	built      map[string]string
+	prefilled  bool
+	prefillErr error
 }
 
 // Start brings the parts up. root is the repository, and logs a folder for the processes' output.
@@ -90,6 +94,9 @@ func (r *Rig) Close() error {
 		r.registry.child.Kill()
 	}
 	if r.cfg.KeepParts != "" {
+		if r.prefilled {
+			return r.dropTemplate(context.Background())
+		}
 		return nil
 	}
 	_, err := r.parts(context.Background(), "clean")
@@ -109,6 +116,21 @@ func (r *Rig) broker() string { return "127.0.0.1:" + strconv.Itoa(r.cfg.KafkaPo
 
 func (r *Rig) databaseURL(name string) string {
 	return fmt.Sprintf("postgres://payonce@127.0.0.1:%d/%s?sslmode=disable", r.cfg.PostgresPort, name)
+}
+
+// connect reaches the server's own database, from which the others are made and dropped.
+func (r *Rig) connect(ctx context.Context) (*pgx.Conn, error) {
+	return pgx.Connect(ctx, r.databaseURL("payonce"))
+}
+
+func (r *Rig) administer(ctx context.Context, statement string) error {
+	conn, err := r.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	_, err = conn.Exec(ctx, statement)
+	return err
 }
 
 // BuildGo builds the program in a folder of the repository, and returns its path.

@@ -29,6 +29,10 @@ type Plan struct {
 	OrderPartitions int
 	// Flags go to setup and to every payonce service.
 	Flags []string
+	// FirstRelease runs that release's setup and services. The provider and the registry stay today's.
+	FirstRelease bool
+	// Prefilled starts from a copy of the database that Rig.Prefill made.
+	Prefilled bool
 }
 
 // Trial is a fresh database, set of topics and provider, and the processes that use them.
@@ -42,6 +46,8 @@ type Trial struct {
 	rig       *Rig
 	plan      Plan
 	id        string
+	program   string   // whose setup and services run
+	env       []string // of its services
 	client    *kgo.Client
 	processes map[string][]*Process // by component
 }
@@ -52,7 +58,13 @@ func (r *Rig) Try(ctx context.Context, plan Plan, measure func(*Trial) error) (e
 	t := &Trial{
 		Kafka:       kafka.Config{Brokers: []string{r.broker()}, Prefix: strings.ReplaceAll(id, "_", "-") + "-"},
 		DatabaseURL: r.databaseURL(id), RegistryURL: r.registry.URL(),
-		rig: r, plan: plan, id: id, processes: map[string][]*Process{},
+		rig: r, plan: plan, id: id, program: r.Payonce(), env: r.cfg.Env, processes: map[string][]*Process{},
+	}
+	if plan.FirstRelease {
+		t.env = nil // a baseline keeps its defaults
+		if t.program, err = r.BuildFirstRelease(ctx); err != nil {
+			return err
+		}
 	}
 	if t.client, err = t.Kafka.NewClient(); err != nil {
 		return err
@@ -65,7 +77,12 @@ func (r *Rig) Try(ctx context.Context, plan Plan, measure func(*Trial) error) (e
 }
 
 func (t *Trial) setUp(ctx context.Context) (err error) {
-	if err := t.administer(ctx, "CREATE DATABASE "+t.id); err != nil {
+	if t.plan.Prefilled {
+		err = t.copyTemplate(ctx)
+	} else {
+		err = t.rig.administer(ctx, "CREATE DATABASE "+t.id)
+	}
+	if err != nil {
 		return err
 	}
 	if t.DB, err = pgx.Connect(ctx, t.DatabaseURL); err != nil {
@@ -80,12 +97,16 @@ func (t *Trial) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	t.Provider, err = t.Serve(ctx, "provider", nil, t.rig.Payonce(), "provider", "--provider-latency", t.plan.ProviderLatency.String())
+	if err == nil && t.plan.Prefilled {
+		// The mock knows none of the stored intents, so the services would take the ledger for another account's.
+		err = t.Command(ctx, "bind", "--provider-url", t.Provider.URL())
+	}
 	return err
 }
 
 // Command runs a payonce command, such as setup, on the trial's parts.
 func (t *Trial) Command(ctx context.Context, args ...string) error {
-	cmd := exec.CommandContext(ctx, t.rig.Payonce(), append(args, t.partsFlags()...)...)
+	cmd := exec.CommandContext(ctx, t.program, append(args, t.partsFlags()...)...)
 	cmd.Env = cleanEnv()
 	_, err := output(cmd)
 	return err
@@ -109,17 +130,7 @@ func (t *Trial) remove(ctx context.Context) error {
 		others := func(topic string) bool { return !strings.HasPrefix(topic, t.Kafka.Prefix) }
 		_, err = admin.DeleteTopics(ctx, slices.DeleteFunc(topics.Names(), others)...)
 	}
-	return errors.Join(err, t.administer(ctx, "DROP DATABASE IF EXISTS "+t.id+" WITH (FORCE)"))
-}
-
-func (t *Trial) administer(ctx context.Context, statement string) error {
-	conn, err := pgx.Connect(ctx, t.rig.databaseURL("payonce"))
-	if err != nil {
-		return err
-	}
-	defer conn.Close(ctx)
-	_, err = conn.Exec(ctx, statement)
-	return err
+	return errors.Join(err, t.rig.administer(ctx, "DROP DATABASE IF EXISTS "+t.id+" WITH (FORCE)"))
 }
 
 // JDBCURL is DatabaseURL for Java.
@@ -145,7 +156,7 @@ func (t *Trial) partsFlags() []string {
 // Service starts one of payonce's services.
 func (t *Trial) Service(ctx context.Context, command string, flags ...string) (*Process, error) {
 	args := slices.Concat([]string{command, "--provider-url", t.Provider.URL()}, t.partsFlags(), flags)
-	return t.Serve(ctx, command, t.rig.cfg.Env, t.rig.Payonce(), args...)
+	return t.Serve(ctx, command, t.env, t.program, args...)
 }
 
 // Serve is Rig.Serve for a process that belongs to the trial. Its CPU time counts for the component.
@@ -157,14 +168,13 @@ func (t *Trial) Serve(ctx context.Context, component string, env []string, progr
 	return p, err
 }
 
-// Consume starts a program without routes, and waits until its consumer group is whole.
-func (t *Trial) Consume(ctx context.Context, component, group string, members int, program string, args ...string) error {
+// Launch starts a program without routes. Its CPU time counts for the component.
+func (t *Trial) Launch(component, program string, args ...string) error {
 	p, err := t.rig.launch(t.label(component), nil, program, args...)
-	if err != nil {
-		return err
+	if err == nil {
+		t.processes[component] = append(t.processes[component], p)
 	}
-	t.processes[component] = append(t.processes[component], p)
-	return t.AwaitGroup(ctx, group, members)
+	return err
 }
 
 func (t *Trial) label(component string) string {
@@ -192,7 +202,7 @@ func (t *Trial) Alive() (err error) {
 
 // CPU is the processor time used so far, by component. "load" is this process.
 func (t *Trial) CPU() (map[string]time.Duration, error) {
-	_, own, err := readStat(os.Getpid())
+	_, own, err := processCPU(os.Getpid())
 	if err != nil {
 		return nil, err
 	}
@@ -212,6 +222,18 @@ func (t *Trial) CPU() (map[string]time.Duration, error) {
 		}
 	}
 	return used, nil
+}
+
+// PeakMB is the most memory that any process of the component has had resident.
+func (t *Trial) PeakMB(component string) (highest float64, err error) {
+	for _, p := range t.processes[component] {
+		peak, err := p.PeakMB()
+		if err != nil {
+			return 0, err
+		}
+		highest = max(highest, peak)
+	}
+	return highest, nil
 }
 
 // Charged is how many charges the provider has made.

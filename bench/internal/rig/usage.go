@@ -18,7 +18,7 @@ func (p *Process) CPU() (time.Duration, error) {
 	if err := p.alive(); err != nil {
 		return 0, err
 	}
-	_, used, err := readStat(p.child.Pid())
+	_, used, err := processCPU(p.child.Pid())
 	return used, err
 }
 
@@ -39,26 +39,38 @@ func (p *Process) PeakMB() (float64, error) {
 	return kibibytes * 1024 / 1e6, nil
 }
 
-// readStat gives a process's parent, and its CPU time with that of its ended children.
-func readStat(pid int) (parent int, used time.Duration, err error) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+// processCPU gives a process's parent, and its CPU time with that of its ended children.
+// Only the children's part is counted in ticks.
+func processCPU(pid int) (parent int, used time.Duration, err error) {
+	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	if err != nil {
 		return 0, 0, err
 	}
-	return parseStat(stat)
+	s, err := parseStat(line)
+	if err == nil {
+		used, err = cpuClock(pid)
+	}
+	return s.parent, used + s.children, err
 }
 
-func parseStat(stat []byte) (parent int, used time.Duration, err error) {
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+type stat struct {
+	parent        int
+	own, children time.Duration
+}
+
+func parseStat(line []byte) (s stat, err error) {
+	fields := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
 	if len(fields) < 15 {
-		return 0, 0, fmt.Errorf("no CPU times in %q", stat)
+		return s, fmt.Errorf("no CPU times in %q", line)
 	}
-	for _, field := range fields[11:15] {
-		ticks, _ := strconv.Atoi(field)
-		used += time.Duration(ticks) * clockTick
+	userAndSystem := func(at int) time.Duration {
+		user, _ := strconv.Atoi(fields[at])
+		system, _ := strconv.Atoi(fields[at+1])
+		return time.Duration(user+system) * clockTick
 	}
-	parent, err = strconv.Atoi(fields[1])
-	return parent, used, err
+	s.own, s.children = userAndSystem(11), userAndSystem(13)
+	s.parent, err = strconv.Atoi(fields[1])
+	return s, err
 }
 
 // familyCPU includes the living children, which do all of PostgreSQL's work.
@@ -66,7 +78,7 @@ func familyCPU(head int) (total time.Duration, err error) {
 	entries, err := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if pid, notPid := strconv.Atoi(entry.Name()); notPid == nil {
-			if parent, used, gone := readStat(pid); gone == nil && (pid == head || parent == head) {
+			if parent, used, gone := processCPU(pid); gone == nil && (pid == head || parent == head) {
 				total += used
 			}
 		}
@@ -78,9 +90,9 @@ func familyCPU(head int) (total time.Duration, err error) {
 func (r *Rig) BrokerCompiling() (total time.Duration, err error) {
 	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", r.pids["kafka"]))
 	for _, thread := range threads {
-		if stat, gone := os.ReadFile(thread); gone == nil && bytes.Contains(stat, []byte("CompilerThre")) {
-			_, used, _ := parseStat(stat)
-			total += used
+		if line, gone := os.ReadFile(thread); gone == nil && bytes.Contains(line, []byte("CompilerThre")) {
+			s, _ := parseStat(line)
+			total += s.own
 		}
 	}
 	return total, err
