@@ -57,3 +57,38 @@ func TestAPacerSpacesSlowBatchesApartButForgivesOne(t *testing.T) {
 	pacer = backoff.Pacer{Least: 200 * ms, Most: 100 * ms}
 	require.Equal(t, 199*ms, pacer.Rest(ms), "Least wins over Most")
 }
+
+func TestAMeterFollowsTheLoad(t *testing.T) {
+	var meter backoff.Meter
+	now := time.Unix(1e9, 0)
+	busyAfter := func(items int, gap time.Duration) bool {
+		for range items {
+			now = now.Add(gap)
+			meter.Add(now, 1)
+		}
+		return meter.Busy()
+	}
+	require.False(t, busyAfter(200, 20*time.Millisecond))
+	require.True(t, busyAfter(200, 5*time.Millisecond))
+	require.False(t, busyAfter(110, 20*time.Millisecond))
+	require.True(t, busyAfter(100, 0))
+	require.False(t, busyAfter(1, time.Minute))
+}
+
+func TestPollsThatStartApartTickTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ticked := make(chan time.Time)
+		require.NoError(t, backoff.Tick(t.Context(), time.Second))
+		want := time.Now().Add(time.Second)
+		for range 3 {
+			go func() {
+				_ = backoff.Tick(t.Context(), time.Second)
+				ticked <- time.Now()
+			}()
+			time.Sleep(300 * time.Millisecond)
+		}
+		for range 3 {
+			require.Equal(t, want, <-ticked)
+		}
+	})
+}

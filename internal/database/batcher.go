@@ -1,6 +1,7 @@
 package database
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,16 +18,11 @@ import (
 const (
 	defaultBatchSize = 1024
 
-	// These set the pause between batches while calls overlap. Waiting makes batches large, and rows
-	// are cheap next to statements and commits.
-	minPace = 10 * time.Millisecond
-	maxPace = 25 * time.Millisecond
+	// idleLife is how long a Batcher's goroutine waits for another call. A new one would have to grow its stack again.
+	idleLife = 100 * time.Millisecond
 
-	// A Batcher whose calls overlapped within busyFor expects them in bursts. It
-	// writes once none has come for gatherGap, or after gatherLimit.
-	busyFor     = time.Second
-	gatherGap   = time.Millisecond
-	gatherLimit = 5 * time.Millisecond
+	// maxPace bounds the pause after slow batches.
+	maxPace = 25 * time.Millisecond
 )
 
 // BatcherOptions tune a [Batcher]. The zero value is valid.
@@ -45,24 +41,28 @@ type BatcherOptions[In any] struct {
 	// function may be run again after that statement.
 	OneStatement bool
 
+	// ShortestLull is the least pause in the calls that a busy Batcher takes for the end of
+	// a burst: 2 ms by default. A longer one, up to 10 ms, makes larger batches of an uneven stream.
+	ShortestLull time.Duration
+
 	// MaxSize bounds the inputs in a batch; 1,024 by default.
 	MaxSize int
 }
 
-// A Batcher lets concurrent calls share a transaction (group commit). A call to an idle Batcher is
-// written at once; those that arrive meanwhile form the next batch.
+// A Batcher lets concurrent calls share a transaction (group commit). Under a light load a call is written at once, and
+// those that arrive meanwhile form the next batch. A busy Batcher waits for more: see gather.go.
 type Batcher[In, Out any] struct {
 	db    *DB
 	write func(tx *gorm.DB, in []In) ([]Out, error)
 	opts  BatcherOptions[In]
 
-	mu      sync.Mutex
-	waiting []*call[In, Out]
-	running bool
+	mu       sync.Mutex
+	waiting  []*call[In, Out]
+	arrivals arrivals
+	running  bool
+	called   chan struct{} // wakes run, when the first call of a batch comes
 
-	// These belong to run.
-	pacer      backoff.Pacer
-	overlapped time.Time
+	pacer backoff.Pacer // belongs to run
 }
 
 type call[In, Out any] struct {
@@ -82,7 +82,10 @@ func NewBatcher[In, Out any](db *DB, write func(tx *gorm.DB, in []In) ([]Out, er
 	if opts.MaxSize <= 0 {
 		opts.MaxSize = defaultBatchSize
 	}
-	return &Batcher[In, Out]{db: db, write: write, opts: opts, pacer: backoff.Pacer{Least: minPace, Most: maxPace}}
+	return &Batcher[In, Out]{
+		db: db, write: write, opts: opts, called: make(chan struct{}, 1),
+		arrivals: arrivals{shortestLull: cmp.Or(opts.ShortestLull, defaultLull)}, pacer: backoff.Pacer{Most: maxPace},
+	}
 }
 
 // Do writes in, and returns once that is committed. An input that the database
@@ -96,9 +99,12 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 
 	b.mu.Lock()
 	b.waiting = append(b.waiting, c)
+	b.arrivals.add(time.Now())
 	if !b.running {
 		b.running = true
 		go b.run()
+	} else if len(b.waiting) == 1 {
+		signal(b.called)
 	}
 	b.mu.Unlock()
 
@@ -114,15 +120,13 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 	}
 }
 
-// run writes batch after batch, and ends when nobody is waiting.
+// run writes batch after batch, and ends when no call has come for a while.
 func (b *Batcher[In, Out]) run() {
-	for {
-		if time.Since(b.overlapped) < busyFor {
-			b.gather()
-		}
+	for b.awaitCall() {
+		b.gather()
 		calls := b.take()
 		if len(calls) == 0 {
-			return
+			continue
 		}
 		started := time.Now()
 		if err := b.commitOrSplit(calls); err != nil && time.Since(started) > callTimeout/2 {
@@ -131,30 +135,48 @@ func (b *Batcher[In, Out]) run() {
 			b.mu.Lock()
 			fail(b.waiting, err)
 			b.waiting = nil
+			b.arrivals.taken(0)
 			b.mu.Unlock()
 		}
 		if b.worthWaiting(calls) {
-			b.overlapped = time.Now()
 			time.Sleep(b.pacer.Rest(time.Since(started)))
 		}
 	}
 }
 
-// gather waits for the rest of a burst, such as the records of one fetch. Its
-// first call would otherwise be written alone, and the others only after the pause between batches.
-func (b *Batcher[In, Out]) gather() {
-	for began, before := time.Now(), 0; time.Since(began) < gatherLimit; time.Sleep(gatherGap) {
+// awaitCall reports whether a call waits. If none does, run must end.
+func (b *Batcher[In, Out]) awaitCall() bool {
+	for expired := false; ; {
 		b.mu.Lock()
-		waiting := len(b.waiting)
+		waits := len(b.waiting) > 0
+		b.running = waits || !expired
 		b.mu.Unlock()
-		if waiting == before || waiting >= b.opts.MaxSize {
-			return
+		if waits || expired {
+			return waits
 		}
-		before = waiting
+		select {
+		case <-b.called:
+		case <-time.After(idleLife):
+			expired = true
+		}
 	}
 }
 
-// take removes the next batch from the queue. If there is none, run must end.
+// gather waits until the batch is due or full.
+func (b *Batcher[In, Out]) gather() {
+	// The first look comes soon, since the rest of a burst brings the due time forward.
+	for longest := defaultLull; ; longest = longestLull {
+		b.mu.Lock()
+		wait, full := time.Until(b.arrivals.due()), len(b.waiting) >= b.opts.MaxSize
+		b.mu.Unlock()
+		if wait <= 0 || full {
+			return
+		}
+		time.Sleep(min(wait, longest))
+	}
+}
+
+// take removes the next batch from the queue.
 func (b *Batcher[In, Out]) take() []*call[In, Out] {
 	b.mu.Lock()
 	size := min(len(b.waiting), b.opts.MaxSize)
@@ -175,7 +197,7 @@ func (b *Batcher[In, Out]) take() []*call[In, Out] {
 		calls = append(calls, c)
 		return true
 	})
-	b.running = len(calls) > 0
+	b.arrivals.taken(len(calls))
 	b.mu.Unlock()
 
 	if b.opts.Key != nil {

@@ -3,6 +3,7 @@ package database_test
 import (
 	"bufio"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -27,6 +28,7 @@ func TestMain(m *testing.M) {
 		fmt.Println(holdLock(address))
 		return
 	}
+	_ = flag.Set("rapid.seed", "1") // the command line can override it
 	goleak.VerifyTestMain(m)
 }
 

@@ -177,7 +177,7 @@ func (s *Session) keepAlive(ctx context.Context, finished <-chan struct{}) error
 		select {
 		case <-finished:
 			return nil
-		case <-time.After(heartbeatEvery):
+		case <-time.After(backoff.UntilTick(heartbeatEvery)):
 		}
 		err := s.Do(ctx, func(conn *gorm.DB) error {
 			ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)

@@ -11,11 +11,12 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 	"github.com/jackc/pgx/v5"
+
+	"example.com/payonce/internal/backoff"
 )
 
-// SignalEvery is the least time between two signals to another process. A
-// listener that minds the delay polls for this long after each.
-const SignalEvery = 100 * time.Millisecond
+// signalEvery is the least time between two signals to another process.
+const signalEvery = 10 * time.Millisecond
 
 // A Notifier wakes the one listener of its name, in any process that uses the
 // database. Signals merge and can be lost, so a listener also polls, slowly.
@@ -54,9 +55,11 @@ func (n *Notifier) Send() {
 	}
 }
 
-func (n *Notifier) deliver() {
+func (n *Notifier) deliver() { signal(n.received) }
+
+func signal(c chan<- struct{}) {
 	select {
-	case n.received <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -71,7 +74,7 @@ func (n *Notifier) forward() {
 			_, _ = file.WriteString("!")
 			_ = file.Close()
 		}
-		time.Sleep(SignalEvery)
+		time.Sleep(signalEvery)
 	}
 }
 
@@ -127,7 +130,7 @@ func (n *Notifier) listenToChannel(ctx context.Context) error {
 }
 
 func (n *Notifier) deliverUntilHeartbeat(ctx context.Context, conn *pgx.Conn) error {
-	ctx, cancel := context.WithTimeout(ctx, heartbeatEvery)
+	ctx, cancel := context.WithTimeout(ctx, backoff.UntilTick(heartbeatEvery))
 	defer cancel()
 	for {
 		if _, err := conn.WaitForNotification(ctx); err != nil {

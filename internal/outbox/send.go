@@ -9,19 +9,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/payonce/internal/backoff"
-	"example.com/payonce/internal/database"
 	"example.com/payonce/internal/kafkaclient"
 	"example.com/payonce/internal/text"
 )
 
 const (
-	// These set the pause between batches that are not full. A transaction costs the broker
-	// milliseconds of CPU, whatever its size.
-	minPace = 24 * time.Millisecond
-	maxPace = 500 * time.Millisecond
-	// nextCommitWait is how long a relay waits after its pause for one more SQL commit.
-	// Otherwise the events of a commit that it just missed would wait through the whole next pause.
-	nextCommitWait = 10 * time.Millisecond
+	// These space the batches that are not full. A transaction costs the broker milliseconds of
+	// CPU, whatever its size, so a relay with many events lets them collect for longer.
+	lightPace = 10 * time.Millisecond
+	busyPace  = 24 * time.Millisecond
+	maxPace   = 500 * time.Millisecond
+	// deleteWait is how long sent rows may stay in the table. The statement that stamps
+	// the next batch deletes them too, so waiting for one saves a commit.
+	deleteWait = 100 * time.Millisecond
 	// kafkaTimeout is how long a relay that cannot reach Kafka keeps the lock.
 	kafkaTimeout = 15 * time.Second
 
@@ -41,8 +41,8 @@ type sender struct {
 // sendBatches sends batch after batch, until one fails, or stopping has closed
 // and the outbox is empty.
 func (s *sender) sendBatches(ctx context.Context, stopping <-chan struct{}) error {
-	pacer := backoff.Pacer{Least: minPace, Most: maxPace}
-	var active time.Time // when rows were last found or announced
+	pacer := backoff.Pacer{Most: maxPace}
+	var events backoff.Meter
 	for {
 		s.stepBegan = time.Now()
 		stopRequested := closed(stopping)
@@ -59,22 +59,18 @@ func (s *sender) sendBatches(ctx context.Context, stopping <-chan struct{}) erro
 			if err := s.send(ctx, next); err != nil {
 				return err
 			}
-			active = time.Now()
+			events.Add(time.Now(), len(next.rows))
+			if pacer.Least = lightPace; events.Busy() {
+				pacer.Least = busyPace
+			}
 			if !next.full {
 				_ = backoff.Sleep(ctx, pacer.Rest(time.Since(s.stepBegan)))
-				s.forgetWake()
-				s.awaitWake(ctx, stopping, nextCommitWait)
+				s.awaitWake(ctx, stopping, deleteWait)
 			}
 		case stopRequested:
 			return nil
 		default:
-			poll := pollEvery
-			if time.Since(active) < database.SignalEvery {
-				poll = minPace // writers in other processes space their wake-ups out, so poll meanwhile
-			}
-			if s.awaitWake(ctx, stopping, poll) {
-				active = time.Now()
-			}
+			s.awaitWake(ctx, stopping, backoff.UntilTick(pollEvery))
 		}
 		s.failures = 0
 	}
@@ -87,15 +83,13 @@ func (s *sender) forgetWake() {
 	}
 }
 
-func (s *sender) awaitWake(ctx context.Context, stopping <-chan struct{}, limit time.Duration) (woken bool) {
+func (s *sender) awaitWake(ctx context.Context, stopping <-chan struct{}, limit time.Duration) {
 	select {
 	case <-s.outbox.added.Received():
-		return true
 	case <-time.After(limit):
 	case <-stopping:
 	case <-ctx.Done():
 	}
-	return false
 }
 
 // send publishes a batch, or sets aside the rows that keep it from being

@@ -3,6 +3,7 @@ package order
 import (
 	"context"
 	"errors"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -26,7 +27,10 @@ type submission struct {
 
 func newIntake(db *database.DB, publisher *publisher) *intake {
 	in := &intake{publisher: publisher}
-	in.writes = database.NewBatcher(db, in.write, database.BatcherOptions[submission]{AfterCommit: publisher.outbox.Wake})
+	in.writes = database.NewBatcher(db, in.write, database.BatcherOptions[submission]{
+		// The orders of one batch go through every later stage together, so a large one saves commits in all of them.
+		ShortestLull: 6 * time.Millisecond, AfterCommit: publisher.outbox.Wake,
+	})
 	return in
 }
 
