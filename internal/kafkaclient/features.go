@@ -113,7 +113,7 @@ func (c Cluster) features(ctx context.Context) (features, error) {
 func (f features) versions() *kversion.Versions {
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(int16(kmsg.OffsetCommit), 9)
-	versions.SetMaxKeyVersion(int16(kmsg.OffsetFetch), 9)
+	versions.SetMaxKeyVersion(int16(kmsg.OffsetFetch), 7) // the last that has one group, and so one form of request and answer
 	versions.SetMaxKeyVersion(int16(kmsg.TxnOffsetCommit), 5)
 	if !f.v2() {
 		versions.SetMaxKeyVersion(int16(kmsg.TxnOffsetCommit), 4)

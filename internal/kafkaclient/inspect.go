@@ -54,6 +54,12 @@ type inspector struct {
 	cluster Cluster
 	log     *slog.Logger
 	features
+	coordinators *coordinators
+}
+
+// newInspector leaves it to the caller to connect, and to ask for the features.
+func newInspector(c Cluster, log *slog.Logger) inspector {
+	return inspector{cluster: c, log: log, coordinators: new(coordinators)}
 }
 
 // partitions lists those of the topics that exist and that we may know of. With no topic named, it
@@ -120,24 +126,39 @@ func (in inspector) offsets(ctx context.Context, isolation int8, partitions iter
 }
 
 // unstable returns those of a group's positions that an open transaction holds.
-func (in inspector) unstable(ctx context.Context, group string, positions []partition) ([]partition, error) {
+func (in inspector) unstable(ctx context.Context, group string, positions []partition) (held []partition, err error) {
 	if len(positions) == 0 {
 		return nil, nil
+	}
+	// This follows every transaction, so it goes straight to the coordinator. It is tried again at once if that has moved.
+	for range 2 {
+		if held, err = in.askUnstable(ctx, group, positions); err == nil {
+			return held, nil
+		}
+		if errors.Is(err, kerr.GroupIDNotFound) || Denied(err) { // then we cannot have committed any
+			return nil, nil
+		}
+		in.coordinators.forget(group)
+	}
+	return positions, fmt.Errorf("read the positions of group %s: %w", group, err)
+}
+
+func (in inspector) askUnstable(ctx context.Context, group string, positions []partition) ([]partition, error) {
+	coordinator, err := in.coordinators.find(ctx, in.client, group)
+	if err != nil {
+		return nil, err
 	}
 	req := kmsg.NewPtrOffsetFetchRequest()
 	req.Group, req.RequireStable = group, true
 	for _, topic := range byTopic(slices.Values(positions)).IntoList() {
 		req.Topics = append(req.Topics, kmsg.OffsetFetchRequestTopic{Topic: topic.Topic, Partitions: topic.Partitions})
 	}
-	resp, err := req.RequestWith(ctx, in.client)
+	resp, err := req.RequestWith(ctx, coordinator)
 	if err == nil {
 		err = kerr.ErrorForCode(resp.ErrorCode)
 	}
-	if errors.Is(err, kerr.GroupIDNotFound) || Denied(err) { // then we cannot have committed any
-		return nil, nil
-	}
 	if err != nil {
-		return positions, fmt.Errorf("read the positions of group %s: %w", group, err)
+		return nil, err
 	}
 	var held []partition
 	for _, topic := range resp.Topics {
@@ -146,7 +167,7 @@ func (in inspector) unstable(ctx context.Context, group string, positions []part
 			case errors.Is(err, kerr.UnstableOffsetCommit):
 				held = append(held, partition{topic.Topic, answer.Partition})
 			case kerr.IsRetriable(err) && !errors.Is(err, kerr.UnknownTopicOrPartition):
-				return positions, fmt.Errorf("read the positions of group %s: %w", group, err)
+				return nil, err
 			}
 		}
 	}

@@ -110,8 +110,9 @@ func (t *Transactor) commitPositions(ctx context.Context, offsets Offsets) error
 	if len(offsets.Positions) == 0 {
 		return nil
 	}
-	if err := t.findCoordinator(ctx, offsets.Group); err != nil {
-		return fmt.Errorf("find the coordinator of group %s: %w", offsets.Group, err)
+	coordinator, err := t.coordinators.find(ctx, t.client, offsets.Group)
+	if err != nil {
+		return err
 	}
 
 	req := kmsg.NewPtrOffsetCommitRequest()
@@ -125,38 +126,21 @@ func (t *Transactor) commitPositions(ctx context.Context, offsets Offsets) error
 		}
 		req.Topics = append(req.Topics, topic)
 	}
-	resp, err := req.RequestWith(ctx, t.coordinator)
+	resp, err := req.RequestWith(ctx, coordinator)
 	if err != nil {
+		t.coordinators.forget(offsets.Group)
 		return fmt.Errorf("commit the offsets of group %s: %w", offsets.Group, err)
 	}
 	for _, topic := range resp.Topics {
 		for _, p := range topic.Partitions {
 			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
 				// Even if the broker did write it, later commits are ordered after it.
-				t.coordinator = nil
+				t.coordinators.forget(offsets.Group)
 				return fmt.Errorf("%w: offsets of group %s: %w", ErrAborted, offsets.Group, err)
 			}
 		}
 	}
 	return nil
-}
-
-func (t *Transactor) findCoordinator(ctx context.Context, group string) error {
-	if t.coordinator != nil {
-		return nil
-	}
-	return retryWhileBusy(ctx, func() error {
-		req := kmsg.NewPtrFindCoordinatorRequest()
-		req.CoordinatorKey = group
-		resp, err := req.RequestWith(ctx, t.client)
-		if err == nil {
-			err = kerr.ErrorForCode(resp.ErrorCode)
-		}
-		if err == nil {
-			t.coordinator = t.client.Broker(int(resp.NodeID))
-		}
-		return err
-	})
 }
 
 // Committed returns a group's position, whose metadata is "" if it has none.

@@ -116,15 +116,13 @@ func TestAPositionThatMovesRaisesNoAlarm(t *testing.T) {
 	var moves atomic.Int64
 	s.on(kmsg.OffsetFetch, func(req kmsg.Request) kmsg.Response {
 		asked, resp := req.(*kmsg.OffsetFetchRequest), req.ResponseKind().(*kmsg.OffsetFetchResponse)
-		group, position := asked.Groups[0].Group, kmsg.OffsetFetchResponseGroupTopicPartition{}
+		group, position := asked.Group, kmsg.OffsetFetchResponseTopicPartition{}
 		if asked.RequireStable {
 			position.ErrorCode = kerr.UnstableOffsetCommit.Code
 		} else if group == "slow" {
 			position.Offset = moves.Add(1)
 		}
-		resp.Groups = []kmsg.OffsetFetchResponseGroup{{Group: group, Topics: []kmsg.OffsetFetchResponseGroupTopic{
-			{Topic: "t", Partitions: []kmsg.OffsetFetchResponseGroupTopicPartition{position}},
-		}}}
+		resp.Topics = []kmsg.OffsetFetchResponseTopic{{Topic: "t", Partitions: []kmsg.OffsetFetchResponseTopicPartition{position}}}
 		return resp
 	})
 	s.cfg.TransactionTimeout = -3 * time.Second // which cuts the watchdog's patience to 6 s
@@ -198,4 +196,28 @@ func TestAnotherProducerStallsNoneWhereNothingCanBeRepaired(t *testing.T) {
 	for range 2 {
 		require.NoError(t, transactor.Append(t.Context(), []*kgo.Record{{Topic: "t"}}))
 	}
+}
+
+func TestTheLookForMarkersFollowsACoordinatorThatMoves(t *testing.T) {
+	s := newScene(t, nil)
+	transactor := newTransactor(t, s.cfg)
+	commit := func() {
+		require.NoError(t, transactor.Commit(t.Context(), []*kgo.Record{{Topic: "t"}}, mark("t", "token")))
+	}
+	commit()
+	commit() // which has found the coordinator, to look for the markers of the first
+
+	var foundAgain atomic.Bool
+	s.on(kmsg.FindCoordinator, func(kmsg.Request) kmsg.Response { foundAgain.Store(true); return nil })
+	s.on(kmsg.OffsetFetch, func(req kmsg.Request) kmsg.Response {
+		if foundAgain.Load() {
+			return nil
+		}
+		resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
+		resp.ErrorCode = kerr.NotCoordinator.Code
+		return resp
+	})
+	commit()
+	commit()
+	require.True(t, foundAgain.Load())
 }

@@ -37,8 +37,6 @@ type Transactor struct {
 	whenIdle *time.Timer     // looks for them if no transaction follows soon
 	strays   strayRequests
 
-	coordinator *kgo.Broker // of the group in the last commit without records
-
 	batchBytes map[string]int // the most to send at once to each topic that has refused a batch as too large
 }
 
@@ -46,7 +44,7 @@ type Transactor struct {
 // holders are fenced and their last transaction has been committed or aborted
 // on every partition. If it is to commit positions, pass c through Committing.
 func NewTransactor(ctx context.Context, c Cluster, id string, opts ...kgo.Opt) (*Transactor, error) {
-	t := &Transactor{inspector: inspector{cluster: c, log: slog.Default()}, id: c.Prefix + id, timeout: c.CommitTimeout(), batchBytes: map[string]int{}}
+	t := &Transactor{inspector: newInspector(c, slog.Default()), id: c.Prefix + id, timeout: c.CommitTimeout(), batchBytes: map[string]int{}}
 	if c.BootID != "" {
 		t.id += "-" + c.BootID
 	}

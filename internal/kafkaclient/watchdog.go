@@ -100,7 +100,7 @@ func (w *Watchdog) Run(ctx context.Context) error {
 }
 
 func (w *Watchdog) connect(ctx context.Context) (in inspector, err error) {
-	in = inspector{cluster: w.cluster, log: w.log}
+	in = newInspector(w.cluster, w.log)
 	if in.features, err = w.cluster.features(ctx); err != nil {
 		return in, err
 	}
