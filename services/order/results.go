@@ -32,7 +32,7 @@ func newResults(db *database.DB, codec *schemas.Codec[schemas.PaymentCompleted],
 	return &results{
 		db: db, codec: codec, monitor: monitor, log: log, metrics: m, undecodedLog: rate.Sometimes{Interval: 10 * time.Second},
 		writes: database.NewBatcher(db, complete, database.BatcherOptions[outcome]{
-			Key: func(o outcome) string { return o.orderID }, AfterCommit: monitor.Wrote,
+			Key: func(o outcome) string { return o.orderID }, OneStatement: db.Postgres(), AfterCommit: monitor.Wrote,
 		}),
 		keeps: database.NewBatcher(db, insertKept, database.BatcherOptions[keptResult]{
 			Key: func(k keptResult) string { return k.orderID }, AfterCommit: monitor.Wrote,
