@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -21,7 +22,17 @@ import (
 // Handle charges the order in msg, from any topic of the chain. Its error tells
 // package retrytopic where the record goes.
 func (s *Service) Handle(msg *message.Message) error {
+	growStack()
 	return s.handle(msg.Context(), txkafka.RecordOf(msg))
+}
+
+// growStack gives the goroutine the stack that an attempt needs, in one step. Watermill starts each handler
+// on a small one, which Go would otherwise double several times, copying every frame each time.
+//
+//go:noinline
+func growStack() {
+	var room [20 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 func (s *Service) handle(ctx context.Context, record *kgo.Record) error {
