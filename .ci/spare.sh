@@ -14,4 +14,5 @@ lint
 if [[ -d bench ]]; then
   (cd bench && lint)
   (cd bench/dbos && go vet ./... && lint)
+  (cd bench/river && go vet ./... && lint)
 fi
