@@ -16,7 +16,7 @@ func (s *Service) now() millis.Time { return millis.Of(s.clock.Now()) }
 
 // syncClock reads the database's clock every few seconds, until ctx ends.
 func (s *Service) syncClock(ctx context.Context) {
-	for backoff.Sleep(ctx, clockSyncInterval) == nil {
+	for backoff.Tick(ctx, clockSyncInterval) == nil {
 		_ = s.clock.Sync(ctx, s.db) // while the database is unavailable, the last reading is used
 	}
 }

@@ -50,7 +50,7 @@ func (s *Service) followEndedJobs(ctx context.Context) {
 			return err
 		})
 		// Replays whose letters were deleted wait for good, so a round that is slow is made less often.
-		if backoff.Sleep(ctx, min(max(20*time.Since(began), jobPollInterval), time.Minute)) != nil {
+		if backoff.Sleep(ctx, min(max(20*time.Since(began), backoff.UntilTick(jobPollInterval)), time.Minute)) != nil {
 			return
 		}
 	}

@@ -21,8 +21,6 @@ func (s *Service) runJobs(ctx context.Context) {
 	var runners sync.WaitGroup
 	defer runners.Wait()
 	var active sync.Map
-	poll := time.NewTicker(jobPollInterval)
-	defer poll.Stop()
 	for {
 		var ids []int64
 		_ = backoff.Retry(ctx, s.log, "look for dead-letter jobs", func() (err error) { // fails only when ctx has ended
@@ -40,7 +38,7 @@ func (s *Service) runJobs(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-poll.C:
+		case <-time.After(backoff.UntilTick(jobPollInterval)):
 		case <-s.jobStarted:
 		}
 	}

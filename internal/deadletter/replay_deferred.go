@@ -20,7 +20,7 @@ import (
 // allowance, and the jobs get what is left.
 func (s *Service) resendDeferred(ctx context.Context) {
 	var newest int64
-	for backoff.Sleep(ctx, time.Second) == nil {
+	for backoff.Tick(ctx, time.Second) == nil {
 		_ = backoff.Retry(ctx, s.log, "send deferred replays again", func() (err error) { // fails only when ctx has ended
 			newest, err = s.resendDeferredOnce(ctx, newest)
 			return err

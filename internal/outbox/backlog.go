@@ -16,6 +16,9 @@ import (
 // from the span of its ids.
 const countUpTo = 10_000
 
+// idleMeasureEvery is for an outbox that was empty, and to which this process has added nothing since.
+const idleMeasureEvery = 5 * time.Second
+
 type backlog struct {
 	waiting, refused int64
 	oldest           time.Time // zero when nothing waits
@@ -26,11 +29,15 @@ type backlog struct {
 // while that is stuck or on standby. When the database is away the last ones
 // stand, and the relay reports the outage.
 func (o *Outbox) watchBacklog(ctx context.Context) {
-	for {
-		if measured, err := o.measure(ctx); err == nil {
-			o.backlog.Store(&measured)
+	for skipped := idleMeasureEvery; ; skipped += pollEvery {
+		last := o.backlog.Load()
+		if o.woken.Swap(false) || last.waiting+last.refused > 0 || skipped >= idleMeasureEvery {
+			if measured, err := o.measure(ctx); err == nil {
+				o.backlog.Store(&measured)
+				skipped = 0
+			}
 		}
-		if backoff.Sleep(ctx, pollEvery) != nil {
+		if backoff.Tick(ctx, pollEvery) != nil {
 			return
 		}
 	}

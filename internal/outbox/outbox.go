@@ -29,6 +29,7 @@ type Outbox struct {
 	db      *database.DB
 	table   string
 	added   *database.Notifier
+	woken   atomic.Bool // since the last measurement
 	backlog atomic.Pointer[backlog]
 	outage  atomic.Pointer[outage] // the last one
 }
@@ -64,8 +65,11 @@ func (o *Outbox) Add(tx *gorm.DB, events ...Event) error {
 
 // Wake tells the active relay, in whichever process, that events were committed.
 // It never blocks. Without it they go out at the relay's next poll.
-func (o *Outbox) Wake() { o.added.Send() }
+func (o *Outbox) Wake() {
+	o.woken.Store(true)
+	o.added.Send()
+}
 
-// Backlog is the number of events that wait, as counted about once a second
-// while Relay runs, active or not. It costs no query.
+// Backlog is the number of events that wait, as counted while Relay runs, active or not: once a
+// second, or every five while the outbox is idle. It costs no query.
 func (o *Outbox) Backlog() int64 { return o.backlog.Load().waiting }

@@ -233,7 +233,7 @@ func (m *Monitor) Run(ctx context.Context) error {
 // watch notices what happens under a running service. While a store is away, the last finding stands.
 func (m *Monitor) watch(ctx context.Context, client *kgo.Client) {
 	var sign passingSign
-	for backoff.Sleep(ctx, checkEvery) == nil {
+	for backoff.Tick(ctx, checkEvery) == nil {
 		brief, cancel := context.WithTimeout(ctx, checkTimeout)
 		err := m.check(brief, client, false, func(alarm *Alarm) bool { return !alarm.passing })
 		if sign.note(err); sign.lasted() {

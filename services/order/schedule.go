@@ -72,7 +72,7 @@ func (s *Service) releaseDue(ctx context.Context) (time.Duration, error) {
 	case err != nil:
 		return 0, err
 	case next == 0:
-		return maxSchedulerRest, nil
+		return backoff.UntilTick(maxSchedulerRest), nil
 	case next > now:
 		return min(max(time.Duration(next-now)*time.Millisecond, minSchedulerRest), maxSchedulerRest), nil
 	}

@@ -81,7 +81,7 @@ func (g *upgradeGate) run(ctx context.Context) error {
 				g.log.WarnContext(ctx, "orders that an older release would mishandle wait until every consumer is new", "orders", waiting, "cause", err)
 			})
 		}
-		if backoff.Sleep(ctx, pause) != nil {
+		if backoff.Tick(ctx, pause) != nil {
 			return nil
 		}
 	}

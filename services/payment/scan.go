@@ -70,7 +70,7 @@ func (s *Service) scanners() (all []*scanner) {
 // scanAccount works until ctx ends.
 func (s *Service) scanAccount(ctx context.Context) {
 	scanners, started := s.scanners(), time.Now()
-	for backoff.Sleep(ctx, busyScanPause/4) == nil {
+	for backoff.Tick(ctx, busyScanPause/4) == nil {
 		idle := min(time.Since(s.guard.Status().LastResponse.Confirm), time.Since(started))
 		if s.Monitor().Err() != nil {
 			continue

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"example.com/payonce/internal/backoff"
 	"example.com/payonce/internal/deadletter"
 	"example.com/payonce/internal/telemetry"
 	"example.com/payonce/retrytopic"
@@ -50,8 +51,7 @@ func (s *Service) sweep(ctx context.Context) {
 	defer stopWork()
 	running := map[string]lease{} // by order
 	finished := make(chan string, sweepWorkers)
-	poll, renew := time.NewTicker(sweepEvery), time.NewTicker(leaseLength/3)
-	defer poll.Stop()
+	renew := time.NewTicker(leaseLength / 3)
 	defer renew.Stop()
 
 	for stopping := ctx.Done(); stopping != nil || len(running) > 0; {
@@ -66,7 +66,7 @@ func (s *Service) sweep(ctx context.Context) {
 				delete(running, <-finished)
 			}
 		case <-s.ledger.watchAdded:
-		case <-poll.C:
+		case <-time.After(backoff.UntilTick(sweepEvery)):
 		}
 		if stopping == nil || len(running) == sweepWorkers || s.Monitor().Err() != nil {
 			continue

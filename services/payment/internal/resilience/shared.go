@@ -143,7 +143,7 @@ func (s Shared) Sync(ctx context.Context) error {
 // Watch syncs until ctx ends. While the database is away, the last state holds.
 func (s Shared) Watch(ctx context.Context) {
 	wasOpen, wasFailing := false, false
-	for backoff.Sleep(ctx, syncInterval) == nil {
+	for backoff.Tick(ctx, syncInterval) == nil {
 		err := s.Sync(ctx)
 		if err != nil && !wasFailing && ctx.Err() == nil {
 			s.Log.WarnContext(ctx, "cannot see pauses and resumes until the database is back", "error", err)
