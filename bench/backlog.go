@@ -159,6 +159,7 @@ func (b *bench) lateness(ctx context.Context) {
 			}
 			waits = append(waits, wait{due(number), at})
 		}
-		return b.addWaits(m, "", waits, first.Add(b.WarmUp))
+		_, err = b.addWaits(m, "", waits, first.Add(b.WarmUp))
+		return err
 	})
 }

@@ -96,17 +96,23 @@ func (b *bench) runPhases(ctx context.Context, p pipeline, m *report.Measurement
 		}
 	}
 	for i, ph := range phases {
-		err = errors.Join(err, b.addWaits(m, ph.prefix, healthy, from[i]))
+		mean, err := b.addWaits(m, ph.prefix, healthy, from[i])
+		if err == nil {
+			err = b.addStages(ctx, p.Trial, m, ph.prefix, from[i], mean)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // A wait runs from when something was due to when it happened.
 type wait struct{ due, happened time.Time }
 
-// addWaits records the percentiles of the window that begins at from. A wait counts if it was
-// due within the window, however late it ended.
-func (b *bench) addWaits(m *report.Measurement, prefix string, waits []wait, from time.Time) error {
+// addWaits records the percentiles of the window that begins at from, and returns its mean. A wait counts
+// if it was due within the window, however late it ended.
+func (b *bench) addWaits(m *report.Measurement, prefix string, waits []wait, from time.Time) (mean float64, _ error) {
 	var millis []float64
 	for _, w := range waits {
 		if since := w.due.Sub(from); since >= 0 && since < b.Window {
@@ -114,11 +120,14 @@ func (b *bench) addWaits(m *report.Measurement, prefix string, waits []wait, fro
 		}
 	}
 	if len(millis) == 0 {
-		return errors.New("nothing fell due in a whole window")
+		return 0, errors.New("nothing fell due in a whole window")
 	}
 	p50, p99 := report.Percentile(millis, 50), report.Percentile(millis, 99)
 	m.Add(prefix+"p50_ms", p50)
 	m.Add(prefix+"p99_ms", p99)
 	log.Printf("  %sp50 %.1f ms, p99 %.1f ms", prefix, p50, p99)
-	return nil
+	for _, ms := range millis {
+		mean += ms / float64(len(millis))
+	}
+	return mean, nil
 }

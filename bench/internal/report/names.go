@@ -29,7 +29,11 @@ const (
 	CPUFigure   = "cpu_us/"  // microseconds for a payment, or the "total" of them
 	ShareFigure = "percent/" // of a core
 	PeakFigure  = "peak_mb/"
+	StageFigure = "mean_ms/" // this one ends with one of Stages
 )
+
+// Stages are the parts of an order's way from due to paid, without the provider's time, and then their sum.
+var Stages = []string{"intake", "delivery", "charge", "result", "all"}
 
 // These begin the figures of a trial's other window.
 const (

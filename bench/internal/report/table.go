@@ -23,6 +23,7 @@ func (r Results) Markdown() string {
 	writeTable(&out, "Paid orders a second", r.rates())
 	writeTable(&out, "CPU for one payment, in µs", r.costs())
 	writeTable(&out, "CPU under a light load and none, in percent of a core", r.shares())
+	writeTable(&out, "Time beyond the provider's, in ms: the mean of each stage, and percentiles of the whole", r.stages())
 	writeTable(&out, "Peak resident memory, in MB", r.peaks())
 	writeTable(&out, "More payment processes", r.scaling())
 
@@ -89,6 +90,27 @@ func (r Results) shares() [][]string {
 			cells = append(cells, r.withRange(window.name, window.prefix+ShareFigure+column, ""))
 		}
 		rows = append(rows, cells)
+	}
+	return rows
+}
+
+func (r Results) stages() [][]string {
+	rows := [][]string{slices.Concat([]string{"release", "orders a second"}, Stages, []string{"p50", "p99"})}
+	for _, window := range [][2]string{{"light/", ""}, {"light/", AtCPURate}, {"latency/", ""}, {"latency/", AtFirstRate}} {
+		for _, release := range []string{Payonce, FirstRelease} {
+			name, prefix := window[0]+release, window[1]
+			if math.IsNaN(r.Median(name, prefix+StageFigure+Stages[0])) {
+				continue
+			}
+			cells := []string{release, number(r.Median(name, prefix+"rate"))}
+			for _, stage := range Stages {
+				cells = append(cells, r.withRange(name, prefix+StageFigure+stage, ""))
+			}
+			for _, percentile := range []string{"p50_ms", "p99_ms"} {
+				cells = append(cells, number(r.Median(name, prefix+percentile)-providerMS))
+			}
+			rows = append(rows, cells)
+		}
 	}
 	return rows
 }
