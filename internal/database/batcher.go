@@ -144,7 +144,7 @@ func (b *Batcher[In, Out]) run() {
 	}
 }
 
-// awaitCall reports whether a call waits. If none does, run must end.
+// awaitCall returns true as soon as a call waits. After idleLife without one it returns false, and leaves it to the next call to start run again.
 func (b *Batcher[In, Out]) awaitCall() bool {
 	for expired := false; ; {
 		b.mu.Lock()
@@ -168,8 +168,9 @@ func (b *Batcher[In, Out]) gather() {
 	for longest := defaultLull; ; longest = longestLull {
 		b.mu.Lock()
 		wait, full := time.Until(b.arrivals.due()), len(b.waiting) >= b.opts.MaxSize
+		leftOver := len(b.waiting) > b.arrivals.count // from the last batch, so they have waited already
 		b.mu.Unlock()
-		if wait <= 0 || full {
+		if wait <= 0 || full || leftOver {
 			return
 		}
 		time.Sleep(min(wait, longest))

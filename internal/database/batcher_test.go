@@ -237,3 +237,14 @@ func TestAGroupsPlanDoesNotOutliveASmallTable(t *testing.T) {
 	require.NoError(t, db.Exec(`INSERT INTO accounts SELECT n::text, 0 FROM generate_series(1, 20000) AS n`).Error)
 	testenv.Eventually(t, "a plan that uses the index", func() bool { return !scansTheTable() })
 }
+
+func TestABatcherWritesAgainAfterItsGoroutineHasEnded(t *testing.T) {
+	db := openAccounts(t, testenv.DatabaseURL(t))
+	batcher := database.NewBatcher(db, store, database.BatcherOptions[account]{})
+	for balance := range int64(2) {
+		_, err := batcher.Do(t.Context(), account{"a", balance})
+		require.NoError(t, err)
+		assert.Equal(t, map[string]int64{"a": balance}, balances(t, db))
+		testenv.Eventually(t, "the goroutine to end", func() bool { return !batcher.Running() })
+	}
+}

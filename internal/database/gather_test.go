@@ -16,7 +16,7 @@ type gathered struct {
 	wait  time.Duration // of the first call
 }
 
-// gatherAll plays calls that come after these gaps to a Batcher that has just seen calls overlap, and whose writes take no time.
+// gatherAll plays calls that come after these gaps to a Batcher whose writes take no time.
 func gatherAll(gaps []time.Duration) (batches []gathered) {
 	now := time.Unix(1e9, 0)
 	a := arrivals{shortestLull: defaultLull}
@@ -33,7 +33,7 @@ func gatherAll(gaps []time.Duration) (batches []gathered) {
 			write()
 		}
 		a.add(now)
-		a.overlapped = now
+		a.overlapped = now // as when a slow write lets two calls pile up, which writes that take no time never do
 	}
 	write()
 	return batches
@@ -62,18 +62,20 @@ func TestHowLongABatcherGathers(t *testing.T) {
 	}
 }
 
-func TestALoneCallerNeverWaits(t *testing.T) {
+func TestABusyBatcherWaitsOnlyForASecondAfterCallsOverlapped(t *testing.T) {
 	a := arrivals{shortestLull: defaultLull}
 	for i := range 3000 {
 		now := time.Unix(1e9, 0).Add(time.Duration(i) * ms)
 		a.add(now)
-		require.Equal(t, now, a.due())
-		a.taken(1)
+		require.Equal(t, i > 1000 && i < 2000, a.due().After(now), "call %d", i)
+		if i == 1000 {
+			a.add(now)
+		}
+		a.taken(a.count)
 	}
-	assert.True(t, a.meter.Busy())
 }
 
-func TestNoCallWaitsPastTheLimit(t *testing.T) {
+func TestNoBatchIsDuePastTheLimit(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		gap := rapid.Map(rapid.Int64Range(0, int64(15*ms)), func(n int64) time.Duration { return time.Duration(n) })
 		for _, b := range gatherAll(rapid.SliceOfN(gap, 100, 400).Draw(t, "gaps")) {

@@ -130,17 +130,23 @@ func (in inspector) unstable(ctx context.Context, group string, positions []part
 	if len(positions) == 0 {
 		return nil, nil
 	}
-	// This follows every transaction, so it goes straight to the coordinator. It is tried again at once if that has moved.
-	for range 2 {
-		if held, err = in.askUnstable(ctx, group, positions); err == nil {
-			return held, nil
+	// This follows every transaction, so it goes straight to the coordinator, and must follow that itself when it moves.
+	err = retryWhileBusy(ctx, func() (err error) {
+		if held, err = in.askUnstable(ctx, group, positions); err != nil {
+			in.coordinators.forget(group)
 		}
-		if errors.Is(err, kerr.GroupIDNotFound) || Denied(err) { // then we cannot have committed any
-			return nil, nil
+		if _, answered := errors.AsType[*kerr.Error](err); err != nil && !answered {
+			return fmt.Errorf("%w: %w", kerr.CoordinatorNotAvailable, err)
 		}
-		in.coordinators.forget(group)
+		return err
+	})
+	if errors.Is(err, kerr.GroupIDNotFound) || Denied(err) { // then we cannot have committed any
+		return nil, nil
 	}
-	return positions, fmt.Errorf("read the positions of group %s: %w", group, err)
+	if err != nil {
+		return positions, fmt.Errorf("read the positions of group %s: %w", group, err)
+	}
+	return held, nil
 }
 
 func (in inspector) askUnstable(ctx context.Context, group string, positions []partition) ([]partition, error) {

@@ -221,3 +221,20 @@ func TestTheLookForMarkersFollowsACoordinatorThatMoves(t *testing.T) {
 	commit()
 	require.True(t, foundAgain.Load())
 }
+
+// A sweep that fails forgets what it has seen, and a repair takes two sweeps in a row.
+func TestTheWatchdogRepairsWhileACoordinatorKeepsLoading(t *testing.T) {
+	s := newScene(t, nil)
+	ours := s.leaveOpen(gatewayID, "CompleteCommit", 0)
+	var asked atomic.Int32
+	s.on(kmsg.OffsetFetch, func(req kmsg.Request) kmsg.Response {
+		if asked.Add(1)%4 == 0 {
+			return nil
+		}
+		resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
+		resp.ErrorCode = kerr.CoordinatorLoadInProgress.Code
+		return resp
+	})
+	s.watch("payment")
+	testenv.Eventually(t, "a repair", func() bool { return s.tookMarker(ours) })
+}

@@ -16,7 +16,7 @@ import (
 // from the span of its ids.
 const countUpTo = 10_000
 
-// idleMeasureEvery is for an outbox that was empty, and to which this process has added nothing since.
+// idleMeasureEvery is for an outbox that was empty, and which this process has neither added to nor failed to send from since.
 const idleMeasureEvery = 5 * time.Second
 
 type backlog struct {
@@ -31,10 +31,12 @@ type backlog struct {
 func (o *Outbox) watchBacklog(ctx context.Context) {
 	for skipped := idleMeasureEvery; ; skipped += pollEvery {
 		last := o.backlog.Load()
-		if o.woken.Swap(false) || last.waiting+last.refused > 0 || skipped >= idleMeasureEvery {
+		if o.active.Swap(false) || last.waiting+last.refused > 0 || skipped >= idleMeasureEvery {
 			if measured, err := o.measure(ctx); err == nil {
 				o.backlog.Store(&measured)
 				skipped = 0
+			} else {
+				skipped = idleMeasureEvery
 			}
 		}
 		if backoff.Tick(ctx, pollEvery) != nil {

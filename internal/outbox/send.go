@@ -19,8 +19,8 @@ const (
 	lightPace = 10 * time.Millisecond
 	busyPace  = 24 * time.Millisecond
 	maxPace   = 500 * time.Millisecond
-	// deleteWait is how long sent rows may stay in the table. The statement that stamps
-	// the next batch deletes them too, so waiting for one saves a commit.
+	// deleteWait is how long after its pause a relay waits for new rows before it deletes the sent
+	// ones. The statement that stamps the next batch deletes them too, so waiting saves a commit.
 	deleteWait = 100 * time.Millisecond
 	// kafkaTimeout is how long a relay that cannot reach Kafka keeps the lock.
 	kafkaTimeout = 15 * time.Second
@@ -65,7 +65,9 @@ func (s *sender) sendBatches(ctx context.Context, stopping <-chan struct{}) erro
 			}
 			if !next.full {
 				_ = backoff.Sleep(ctx, pacer.Rest(time.Since(s.stepBegan)))
-				s.awaitWake(ctx, stopping, deleteWait)
+				if s.sent != (token{}) { // otherwise a row was set aside, and the others still wait
+					s.awaitWake(ctx, stopping, deleteWait)
+				}
 			}
 		case stopRequested:
 			return nil
@@ -132,6 +134,7 @@ type outage struct {
 }
 
 func (o *Outbox) noteOutage(err error) error {
+	o.active.Store(true)
 	o.outage.Store(&outage{err, time.Now()})
 	return err
 }

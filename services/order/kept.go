@@ -51,7 +51,7 @@ func (r *results) keep(ctx context.Context, key, value, schemaHeader []byte) err
 
 // retryKept goes through the kept results again and again, until ctx ends. Every instance does.
 func (r *results) retryKept(ctx context.Context) {
-	for backoff.Tick(ctx, keptRoundRest) == nil {
+	for backoff.Sleep(ctx, keptRoundRest) == nil {
 		_ = backoff.Retry(ctx, r.log, "apply kept payment results", func() error { return r.retryRound(ctx) }) // fails only when ctx has ended
 	}
 }
