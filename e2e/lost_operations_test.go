@@ -218,6 +218,7 @@ func TestEventsAndCommandsThatABackupHadYetToSendDoNoHarm(t *testing.T) {
 	restore()
 	blob := map[bool]string{true: `'\x%x'`, false: `x'%x'`}[testenv.RealDatabase()]
 	for table, record := range unsent {
+		p.SQL(`DELETE FROM ` + table) // the backup may have caught a sent row just before its relay deleted it
 		p.SQL(fmt.Sprintf(`INSERT INTO %s (created_at, topic, key, value) VALUES (CURRENT_TIMESTAMP, '%s', `+blob+`, `+blob+`)`, table, p.Kafka.Name(topics[table]), o.ID, record.Value))
 	}
 	require.Equal(t, rig.Changes{"refund_restored": rig.IDs(o), "repeat_removed": rig.IDs(o)}, p.RunRecover(0))

@@ -21,7 +21,7 @@ const (
 	maxPace   = 500 * time.Millisecond
 	// deleteWait is how long after its pause a relay waits for new rows before it deletes the sent
 	// ones. The statement that stamps the next batch deletes them too, so waiting saves a commit.
-	deleteWait = 100 * time.Millisecond
+	deleteWait = 40 * time.Millisecond
 	// kafkaTimeout is how long a relay that cannot reach Kafka keeps the lock.
 	kafkaTimeout = 15 * time.Second
 
