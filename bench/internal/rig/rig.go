@@ -1,7 +1,7 @@
 // Package rig runs what the benchmark measures: real Kafka and PostgreSQL, the
 // contenders' processes, an open-loop load, and the check against the provider.
 //
-// Every trial has its own database, topics and provider, so that none inherits
+// Every trial has its own database, topics, registry and provider, so that none inherits
 // another's data. Closing the rig ends every process that it started.
 package rig
 
@@ -37,13 +37,12 @@ type Config struct {
 	Env          []string `placeholder:"NAME=VALUE" sep:"none" help:"A variable for the order, payment and retry processes, to try a setting. It is recorded with the results."`
 }
 
-// Rig is one broker, one database server and one registry.
+// Rig is one broker and one database server.
 type Rig struct {
 	cfg        Config
 	root, logs string
 	partsDir   string
 	pids       map[string]int // by part
-	registry   *Process
 	built      map[string]string
 	prefilled  bool
 	prefillErr error
@@ -81,18 +80,14 @@ func Start(ctx context.Context, cfg Config, root, logs string) (_ *Rig, err erro
 	for _, found := range regexp.MustCompile(`(kafka|postgres)\S* is running \(pid (\d+)`).FindAllStringSubmatch(status, -1) {
 		r.pids[found[1]], _ = strconv.Atoi(found[2])
 	}
-	r.registry, err = r.Serve(ctx, "registry", nil, r.cfg.Payonce, "registry")
-	return r, err
+	return r, nil
 }
 
 // Payonce is the path of the binary under test.
 func (r *Rig) Payonce() string { return r.cfg.Payonce }
 
-// Close ends the registry and, unless they are to be kept, the parts.
+// Close ends the parts, unless they are to be kept.
 func (r *Rig) Close() error {
-	if r.registry != nil {
-		r.registry.child.Kill()
-	}
 	if r.cfg.KeepParts != "" {
 		if r.prefilled {
 			return r.dropTemplate(context.Background())

@@ -54,10 +54,17 @@ type Trial struct {
 
 // Try runs measure on a new trial, and then removes all that it made.
 func (r *Rig) Try(ctx context.Context, plan Plan, measure func(*Trial) error) (err error) {
+	// One registry for all trials would reach its limit on subjects.
+	registry, err := r.Serve(ctx, plan.Name+"-registry", nil, r.cfg.Payonce, "registry")
+	if err != nil {
+		return err
+	}
+	defer registry.child.Kill()
+
 	id := "bench_" + strings.ToLower(rand.Text()[:8])
 	t := &Trial{
 		Kafka:       kafka.Config{Brokers: []string{r.broker()}, Prefix: strings.ReplaceAll(id, "_", "-") + "-"},
-		DatabaseURL: r.databaseURL(id), RegistryURL: r.registry.URL(),
+		DatabaseURL: r.databaseURL(id), RegistryURL: registry.URL(),
 		rig: r, plan: plan, id: id, program: r.Payonce(), env: r.cfg.Env, processes: map[string][]*Process{},
 	}
 	if plan.FirstRelease {
