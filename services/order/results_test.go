@@ -2,6 +2,7 @@ package order
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -73,9 +74,9 @@ func TestAResultWaitsOutADatabaseOutage(t *testing.T) {
 	p.exec("ALTER TABLE order_totals RENAME TO away")
 	in.run()
 
-	// A result of no order needs no totals. Once it is through, the one before it has been tried.
-	testenv.Produce(t, p.deps.Kafka, in.result(placed.ID, schemas.StatusPaid, ""), in.result("other", schemas.StatusPaid, ""))
-	in.awaitMetric(`payonce_order_results_skipped_total{reason="not_pending"} 1`)
+	testenv.Produce(t, p.deps.Kafka, in.result(placed.ID, schemas.StatusPaid, ""))
+	refused := regexp.MustCompile(`"nacked"[^ ]* [1-9]`)
+	testenv.Eventually(t, "the result to be tried", func() bool { return refused.MatchString(in.fetch("/metrics").Body.String()) })
 	assert.Equal(t, pending, in.order(placed.ID).Status)
 
 	p.exec("ALTER TABLE away RENAME TO order_totals")
