@@ -22,6 +22,7 @@ import (
 
 	"example.com/payonce/bench/internal/report"
 	"example.com/payonce/bench/internal/rig"
+	"example.com/payonce/internal/child"
 )
 
 type options struct {
@@ -111,8 +112,9 @@ func (b *bench) prepare() error {
 	commit, _ := exec.Command("git", "-C", b.root, "describe", "--always", "--dirty").Output() // a download has no history
 	b.commit = strings.TrimSpace(string(commit))
 
-	if b.hasFirstRelease = rig.HasFirstRelease(b.root); !b.hasFirstRelease {
-		log.Print("the first release is not in this project's history, so nothing is held against it")
+	err = child.FindFirstRelease(b.root)
+	if b.hasFirstRelease = err == nil; err != nil {
+		log.Print("nothing is held against the first release: ", err)
 	}
 
 	if b.Out == "" {
@@ -147,13 +149,15 @@ func (b *bench) measure(ctx context.Context) (err error) {
 
 	// Trials whose figures are divided by each other are neighbours, so that the machine drifts least between them.
 	b.inRounds(ctx, b.selected([]measure{
-		{"stored", b.stored}, {"trouble", b.trouble}, {"throughput", b.throughput}, {"txkafka", b.subscribers},
+		{"trouble", b.trouble}, {"throughput", b.throughput}, {"txkafka", b.subscribers},
 		{"scale", b.scale}, {"lateness", b.lateness}, {"memory", b.memory},
 	})...)
 	// A small figure of CPU would include what Kafka and PostgreSQL still clear away after a heavy trial, so these keep apart.
 	b.inRounds(ctx, b.selected([]measure{{"light,cpu", b.light}, {"idle", b.idle}})...)
 	// The load of these follows from payonce's median throughput, so they wait for all of its runs.
-	b.inRounds(ctx, b.selected([]measure{{"stored", b.storedLatency}, {"latency", b.latency}, {"overload", b.overload}})...)
+	b.inRounds(ctx, b.selected([]measure{{"latency", b.latency}, {"overload", b.overload}})...)
+	// These come last, since the disk stays busy for a while after each has dropped its gigabytes.
+	b.inRounds(ctx, b.selected([]measure{{"stored", b.stored}, {"stored", b.storedLatency}})...)
 
 	for _, names := range slices.Sorted(maps.Keys(b.took)) {
 		log.Printf("%s took %s", names, b.took[names].Round(time.Second))

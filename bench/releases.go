@@ -7,6 +7,7 @@ import (
 
 	"example.com/payonce/bench/internal/report"
 	"example.com/payonce/bench/internal/rig"
+	"example.com/payonce/internal/child"
 )
 
 // services are the processes of a deployment of payonce.
@@ -25,7 +26,7 @@ func (b *bench) releaseTrial(ctx context.Context, name, release string, plan rig
 	plan.FirstRelease = release == report.FirstRelease
 	b.trial(ctx, name, plan, func(t *rig.Trial, m *report.Measurement) error {
 		if plan.FirstRelease {
-			m.Commit, m.Env = rig.FirstRelease[:7], nil
+			m.Commit, m.Env = child.FirstRelease[:7], nil
 		}
 		p, err := startPayonce(ctx, t, 1)
 		if err != nil {

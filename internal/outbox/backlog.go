@@ -31,7 +31,7 @@ type backlog struct {
 func (o *Outbox) watchBacklog(ctx context.Context) {
 	for skipped := idleMeasureEvery; ; skipped += pollEvery {
 		last := o.backlog.Load()
-		if o.active.Swap(false) || last.waiting+last.refused > 0 || skipped >= idleMeasureEvery {
+		if o.changed.Swap(false) || last.waiting+last.refused > 0 || skipped >= idleMeasureEvery {
 			if measured, err := o.measure(ctx); err == nil {
 				o.backlog.Store(&measured)
 				skipped = 0

@@ -29,7 +29,7 @@ type Outbox struct {
 	db      *database.DB
 	table   string
 	added   *database.Notifier
-	active  atomic.Bool // since the last measurement
+	changed atomic.Bool // since the backlog was last measured
 	backlog atomic.Pointer[backlog]
 	outage  atomic.Pointer[outage] // the last one
 }
@@ -66,7 +66,7 @@ func (o *Outbox) Add(tx *gorm.DB, events ...Event) error {
 // Wake tells the active relay, in whichever process, that events were committed.
 // It never blocks. Without it they go out at the relay's next poll.
 func (o *Outbox) Wake() {
-	o.active.Store(true)
+	o.changed.Store(true)
 	o.added.Send()
 }
 

@@ -134,7 +134,7 @@ type outage struct {
 }
 
 func (o *Outbox) noteOutage(err error) error {
-	o.active.Store(true)
+	o.changed.Store(true)
 	o.outage.Store(&outage{err, time.Now()})
 	return err
 }

@@ -139,6 +139,17 @@ func (r *Rig) BuildGo(ctx context.Context, folder string) (string, error) {
 	})
 }
 
+// firstRelease builds that release once, and returns its path.
+func (r *Rig) firstRelease(ctx context.Context) (path string, err error) {
+	if r.built[child.FirstRelease] == "" {
+		if path, err = child.BuildFirstRelease(ctx, r.root); err != nil {
+			return "", err
+		}
+		r.built[child.FirstRelease] = path
+	}
+	return r.built[child.FirstRelease], nil
+}
+
 // BuildJar builds the Maven project in a folder of the repository, and returns its jar.
 func (r *Rig) BuildJar(ctx context.Context, folder string) (string, error) {
 	target, err := r.buildOnce(folder, func(dir, target string) error {

@@ -69,7 +69,7 @@ func (r *Rig) Try(ctx context.Context, plan Plan, measure func(*Trial) error) (e
 	}
 	if plan.FirstRelease {
 		t.env = nil // a baseline keeps its defaults
-		if t.program, err = r.BuildFirstRelease(ctx); err != nil {
+		if t.program, err = r.firstRelease(ctx); err != nil {
 			return err
 		}
 	}
