@@ -24,6 +24,12 @@ const prefillPayments = `
 	SELECT id, customer_id, amount, currency, payment_method, created_at, 'paid', provider_ref, completed_at, 'orders'
 	FROM orders`
 
+// readIndexes puts a copy's indexes into the operating system's cache, where those of a database in use are.
+// Making the copy does not: a machine may drop the pages that were written and never read.
+const readIndexes = `
+	CREATE EXTENSION pg_prewarm;
+	SELECT pg_prewarm(indexrelid, 'read') FROM pg_index WHERE indrelid IN ('orders'::regclass, 'payments'::regclass)`
+
 // stored measures payonce's throughput on tables that are already large.
 func (b *bench) stored(ctx context.Context) {
 	b.storedTrial(ctx, "stored/throughput", func(p pipeline, m *report.Measurement) error {
@@ -51,6 +57,9 @@ func (b *bench) storedTrial(ctx context.Context, name string, take func(pipeline
 	plan.Prefilled = true
 	b.releaseTrial(ctx, name, report.Payonce, plan, func(p pipeline, m *report.Measurement) error {
 		m.Note, m.Reduced = fmt.Sprintf("%d orders stored", orders), b.reduced()
+		if _, err := p.DB.Exec(ctx, readIndexes); err != nil {
+			return fmt.Errorf("read the indexes into the page cache: %w", err)
+		}
 		return take(p, m)
 	})
 }
