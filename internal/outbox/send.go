@@ -14,11 +14,6 @@ import (
 )
 
 const (
-	// These space the batches that are not full. A transaction costs the broker milliseconds of
-	// CPU, whatever its size, so a relay with many events lets them collect for longer.
-	lightPace = 10 * time.Millisecond
-	busyPace  = 24 * time.Millisecond
-	maxPace   = 500 * time.Millisecond
 	// deleteWait is how long after its pause a relay waits for new rows before it deletes the sent
 	// ones. The statement that stamps the next batch deletes them too, so waiting saves a commit.
 	deleteWait = 40 * time.Millisecond
@@ -41,8 +36,7 @@ type sender struct {
 // sendBatches sends batch after batch, until one fails, or stopping has closed
 // and the outbox is empty.
 func (s *sender) sendBatches(ctx context.Context, stopping <-chan struct{}) error {
-	pacer := backoff.Pacer{Most: maxPace}
-	var events backoff.Meter
+	var pace pace
 	for {
 		s.stepBegan = time.Now()
 		stopRequested := closed(stopping)
@@ -59,12 +53,9 @@ func (s *sender) sendBatches(ctx context.Context, stopping <-chan struct{}) erro
 			if err := s.send(ctx, next); err != nil {
 				return err
 			}
-			events.Add(time.Now(), len(next.rows))
-			if pacer.Least = lightPace; events.Busy() {
-				pacer.Least = busyPace
-			}
+			pace.events.Add(time.Now(), len(next.rows))
 			if !next.full {
-				_ = backoff.Sleep(ctx, pacer.Rest(time.Since(s.stepBegan)))
+				_ = backoff.Sleep(ctx, pace.rest(time.Since(s.stepBegan)))
 				if s.sent != (token{}) { // otherwise a row was set aside, and the others still wait
 					s.awaitWake(ctx, stopping, deleteWait)
 				}
