@@ -56,6 +56,12 @@ func TestAPacerSpacesSlowBatchesApartButForgivesOne(t *testing.T) {
 
 	pacer = backoff.Pacer{Least: 200 * ms, Most: 100 * ms}
 	require.Equal(t, 199*ms, pacer.Rest(ms), "Least wins over Most")
+
+	pacer = backoff.Pacer{Slow: 6 * ms, Most: 100 * ms}
+	require.Equal(t, 8*ms, settle(4*ms), "quick batches take a third of the time")
+	require.Zero(t, pacer.Rest(40*ms), "one slow batch is still forgiven")
+	require.Equal(t, 60*ms, settle(12*ms), "batches of twice Slow take a sixth")
+	require.Equal(t, 80*ms, settle(20*ms), "and start at most Most apart")
 }
 
 func TestAMeterFollowsTheLoad(t *testing.T) {

@@ -20,9 +20,6 @@ const (
 
 	// idleLife is how long a Batcher's goroutine waits for another call. A new one would have to grow its stack again.
 	idleLife = 100 * time.Millisecond
-
-	// maxPace bounds the pause after slow batches.
-	maxPace = 25 * time.Millisecond
 )
 
 // BatcherOptions tune a [Batcher]. The zero value is valid.
@@ -76,15 +73,15 @@ type call[In, Out any] struct {
 }
 
 // NewBatcher returns a Batcher that stores its inputs with write. That returns an
-// output per input, in the same order, or nil if it has none to give. It can run
-// more than once for an input, so it must have no effect outside tx.
+// output per input, in the same order, or nil if it has none to give. It may reuse the slice of inputs for
+// that. It can run more than once for an input, so it must have no other effect outside tx.
 func NewBatcher[In, Out any](db *DB, write func(tx *gorm.DB, in []In) ([]Out, error), opts BatcherOptions[In]) *Batcher[In, Out] {
 	if opts.MaxSize <= 0 {
 		opts.MaxSize = defaultBatchSize
 	}
 	return &Batcher[In, Out]{
 		db: db, write: write, opts: opts, called: make(chan struct{}, 1),
-		arrivals: arrivals{shortestLull: cmp.Or(opts.ShortestLull, defaultLull)}, pacer: backoff.Pacer{Most: maxPace},
+		arrivals: arrivals{shortestLull: cmp.Or(opts.ShortestLull, defaultLull)}, pacer: backoff.Pacer{Slow: slowBatch},
 	}
 }
 
@@ -139,6 +136,7 @@ func (b *Batcher[In, Out]) run() {
 			b.mu.Unlock()
 		}
 		if b.worthWaiting(calls) {
+			b.pacer.Most = longestPeriod(len(calls))
 			time.Sleep(b.pacer.Rest(time.Since(started)))
 		}
 	}
@@ -252,11 +250,11 @@ func (b *Batcher[In, Out]) commit(calls []*call[In, Out]) (out []Out, err error)
 			err = fmt.Errorf("%w: the write panicked: %v", ErrBadRow, p)
 		}
 	}()
-	in := make([]In, len(calls))
-	for i, c := range calls {
-		in[i] = c.in
-	}
 	write := func(tx *gorm.DB) (err error) {
+		in := make([]In, len(calls)) // anew for each try, since write may change it
+		for i, c := range calls {
+			in[i] = c.in
+		}
 		if out, err = b.write(tx, in); err == nil && out != nil && len(out) != len(in) {
 			return errOutputCount
 		}
@@ -265,7 +263,7 @@ func (b *Batcher[In, Out]) commit(calls []*call[In, Out]) (out []Out, err error)
 	if !b.opts.OneStatement {
 		write = inTransaction(write)
 	}
-	b.db.batchInputs.Add(int64(len(in)))
+	b.db.batchInputs.Add(int64(len(calls)))
 	// The write belongs to no single caller, so no caller's context ends it.
 	err = b.db.write(context.Background(), b.db.batchDB, write)
 	return out, err

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
@@ -191,6 +192,23 @@ func TestAWriteWithTooFewOutputsIsRolledBack(t *testing.T) {
 	_, err := group.Do(t.Context(), account{"a", 1})
 	require.ErrorContains(t, err, "one output per input")
 	assert.Empty(t, balances(t, db))
+}
+
+func TestAWriteThatLostADeadlockGetsItsInputsAfresh(t *testing.T) {
+	t.Parallel()
+	db := openAccounts(t, testenv.DatabaseURL(t))
+	tries := 0
+	batcher := database.NewBatcher(db, func(_ *gorm.DB, in []account) ([]account, error) {
+		in[0].Balance++
+		if tries++; tries == 1 {
+			return nil, &pgconn.PgError{Code: "40P01"}
+		}
+		return in, nil
+	}, database.BatcherOptions[account]{})
+
+	out, err := batcher.Do(t.Context(), account{"a", 1})
+	require.NoError(t, err)
+	assert.Equal(t, account{"a", 2}, out)
 }
 
 func BenchmarkGroup(b *testing.B) {

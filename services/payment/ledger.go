@@ -263,7 +263,10 @@ func (l *ledger) settleAndEnqueue(tx *gorm.DB, wanted []payment) ([]payment, err
 	if err != nil {
 		return nil, err
 	}
-	written := slices.DeleteFunc(slices.Clone(payments), func(p payment) bool { return !p.written })
+	written := payments
+	if unwritten := func(p payment) bool { return !p.written }; slices.ContainsFunc(payments, unwritten) {
+		written = slices.DeleteFunc(slices.Clone(payments), unwritten)
+	}
 	if err := claimForPaid(tx, written); err != nil {
 		return nil, err
 	}
@@ -330,23 +333,22 @@ func write(ctx context.Context, batcher *database.Batcher[payment, payment], bef
 	return after, nil
 }
 
-// apply runs a guarded statement for many payments. Those that it wrote are returned as
-// they were passed in, apart from why they may fail. Only the others are read back, which a clean payment never needs.
-func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.Column[payment]) ([]payment, error) {
+// apply runs a guarded statement for many payments, and updates them in place. Those that it wrote stay
+// as they were passed in, apart from why they may fail. Only the others are read back, which a clean payment never needs.
+func apply(tx *gorm.DB, statement string, payments []payment, columns ...database.Column[payment]) ([]payment, error) {
 	type failing struct {
 		reason
 		cancelRequested bool
 	}
-	reasons := make(map[string]failing, len(wanted)) // of the payments written
+	reasons := make(map[string]failing, len(payments)) // of the payments written
 	var id string
 	var why failing
 	query := tx.Raw(statement+` RETURNING payments.order_id, payments.failure_code, payments.advice_code, payments.cancel_requested`,
-		database.Rows(wanted, columns...))
+		database.Rows(payments, columns...))
 	if err := database.Each(query, func() { reasons[id] = why }, &id, &why.code, &why.advice, &why.cancelRequested); err != nil {
 		return nil, err
 	}
 
-	payments := slices.Clone(wanted)
 	var unchanged []string
 	for i := range payments {
 		p := &payments[i]
@@ -376,7 +378,8 @@ func apply(tx *gorm.DB, statement string, wanted []payment, columns ...database.
 
 func read(tx *gorm.DB, orderIDs []string) (map[string]payment, error) {
 	var rows []payment
-	err := tx.Raw(`SELECT ? FROM payments WHERE order_id IN ?`, database.ColumnsOf(payment{}), orderIDs).Scan(&rows).Error
+	ids := database.Rows(orderIDs, database.Text("id", func(id string) string { return id })) // one statement for any number
+	err := tx.Raw(`SELECT ? FROM payments WHERE order_id IN (SELECT id FROM ? AS wanted)`, database.ColumnsOf(payment{}), ids).Find(&rows).Error
 	payments := make(map[string]payment, len(rows))
 	for _, p := range rows {
 		if p.settled() { // the first release settles a payment without ending its phase

@@ -132,7 +132,7 @@ func (r ledgerRecovery) Restore(ctx context.Context, repairs []recovery.Repair) 
 		if err := tx.Exec(insert, database.Rows(wanted, orderColumns...)).Error; err != nil {
 			return err
 		}
-		payments, err := apply(tx, restoreSQL, wanted,
+		payments, err := apply(tx, restoreSQL, slices.Clone(wanted), // the transaction may run again
 			orderIDColumn, statusColumn, intentColumn, replacesColumn, lookFirstColumn, failureColumn, adviceColumn, settledAtColumn, settledTopicColumn, capturedColumn)
 		if err != nil {
 			return err
