@@ -56,12 +56,24 @@ func TestAPacerSpacesSlowBatchesApartButForgivesOne(t *testing.T) {
 
 	pacer = backoff.Pacer{Least: 200 * ms, Most: 100 * ms}
 	require.Equal(t, 199*ms, pacer.Rest(ms), "Least wins over Most")
+}
 
-	pacer = backoff.Pacer{Slow: 6 * ms, Most: 100 * ms}
-	require.Equal(t, 8*ms, settle(4*ms), "quick batches take a third of the time")
-	require.Zero(t, pacer.Rest(40*ms), "one slow batch is still forgiven")
-	require.Equal(t, 60*ms, settle(12*ms), "batches of twice Slow take a sixth")
-	require.Equal(t, 80*ms, settle(20*ms), "and start at most Most apart")
+func TestAPacerRestsLongerOnlyWhileBatchesAreSlowerThanTheyWere(t *testing.T) {
+	const ms = time.Millisecond
+	var pacer backoff.Pacer
+	periodAfter := func(batches int, took time.Duration) (period time.Duration) {
+		for range batches {
+			period = took + pacer.Rest(took)
+		}
+		return period
+	}
+	pacer = backoff.Pacer{Most: 25 * ms, MostWhenDelayed: 80 * ms}
+	require.Equal(t, 25*ms, periodAfter(30, 20*ms), "a database that was never quicker")
+
+	require.Equal(t, 6*ms, periodAfter(30, 2*ms))
+	require.Equal(t, 40*ms, periodAfter(1, 40*ms), "one slow batch earns no rest")
+	require.Equal(t, 80*ms, periodAfter(30, 20*ms), "batches that keep being delayed")
+	require.Equal(t, 25*ms, periodAfter(400, 20*ms), "a database that has become slow for good")
 }
 
 func TestAMeterFollowsTheLoad(t *testing.T) {

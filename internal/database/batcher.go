@@ -20,6 +20,12 @@ const (
 
 	// idleLife is how long a Batcher's goroutine waits for another call. A new one would have to grow its stack again.
 	idleLife = 100 * time.Millisecond
+
+	// maxPace bounds a slow batch and its rest together. On a saturated machine, a batch
+	// may have pacePerCall for each of its calls instead, up to maxDelayedPace.
+	maxPace        = 25 * time.Millisecond
+	pacePerCall    = time.Millisecond
+	maxDelayedPace = 80 * time.Millisecond
 )
 
 // BatcherOptions tune a [Batcher]. The zero value is valid.
@@ -81,7 +87,7 @@ func NewBatcher[In, Out any](db *DB, write func(tx *gorm.DB, in []In) ([]Out, er
 	}
 	return &Batcher[In, Out]{
 		db: db, write: write, opts: opts, called: make(chan struct{}, 1),
-		arrivals: arrivals{shortestLull: cmp.Or(opts.ShortestLull, defaultLull)}, pacer: backoff.Pacer{Slow: slowBatch},
+		arrivals: arrivals{shortestLull: cmp.Or(opts.ShortestLull, defaultLull)}, pacer: backoff.Pacer{Most: maxPace},
 	}
 }
 
@@ -136,7 +142,7 @@ func (b *Batcher[In, Out]) run() {
 			b.mu.Unlock()
 		}
 		if b.worthWaiting(calls) {
-			b.pacer.Most = longestPeriod(len(calls))
+			b.pacer.MostWhenDelayed = min(time.Duration(len(calls))*pacePerCall, maxDelayedPace)
 			time.Sleep(b.pacer.Rest(time.Since(started)))
 		}
 	}

@@ -21,16 +21,6 @@ const (
 	enoughCalls = 32
 )
 
-// slowBatch is longer than a batch takes on a machine with a core to spare. Without one, orders
-// wait in a queue anyway, and that queue is shortest if little CPU goes to commits.
-const slowBatch = 6 * time.Millisecond
-
-// longestPeriod bounds a batch and its rest together. Only a large batch earns a long rest: a
-// small one that is slow has waited for a disk or a standby, and resting would not speed those up.
-func longestPeriod(calls int) time.Duration {
-	return min(max(time.Duration(calls)*time.Millisecond, 25*time.Millisecond), 80*time.Millisecond)
-}
-
 // arrivals follows the calls to a Batcher, and says when those that wait are to be written. It does no I/O.
 type arrivals struct {
 	shortestLull time.Duration

@@ -83,10 +83,3 @@ func TestNoBatchIsDuePastTheLimit(t *testing.T) {
 		}
 	})
 }
-
-func TestOnlyALargeBatchEarnsALongRest(t *testing.T) {
-	t.Parallel()
-	for calls, want := range map[int]time.Duration{2: 25, 25: 25, 60: 60, 1024: 80} {
-		assert.Equal(t, want*ms, longestPeriod(calls), "%d calls", calls)
-	}
-}

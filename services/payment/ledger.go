@@ -378,8 +378,11 @@ func apply(tx *gorm.DB, statement string, payments []payment, columns ...databas
 
 func read(tx *gorm.DB, orderIDs []string) (map[string]payment, error) {
 	var rows []payment
-	ids := database.Rows(orderIDs, database.Text("id", func(id string) string { return id })) // one statement for any number
-	err := tx.Raw(`SELECT ? FROM payments WHERE order_id IN (SELECT id FROM ? AS wanted)`, database.ColumnsOf(payment{}), ids).Find(&rows).Error
+	var ids any = orderIDs
+	if len(orderIDs) > 1 { // PostgreSQL would prepare a statement for each length of a plain list
+		ids = database.Rows(orderIDs, database.Text("id", func(id string) string { return id }))
+	}
+	err := tx.Raw(`SELECT ? FROM payments WHERE order_id IN ?`, database.ColumnsOf(payment{}), ids).Find(&rows).Error
 	payments := make(map[string]payment, len(rows))
 	for _, p := range rows {
 		if p.settled() { // the first release settles a payment without ending its phase
