@@ -36,7 +36,8 @@ func gcPercentFor(live uint64) int {
 	return int(max(100*gcHeadroom/max(live, smallest), 50))
 }
 
-// memoryLimitFor rises with what is in use. A process that needs more than the limit would do little but collect.
+// memoryLimitFor rises once what is in use leaves little room. A process that needs more than the limit would do little but collect.
 func memoryLimitFor(used uint64) int64 {
-	return int64(max(softMemoryLimit, used*3/2))
+	const crowded = 144 << 20
+	return softMemoryLimit + max(int64(used)-crowded, 0)*3/2
 }

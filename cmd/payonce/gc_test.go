@@ -15,7 +15,7 @@ func TestGarbageHasFixedRoomUntilTheHeapIsLarge(t *testing.T) {
 
 func TestTheMemoryLimitStaysAboveWhatIsInUse(t *testing.T) {
 	const mb = 1 << 20
-	for used, limit := range map[uint64]int64{0: 176 * mb, 100 * mb: 176 * mb, 4000 * mb: 6000 * mb} {
+	for used, limit := range map[uint64]int64{0: 176 * mb, 144 * mb: 176 * mb, 200 * mb: 260 * mb, 4000 * mb: 5960 * mb} {
 		assert.Equal(t, limit, memoryLimitFor(used), "with %d bytes in use", used)
 	}
 }
